@@ -1,0 +1,85 @@
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{MemberId, NodeId, Roster, Url, listed};
+
+/// The etcd revision at which an intent was written. No two intents share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Revision(pub i64);
+
+/// Work that could cost quorum, and so is done one at a time across the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Change {
+    Promote {
+        member: MemberId,
+    },
+    /// A removal that the agent decided on. It leaves a mark, by which the member knows that it may join again.
+    Replace {
+        member: MemberId,
+    },
+    /// A removal that an operator asked for.
+    Leave {
+        member: MemberId,
+    },
+    Move {
+        member: MemberId,
+        urls: Vec<Url>,
+    },
+    /// `urgent` when the member no longer listens where it should: it then waits for a quorum, not for full health.
+    Restart {
+        member: MemberId,
+        urgent: bool,
+    },
+}
+
+impl Change {
+    pub fn member(&self) -> MemberId {
+        match self {
+            Change::Promote { member }
+            | Change::Replace { member }
+            | Change::Leave { member }
+            | Change::Move { member, .. }
+            | Change::Restart { member, .. } => *member,
+        }
+    }
+
+    /// Whether the roster shows that the change is over, so that a late copy of its call can do nothing.
+    pub fn is_settled_in(&self, roster: &Roster) -> bool {
+        roster.member(self.member()).is_none_or(|member| match self {
+            Change::Promote { .. } => !member.learner,
+            Change::Move { urls, .. } => member.peer_urls == *urls,
+            Change::Replace { .. } | Change::Leave { .. } | Change::Restart { .. } => false,
+        })
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Change::Promote { member } => write!(f, "promote {member}"),
+            Change::Replace { member } => write!(f, "remove {member}"),
+            Change::Leave { member } => write!(f, "retire {member}"),
+            Change::Move { member, urls } => write!(f, "move {member} to {}", listed(urls)),
+            Change::Restart { member, .. } => write!(f, "restart {member}"),
+        }
+    }
+}
+
+/// The value of the intent key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Claim {
+    pub holder: NodeId,
+    /// Where the voters' agents look for the holder, which need not be a member.
+    pub address: IpAddr,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Intent {
+    pub revision: Revision,
+    /// `None` when the value is not one that this release can read.
+    pub claim: Option<Claim>,
+}

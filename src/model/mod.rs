@@ -1,0 +1,30 @@
+//! The vocabulary that the planner shares with the rest of the agent. Plain data: no I/O and no clock.
+
+mod blocker;
+mod id;
+mod intent;
+mod member;
+mod moment;
+mod observation;
+mod probe;
+mod report;
+mod stored;
+mod version;
+
+pub use blocker::{Blocker, Code, Phase};
+pub use id::{ClusterId, MemberId, NodeId, Token};
+pub use intent::{Change, Claim, Intent, Revision};
+pub use member::{CLIENT_PORT, Member, PEER_PORT, Roster, Url, majority};
+pub use moment::Moment;
+pub use observation::{
+    Ask, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process, Request, Unresolved,
+};
+pub use probe::{Cause, EtcdView, Failure, Origin, Peer, Probe, RaftView};
+pub use report::Report;
+pub use stored::{Attempt, Ballot, Charter, Discard, Founder, Membership, Role, Stage, Stored};
+pub use version::{Release, Version};
+
+/// Lists items for a message: `a, b, c`.
+pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

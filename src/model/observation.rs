@@ -1,0 +1,120 @@
+use std::{net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Blocker, ClusterId, MemberId, Moment, Origin, Peer, Release, Token};
+
+/// Everything that the planner is told, apart from the stored state.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub now: Moment,
+    pub policy: Policy,
+    pub local: Local,
+    pub discovery: Discovery,
+    pub peers: Vec<Peer>,
+    pub request: Option<Request>,
+    /// Fresh randomness, for a step that needs some.
+    pub entropy: Token,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub size: Option<usize>,
+    pub auto_bootstrap: bool,
+    /// `None` is never.
+    pub replace_after: Option<Duration>,
+    /// Subnets say which network etcd belongs on, so any address that is selected is on the right one.
+    pub has_subnets: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub instance: Token,
+    /// Where etcd should run now, or why no address will do.
+    pub placement: Result<Placement, Blocker>,
+    /// Stands for everything else that etcd only reads when it starts: the binary, its flags and its CA.
+    pub settings: Token,
+    pub release: Option<Release>,
+    /// What keeps etcd from starting here, such as a full disk.
+    pub fault: Option<Blocker>,
+    pub data: Data,
+    pub process: Process,
+    /// etcd's own words for why it last stopped, until it answers again.
+    pub last_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Placement {
+    pub advertised: Vec<IpAddr>,
+    /// Empty means every address.
+    pub listen: Vec<IpAddr>,
+}
+
+impl Placement {
+    /// Whether an etcd that was started here can stand in for one started at `wanted`.
+    pub fn covers(&self, wanted: &Placement) -> bool {
+        let listens = wanted.listen.iter().all(|address| self.listen.contains(address));
+        self.advertised == wanted.advertised && listens && self.listen.is_empty() == wanted.listen.is_empty()
+    }
+}
+
+/// What an etcd process was started with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Launch {
+    pub placement: Placement,
+    pub settings: Token,
+    /// Its peer traffic goes through the agent's relay, because members are not where they are registered.
+    pub relayed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Process {
+    Stopped { retry_at: Moment },
+    Running { launch: Launch, since: Moment },
+}
+
+/// The state of etcd's data directory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Data {
+    Empty,
+    /// Files, but no WAL that has recorded a term. A first start that was cut short leaves this.
+    Partial,
+    Member {
+        cluster: ClusterId,
+        member: MemberId,
+    },
+    /// It may hold anything, so it is never taken for empty.
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Discovery {
+    /// Some look-up has not finished yet.
+    pub pending: bool,
+    /// A source lists one of this node's own addresses.
+    pub lists_this_node: bool,
+    pub failed_sources: Vec<String>,
+    pub unresolved: Vec<Unresolved>,
+}
+
+/// A host name with no address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unresolved {
+    pub name: String,
+    pub origin: Origin,
+    pub detail: String,
+}
+
+/// An operator's command that is waiting for its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub ask: Ask,
+    pub token: Token,
+    pub received: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Bootstrap,
+    Leave,
+}

@@ -1,0 +1,163 @@
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, Member, MemberId, Moment, Release, Report, Roster, Url};
+
+/// The latest result of asking one port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe<T> {
+    /// When the question was sent. The answer is no older than this.
+    pub asked: Moment,
+    pub result: Result<T, Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Refused,
+    Timeout,
+    Unreachable,
+    Dns,
+    UnknownCa,
+    NameMismatch,
+    Expired,
+    NotYetValid,
+    CertificateRejected,
+    Tls,
+    Closed,
+    NoLeader,
+    Learner,
+    /// A valid connection, and an answer that is an error or cannot be read.
+    #[serde(other)]
+    Protocol,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}: {detail}")]
+pub struct Failure {
+    pub cause: Cause,
+    pub detail: String,
+    /// The TCP connection was accepted, so something is there.
+    pub listening: bool,
+}
+
+impl Failure {
+    pub fn silent(cause: Cause, detail: impl Into<String>) -> Failure {
+        Failure { cause, detail: detail.into(), listening: false }
+    }
+
+    pub fn from_listener(cause: Cause, detail: impl Into<String>) -> Failure {
+        Failure { cause, detail: detail.into(), listening: true }
+    }
+}
+
+/// An answer from etcd's client port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdView {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub leader: Option<MemberId>,
+    pub raft_index: u64,
+    pub cluster_release: Option<Release>,
+    /// Only a voter within a quorum gives one.
+    pub roster: Result<Roster, Failure>,
+}
+
+/// An answer from etcd's peer port, which needs no quorum and may be out of date.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RaftView {
+    pub cluster: ClusterId,
+    pub members: Vec<Member>,
+}
+
+/// Why a host is probed, weakest reason first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// It may lead to a cluster and veto founding, and its silence blocks nothing.
+    Hint,
+    /// A hint that is a last known member.
+    Member,
+    /// A discovery source lists it.
+    Listed,
+    /// This node, through loopback.
+    Own,
+}
+
+/// One host, and what its three ports last said. `None` means not asked yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub address: IpAddr,
+    /// The DNS names that led to it.
+    pub names: Vec<String>,
+    pub origin: Origin,
+    pub agent: Option<Probe<Report>>,
+    pub etcd: Option<Probe<EtcdView>>,
+    /// Asked only while the client port gives no answer.
+    pub raft: Option<Probe<RaftView>>,
+}
+
+impl Peer {
+    pub fn unasked(address: IpAddr, origin: Origin) -> Peer {
+        Peer { address, names: Vec::new(), origin, agent: None, etcd: None, raft: None }
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.agent.as_ref()?.result.as_ref().ok()
+    }
+
+    pub fn etcd_view(&self) -> Option<&EtcdView> {
+        self.etcd.as_ref()?.result.as_ref().ok()
+    }
+
+    pub fn raft_view(&self) -> Option<&RaftView> {
+        self.raft.as_ref()?.result.as_ref().ok()
+    }
+
+    pub fn roster(&self) -> Option<&Roster> {
+        self.etcd_view()?.roster.as_ref().ok()
+    }
+
+    /// The cluster that etcd itself names there, on either port.
+    pub fn etcd_cluster(&self) -> Option<ClusterId> {
+        self.etcd_view().map(|view| view.cluster).or(self.raft_view().map(|view| view.cluster))
+    }
+
+    pub fn agent_failure(&self) -> Option<&Failure> {
+        self.agent.as_ref()?.result.as_ref().err()
+    }
+
+    /// Why its etcd gave no roster: the client port's reason, then the peer port's.
+    pub fn etcd_failures(&self) -> impl Iterator<Item = &Failure> {
+        let client = self.etcd.as_ref().and_then(|probe| match &probe.result {
+            Ok(view) => view.roster.as_ref().err(),
+            Err(failure) => Some(failure),
+        });
+        client.into_iter().chain(self.raft.as_ref().and_then(|probe| probe.result.as_ref().err()))
+    }
+
+    pub fn agent_asked_since(&self, moment: Moment) -> bool {
+        self.agent.as_ref().is_some_and(|probe| probe.asked >= moment)
+    }
+
+    pub fn etcd_asked_since(&self, moment: Moment) -> bool {
+        self.etcd.as_ref().is_some_and(|probe| probe.asked >= moment)
+    }
+
+    /// Whether each port that matters has a result, good or bad, from after `moment`.
+    pub fn asked_since(&self, moment: Moment) -> bool {
+        let raft = self.etcd_view().is_some() || self.raft.as_ref().is_some_and(|probe| probe.asked >= moment);
+        self.etcd_asked_since(moment) && raft && (self.origin == Origin::Own || self.agent_asked_since(moment))
+    }
+
+    pub fn hosts(&self, member: &Member) -> bool {
+        let named = |url: &Url| url.host().is_some_and(|host| self.names.iter().any(|name| name == host));
+        member.is_registered_at(&[self.address]) || member.peer_urls.iter().any(named)
+    }
+}

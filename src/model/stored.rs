@@ -1,0 +1,168 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, Member, MemberId, NodeId, Release, Token, Url};
+
+/// Everything that the agent keeps across a power cut. It is synced before it is reported or acted on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    pub node: NodeId,
+    pub role: Role,
+    /// Set together with the role that ends a membership, and cleared once the data is out of the way.
+    pub discard: Option<Discard>,
+    /// The last known members: hints for discovery, and the addresses that this member is registered at.
+    pub members: Vec<Member>,
+    pub cluster_release: Option<Release>,
+}
+
+impl Stored {
+    pub fn new(node: NodeId) -> Stored {
+        let role = Role::Fresh { promised: Ballot::default(), attempt: None };
+        Stored { node, role, discard: None, members: Vec::new(), cluster_release: None }
+    }
+
+    pub fn with_role(&self, role: Role) -> Stored {
+        Stored { role, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Role {
+    /// Has never held or seen a cluster. Only such a node takes part in founding.
+    Fresh {
+        promised: Ballot,
+        attempt: Option<Attempt>,
+    },
+    /// Knows that a cluster exists, and has no member in it. It never founds.
+    Outsider {
+        cluster: Option<ClusterId>,
+    },
+    Member(Membership),
+    /// Left, or was removed by an operator. It stays out until it is reset.
+    Retired {
+        cluster: Option<ClusterId>,
+    },
+}
+
+impl Role {
+    pub fn cluster(&self) -> Option<ClusterId> {
+        match self {
+            Role::Fresh { .. } => None,
+            Role::Outsider { cluster } | Role::Retired { cluster } => *cluster,
+            Role::Member(membership) => Some(membership.cluster),
+        }
+    }
+
+    pub fn membership(&self) -> Option<&Membership> {
+        match self {
+            Role::Member(membership) => Some(membership),
+            _ => None,
+        }
+    }
+
+    /// How far this node has gone with a charter. A founder that has become a member counts as sealed.
+    pub fn charter(&self) -> Option<(&Charter, Stage)> {
+        match self {
+            Role::Fresh { attempt, .. } => attempt.as_ref().map(|attempt| (&attempt.charter, attempt.stage)),
+            Role::Member(membership) => membership.charter.as_ref().map(|charter| (charter, Stage::Sealed)),
+            Role::Outsider { .. } | Role::Retired { .. } => None,
+        }
+    }
+
+    pub fn stage_of(&self, ballot: Ballot) -> Option<Stage> {
+        self.charter().filter(|(charter, _)| charter.ballot == ballot).map(|(_, stage)| stage)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Membership {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    /// A valid WAL has existed. From then on the member never starts without it, as it would forget its votes.
+    pub has_data: bool,
+    /// The charter that this member was founded under, if it was a founder.
+    pub charter: Option<Charter>,
+    /// The cluster is known to have had a quorum, so its charter can no longer be void.
+    pub proven: bool,
+}
+
+/// Orders attempts to found, and names each one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ballot {
+    pub round: u64,
+    pub proposer: NodeId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Charter {
+    pub ballot: Ballot,
+    /// etcd derives its IDs from this, so that no two clusters share one.
+    pub token: Token,
+    /// The proposer comes first, and starts first.
+    pub founders: Vec<Founder>,
+    /// Every node whose consent the charter needs, the founders among them. Sorted.
+    pub witnesses: Vec<NodeId>,
+    pub by_operator: bool,
+}
+
+impl Charter {
+    pub fn founder(&self, node: NodeId) -> Option<&Founder> {
+        self.founders.iter().find(|founder| founder.node == node)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Founder {
+    pub node: NodeId,
+    pub peer_urls: Vec<Url>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub charter: Charter,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// The proposer is collecting promises.
+    Proposed,
+    /// Synced. The holder promises nothing else until it has proof that the charter is dead.
+    Accepted,
+    /// The proposer saw every witness accept. Founders start etcd.
+    Sealed,
+    /// An unstarted founder gave the charter up, because its proposer was wiped.
+    Renounced,
+}
+
+/// Why a data directory has to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Discard {
+    /// The cluster went on without this member.
+    Replaced,
+    /// It never held a write: its first start was cut short, or its charter is void.
+    Unused,
+    /// It has a database and no usable WAL.
+    Incomplete,
+    /// An operator asked the member to leave. This alone deletes the data.
+    Left,
+}
+
+impl fmt::Display for Discard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Discard::Replaced => "replaced",
+            Discard::Unused => "unused",
+            Discard::Incomplete => "incomplete",
+            Discard::Left => "left",
+        })
+    }
+}

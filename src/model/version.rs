@@ -1,0 +1,44 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// An etcd release line, such as 3.5. A cluster's version is one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Release {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl Release {
+    pub const fn v3(minor: u32) -> Release {
+        Release { major: 3, minor }
+    }
+}
+
+/// The version of an etcd binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    pub release: Release,
+    pub patch: u32,
+}
+
+impl Version {
+    /// Reads `3.5.30`, ignoring a suffix such as `-rc.1`.
+    pub fn parse(text: &str) -> Option<Version> {
+        let mut numbers = text.trim().split(['.', '-', '+']).map(|part| part.parse().ok());
+        let release = Release { major: numbers.next()??, minor: numbers.next()?? };
+        Some(Version { release, patch: numbers.next()?? })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.release, self.patch)
+    }
+}

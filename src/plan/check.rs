@@ -1,0 +1,96 @@
+//! The agent's own check that a change keeps quorum. etcd's check misses a silent peer for 39 s, and misses a dead
+//! learner altogether.
+
+use std::time::Duration;
+
+use super::context::{Context, Read};
+use crate::model::{Blocker, Change, Code, Member, MemberId, Moment, Revision, Roster, listed, majority};
+
+/// The oldest read that may justify a change. It stops an agent that was paused from acting on what it knew before.
+const CHECK_LIFETIME: Duration = Duration::from_secs(3);
+
+/// A change that the voters were checked for during this agent's turn. Only [`confirm`] makes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checked(Change);
+
+impl Checked {
+    pub fn change(&self) -> &Change {
+        &self.0
+    }
+}
+
+/// Whether the change looks safe by the latest results. If not, there is no point in taking a turn for it.
+pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
+    judge(roster, change, |voter| is_serving(context, roster, voter))
+}
+
+pub(super) fn is_serving(context: &Context, roster: &Roster, voter: MemberId) -> bool {
+    context.reads().any(|read| is_from(read, roster, voter))
+        || context.claimant(roster.cluster, voter).is_some_and(|report| report.serving)
+}
+
+/// Counts only voters that answered a linearizable read during this turn. A read that shows the turn's `intent` proves
+/// that by itself, so a voter's own agent may vouch for one, as it must for a voter that listens on a lost address.
+pub(super) fn confirm(
+    context: &Context,
+    roster: &Roster,
+    change: &Change,
+    intent: Option<Revision>,
+) -> Option<Checked> {
+    let since = Moment(context.seen.now.0.saturating_sub(CHECK_LIFETIME)).max(context.memory.acted);
+    let in_turn = |read: &Read| read.asked >= since && read.roster.intent.as_ref().map(|it| it.revision) == intent;
+    let is_live = |voter: MemberId| {
+        let vouched = context.reports().any(|(peer, report)| {
+            let in_turn = peer.agent_asked_since(since) && intent.is_some() && report.intent_read == intent;
+            in_turn && report.member_of(roster.cluster) == Some(voter)
+        });
+        vouched || context.reads().filter(in_turn).any(|read| is_from(read, roster, voter))
+    };
+    let learner_answers = || context.own().is_some_and(|own| own.etcd_asked_since(since) && own.etcd_view().is_some());
+    let ready = !matches!(change, Change::Promote { .. }) || learner_answers();
+    (ready && judge(roster, change, is_live).is_ok()).then(|| Checked(change.clone()))
+}
+
+/// The live voter that is furthest along, other than `member`.
+pub(super) fn successor<'a>(context: &Context<'a>, roster: &Roster, member: MemberId) -> Option<Read<'a>> {
+    let others = context.reads().filter(|read| read.roster.cluster == roster.cluster && read.etcd.member != member);
+    others.max_by_key(|read| (context.is_up_to_date(*read), read.etcd.raft_index))
+}
+
+fn is_from(read: Read, roster: &Roster, voter: MemberId) -> bool {
+    (read.roster.cluster, read.etcd.member) == (roster.cluster, voter)
+}
+
+fn judge(roster: &Roster, change: &Change, is_live: impl Fn(MemberId) -> bool) -> Result<(), Blocker> {
+    let subject = change.member();
+    let subject_votes = roster.voters().any(|voter| voter.id == subject);
+    let (live, silent): (Vec<&Member>, Vec<&Member>) =
+        roster.voters().filter(|voter| voter.id != subject).partition(|voter| is_live(voter.id));
+    let rest = live.len() + silent.len();
+
+    let needed = match change {
+        // The learner itself is one of the new majority.
+        Change::Promote { .. } => majority(rest + 1) - 1,
+        Change::Replace { .. } | Change::Leave { .. } if subject_votes && rest == 0 => {
+            let hint = "Join another node first. To end the cluster, reset this node.";
+            return Err(Blocker::new(Code::QuorumAtRisk, "the last voter cannot leave: no quorum would remain", hint));
+        }
+        Change::Replace { .. } | Change::Leave { .. } => majority(rest),
+        Change::Move { .. } => majority(rest + 1) - 1,
+        // With fewer than three voters every restart pauses the cluster, so it cannot wait for a time when none does.
+        Change::Restart { urgent: true, .. } => majority(rest + 1).min(rest),
+        Change::Restart { urgent: false, .. } => rest,
+    };
+    if live.len() >= needed {
+        return Ok(());
+    }
+    let harm = match change {
+        Change::Restart { urgent: false, .. } => "needs every voter healthy, to keep quorum",
+        _ => "would cost quorum",
+    };
+    Err(Blocker::new(
+        Code::QuorumAtRisk,
+        format!("to {change} {harm}: no linearizable read from {}", listed(silent)),
+        "Bring the silent voters back, or start a node to replace them.",
+    ))
+}

@@ -1,0 +1,237 @@
+//! The planner's inputs, and the questions that several of its rules ask of them.
+
+use std::{net::IpAddr, time::Duration};
+
+use super::{
+    memory::Memory,
+    step::{Decision, Step},
+};
+use crate::model::{
+    Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment, Observation, Origin, Peer,
+    Phase, Placement, Process, Release, Report, Role, Roster, Stored, listed, majority,
+};
+
+/// Every port is asked again well within this, so an older result means that the agent itself was held up.
+const MAX_AGE: Duration = Duration::from_secs(8);
+
+pub(super) struct Context<'a> {
+    pub stored: &'a Stored,
+    pub seen: &'a Observation,
+    pub memory: &'a Memory,
+}
+
+/// A roster, with the voter that gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Read<'a> {
+    pub via: IpAddr,
+    pub asked: Moment,
+    pub etcd: &'a EtcdView,
+    pub roster: &'a Roster,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(stored: &'a Stored, seen: &'a Observation, memory: &'a Memory) -> Context<'a> {
+        Context { stored, seen, memory }
+    }
+
+    /// The earliest moment whose results are still current.
+    pub fn recently(&self) -> Moment {
+        Moment(self.seen.now.0.saturating_sub(MAX_AGE))
+    }
+
+    pub fn placement(&self) -> Result<&'a Placement, Blocker> {
+        self.seen.local.placement.as_ref().map_err(Blocker::clone)
+    }
+
+    /// The placement, provided that nothing on this node keeps etcd from starting.
+    pub fn fit_to_start(&self) -> Result<&'a Placement, Blocker> {
+        let placement = self.placement()?;
+        self.seen.local.fault.clone().map_or(Ok(placement), Err)
+    }
+
+    pub fn advertised(&self) -> &'a [IpAddr] {
+        self.seen.local.placement.as_ref().map_or(&[], |placement| &placement.advertised)
+    }
+
+    pub fn running(&self) -> Option<(&'a Launch, Moment)> {
+        match &self.seen.local.process {
+            Process::Running { launch, since } => Some((launch, *since)),
+            Process::Stopped { .. } => None,
+        }
+    }
+
+    pub fn launch(&self, placement: &Placement, relayed: bool) -> Launch {
+        Launch { placement: placement.clone(), settings: self.seen.local.settings, relayed }
+    }
+
+    /// This node's own etcd, as long as the results are about the process that runs now.
+    pub fn own(&self) -> Option<&'a Peer> {
+        let (_, since) = self.running()?;
+        let current = |asked: Moment| asked >= since;
+        self.seen.peers.iter().find(|peer| peer.origin == Origin::Own).filter(|own| {
+            let stale_etcd = own.etcd.as_ref().is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
+            let stale_raft = own.raft.as_ref().is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
+            !stale_etcd && !stale_raft
+        })
+    }
+
+    pub fn own_roster(&self) -> Option<&'a Roster> {
+        let own = self.own().filter(|own| own.etcd_asked_since(self.recently()))?;
+        own.roster().filter(|roster| Some(roster.cluster) == self.stored.role.cluster())
+    }
+
+    /// Every host that is not this node, under whatever address.
+    pub fn others(&self) -> impl Iterator<Item = &'a Peer> + '_ {
+        self.seen.peers.iter().filter(|peer| peer.origin != Origin::Own && !self.is_this_node(peer))
+    }
+
+    pub fn is_this_node(&self, peer: &Peer) -> bool {
+        peer.report().is_some_and(|report| report.instance == self.seen.local.instance)
+    }
+
+    /// The other agents' current reports.
+    pub fn reports(&self) -> impl Iterator<Item = (&'a Peer, &'a Report)> + '_ {
+        let current = self.others().filter(|peer| peer.agent_asked_since(self.recently()));
+        current.filter_map(|peer| Some((peer, peer.report()?)))
+    }
+
+    /// The report of the agent that claims a member, if it is another agent.
+    pub fn claimant(&self, cluster: ClusterId, member: MemberId) -> Option<&'a Report> {
+        self.reports().map(|(_, report)| report).find(|report| report.member_of(cluster) == Some(member))
+    }
+
+    /// Every current linearizable read, of any cluster.
+    pub fn reads(&self) -> impl Iterator<Item = Read<'a>> + '_ {
+        self.others().chain(self.own()).filter_map(|peer| {
+            let asked = peer.etcd.as_ref()?.asked;
+            let read = Read { via: peer.address, asked, etcd: peer.etcd_view()?, roster: peer.roster()? };
+            (asked >= self.recently()).then_some(read)
+        })
+    }
+
+    /// The latest read of the cluster that this node is in or, if it has no member, of the only one that answers.
+    pub fn read(&self) -> Option<Read<'a>> {
+        let cluster = match &self.stored.role {
+            Role::Member(membership) => membership.cluster,
+            _ => match self.clusters_with_quorum()[..] {
+                [only] => only,
+                _ => return None,
+            },
+        };
+        self.reads().filter(|read| read.roster.cluster == cluster).max_by_key(|read| read.asked)
+    }
+
+    /// Whether a read shows the effect of every call that this agent has made.
+    pub fn is_up_to_date(&self, read: Read) -> bool {
+        read.asked >= self.memory.acted
+    }
+
+    pub fn clusters_with_quorum(&self) -> Vec<ClusterId> {
+        let mut clusters: Vec<ClusterId> = self.reads().map(|read| read.roster.cluster).collect();
+        clusters.sort();
+        clusters.dedup();
+        clusters
+    }
+
+    /// The members as well as they are known: from a quorum, else from this node's etcd, else from disk.
+    pub fn members(&self) -> &'a [Member] {
+        let from_own_etcd = || self.own()?.raft_view().map(|view| &view.members).filter(|members| !members.is_empty());
+        self.read().map(|read| &read.roster.members).or_else(from_own_etcd).unwrap_or(&self.stored.members)
+    }
+
+    /// Whether the member's etcd answers at all, to this agent or to its own.
+    pub fn shows_life(&self, cluster: ClusterId, member: &Member) -> bool {
+        let answers = |peer: &Peer| match peer.etcd_view() {
+            Some(view) => (view.cluster, view.member) == (cluster, member.id),
+            // The peer port does not say which member it is, so it counts only where no agent says otherwise.
+            None => {
+                let someone_else = peer.report().is_some_and(|report| report.member_of(cluster) != Some(member.id));
+                peer.etcd_cluster() == Some(cluster) && peer.hosts(member) && !someone_else
+            }
+        };
+        self.others().chain(self.own()).any(answers)
+            || self.claimant(cluster, member.id).is_some_and(|report| report.etcd_answers)
+    }
+
+    /// Whether the agents on a majority of the voters, this one included if it is on a voter, say so.
+    pub fn voters_confirm(&self, roster: &Roster, says: impl Fn(&Report) -> bool) -> bool {
+        let own = self.report();
+        let confirms = |voter: &&Member| {
+            let mut reports = self.reports().map(|(_, report)| report).chain([&own]);
+            reports.any(|report| report.member_of(roster.cluster) == Some(voter.id) && says(report))
+        };
+        roster.voters().filter(confirms).count() >= majority(roster.voters().count())
+    }
+
+    pub fn is_confirmed_dead(&self, roster: &Roster, member: &Member) -> bool {
+        self.seen.policy.replace_after.is_some()
+            && !self.shows_life(roster.cluster, member)
+            && self.voters_confirm(roster, |report| report.dead.contains(&member.id))
+    }
+
+    pub fn report(&self) -> Report {
+        let (local, roster) = (&self.seen.local, self.own_roster());
+        let outdated = |launch: &Launch| {
+            let misplaced = local.placement.as_ref().is_ok_and(|wanted| !launch.placement.covers(wanted));
+            misplaced || launch.relayed || launch.settings != local.settings
+        };
+        Report {
+            node: self.stored.node,
+            instance: local.instance,
+            role: self.stored.role.clone(),
+            advertised: self.advertised().to_vec(),
+            size: self.seen.policy.size,
+            etcd_runs: self.running().is_some(),
+            etcd_answers: self.own().is_some_and(|own| own.etcd_cluster().is_some()),
+            serving: roster.is_some(),
+            intent_read: roster.and_then(|roster| roster.intent.as_ref()).map(|intent| intent.revision),
+            restart_pending: self.running().is_some_and(|(launch, _)| outdated(launch)),
+            dead: self.memory.silences.dead(self.seen),
+            abandoned_intent: self.memory.silences.abandoned_intent(self.seen.now),
+            wants_turn: self.memory.wants_turn,
+        }
+    }
+
+    pub fn store(&self, role: Role) -> Step {
+        Step::Store(self.stored.with_role(role))
+    }
+
+    /// etcd may be the cluster's own release or the next one. Anything else damages data, or takes the learner slot.
+    pub fn check_release(&self, cluster: Option<Release>) -> Result<(), Blocker> {
+        let (Some(own), Some(cluster)) = (self.seen.local.release, cluster) else { return Ok(()) };
+        let next = Release { minor: cluster.minor.saturating_add(1), ..cluster };
+        if own == cluster || own == next {
+            return Ok(());
+        }
+        let problem = if own < cluster { "would be a downgrade" } else { "would skip a minor version" };
+        Err(Blocker::new(
+            Code::EtcdVersion,
+            format!("the cluster is at etcd {cluster}, and this node's etcd {own} {problem}"),
+            format!("Give this node etcd {cluster} or {next}."),
+        ))
+    }
+
+    /// Starts etcd, once the remains of an unfinished first start are gone and the back-off is over.
+    pub fn start_etcd(&self, phase: Phase, step: Step) -> Decision {
+        let blocker = self.etcd_failed().unwrap_or_else(|| Blocker::passing(Code::Starting, "etcd is starting"));
+        match (&self.seen.local.process, &self.seen.local.data) {
+            (Process::Stopped { retry_at }, _) if *retry_at > self.seen.now => Decision::wait(phase, blocker),
+            (_, Data::Partial) => Decision::act(phase, blocker, Step::DiscardData(Discard::Unused)),
+            _ => Decision::act(phase, blocker, step),
+        }
+    }
+
+    pub fn etcd_failed(&self) -> Option<Blocker> {
+        let hint = "etcd is started again after a pause. Its log is /var/log/quorumd/etcd.log.";
+        let failure = self.seen.local.last_failure.as_ref()?;
+        Some(Blocker::new(Code::EtcdFailed, format!("etcd stopped: {failure}"), hint))
+    }
+
+    /// Each of the hosts with the reason that its etcd gives no roster.
+    pub fn describe_etcd_failures(&self, hosts: impl Iterator<Item = &'a Peer>) -> String {
+        listed(hosts.map(|peer| match peer.etcd_failures().next() {
+            Some(failure) => format!("{} ({})", peer.address, failure.cause),
+            None => peer.address.to_string(),
+        }))
+    }
+}

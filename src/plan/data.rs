@@ -1,0 +1,85 @@
+//! Keeps the stored role and etcd's data directory in step. These rules come before those of any role.
+
+use super::{
+    context::Context,
+    step::{Decision, Step},
+};
+use crate::model::{Blocker, Code, Data, Discard, Membership, NodeId, Phase, Role, Stage, Stored};
+
+pub(super) fn reconcile(context: &Context) -> Option<Decision> {
+    let (stored, data) = (context.stored, &context.seen.local.data);
+    let retired = matches!(stored.role, Role::Retired { .. });
+    let act = |message: &str, step| {
+        let phase = if retired { Phase::Retired } else { Phase::Waiting };
+        Some(Decision::act(phase, Blocker::passing(Code::Changing, message), step))
+    };
+
+    if let Some(reason) = stored.discard {
+        let step = match data {
+            _ if context.running().is_some() => Step::StopEtcd,
+            Data::Empty => Step::Store(Stored { discard: None, ..stored.clone() }),
+            _ => Step::DiscardData(reason),
+        };
+        return act("putting the old member's data away", step);
+    }
+    if retired {
+        return context.running().and_then(|_| act("this member is retired", Step::StopEtcd));
+    }
+
+    let charter =
+        stored.role.charter().filter(|(it, stage)| *stage == Stage::Sealed && it.founder(stored.node).is_some());
+    let owns_etcd = charter.is_some() || stored.role.membership().is_some();
+    match data {
+        // The WAL says who this member is. That covers a first start, and data that came from elsewhere.
+        &Data::Member { cluster, member } => {
+            let known = stored.role.membership().filter(|it| (it.cluster, it.member) == (cluster, member));
+            let (phase, next) = match (known, &stored.role) {
+                (Some(known), _) if known.has_data => return None,
+                (Some(known), _) => {
+                    (Phase::Joining, stored.with_role(Role::Member(Membership { has_data: true, ..known.clone() })))
+                }
+                (None, role) => {
+                    let charter = charter.filter(|_| role.membership().is_none()).map(|(charter, _)| charter.clone());
+                    let phase = if charter.is_some() { Phase::Founding } else { Phase::Waiting };
+                    let membership = Membership { cluster, member, has_data: true, proven: charter.is_none(), charter };
+                    (phase, Stored { role: Role::Member(membership), ..Stored::new(stored.node) })
+                }
+            };
+            Some(Decision::act(phase, Blocker::passing(Code::Starting, "etcd is starting"), Step::Store(next)))
+        }
+        // A member's own etcd gets to try, since its error says more than ours.
+        Data::Unreadable(_) if stored.role.membership().is_some_and(|it| it.has_data) => None,
+        Data::Unreadable(_) if owns_etcd && context.running().is_some() => None,
+        Data::Unreadable(cause) => {
+            let hint = "It may hold a cluster's only data, so it is left as it is. Repair it, or move it away.";
+            Some(Decision::wait(Phase::Waiting, Blocker::new(Code::DataUnreadable, cause, hint)))
+        }
+        _ if owns_etcd => None,
+        _ if context.running().is_some() => act("etcd runs here without a member", Step::StopEtcd),
+        // Remains that this agent did not make are from a join or a member, so a cluster has existed.
+        Data::Partial => {
+            let role = Role::Outsider { cluster: stored.role.cluster() };
+            let next = Stored { discard: Some(Discard::Incomplete), ..stored.with_role(role) };
+            act("etcd's data directory has no usable WAL", Step::Store(next))
+        }
+        // An image made from a booted node carries that node's ID. One that nothing depends on is simply drawn again.
+        Data::Empty if stored.role.charter().is_none() && context.reports().any(|(_, it)| it.node == stored.node) => {
+            let next = Stored { node: NodeId(context.seen.entropy.0), ..stored.clone() };
+            act("another node has this node's ID", Step::Store(next))
+        }
+        Data::Empty => None,
+    }
+}
+
+/// Saves what a quorum has shown, for use when there is none.
+pub(super) fn remember(context: &Context) -> Option<Step> {
+    let (stored, read) = (context.stored, context.read().filter(|read| context.is_up_to_date(*read))?);
+    let role = match &stored.role {
+        Role::Member(membership) => Role::Member(Membership { proven: true, ..membership.clone() }),
+        Role::Outsider { .. } => Role::Outsider { cluster: Some(read.roster.cluster) },
+        Role::Fresh { .. } | Role::Retired { .. } => return None,
+    };
+    let cluster_release = read.etcd.cluster_release.or(stored.cluster_release);
+    let next = Stored { role, members: read.roster.members.clone(), cluster_release, ..stored.clone() };
+    (next != *stored).then_some(Step::Store(next))
+}

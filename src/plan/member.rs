@@ -1,0 +1,221 @@
+//! A node that has a member: it keeps etcd running, becomes a voter, and follows its own address and settings.
+
+use std::time::Duration;
+
+use super::{
+    context::{Context, Read},
+    founding, joining, moved,
+    step::{Decision, Start, Step},
+};
+use crate::model::{
+    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Moment, Origin, Phase, Placement, Role,
+    Stored, listed,
+};
+
+/// How long etcd must have served nothing before it counts as outside a working quorum. An election takes less.
+const STALL: Duration = Duration::from_secs(5);
+
+pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
+    if let Some(decision) = end_of_membership(context, membership) {
+        return decision;
+    }
+    let entry = context.members().iter().find(|member| member.id == membership.member);
+    let phase = match entry {
+        _ if !membership.has_data => Phase::Joining,
+        _ if !membership.proven && membership.charter.is_some() && context.own_roster().is_none() => Phase::Founding,
+        Some(entry) if entry.learner => Phase::Learner,
+        _ => Phase::Voter,
+    };
+    let decision = match (moved::find_original(context, membership, entry), context.running()) {
+        (Some(blocker), None) => Decision::wait(Phase::Waiting, blocker),
+        (Some(blocker), Some(_)) => Decision::act(Phase::Waiting, blocker, Step::StopEtcd),
+        (None, None) => {
+            start(context, membership, entry, phase).unwrap_or_else(|blocker| Decision::wait(phase, blocker))
+        }
+        (None, Some((launch, since))) => match entry.filter(|entry| entry.learner) {
+            Some(entry) => learner(context, entry, launch, phase),
+            None => voter(context, membership, entry, (launch, since), phase),
+        },
+    };
+    let leaving = context.seen.request.is_some_and(|request| request.ask == Ask::Leave);
+    if leaving { decision.wanting(Change::Leave { member: membership.member }) } else { decision }
+}
+
+/// The ways in which a member stops being one: its charter is void, it was removed, or its data is lost.
+fn end_of_membership(context: &Context, membership: &Membership) -> Option<Decision> {
+    let end = |role: Role, discard: Option<Discard>, message: &str| {
+        let step = Step::Store(Stored { discard, ..context.stored.with_role(role) });
+        Some(Decision::act(Phase::Waiting, Blocker::passing(Code::Changing, message), step))
+    };
+    let cluster = Some(membership.cluster);
+    if let Some(charter) = membership.charter.as_ref().filter(|it| !membership.proven && founding::is_dead(context, it))
+    {
+        return end(founding::released(charter), Some(Discard::Unused), "the other founders renounced the charter");
+    }
+
+    let read = context.read().filter(|read| context.is_up_to_date(*read));
+    let entry = read.and_then(|read| read.roster.member(membership.member));
+    if let (Some(read), None) = (read, entry) {
+        return match context.seen.request.map(|request| request.ask) {
+            Some(Ask::Leave) => end(Role::Retired { cluster }, Some(Discard::Left), "this member has left"),
+            _ if read.roster.replaced.contains(&membership.member) => {
+                end(Role::Outsider { cluster }, Some(Discard::Replaced), "this member was replaced")
+            }
+            _ => end(Role::Retired { cluster }, None, "an operator removed this member"),
+        };
+    }
+
+    let has_run = membership.has_data || entry.is_some_and(Member::has_started);
+    let discard = match context.seen.local.data {
+        _ if !has_run || context.running().is_some() => return None,
+        Data::Empty => None,
+        Data::Partial => Some(Discard::Incomplete),
+        Data::Member { .. } | Data::Unreadable(_) => return None,
+    };
+    end(Role::Outsider { cluster }, discard, "this member's data is gone")
+}
+
+fn start(
+    context: &Context,
+    membership: &Membership,
+    entry: Option<&Member>,
+    phase: Phase,
+) -> Result<Decision, Blocker> {
+    let placement = context.fit_to_start()?;
+    let read = context.read();
+    context.check_release(read.and_then(|read| read.etcd.cluster_release).or(context.stored.cluster_release))?;
+    moved::await_own_address(context, entry)?;
+
+    let start = if membership.has_data {
+        // If this disk is a copy, the original has to be heard before a second etcd runs under its ID.
+        let mut known = context.others().filter(|peer| peer.origin >= Origin::Member);
+        if !known.all(|peer| peer.agent_asked_since(context.memory.network_since)) {
+            return Err(Blocker::passing(Code::Starting, "asking the other members' agents before etcd starts"));
+        }
+        Start::Resume
+    } else {
+        let read = read.filter(|read| context.is_up_to_date(*read)).ok_or_else(|| joining::no_cluster(context))?;
+        Start::Join { member: membership.member, members: read.roster.members.clone() }
+    };
+    let relayed = membership.has_data && read.is_none() && moved::needs_relay(context, membership);
+    Ok(context.start_etcd(phase, Step::StartEtcd { launch: context.launch(placement, relayed), start }))
+}
+
+fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> Decision {
+    let wait = |blocker| Decision::wait(phase, blocker);
+    let passing = |code, message: &str| wait(Blocker::passing(code, message));
+    let placement = match context.placement() {
+        Ok(placement) => placement,
+        Err(blocker) => return wait(blocker),
+    };
+    let Some(read) = context.read() else { return wait(joining::no_cluster(context)) };
+    let member = entry.id;
+    // Updating a learner's URL makes etcd 3.5 list it as a voter, so it starts over instead.
+    if !entry.is_registered_at(&placement.advertised) {
+        return passing(Code::Changing, "the address changed, so the join starts over")
+            .wanting(Change::Replace { member });
+    }
+    if context.seen.policy.size.is_some_and(|size| read.roster.voters().count() >= size) {
+        return passing(Code::ClusterFull, "the cluster filled up during the join").wanting(Change::Replace { member });
+    }
+    if *launch != context.launch(placement, false) && can_restart(context).is_ok() {
+        return Decision::act(phase, Blocker::passing(Code::Starting, "etcd's settings changed"), Step::StopEtcd);
+    }
+    if phase != Phase::Learner || !has_caught_up(context, read) {
+        let catching_up = || Blocker::passing(Code::CatchingUp, "etcd is catching up with the leader");
+        return wait(context.etcd_failed().unwrap_or_else(catching_up));
+    }
+    passing(Code::Changing, "asking to become a voter").wanting(Change::Promote { member })
+}
+
+/// etcd's own measure is 90% of the leader's log. Asking sooner would hold the turn for nothing.
+fn has_caught_up(context: &Context, read: Read) -> bool {
+    let own = context.own().and_then(|own| own.etcd_view());
+    own.is_some_and(|own| own.raft_index >= read.etcd.raft_index - read.etcd.raft_index / 10)
+}
+
+fn voter(
+    context: &Context,
+    membership: &Membership,
+    entry: Option<&Member>,
+    (launch, started): (&Launch, Moment),
+    phase: Phase,
+) -> Decision {
+    let stalled = context.seen.now.since(context.memory.last_served.max(started)) >= STALL;
+    let unhealthy = context.own_roster().is_none().then(|| not_serving(context, membership, stalled));
+    let blocker = context.fit_to_start().err().or(unhealthy);
+    let steady = Decision { phase, blocker, step: None, want: None };
+    let Ok(placement) = context.placement() else { return steady };
+    if let Err(blocker) = moved::await_own_address(context, entry) {
+        return Decision::wait(phase, blocker);
+    }
+
+    let member = membership.member;
+    let relayed = moved::needs_relay(context, membership) && (launch.relayed || (stalled && context.read().is_none()));
+    let restart = restart_for(context, launch, placement, relayed).filter(|_| can_restart(context).is_ok());
+    if restart.is_some() && stalled {
+        return Decision { step: Some(Step::StopEtcd), ..steady };
+    }
+    let Some(roster) = context.own_roster() else { return steady };
+    let dead_learner = || roster.learners().find(|learner| context.is_confirmed_dead(roster, learner));
+    let want = match (restart, moved::new_urls(roster, member, placement)) {
+        (Some(Restart::Misplaced), _) => Some(Change::Restart { member, urgent: true }),
+        (_, Some(urls)) if launch.placement.covers(placement) => Some(Change::Move { member, urls }),
+        _ => dead_learner()
+            .map(|learner| Change::Replace { member: learner.id })
+            .or(restart.map(|restart| Change::Restart { member, urgent: restart == Restart::Relay })),
+    };
+    Decision { want, ..steady }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Restart {
+    Misplaced,
+    Relay,
+    Settings,
+}
+
+fn restart_for(context: &Context, launch: &Launch, placement: &Placement, relayed: bool) -> Option<Restart> {
+    if !launch.placement.covers(placement) {
+        Some(Restart::Misplaced)
+    } else if launch.relayed != relayed {
+        Some(Restart::Relay)
+    } else {
+        (launch.settings != context.seen.local.settings).then_some(Restart::Settings)
+    }
+}
+
+/// A running etcd is never stopped for a start that is known to fail.
+pub(super) fn can_restart(context: &Context) -> Result<(), Blocker> {
+    context.fit_to_start()?;
+    context.check_release(context.stored.cluster_release)
+}
+
+fn not_serving(context: &Context, membership: &Membership, stalled: bool) -> Blocker {
+    if let Some(blocker) = context.etcd_failed() {
+        return blocker;
+    }
+    let just_started = context.running().is_some_and(|(_, started)| started >= context.memory.last_served);
+    if just_started && !stalled {
+        return Blocker::passing(Code::Starting, "etcd is starting");
+    }
+    let cluster = membership.cluster;
+    if let Some(other) = context.clusters_with_quorum().into_iter().find(|other| *other != cluster) {
+        let message = format!("this member's cluster {cluster} has no quorum here, and cluster {other} answers");
+        return Blocker::new(
+            Code::SplitCluster,
+            message,
+            "Decide which one holds your data, and reset the other's nodes.",
+        );
+    }
+    if context.reads().any(|read| read.etcd.member != membership.member) {
+        let message = format!("cluster {cluster} has a quorum, but this member is not part of it");
+        return Blocker::new(Code::NoQuorum, message, "If this lasts, check TCP port 2380 between the members.");
+    }
+    let others = context.members().iter().filter(|member| member.id != membership.member && !member.learner);
+    let message = match listed(others.filter(|member| !context.shows_life(cluster, member))).as_str() {
+        "" => format!("cluster {cluster} has no quorum"),
+        silent => format!("cluster {cluster} has no quorum: no sign of {silent}"),
+    };
+    Blocker::new(Code::NoQuorum, message, "Bring back a majority of the voters. Nothing is forced automatically.")
+}

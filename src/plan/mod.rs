@@ -1,0 +1,98 @@
+//! Every decision that the agent makes: stored state and an observation go in, and the next step or the reason to wait
+//! comes out. It does no I/O and reads no clock, so the same code runs in the simulator and under the model checker.
+
+mod check;
+mod context;
+mod data;
+mod founding;
+mod joining;
+mod member;
+mod memory;
+mod moved;
+mod outlook;
+mod request;
+mod step;
+mod survey;
+mod turn;
+
+use context::Context;
+use memory::Memory;
+pub use moved::Route;
+pub use outlook::Outlook;
+use step::Decision;
+pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
+use turn::Turn;
+
+use crate::model::{Ask, Blocker, Code, Discard, Moment, Observation, Phase, Role, Stored};
+
+/// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry out its step.
+/// After a [`Step::Call`], tell [`Planner::record`] how it ended before planning again.
+#[derive(Clone, Debug, Default)]
+pub struct Planner {
+    memory: Memory,
+}
+
+impl Planner {
+    pub fn next(&mut self, stored: &Stored, seen: &Observation) -> Plan {
+        self.memory.notice(stored, seen);
+        let context = Context::new(stored, seen, &self.memory);
+        let decision = data::reconcile(&context).unwrap_or_else(|| decide(&context));
+        let answer = request::answer(&context, &decision);
+
+        let Decision { phase, mut blocker, step, want } = decision;
+        let turn = if step.is_some() { Turn::Idle } else { turn::take(&context, want.as_ref()) };
+        let busy = seen.request.is_some() || matches!(turn, Turn::Busy | Turn::WithoutKey(_));
+        // The claim outlasts a step of this node's own, such as the start that follows its stop.
+        let wants_turn = matches!(turn, Turn::WithoutKey(_)) || (step.is_some() && self.memory.wants_turn);
+        let step = match turn {
+            Turn::Act(step) | Turn::WithoutKey(Some(step)) => Some(step),
+            Turn::Blocked(reason) if phase != Phase::Voter || seen.request.is_some() => {
+                blocker = Some(reason);
+                None
+            }
+            _ => step,
+        };
+        if let (Some(blocker), Some(error)) = (&mut blocker, &self.memory.last_error)
+            && blocker.code == Code::Changing
+        {
+            blocker.message = format!("{}; {error}", blocker.message);
+        }
+        // Last, so that a disk that takes no writes holds up nothing else.
+        let step = step.or_else(|| data::remember(&context));
+        let mut report = context.report();
+
+        if wants_turn && !self.memory.wants_turn {
+            self.memory.acted = seen.now;
+        }
+        self.memory.wants_turn = wants_turn;
+        report.wants_turn = wants_turn;
+        Plan { step, phase, blocker, answer, report, busy }
+    }
+
+    pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
+        self.memory.record(call, result, now);
+    }
+
+    pub fn outlook(&self, stored: &Stored, seen: &Observation) -> Outlook {
+        outlook::survey(&Context::new(stored, seen, &self.memory))
+    }
+}
+
+fn decide(context: &Context) -> Decision {
+    let leaving = context.seen.request.is_some_and(|request| request.ask == Ask::Leave);
+    match &context.stored.role {
+        Role::Fresh { promised, attempt } => founding::decide(context, *promised, attempt.as_ref()),
+        Role::Outsider { cluster } if leaving => {
+            let retired = context.stored.with_role(Role::Retired { cluster: *cluster });
+            Decision::act(Phase::Retired, retirement(), Step::Store(Stored { discard: Some(Discard::Left), ..retired }))
+        }
+        Role::Outsider { .. } => joining::decide(context),
+        Role::Member(membership) => member::decide(context, membership),
+        Role::Retired { .. } => Decision::wait(Phase::Retired, retirement()),
+    }
+}
+
+fn retirement() -> Blocker {
+    let hint = "To let it join again, reset it: stop quorumd, and empty /var/lib/etcd and /var/lib/quorumd.";
+    Blocker::new(Code::Retired, "this node left its cluster, or an operator removed it", hint)
+}

@@ -1,0 +1,140 @@
+use std::{fmt, net::IpAddr};
+
+use super::check::Checked;
+use crate::model::{
+    Blocker, Change, Charter, Claim, Discard, Launch, Member, MemberId, Phase, Report, Revision, Stored, Url, listed,
+};
+
+/// The planner's whole answer: what to do next, and what to tell people and other agents.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub step: Option<Step>,
+    pub phase: Phase,
+    /// `None` only on a healthy voter.
+    pub blocker: Option<Blocker>,
+    /// The answer to the operator's request, once there is one.
+    pub answer: Option<Answer>,
+    pub report: Report,
+    /// An answer from elsewhere is awaited, so probing should not idle.
+    pub busy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done(String),
+    /// A bootstrap met a cluster, or a charter for one.
+    AlreadyExists(String),
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Store(Stored),
+    StartEtcd {
+        launch: Launch,
+        start: Start,
+    },
+    /// For an etcd that no quorum counts on.
+    StopEtcd,
+    /// Stops a working voter, after offering its leadership, if it has it, to `successor`.
+    StopVoter {
+        checked: Checked,
+        successor: Option<MemberId>,
+    },
+    DiscardData(Discard),
+    Call {
+        via: IpAddr,
+        call: Call,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Start {
+    Found(Charter),
+    Join { member: MemberId, members: Vec<Member> },
+    Resume,
+}
+
+/// A request to a voter's etcd.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Call {
+    AddLearner(Vec<Url>),
+    /// Writes the intent if there is none. For a replacement it writes the member's mark too.
+    TakeIntent(Claim),
+    /// Deletes the intent if it is still this one, and the mark of a removal that did not happen.
+    DropIntent {
+        revision: Revision,
+        unmark: Option<MemberId>,
+    },
+    HandOver(MemberId),
+    Apply(Checked),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    Added(MemberId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// etcd's strict reconfiguration check: some voter is down, or has been connected for under five seconds.
+    #[error("etcd's own check finds a voter down, or connected for under 5 s")]
+    Unhealthy,
+    /// The call certainly had no effect.
+    #[error("{0}")]
+    Refused(String),
+    /// The call may have had its effect, or may yet have it.
+    #[error("no answer: {0}")]
+    InDoubt(String),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Step::Store(_) => f.write_str("save state"),
+            Step::StartEtcd { start: Start::Found(_), .. } => f.write_str("start etcd as a founder"),
+            Step::StartEtcd { start: Start::Join { .. }, .. } => f.write_str("start etcd as a learner"),
+            Step::StartEtcd { launch, .. } if launch.relayed => f.write_str("start etcd behind the relay"),
+            Step::StartEtcd { .. } => f.write_str("start etcd"),
+            Step::StopEtcd | Step::StopVoter { .. } => f.write_str("stop etcd"),
+            Step::DiscardData(Discard::Left) => f.write_str("delete etcd's data"),
+            Step::DiscardData(reason) => write!(f, "set etcd's data aside as {reason}"),
+            Step::Call { call, .. } => call.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Call::AddLearner(urls) => write!(f, "add a learner at {}", listed(urls)),
+            Call::TakeIntent(claim) => write!(f, "take the turn to {}", claim.change),
+            Call::DropIntent { .. } => f.write_str("end the turn"),
+            Call::HandOver(member) => write!(f, "hand leadership to {member}"),
+            Call::Apply(checked) => checked.change().fmt(f),
+        }
+    }
+}
+
+/// What the rules for one role conclude, before the turn-taking that all roles share.
+pub(super) struct Decision {
+    pub phase: Phase,
+    pub blocker: Option<Blocker>,
+    pub step: Option<Step>,
+    pub want: Option<Change>,
+}
+
+impl Decision {
+    pub fn wait(phase: Phase, blocker: Blocker) -> Decision {
+        Decision { phase, blocker: Some(blocker), step: None, want: None }
+    }
+
+    pub fn act(phase: Phase, blocker: Blocker, step: Step) -> Decision {
+        Decision { step: Some(step), ..Decision::wait(phase, blocker) }
+    }
+
+    pub fn wanting(self, change: Change) -> Decision {
+        Decision { want: Some(change), ..self }
+    }
+}

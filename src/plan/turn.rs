@@ -1,0 +1,141 @@
+//! One change at a time across the cluster: take the intent key, check the voters, act, and give the key back.
+//!
+//! The key has no lease, because etcd cannot fence a membership call. It goes when the change is visibly over, when its
+//! holder gives it up, or when the voters' agents confirm that the holder is dead.
+
+use super::{
+    check::{self, Checked},
+    context::{Context, Read},
+    step::{Call, Step},
+};
+use crate::model::{Blocker, Change, Claim, Code, Intent, Member, Report};
+
+pub(super) enum Turn {
+    Idle,
+    /// Answers are awaited that should come at once.
+    Busy,
+    Act(Step),
+    Blocked(Blocker),
+    /// The key cannot be written, so the report carries the claim.
+    WithoutKey(Option<Step>),
+}
+
+pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
+    let Some(read) = context.read() else { return Turn::Idle };
+    let want = want.map(|change| check::foresee(context, read.roster, change).map(|()| change)).transpose();
+    let wanted = want.clone().ok().flatten();
+
+    let turn = match &read.roster.intent {
+        _ if !context.is_up_to_date(read) && context.memory.wants_turn => Turn::WithoutKey(None),
+        _ if !context.is_up_to_date(read) => Turn::Busy,
+        Some(intent) => match &intent.claim {
+            Some(claim) if claim.holder == context.stored.node => own_turn(context, read, intent, claim, wanted),
+            _ => other_turn(context, read, intent, wanted),
+        },
+        // A call of this agent's may still land, and nothing may be decided that it could upset.
+        None if context.memory.wants_turn && context.memory.sent_in_doubt(context.seen.now) => Turn::WithoutKey(None),
+        None => wanted.map_or(Turn::Idle, |change| begin(context, read, change)),
+    };
+    match (turn, want) {
+        (Turn::Idle | Turn::Busy, Err(blocker)) => Turn::Blocked(blocker),
+        (turn, _) => turn,
+    }
+}
+
+fn begin(context: &Context, read: Read, change: &Change) -> Turn {
+    if read.roster.no_space {
+        return without_key(context, read, change);
+    }
+    let Some(address) = context.advertised().first().copied() else { return Turn::Idle };
+    let claim = Claim { holder: context.stored.node, address, change: change.clone() };
+    Turn::Act(Step::Call { via: read.via, call: Call::TakeIntent(claim) })
+}
+
+fn own_turn(context: &Context, read: Read, intent: &Intent, claim: &Claim, wanted: Option<&Change>) -> Turn {
+    if claim.change.is_settled_in(read.roster) {
+        return end(read, intent);
+    }
+    if wanted == Some(&claim.change) {
+        // A turn that began under an alarm since cleared is still someone's turn.
+        if context.reports().any(|(_, report)| report.wants_turn) {
+            return Turn::Busy;
+        }
+        let checked = check::confirm(context, read.roster, &claim.change, Some(intent.revision));
+        return checked.and_then(|checked| apply(context, read, checked)).map_or(Turn::Busy, Turn::Act);
+    }
+    let may_still_land = context.memory.in_doubt(context.seen.now) && !matches!(claim.change, Change::Restart { .. });
+    if may_still_land { Turn::Busy } else { end(read, intent) }
+}
+
+fn other_turn(context: &Context, read: Read, intent: &Intent, wanted: Option<&Change>) -> Turn {
+    let settled = intent.claim.as_ref().is_some_and(|claim| claim.change.is_settled_in(read.roster));
+    if settled || context.voters_confirm(read.roster, |report| report.abandoned_intent == Some(intent.revision)) {
+        return end(read, intent);
+    }
+    if wanted.is_none() {
+        return Turn::Idle;
+    }
+    let message = match &intent.claim {
+        Some(claim) => format!("the node at {} has the turn, to {}", claim.address, claim.change),
+        None => "the key /quorumd/intent holds something that this release cannot read".to_owned(),
+    };
+    let hint = "The voters' agents clear the turn of a dead node. If they run no quorumd, delete /quorumd/intent.";
+    Turn::Blocked(Blocker::new(Code::Queued, message, hint))
+}
+
+fn end(read: Read, intent: &Intent) -> Turn {
+    let unmark = match intent.claim.as_ref().map(|claim| &claim.change) {
+        Some(Change::Replace { member }) if read.roster.member(*member).is_some() => Some(*member),
+        _ => None,
+    };
+    Turn::Act(Step::Call { via: read.via, call: Call::DropIntent { revision: intent.revision, unmark } })
+}
+
+/// Under the NOSPACE alarm an agent says in its report that it wants the turn, and has it once every other voter's agent
+/// has since said that it does not. The lower node ID wins a tie. Only voters take part, each for its own member.
+fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
+    let roster = read.roster;
+    let own = context.stored.role.membership().map(|membership| membership.member);
+    let blocked = |why: &str| {
+        let hint = "Compact and defragment etcd, or raise quota-backend-bytes, then disarm the alarm.";
+        Turn::Blocked(Blocker::new(Code::NoSpace, format!("etcd is out of space, so to {change} {why}"), hint))
+    };
+    if matches!(change, Change::Promote { .. } | Change::Replace { .. }) {
+        return blocked("must wait");
+    }
+    let others = || roster.voters().filter(|voter| Some(voter.id) != own);
+    let Some(reports) = others().map(|voter| context.claimant(roster.cluster, voter.id)).collect::<Option<Vec<_>>>()
+    else {
+        return blocked("needs an answer from every voter's agent");
+    };
+    let outranks = |report: &&Report| report.wants_turn && report.node < context.stored.node;
+    if reports.iter().any(outranks) {
+        return Turn::Busy;
+    }
+    let yields = |voter: &Member| {
+        context.reports().any(|(peer, report)| {
+            let since_claim = peer.agent_asked_since(context.memory.acted);
+            since_claim && !report.wants_turn && report.member_of(roster.cluster) == Some(voter.id)
+        })
+    };
+    let has_turn = context.memory.wants_turn && others().all(yields);
+    let checked = has_turn.then(|| check::confirm(context, roster, change, None)).flatten();
+    Turn::WithoutKey(checked.and_then(|checked| apply(context, read, checked)))
+}
+
+fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
+    let member = checked.change().member();
+    let successor = check::successor(context, read.roster, member);
+    let leading = context.own().filter(|own| own.etcd_view().is_some_and(|view| view.leader == Some(member)));
+    Some(match (checked.change(), leading) {
+        (Change::Restart { .. }, _) => {
+            Step::StopVoter { checked, successor: leading.and(successor).map(|read| read.etcd.member) }
+        }
+        (Change::Leave { .. }, Some(own)) => {
+            Step::Call { via: own.address, call: Call::HandOver(successor?.etcd.member) }
+        }
+        // A member that removes itself may stop before it answers.
+        (Change::Leave { .. }, None) => Step::Call { via: successor?.via, call: Call::Apply(checked) },
+        _ => Step::Call { via: read.via, call: Call::Apply(checked) },
+    })
+}
