@@ -1,2 +1,27 @@
+//! quorumd forms and heals an etcd cluster. Its interfaces are the command line, the config and the gRPC API: this
+//! library exports only the program's entry point.
+
+mod agent;
+mod api;
+mod cli;
+mod config;
+mod discovery;
+mod disk;
+mod etcd;
 mod model;
+mod net;
+mod paths;
+mod pki;
 mod plan;
+mod rpc;
+mod status;
+mod text;
+
+pub use cli::main;
+
+fn random() -> model::Token {
+    let mut bytes = [0; 8];
+    // AWS-LC aborts rather than return without randomness.
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
+    model::Token(u64::from_le_bytes(bytes))
+}

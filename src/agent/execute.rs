@@ -1,0 +1,148 @@
+//! Carries out the planner's steps. It makes no choices of its own.
+
+use std::{mem::discriminant, time::Duration};
+
+use super::{Agent, probes::OWN, relay::Relay};
+use crate::{
+    etcd::{self, Invocation},
+    model::{Blocker, Code, Launch, MemberId, Moment},
+    plan::{Call, CallError, Start, Step},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_millis(400);
+/// etcd takes about a second to close its connections, and up to seven if it is looking for a leader.
+const VOTER_GRACE: Duration = Duration::from_secs(10);
+const STALLED_GRACE: Duration = Duration::from_secs(2);
+
+/// A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy loop.
+pub struct Setback {
+    step: Step,
+    pause: Duration,
+    pub retry_at: Moment,
+    /// `None` for a call, whose failure the planner explains itself.
+    pub blocker: Option<Blocker>,
+}
+
+impl Setback {
+    pub fn is_about(&self, step: &Step) -> bool {
+        match (&self.step, step) {
+            (Step::Call { call: failed, .. }, Step::Call { call, .. }) => discriminant(failed) == discriminant(call),
+            (failed, _) => discriminant(failed) == discriminant(step),
+        }
+    }
+
+    pub fn is_old(&self, now: Moment) -> bool {
+        now > self.retry_at + LONGEST_RETRY
+    }
+}
+
+impl Agent {
+    pub(super) async fn execute(&mut self, step: Step) {
+        let result = self.attempt(&step).await;
+        let earlier = self.setback.take_if(|setback| setback.is_about(&step));
+        let (name, now) = (step.to_string(), self.clock.now());
+        match result {
+            Ok(()) => {
+                self.changed_at = now;
+                if !matches!(step, Step::Store(_)) && self.journal.is_news(&name) {
+                    tracing::info!(step = name, "done");
+                }
+            }
+            Err(blocker) => {
+                let pause = earlier.map_or(FIRST_RETRY, |earlier| (earlier.pause * 2).min(LONGEST_RETRY));
+                self.setback = Some(Setback { step, pause, retry_at: now + pause, blocker });
+            }
+        }
+    }
+
+    async fn attempt(&mut self, step: &Step) -> Result<(), Option<Blocker>> {
+        match step {
+            Step::Store(stored) => self.store.save(stored.clone()).map_err(disk_blocker)?,
+            Step::StartEtcd { launch, start } => self.start_etcd(launch, start).await?,
+            Step::StopEtcd => self.stop_etcd(None, STALLED_GRACE).await,
+            Step::StopVoter { successor, .. } => self.stop_etcd(*successor, VOTER_GRACE).await,
+            Step::DiscardData(reason) => {
+                let (data_dir, reason) = (self.data_dir.clone(), *reason);
+                let discarded = tokio::task::spawn_blocking(move || data_dir.discard(reason)).await;
+                discarded.map_err(disk_blocker)?.map_err(disk_blocker)?;
+                self.etcd.last_failure = None;
+            }
+            Step::Call { via, call } => {
+                let result = match self.probes.etcd(*via) {
+                    Some(channel) => etcd::perform(&channel, call).await,
+                    None => Err(CallError::Refused(format!("the connection to {via} is lost"))),
+                };
+                self.planner.record(call, &result, self.clock.now());
+                self.probes.poke(None);
+                result.map_err(|_| None)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Blocker> {
+        let binary = self.binary.clone()?;
+        let cannot_start = |cause: String| {
+            Blocker::new(Code::EtcdFailed, format!("etcd cannot be started: {cause}"), "It is tried again shortly.")
+        };
+        let invocation = Invocation {
+            release: binary.version.release,
+            node: self.store.stored().node,
+            name: &self.names.short,
+            data: &self.paths.etcd_data(),
+            pki: &self.paths.pki(),
+            extra_args: &self.config.extra_args,
+            placement: &launch.placement,
+            start,
+        };
+        let arguments = invocation.arguments().map_err(|error| cannot_start(error.to_string()))?;
+        self.data_dir.prepare(binary.user).map_err(disk_blocker)?;
+        if launch.relayed {
+            let relay = Relay::open(0, self.outlook.routes.clone()).await;
+            self.relay = Some(relay.map_err(|error| cannot_start(format!("the relay has no port: {error}")))?);
+        }
+        let relay_port = self.relay.as_ref().map(|relay| relay.port);
+        let started = self.etcd.start(&binary, &arguments, launch, relay_port, self.clock.now());
+        self.probes.forget_own();
+        started.map_err(|error| cannot_start(error.to_string()))
+    }
+
+    async fn stop_etcd(&mut self, successor: Option<MemberId>, grace: Duration) {
+        // If this fails, etcd tries a hand-over of its own as it stops.
+        if let Some((successor, own)) = successor.zip(self.probes.etcd(OWN))
+            && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
+        {
+            tracing::info!(%successor, "handed over leadership");
+        }
+        self.probes.forget_own();
+        // Nobody may count on this voter while it goes down.
+        self.handle.report.send_modify(|report| {
+            report.iter_mut().for_each(|report| (report.serving, report.intent_read) = (false, None));
+        });
+        self.etcd.stop(grace).await;
+    }
+
+    /// The relay lives exactly as long as the etcd that was told to use it, including one that was adopted.
+    pub(super) async fn tend_relay(&mut self) {
+        match (self.etcd.relay_port(), &self.relay) {
+            (None, _) => self.relay = None,
+            (Some(_), Some(relay)) => drop(relay.routes.send_replace(self.outlook.routes.clone())),
+            (Some(port), None) => self.relay = Relay::open(port, self.outlook.routes.clone()).await.ok(),
+        }
+    }
+
+    pub(super) async fn shut_down(&mut self) {
+        let is_serving = self.handle.report.borrow().as_ref().is_some_and(|report| report.serving);
+        self.stop_etcd(self.outlook.successor, if is_serving { VOTER_GRACE } else { STALLED_GRACE }).await;
+        tracing::info!("stopped");
+    }
+}
+
+fn disk_blocker(error: impl ToString) -> Blocker {
+    Blocker::new(
+        Code::Disk,
+        error.to_string(),
+        "Free some space, or make the disk writable. It is tried again shortly.",
+    )
+}

@@ -1,0 +1,40 @@
+//! Logs one line for each change, and none for each retry.
+
+use std::collections::HashSet;
+
+use crate::{model::Phase, status::Status};
+
+const REMEMBERED: usize = 512;
+
+#[derive(Default)]
+pub struct Journal {
+    /// What has been said since the node last got anywhere. A retry can only repeat these.
+    said: HashSet<String>,
+    standing: Option<(Phase, bool)>,
+    warnings: Vec<String>,
+}
+
+impl Journal {
+    pub fn is_news(&mut self, line: &str) -> bool {
+        if self.said.len() == REMEMBERED {
+            self.said.clear();
+        }
+        self.said.insert(line.to_owned())
+    }
+
+    pub fn follow(&mut self, status: &Status) {
+        let (phase, is_healthy) = (status.phase, status.blocker.is_none());
+        if self.standing.replace((phase, is_healthy)) != Some((phase, is_healthy)) && is_healthy {
+            self.said.clear();
+            let (cluster, member) = (status.cluster_id.unwrap_or_default(), status.member_id.unwrap_or_default());
+            tracing::info!(%phase, %cluster, %member, "healthy");
+        }
+        if let Some(blocker) = status.blocker.as_ref().filter(|it| self.is_news(&format!("{phase} {}", it.message))) {
+            tracing::info!(%phase, code = %blocker.code, reason = blocker.message, "waiting");
+        }
+        for warning in status.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!(warning, "look into this");
+        }
+        self.warnings.clone_from(&status.warnings);
+    }
+}

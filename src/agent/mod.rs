@@ -1,0 +1,186 @@
+//! The loop: observe, plan, act. An event only means "look again".
+
+mod clock;
+mod execute;
+mod handle;
+mod journal;
+mod observe;
+mod prober;
+mod probes;
+mod publish;
+mod relay;
+mod start;
+mod store;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use clock::Clock;
+use execute::Setback;
+pub use handle::Handle;
+use handle::Order;
+use journal::Journal;
+use probes::Probes;
+use relay::Relay;
+use start::Signals;
+pub use start::{Options, run};
+use store::Store;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{
+    config::Config,
+    discovery::Finder,
+    etcd::{Binary, DataDir, Inspector, Supervisor},
+    model::{Blocker, Data, Moment, Observation, Phase, Process, Request, Token},
+    net::{Address, HostNames},
+    paths::Paths,
+    pki::Keeper,
+    plan::{Answer, Outlook, Plan, Planner},
+};
+
+/// How long probing stays brisk after a change.
+const AFTERMATH: Duration = Duration::from_secs(3);
+/// The loop runs at least this often, for the rules that wait for a time.
+const TICK: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct Agent {
+    paths: Paths,
+    config: Config,
+    config_path: PathBuf,
+    /// Why the config file was last not taken.
+    reload_error: Option<String>,
+    clock: Clock,
+    instance: Token,
+    handle: Arc<Handle>,
+
+    store: Store,
+    planner: Planner,
+    outlook: Outlook,
+    request: Option<(Request, oneshot::Sender<Answer>)>,
+    setback: Option<Setback>,
+    changed_at: Moment,
+
+    addresses: watch::Receiver<Vec<Address>>,
+    advertised: Vec<std::net::IpAddr>,
+    names: HostNames,
+    keeper: Keeper,
+    finder: Finder,
+    probes: Probes,
+
+    inspector: Inspector,
+    binary: Result<Binary, Blocker>,
+    etcd: Supervisor,
+    data_dir: DataDir,
+    data: Data,
+    relay: Option<Relay>,
+
+    journal: Journal,
+    endpoints: String,
+}
+
+impl Agent {
+    async fn run(mut self, mut orders: mpsc::Receiver<Order>, mut signals: Signals) {
+        loop {
+            let pause = self.turn().await;
+            tokio::select! {
+                biased;
+                () = signals.stop.wait() => break,
+                _ = signals.reload.recv() => self.reload(),
+                Some(order) = orders.recv(), if self.request.is_none() => self.accept(order),
+                () = self.etcd.ended() => {}
+                Ok(()) = self.addresses.changed() => self.stir(),
+                () = self.handle.wake.notified() => {}
+                () = tokio::time::sleep(pause), if !pause.is_zero() => {}
+                () = tokio::task::yield_now(), if pause.is_zero() => {}
+            }
+        }
+        self.shut_down().await;
+    }
+
+    /// Returns how long the next turn can wait if nothing happens.
+    async fn turn(&mut self) -> Duration {
+        let seen = self.observe().await;
+        let mut plan = self.planner.next(self.store.stored(), &seen);
+        self.outlook = self.planner.outlook(self.store.stored(), &seen);
+        self.setback.take_if(|setback| {
+            !plan.step.as_ref().is_some_and(|step| setback.is_about(step)) && setback.is_old(seen.now)
+        });
+        if let Some(blocker) = self.setback.as_ref().and_then(|setback| setback.blocker.clone()) {
+            plan.blocker = seen.local.fault.clone().or(Some(blocker));
+        }
+        self.publish(&seen, &plan);
+        self.answer(&seen, &plan);
+        self.set_pace(&seen, &plan);
+        self.tend_relay().await;
+
+        match (plan.step, self.setback.as_ref()) {
+            (Some(step), Some(setback)) if setback.is_about(&step) && setback.retry_at > seen.now => {
+                setback.retry_at.since(seen.now)
+            }
+            (Some(step), _) => {
+                self.execute(step).await;
+                Duration::ZERO
+            }
+            (None, _) => match seen.local.process {
+                Process::Stopped { retry_at } if retry_at > seen.now => retry_at.since(seen.now).min(TICK),
+                _ => TICK,
+            },
+        }
+    }
+
+    fn set_pace(&mut self, seen: &Observation, plan: &Plan) {
+        let is_recent = seen.now.since(self.changed_at) < AFTERMATH;
+        self.probes.set_pace(match plan.phase {
+            _ if is_recent && plan.blocker.is_some() && self.etcd.launch().is_some() => probes::EAGER,
+            _ if is_recent || plan.busy => probes::BRISK,
+            Phase::Standby | Phase::Retired => probes::IDLE,
+            _ if plan.blocker.is_none() => probes::IDLE,
+            _ => probes::PATIENT,
+        });
+    }
+
+    /// Something has changed, so everything is asked again, and briskly for a while.
+    fn stir(&mut self) {
+        self.changed_at = self.clock.now();
+        self.probes.poke(None);
+    }
+
+    fn accept(&mut self, Order { ask, reply }: Order) {
+        tracing::info!(?ask, "an operator's request");
+        self.request = Some((Request { ask, token: crate::random(), received: self.clock.now() }, reply));
+        self.stir();
+    }
+
+    fn answer(&mut self, seen: &Observation, plan: &Plan) {
+        let overdue = seen.request.filter(|request| seen.now.since(request.received) >= REQUEST_TIMEOUT).map(|_| {
+            let reason = plan.blocker.as_ref().map_or("etcd has not agreed", |blocker| &blocker.message);
+            Answer::Refused(format!("not done after {REQUEST_TIMEOUT:?}: {reason}. See status before you try again."))
+        });
+        if let Some(answer) = plan.answer.clone().or(overdue)
+            && let Some((_, reply)) = self.request.take()
+        {
+            tracing::info!(?answer, "answered the operator");
+            // The operator may have stopped waiting.
+            reply.send(answer).ok();
+            self.handle.wake.notify_one();
+        }
+    }
+
+    fn reload(&mut self) {
+        let next = Config::read(&self.config_path).map_err(|problem| problem.to_string());
+        let is_member = self.store.stored().role.membership().is_some();
+        let checked = next.and_then(|next| match is_member {
+            true => self.config.check_change(&next, &self.addresses.borrow()).map(|()| next),
+            false => Ok(next),
+        });
+        match checked {
+            Ok(config) => {
+                tracing::info!("read the config again");
+                (self.config, self.reload_error) = (config, None);
+                self.probes.redial();
+                self.stir();
+            }
+            Err(cause) => self.reload_error = Some(format!("the new config was not taken: {cause}")),
+        }
+    }
+}

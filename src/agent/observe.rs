@@ -1,0 +1,149 @@
+//! Gathers what the planner is told, and keeps the certificates in step with it.
+
+use std::{collections::HashSet, net::IpAddr, sync::Arc, time::SystemTime};
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::Agent;
+use crate::{
+    discovery::Lead,
+    model::{Blocker, Code, Data, Discovery, Local, Moment, Observation, Origin, Placement, Role, Token, Url, listed},
+    net::{Address, Flaw, Host, HostNames, is_link_local},
+    pki::Subject,
+};
+
+impl Agent {
+    pub(super) async fn observe(&mut self) -> Observation {
+        self.binary = self.inspector.current().await;
+        let now = self.clock.now();
+        self.tend_etcd(now);
+
+        let held = self.addresses.borrow_and_update().clone();
+        let placement = self.place(&held);
+        let certificates = self.renew_certificates(&held, now);
+        let discovery = self.discover(&held, now);
+
+        let has_started = self.etcd.launch().is_some() || matches!(self.data, Data::Member { .. });
+        let fault = self.data_dir.fault(has_started).or(certificates.err()).or(self.binary.clone().err());
+        let local = Local {
+            instance: self.instance,
+            placement,
+            settings: self.settings(),
+            release: self.binary.as_ref().ok().map(|binary| binary.version.release),
+            fault,
+            data: self.data.clone(),
+            process: self.etcd.state(),
+            last_failure: self.etcd.last_failure.clone(),
+        };
+        let (policy, request) = (self.config.policy(), self.request.as_ref().map(|(request, _)| *request));
+        Observation { now, policy, local, discovery, peers: self.probes.peers(), request, entropy: crate::random() }
+    }
+
+    fn tend_etcd(&mut self, now: Moment) {
+        if self.etcd.tend(now) {
+            self.probes.forget_own();
+            self.stir();
+            let reason = self.etcd.last_failure.as_deref().unwrap_or_default();
+            if self.journal.is_news(reason) {
+                tracing::warn!(reason, "etcd stopped");
+            }
+        }
+        // A running member's identity cannot change.
+        if self.etcd.launch().is_none() || !matches!(self.data, Data::Member { .. }) {
+            self.data = self.data_dir.inspect();
+        }
+    }
+
+    /// The peer URLs that the cluster, or the charter, has for this node.
+    fn registered(&self) -> &[Url] {
+        let stored = self.store.stored();
+        let member = stored.role.membership().map(|membership| membership.member);
+        let known = self.outlook.members.iter().map(|(member, _)| member).chain(&stored.members);
+        let entry = known.into_iter().find(|entry| Some(entry.id) == member).map(|entry| &entry.peer_urls);
+        let founder = || Some(&stored.role.charter()?.0.founder(stored.node)?.peer_urls);
+        entry.or_else(founder).map_or(&[], Vec::as_slice)
+    }
+
+    fn place(&mut self, held: &[Address]) -> Result<Placement, Blocker> {
+        let running = self.etcd.launch().map(|launch| &launch.placement);
+        let in_use = running.iter().flat_map(|placement| &placement.advertised).chain(&self.advertised).copied();
+        let preferred: Vec<IpAddr> = self.registered().iter().filter_map(Url::address).chain(in_use).collect();
+        let placement = self.config.addresses.select(held, &preferred, running.map_or(&[], |it| &it.listen));
+
+        let advertised = placement.as_ref().map_or(&[][..], |placement| &placement.advertised);
+        if self.advertised != advertised {
+            tracing::info!(advertised = listed(advertised), "the address changed");
+            self.advertised = advertised.to_vec();
+            self.finder.network_changed();
+            self.probes.redial();
+            self.stir();
+        }
+        placement
+    }
+
+    fn renew_certificates(&mut self, held: &[Address], now: Moment) -> Result<(), Blocker> {
+        let (kernel, wall) = (rustix::system::uname(), SystemTime::now());
+        let node = self.store.stored().node;
+        self.names = HostNames::choose(self.config.hostname.as_deref(), &kernel.nodename().to_string_lossy(), node);
+
+        let current = held.iter().filter(|it| !is_link_local(it.ip) && it.flaw != Some(Flaw::Duplicate));
+        let registered = self.registered().iter().filter_map(|url| Host::parse(url.host()?));
+        let hosts = current.map(|address| Host::Address(address.ip)).chain(registered);
+        // Without a binary to go by, an etcd that still runs must keep its access to the keys.
+        let reader = self.binary.as_ref().map_or_else(|_| self.keeper.reader(), |binary| binary.user);
+        match self.keeper.refresh(Subject::new(&self.config, &self.names, hosts, reader), wall, now) {
+            Ok(None) => {}
+            Ok(Some(credentials)) => {
+                tracing::info!("issued certificates");
+                self.handle.credentials.send_replace(Some(Arc::new(credentials)));
+            }
+            Err(error) => return Err(Blocker::new(Code::Certificates, error.to_string(), "Make /run writable.")),
+        }
+
+        let ca = &self.config.etcd_ca;
+        let message = match wall {
+            _ if wall < ca.not_before => format!("the etcd CA is valid only from {}", date(ca.not_before)),
+            _ if wall > ca.not_after => format!("the etcd CA expired on {}", date(ca.not_after)),
+            _ => return Ok(()),
+        };
+        Err(Blocker::new(Code::Certificates, message, "Check this node's clock. If it is right, replace the CA."))
+    }
+
+    fn discover(&mut self, held: &[Address], now: Moment) -> Discovery {
+        let stored = self.store.stored();
+        let callers = self.handle.take_callers();
+        if matches!(stored.role, Role::Retired { .. }) {
+            self.probes.follow(Vec::new());
+            return Discovery::default();
+        }
+        let founders = stored.role.charter().filter(|_| self.outlook.members.is_empty());
+        let founders = founders.iter().flat_map(|(charter, _)| &charter.founders).flat_map(|it| &it.peer_urls);
+        let hints = callers.iter().map(|(address, _)| *address).chain(founders.filter_map(Url::address));
+        let hints =
+            hints.chain(self.outlook.intent_holder).map(|address| Lead::new(Host::Address(address), Origin::Hint));
+        let members = self.outlook.members.iter().flat_map(|(member, _)| Lead::to_member(member));
+
+        let own: HashSet<IpAddr> = held.iter().filter(|it| it.flaw != Some(Flaw::Duplicate)).map(|it| it.ip).collect();
+        let is_settled = self.outlook.cluster_blocker.is_none();
+        let (candidates, discovery) = self.finder.survey(&self.config, members.chain(hints), &own, is_settled);
+        self.probes.follow(candidates);
+        for (address, _) in callers.iter().filter(|(_, has_news)| *has_news) {
+            self.changed_at = now;
+            self.probes.poke(Some(*address));
+        }
+        discovery
+    }
+
+    /// Must come out the same in every release, or an upgrade of the agent alone would restart etcd.
+    fn settings(&self) -> Token {
+        let binary = self.binary.as_ref().ok().map(|it| (it.path.to_string_lossy(), it.version.to_string(), it.user));
+        let listen = listed(&self.config.addresses.listen);
+        let inputs = (binary, &self.names.short, &self.config.extra_args, listen, self.config.etcd_ca.trusted_pem());
+        let hash = digest(&SHA256, &serde_json::to_vec(&inputs).unwrap_or_default());
+        Token(hash.as_ref().iter().take(8).fold(0, |token, byte| token << 8 | u64::from(*byte)))
+    }
+}
+
+pub(super) fn date(time: SystemTime) -> String {
+    time::OffsetDateTime::from(time).date().to_string()
+}

@@ -1,0 +1,175 @@
+//! Asks one host's three ports, each at its own pace, so that a silent one holds up nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    clock::{Clock, wall_millis},
+    handle::{Handle, REPORT_FORMAT},
+};
+use crate::{
+    discovery::Candidate,
+    etcd::{self, Reader},
+    model::{Cause, EtcdView, Failure, Origin, Peer, Probe, Report},
+    pki::{Credentials, NODE_ROLE},
+    rpc::{
+        AGENT_PORT, Channel, answered, failure_of,
+        proto::quorumd::{DESCRIBE, DescribeRequest, Description},
+    },
+};
+
+/// Each question to the peer port is a new TLS handshake, and one answer says nearly all that it has to say.
+const ANSWERING_PEER_PORT: Duration = Duration::from_millis(500);
+
+/// The latest results for one host.
+pub struct Findings {
+    pub peer: Peer,
+    /// The verified connection to its client port.
+    pub etcd: Option<Channel>,
+    /// By how many milliseconds its clock is certainly ahead of ours.
+    pub skew: i64,
+}
+
+/// Pauses between two questions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pace {
+    pub own: Duration,
+    pub others: Duration,
+    /// An answer that says the same as the last one is no reason to plan again.
+    pub is_idle: bool,
+}
+
+#[derive(Clone)]
+pub struct Prober {
+    pub candidate: Candidate,
+    pub findings: watch::Sender<Findings>,
+    /// Any change to it means "ask now".
+    pub pace: watch::Receiver<Pace>,
+    pub handle: Arc<Handle>,
+    pub clock: Clock,
+}
+
+impl Prober {
+    pub async fn follow_agent(mut self) {
+        let (mut channel, mut reports, mut has_news) = (None, self.handle.report.subscribe(), true);
+        loop {
+            let credentials = self.credentials().await;
+            let asked = self.clock.now();
+            has_news |= reports.has_changed().unwrap_or(false);
+            let address =
+                reports.borrow_and_update().as_ref().and_then(|it| it.advertised.first()).map(ToString::to_string);
+
+            let request = DescribeRequest { address: address.unwrap_or_default(), has_news };
+            let result = self.describe(&mut channel, &credentials, request).await;
+            has_news &= result.is_err();
+            self.record(|peer| &mut peer.agent, Probe { asked, result }, PartialEq::eq);
+            tokio::select! {
+                () = self.pause(Duration::ZERO) => {}
+                _ = reports.changed() => has_news = true,
+            }
+        }
+    }
+
+    async fn describe(
+        &self,
+        kept: &mut Option<Channel>,
+        credentials: &Credentials,
+        request: DescribeRequest,
+    ) -> Result<Report, Failure> {
+        let channel = match kept.take().filter(Channel::is_open) {
+            Some(channel) => channel,
+            None => Channel::connect(&self.candidate.at(AGENT_PORT), &credentials.node_client, Some(NODE_ROLE)).await?,
+        };
+        let sent = wall_millis();
+        let call =
+            async { channel.call::<_, Description>(DESCRIBE, tonic::Request::new(request)).await.map_err(failure_of) };
+        let description = answered("the agent", call).await?;
+        *kept = Some(channel);
+
+        let nearest = description.clock.min(wall_millis()).max(sent);
+        self.findings.send_modify(|findings| findings.skew = description.clock.wrapping_sub(nearest) as i64);
+        let unreadable = |detail| Failure::from_listener(Cause::Protocol, detail);
+        if description.format != REPORT_FORMAT {
+            return Err(unreadable(format!("its report has format {}; upgrade this node", description.format)));
+        }
+        serde_json::from_slice(&description.report).map_err(|_| unreadable("its report cannot be read".to_owned()))
+    }
+
+    pub async fn follow_client_port(mut self) {
+        let mut reader = None;
+        loop {
+            let credentials = self.credentials().await;
+            let asked = self.clock.now();
+            let result = self.view(&mut reader, &credentials).await;
+            self.findings.send_modify(|findings| findings.etcd = reader.as_ref().map(|it| it.channel.clone()));
+            let same = |a: &EtcdView, b: &EtcdView| (a.leader, &a.roster) == (b.leader, &b.roster);
+            self.record(|peer| &mut peer.etcd, Probe { asked, result }, same);
+            self.pause(Duration::ZERO).await;
+        }
+    }
+
+    async fn view(&self, kept: &mut Option<Reader>, credentials: &Credentials) -> Result<EtcdView, Failure> {
+        let mut reader = match kept.take().filter(|reader| reader.channel.is_open()) {
+            Some(reader) => reader,
+            None => Reader::new(Channel::connect(&self.candidate.client_port(), &credentials.etcd_client, None).await?),
+        };
+        let view = reader.view(&self.candidate.peer_port(), &credentials.etcd_peer).await?;
+        *kept = Some(reader);
+        Ok(view)
+    }
+
+    /// Only while the client port gives no answer.
+    pub async fn follow_peer_port(mut self) {
+        let mut findings = self.findings.subscribe();
+        loop {
+            if findings.borrow().peer.etcd_view().is_some() {
+                self.findings.send_modify(|findings| findings.peer.raft = None);
+                findings.wait_for(|findings| findings.peer.etcd_view().is_none()).await.ok();
+            }
+            let credentials = self.credentials().await;
+            let asked = self.clock.now();
+            let result = etcd::raft_view(&self.candidate.peer_port(), &credentials.etcd_peer).await;
+            let at_least = if result.is_ok() { ANSWERING_PEER_PORT } else { Duration::ZERO };
+            self.record(|peer| &mut peer.raft, Probe { asked, result }, PartialEq::eq);
+            tokio::select! {
+                () = self.pause(at_least) => {}
+                _ = findings.wait_for(|findings| findings.peer.etcd_view().is_some()) => {}
+            }
+        }
+    }
+
+    async fn credentials(&self) -> Arc<Credentials> {
+        let mut published = self.handle.credentials.subscribe();
+        loop {
+            if let Some(credentials) = published.borrow_and_update().clone() {
+                return credentials;
+            }
+            published.changed().await.ok();
+        }
+    }
+
+    fn record<T>(&self, port: fn(&mut Peer) -> &mut Option<Probe<T>>, probe: Probe<T>, same: fn(&T, &T) -> bool) {
+        self.findings.send_modify(|findings| {
+            let slot = port(&mut findings.peer);
+            let is_repeat = match (slot.as_ref().map(|earlier| &earlier.result), &probe.result) {
+                (Some(Ok(earlier)), Ok(latest)) => same(earlier, latest),
+                (Some(Err(earlier)), Err(latest)) => earlier.cause == latest.cause,
+                _ => false,
+            };
+            *slot = Some(probe);
+            if !is_repeat || !self.pace.borrow().is_idle {
+                self.handle.wake.notify_one();
+            }
+        });
+    }
+
+    async fn pause(&mut self, at_least: Duration) {
+        let pace = *self.pace.borrow();
+        let pause = if self.candidate.origin == Origin::Own { pace.own } else { pace.others };
+        tokio::select! {
+            () = sleep(pause.max(at_least)) => {}
+            Ok(()) = self.pace.changed() => {}
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Tells other agents, operators and local programs what the planner concluded.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use super::{Agent, observe::date};
+use crate::{
+    disk,
+    model::{CLIENT_PORT, Cause, Observation},
+    plan::Plan,
+    status::{Endpoint, MemberHealth, Status},
+};
+
+const CA_NOTICE: Duration = Duration::from_secs(90 * 24 * 3600);
+
+impl Agent {
+    pub(super) fn publish(&mut self, seen: &Observation, plan: &Plan) {
+        if self.handle.report.borrow().as_ref() != Some(&plan.report) {
+            self.handle.report.send_replace(Some(plan.report.clone()));
+            self.changed_at = seen.now;
+        }
+        if plan.report.serving || (plan.report.etcd_answers && self.etcd.is_stable(seen.now)) {
+            self.etcd.last_failure = None;
+        }
+        self.write_endpoints();
+        let status = self.status(seen, plan);
+        self.journal.follow(&status);
+        self.handle.status.send_replace(Arc::new(status));
+    }
+
+    fn status(&self, seen: &Observation, plan: &Plan) -> Status {
+        let (stored, outlook) = (self.store.stored(), &self.outlook);
+        let unresolved = seen.discovery.unresolved.iter().map(|it| Endpoint {
+            endpoint: format!("{}:{CLIENT_PORT}", it.name),
+            cause: Some(Cause::Dns),
+            detail: it.detail.clone(),
+        });
+        let members =
+            outlook.members.iter().map(|(member, healthy)| MemberHealth { member: member.clone(), healthy: *healthy });
+        Status {
+            phase: plan.phase,
+            name: self.names.short.clone(),
+            advertised: self.advertised.clone(),
+            cluster_id: stored.role.cluster(),
+            member_id: stored.role.membership().map(|membership| membership.member),
+            blocker: plan.blocker.clone(),
+            peers: self.probes.endpoints().into_iter().chain(unresolved).collect(),
+            members: members.collect(),
+            leader: outlook.leader,
+            cluster_blocker: outlook.cluster_blocker.clone(),
+            warnings: self.warnings(seen),
+            node_id: stored.node,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            etcd_version: self.binary.as_ref().ok().map(|binary| binary.version.to_string()),
+            etcd_running: self.etcd.launch().is_some(),
+        }
+    }
+
+    fn warnings(&self, seen: &Observation) -> Vec<String> {
+        let mut warnings = self.outlook.warnings.clone();
+        warnings.extend(self.reload_error.clone());
+        warnings.extend(seen.discovery.failed_sources.iter().cloned());
+        warnings.extend(self.probes.skew_warnings());
+        for (name, ca) in [("etcd", &self.config.etcd_ca), ("machine", &self.config.machine_ca)] {
+            if SystemTime::now() + CA_NOTICE > ca.not_after {
+                warnings.push(format!("the {name} CA is valid only until {}; rotate it", date(ca.not_after)));
+            }
+        }
+        warnings.extend(self.config.warnings.iter().map(|warning| format!("config: {warning}")));
+        warnings
+    }
+
+    fn write_endpoints(&mut self) {
+        let voters = self.outlook.members.iter().filter(|(member, _)| !member.learner);
+        let urls = voters.flat_map(|(member, _)| &member.client_urls).filter(|url| url.is_plain());
+        let mut urls: Vec<&str> = urls.map(|url| url.0.as_str()).collect();
+        urls.sort();
+        let endpoints = urls.join(",");
+        if endpoints.is_empty() || endpoints == self.endpoints {
+            return;
+        }
+        match disk::replace(&self.paths.endpoints(), endpoints.as_bytes(), 0o644, None).map_err(|it| it.to_string()) {
+            Ok(()) => self.endpoints = endpoints,
+            Err(cause) if self.journal.is_news(&cause) => tracing::warn!(cause, "the list of endpoints is out of date"),
+            Err(_) => {}
+        }
+    }
+}

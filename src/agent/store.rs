@@ -1,0 +1,104 @@
+//! The agent's durable state: one JSON file with a format version.
+
+use std::{fs, io, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    disk::{self, At, DiskError},
+    model::{NodeId, Stored},
+    paths::Paths,
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("{} has format {found}, and this release reads up to {FORMAT}; run a later release", path.display())]
+    Newer { path: PathBuf, found: u32 },
+    #[error("{} is damaged ({cause}); it was left as it is, since it may record a promise", path.display())]
+    Damaged { path: PathBuf, cause: serde_json::Error },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Anything {}
+
+pub struct Store {
+    path: PathBuf,
+    stored: Stored,
+}
+
+impl Store {
+    pub fn open(paths: &Paths) -> Result<Store, StoreError> {
+        let path = paths.state().join("state.json");
+        let Some(bytes) = disk::optional(fs::read(&path)).at("read", &path)? else {
+            let mut store = Store { path, stored: Stored::new(NodeId(crate::random().0)) };
+            // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop the agent here.
+            if let Err(error) = store.save(store.stored.clone()) {
+                tracing::warn!(cause = error.to_string(), "the node's ID is not saved yet");
+            }
+            return Ok(store);
+        };
+        let damaged = |cause| StoreError::Damaged { path: path.clone(), cause };
+        let found = serde_json::from_slice::<Versioned<Anything>>(&bytes).map_err(damaged)?.format;
+        if found > FORMAT {
+            return Err(StoreError::Newer { path, found });
+        }
+        let stored = serde_json::from_slice::<Versioned<Stored>>(&bytes).map_err(damaged)?.content;
+        // The last agent may have died between its rename and its sync. A read-only disk has nothing to sync.
+        disk::sync_parent(&path).ok();
+        Ok(Store { path, stored })
+    }
+
+    pub fn stored(&self) -> &Stored {
+        &self.stored
+    }
+
+    /// The new state is seen, by the planner and so by other agents, only once it is synced.
+    pub fn save(&mut self, stored: Stored) -> Result<(), DiskError> {
+        let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content: &stored });
+        disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
+        disk::replace_durably(&self.path, &json.map_err(io::Error::other).at("write", &self.path)?)?;
+        self.stored = stored;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ClusterId, Role};
+
+    #[test]
+    fn state_survives_reopening() {
+        let root = tempfile::tempdir().unwrap();
+        let paths = Paths::new(root.path());
+        let mut store = Store::open(&paths).unwrap();
+        let next = store.stored().with_role(Role::Outsider { cluster: Some(ClusterId(u64::MAX)) });
+        store.save(next.clone()).unwrap();
+        assert_eq!(*Store::open(&paths).unwrap().stored(), next);
+    }
+
+    #[test]
+    fn newer_or_damaged_state_is_refused_untouched() {
+        let root = tempfile::tempdir().unwrap();
+        let paths = Paths::new(root.path());
+        let path = Store::open(&paths).unwrap().path;
+        for (content, named) in
+            [(r#"{"format": 2, "role": 7}"#, "format 2"), (r#"{"format": 1"#, "damaged"), ("", "damaged")]
+        {
+            fs::write(&path, content).unwrap();
+            assert!(Store::open(&paths).err().unwrap().to_string().contains(named));
+            assert_eq!(fs::read_to_string(&path).unwrap(), content);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The commands, and how they print.
+
+mod client;
+mod generate;
+mod render;
+mod status;
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+use client::Connection;
+
+use crate::{
+    agent,
+    config::Config,
+    paths::Paths,
+    rpc::proto::quorumd::{BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome},
+    text::printable,
+};
+
+/// What the user is told when a command fails. Nothing else is done with it.
+type Failed = Box<dyn std::error::Error>;
+
+/// Forms and heals an etcd cluster from one identical machine config.
+#[derive(Parser)]
+#[command(name = "quorumd", version)]
+struct Arguments {
+    /// The directory below which all state and the local socket live
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent in the foreground. SIGTERM stops it and etcd; SIGHUP reads the config again
+    Run {
+        /// The machine config [default: the stored one, var/lib/quorumd/config.yaml]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// The etcd binary
+        #[arg(long, value_name = "PATH", default_value = "etcd")]
+        etcd: PathBuf,
+    },
+    /// Show the node's phase, and what it waits for
+    Status(status::Options),
+    /// Found a cluster of one, and return when it serves
+    Bootstrap,
+    /// Leave the cluster, delete this member's data, and stay out until reset
+    Leave,
+    /// Check a machine config, and change nothing
+    Validate { file: PathBuf },
+    /// Generate files
+    #[command(subcommand)]
+    Gen(Generated),
+}
+
+#[derive(Subcommand)]
+enum Generated {
+    /// Write controlplane.yaml and talosconfig for a new cluster that founds itself
+    Config(generate::Options),
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Failed::from).and_then(|runtime| {
+        let result = runtime.block_on(execute(arguments));
+        runtime.shutdown_background();
+        result
+    }) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            complain(&format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn execute(Arguments { root, command }: Arguments) -> Result<(), Failed> {
+    let paths = Paths::new(&root);
+    let outcome: Outcome = match command {
+        Command::Run { config, etcd } => {
+            log_to_stderr();
+            return Ok(agent::run(agent::Options { paths, config, etcd }).await?);
+        }
+        Command::Status(options) => return status::run(&paths, &options).await,
+        Command::Validate { file } => return validate(&file),
+        Command::Gen(Generated::Config(options)) => return generate::run(&options),
+        Command::Bootstrap => Connection::local(&paths).await?.call(BOOTSTRAP, BootstrapRequest {}).await?,
+        Command::Leave => Connection::local(&paths).await?.call(LEAVE, LeaveRequest {}).await?,
+    };
+    Ok(say(&outcome.message)?)
+}
+
+fn validate(file: &Path) -> Result<(), Failed> {
+    let config = Config::read(file).map_err(|problem| format!("{}: {problem}", file.display()))?;
+    for warning in &config.warnings {
+        complain(&format!("warning: {}: {warning}", file.display()));
+    }
+    Ok(say(&format!("{} is valid", file.display()))?)
+}
+
+fn log_to_stderr() {
+    use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+    let only_ours = Targets::new().with_target("quorumd", tracing::Level::INFO);
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(only_ours).with(format).init();
+}
+
+fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(line))
+}
+
+fn complain(line: &str) {
+    // There is nowhere left to report a failure of this.
+    writeln!(io::stderr(), "{}", printable(line)).ok();
+}

@@ -1,0 +1,100 @@
+//! Status for people. Every piece of text in it may come from a peer, so all of it passes through `printable`.
+
+use crate::{
+    model::listed,
+    status::{MemberHealth, Status},
+    text::printable,
+};
+
+pub fn line(text: &str) -> String {
+    printable(text) + "\n"
+}
+
+pub fn status(status: &Status) -> String {
+    let health = if status.blocker.is_none() { ", healthy" } else { "" };
+    let mut facts = vec![["node".to_owned(), format!("{} ({}{health})", status.name, status.phase)]];
+    let mut fact = |name: &str, value: Option<String>| facts.extend(value.map(|value| [name.to_owned(), value]));
+    if let Some(blocker) = &status.blocker {
+        fact("waiting", Some(format!("{}: {}", blocker.code, blocker.message)));
+        fact("hint", Some(blocker.hint.clone()));
+    }
+    fact("address", Some(listed(&status.advertised)).filter(|it| !it.is_empty()));
+    let trouble = status.cluster_blocker.as_ref().filter(|_| status.blocker.is_none());
+    let trouble = trouble.map(|blocker| format!(" ({})", blocker.message)).unwrap_or_default();
+    fact("cluster", status.cluster_id.map(|id| format!("{id}{trouble}")));
+    fact("member", status.member_id.map(|id| id.to_string()));
+    fact(
+        "etcd",
+        status
+            .etcd_version
+            .as_ref()
+            .map(|it| format!("{it}, {}", if status.etcd_running { "running" } else { "stopped" })),
+    );
+    for warning in &status.warnings {
+        fact("warning", Some(warning.clone()));
+    }
+
+    let member = |MemberHealth { member, healthy }: &MemberHealth| {
+        let role = match member.learner {
+            true => "learner",
+            false if status.leader == Some(member.id) => "leader",
+            false => "voter",
+        };
+        let health = if *healthy { "healthy" } else { "not serving" };
+        [member.id.to_string(), member.name.clone(), role.to_owned(), health.to_owned(), listed(&member.peer_urls)]
+    };
+    // A healthy voter's failing endpoints are hints that lead nowhere, or members that the table already shows.
+    let failing = status.peers.iter().filter(|_| status.blocker.is_some());
+    let failing = failing.filter_map(|it| Some([it.endpoint.clone(), it.cause?.to_string(), it.detail.clone()]));
+    [
+        columns(&facts),
+        table(["MEMBER", "NAME", "ROLE", "HEALTH", "PEER URL"], status.members.iter().map(member)),
+        table(["ENDPOINT", "CAUSE", "DETAIL"], failing),
+    ]
+    .concat()
+}
+
+/// Empty if there are no rows. Otherwise it starts with a blank line.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = std::iter::once(heading.map(str::to_owned)).chain(rows).collect();
+    if rows.len() == 1 { String::new() } else { format!("\n{}", columns(&rows)) }
+}
+
+fn columns<const N: usize>(rows: &[[String; N]]) -> String {
+    let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(64);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let render = |row: &[String; N]| {
+        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(render).collect()
+}
+
+/// The agent's own JSON, so that a field from a later release is not lost. JSON lets some control characters through.
+pub fn json(text: &str, is_pretty: bool) -> String {
+    let value: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    let escape = |character: char| match character.to_string() {
+        plain if character == '\n' || printable(&plain) == plain => plain,
+        _ => format!("\\u{:04x}", u32::from(character)),
+    };
+    if is_pretty { format!("{value:#}\n") } else { format!("{value}\n") }.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Blocker, Code, NodeId, Phase};
+
+    #[test]
+    fn text_from_a_peer_cannot_drive_the_terminal() {
+        let hostile = "\x1b[2J\u{9b}1m\nforged";
+        let mut seen = Status::bare(Phase::Waiting, NodeId(1), Blocker::new(Code::Queued, hostile, hostile));
+        seen.warnings.push(hostile.to_owned());
+        let as_json = json(&serde_json::to_string(&seen).unwrap(), true);
+        for text in [&status(&seen), &as_json] {
+            assert!(!text.contains(['\x1b', '\u{9b}']) && !text.contains("\nforged"), "{text}");
+        }
+        assert_eq!(serde_json::from_str::<Status>(&as_json).unwrap(), seen);
+    }
+}

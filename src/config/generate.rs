@@ -1,0 +1,73 @@
+//! Writes a new cluster's config, with fresh CAs, and a `talosconfig` for its administrator.
+
+use std::time::{Duration, SystemTime};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ipnet::IpNet;
+
+use crate::{
+    net::Host,
+    pki::{self, Algorithm, Leaf, PemPair, PkiError},
+};
+
+const ADMIN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub struct Blueprint<'a> {
+    pub name: &'a str,
+    pub peers: &'a [Host],
+    pub subnets: &'a [IpNet],
+}
+
+pub struct Generated {
+    pub machine_config: String,
+    pub talosconfig: String,
+}
+
+pub fn generate(blueprint: &Blueprint, now: SystemTime) -> Result<Generated, PkiError> {
+    let machine_ca = pki::new_ca("talos", Algorithm::Ed25519, now)?;
+    let etcd_ca = pki::new_ca("etcd", Algorithm::P256, now)?;
+    let admin = pki::Authority::from_pem(machine_ca.certificate.as_bytes(), machine_ca.key.as_bytes())?
+        .issue_with_new_key(&Leaf::client(&["os:admin"], ADMIN_LIFETIME), now)?;
+
+    // JSON is YAML, and quotes whatever needs it.
+    let name = serde_json::Value::from(blueprint.name);
+    let peers = serde_json::Value::from_iter(blueprint.peers.iter().map(ToString::to_string));
+    let subnets = serde_json::Value::from_iter(blueprint.subnets.iter().map(ToString::to_string));
+    // An even number of voters survives no more failures than one fewer, so the last node is a spare.
+    let size = blueprint.peers.len().saturating_sub(1) / 2 * 2 + 1;
+    let pair = |pair: &PemPair, indent: usize| {
+        let (crt, key) = (BASE64_STANDARD.encode(&pair.certificate), BASE64_STANDARD.encode(&pair.key));
+        format!("{:indent$}crt: {crt}\n{:indent$}key: {key}", "", "")
+    };
+
+    let machine_config = format!(
+        "# Give this same file to every node. It holds the cluster's CA keys: keep it secret.
+version: v1alpha1
+machine:
+  type: controlplane
+  ca:
+{machine_ca}
+cluster:
+  clusterName: {name}
+  etcd:
+    ca:
+{etcd_ca}
+    advertisedSubnets: {subnets}
+---
+apiVersion: v1alpha1
+kind: QuorumConfig
+size: {size}
+bootstrap: auto
+discovery:
+  static: {peers}
+",
+        machine_ca = pair(&machine_ca, 4),
+        etcd_ca = pair(&etcd_ca, 6),
+    );
+    let talosconfig = format!(
+        "context: {name}\ncontexts:\n  {name}:\n    endpoints: {peers}\n    ca: {}\n{}\n",
+        BASE64_STANDARD.encode(&machine_ca.certificate),
+        pair(&admin, 4),
+    );
+    Ok(Generated { machine_config, talosconfig })
+}

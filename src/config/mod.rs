@@ -1,0 +1,138 @@
+//! Turns a Talos machine config, with one optional document of ours, into validated settings.
+
+mod documents;
+mod extra_args;
+mod field;
+mod generate;
+mod problem;
+mod quorum;
+mod talos;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::{cell::RefCell, collections::BTreeMap, fs::File, io::Read, path::Path, time::Duration};
+
+use documents::Documents;
+pub use generate::{Blueprint, generate};
+pub use problem::Problem;
+use rustls::pki_types::CertificateDer;
+
+use crate::{
+    model::Policy,
+    net::{Address, AddressRules, Host},
+    pki::Authority,
+};
+
+pub const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub hostname: Option<String>,
+    pub machine_ca: Authority,
+    /// More CAs that the API trusts, during a rotation.
+    pub accepted_cas: Vec<CertificateDer<'static>>,
+    /// Extra names for the API's certificate. They never reach etcd's.
+    pub api_sans: Vec<Host>,
+    pub etcd_ca: Authority,
+    pub control_plane: Option<Endpoint>,
+    pub addresses: AddressRules,
+    pub extra_args: ExtraArgs,
+    pub quorum: Quorum,
+    pub warnings: Vec<Problem>,
+}
+
+/// etcd flags without their dashes. A flag with several values is repeated.
+pub type ExtraArgs = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: Host,
+    pub port: u16,
+}
+
+/// The settings of our own document.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quorum {
+    pub size: Option<usize>,
+    pub auto_bootstrap: bool,
+    pub replace_after: Option<Duration>,
+    pub static_hosts: Vec<Host>,
+    pub srv_domain: Option<String>,
+    pub certificate_lifetime: Duration,
+    pub extra_sans: Vec<Host>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Config, Problem> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problem::general(format!("cannot be read: {error}")))?;
+        Config::parse(&bytes)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Config, Problem> {
+        let nodes = yaml::parse(as_text(bytes)?, 0)?;
+        let warnings = RefCell::default();
+        let documents = Documents::sort(&nodes, &warnings)?;
+        let mut config = talos::read(&documents, quorum::read(&documents)?)?;
+
+        config.warnings = warnings.take();
+        config.warnings.sort_by_key(|warning| warning.line);
+        if !config.quorum.has_discovery() {
+            let leads =
+                if config.control_plane.is_some() { "only through the control-plane endpoint" } else { "nowhere" };
+            let cause = format!("no discovery is configured, so a new node looks for its cluster {leads}");
+            config.warnings.push(Problem::general(cause));
+        }
+        Ok(config)
+    }
+
+    /// Refuses a change that would cut a member off from its cluster. A CA is replaced in steps: first trusted
+    /// beside the old one, then made the issuer, and then trusted alone.
+    pub fn check_change(&self, next: &Config, held: &[Address]) -> Result<(), String> {
+        let overlap = |old: &[CertificateDer<'static>], new: &[CertificateDer<'static>]| {
+            old.contains(&new[0]) && new.contains(&old[0])
+        };
+        let machine_cas = |config: &Config| [&config.machine_ca.trusted[..], &config.accepted_cas].concat();
+        if !overlap(&self.etcd_ca.trusted, &next.etcd_ca.trusted) {
+            return Err(
+                "cluster.etcd.ca: the other members would not trust this one; rotate the CA in steps".to_owned()
+            );
+        }
+        if !overlap(&machine_cas(self), &machine_cas(next)) {
+            return Err("machine.ca: the other nodes would not trust this one; rotate the CA in steps".to_owned());
+        }
+        match (self.addresses.select(held, &[], &[]), next.addresses.select(held, &[], &[])) {
+            (Ok(_), Err(blocker)) => Err(format!("with the new subnets {}", blocker.message)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn policy(&self) -> Policy {
+        let Quorum { size, auto_bootstrap, replace_after, .. } = self.quorum;
+        Policy { size, auto_bootstrap, replace_after, has_subnets: self.addresses.has_subnets() }
+    }
+}
+
+impl Quorum {
+    fn has_discovery(&self) -> bool {
+        !self.static_hosts.is_empty() || self.srv_domain.is_some()
+    }
+}
+
+fn as_text(bytes: &[u8]) -> Result<&str, Problem> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Problem::general(format!("a config may be at most {} MiB", MAX_BYTES >> 20)));
+    }
+    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+        return Err(Problem::general("this is UTF-16 text; save it as UTF-8"));
+    }
+    let line_at = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
+    // The YAML parser would take a NUL for the end of the file, and skip the documents after it.
+    if let Some(offset) = bytes.iter().position(|byte| *byte == 0) {
+        return Err(Problem::at_line(line_at(offset), "has a NUL byte, so it is not YAML text"));
+    }
+    str::from_utf8(bytes).map_err(|error| Problem::at_line(line_at(error.valid_up_to()), "is not UTF-8 text"))
+}

@@ -1,0 +1,46 @@
+use std::fmt;
+
+use crate::text::printable;
+
+/// An error in a config, or a warning about one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Problem {
+    pub line: Option<usize>,
+    /// The dotted path of the key. Empty when the problem is not with one key.
+    pub key: String,
+    pub cause: String,
+}
+
+impl Problem {
+    pub fn general(cause: impl Into<String>) -> Problem {
+        Problem { line: None, key: String::new(), cause: cause.into() }
+    }
+
+    pub fn at_line(line: usize, cause: impl Into<String>) -> Problem {
+        Problem { line: Some(line), ..Problem::general(cause) }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.key.is_empty() {
+            write!(f, "{}: ", printable(&self.key))?;
+        }
+        f.write_str(&printable(&self.cause))
+    }
+}
+
+/// Text from the config, as a message may quote it. A key or a token in the wrong place must not be echoed, and those
+/// have a longer unbroken run of letters and digits than a name, an address or a duration has.
+pub fn shown(text: &str) -> String {
+    let runs = text.split(|character: char| !character.is_ascii_alphanumeric() && !"+/=".contains(character));
+    let is_word = |run: &str| run.len() < 16 || (run.len() < 32 && run.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    if text.len() <= 64 && runs.into_iter().all(is_word) {
+        text.to_owned()
+    } else {
+        format!("({} characters, not shown)", text.chars().count())
+    }
+}

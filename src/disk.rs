@@ -1,0 +1,72 @@
+//! File operations that leave the old state or the new one, whenever power fails.
+
+use std::{
+    fs::{self, File, OpenOptions, Permissions},
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct DiskError {
+    action: &'static str,
+    path: PathBuf,
+    pub cause: io::Error,
+}
+
+pub trait At<T> {
+    /// Names the action and the path that an I/O error belongs to.
+    fn at(self, action: &'static str, path: &Path) -> Result<T, DiskError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, DiskError> {
+        self.map_err(|cause| DiskError { action, path: path.to_owned(), cause })
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Creates a directory with exactly this mode, whatever the umask, below parents that anyone may enter.
+pub fn make_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
+    let Some(parent) = path.parent().filter(|_| !path.as_os_str().is_empty() && !path.is_dir()) else { return Ok(()) };
+    make_dir(parent, 0o755)?;
+    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode))).at("create", path)?;
+    sync_parent(path)
+}
+
+pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    File::open(parent).and_then(|directory| directory.sync_all()).at("sync", parent)
+}
+
+/// Replaces a file that only its owner may read, and returns once that would survive a power cut.
+pub fn replace_durably(path: &Path, content: &[u8]) -> Result<(), DiskError> {
+    swap_in(path, content, 0o600, File::sync_all)?;
+    sync_parent(path)
+}
+
+/// Replaces a file that is of no use after a power cut. A reader sees the old content or the new.
+pub fn replace(path: &Path, content: &[u8], mode: u32, owner: Option<u32>) -> Result<(), DiskError> {
+    swap_in(path, content, mode, |file| owner.map_or(Ok(()), |owner| fchown(file, Some(owner), Some(owner))))
+}
+
+fn swap_in(path: &Path, content: &[u8], mode: u32, finish: impl Fn(&File) -> io::Result<()>) -> Result<(), DiskError> {
+    let draft = path.with_added_extension("new");
+    let write = || {
+        optional(fs::remove_file(&draft))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.write_all(content)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        finish(&file)?;
+        fs::rename(&draft, path)
+    };
+    write().at("write", path)
+}

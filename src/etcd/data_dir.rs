@@ -1,0 +1,148 @@
+//! etcd's data directory: what it holds, whether it has room, and putting it out of the way.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, lchown},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use super::wal;
+use crate::{
+    disk::{self, At, DiskError, optional},
+    model::{Blocker, Code, Data, Discard},
+    paths::Paths,
+};
+
+/// For each reason, so that a run of failed first starts cannot push out a replaced member's data.
+const KEPT_ASIDE: usize = 3;
+/// A first start allocates two 64 MB WAL segments.
+const ROOM_TO_START: u64 = 160 << 20;
+const ROOM_TO_RUN: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct DataDir {
+    path: PathBuf,
+    aside: PathBuf,
+}
+
+impl DataDir {
+    pub fn new(paths: &Paths) -> DataDir {
+        DataDir { path: paths.etcd_data(), aside: paths.set_aside() }
+    }
+
+    /// All that etcd keeps. The rest of the directory, such as `lost+found`, is not ours.
+    fn member(&self) -> PathBuf {
+        self.path.join("member")
+    }
+
+    pub fn inspect(&self) -> Data {
+        self.read().unwrap_or_else(|error| Data::Unreadable(error.to_string()))
+    }
+
+    fn read(&self) -> Result<Data, DiskError> {
+        if entries(&self.member())?.is_empty() {
+            return Ok(Data::Empty);
+        }
+        let mut segments = entries(&self.member().join("wal"))?;
+        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+        let Some(oldest) = segments.first() else { return Ok(Data::Partial) };
+        let file = File::open(oldest).at("read", oldest)?;
+        let segment = wal::scan(&file).at("read", oldest)?;
+        match segment.identity {
+            Some((cluster, member)) if segment.has_state || segments.len() > 1 => {
+                // What was just read may be only in the page cache, and the agent is about to rely on it. A read-only
+                // file system has nothing to sync, and some refuse to.
+                file.sync_data().ok();
+                Ok(Data::Member { cluster, member })
+            }
+            Some(_) if !segment.is_damaged => Ok(Data::Partial),
+            _ => Ok(Data::Unreadable(format!("{} is not a WAL segment that can be read", oldest.display()))),
+        }
+    }
+
+    /// What is wrong with the file system, if anything.
+    pub fn fault(&self, has_started: bool) -> Option<Blocker> {
+        let disk = self.path.ancestors().find_map(|path| statvfs(path).ok())?;
+        let (free, path) = (disk.f_bavail.saturating_mul(disk.f_frsize), self.path.display());
+        let needed = if has_started { ROOM_TO_RUN } else { ROOM_TO_START };
+        if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            let hint = "Mount it writable. If the kernel made it read-only, check the disk.";
+            return Some(Blocker::new(Code::Disk, format!("{path} is on a read-only file system"), hint));
+        }
+        let message = format!("the disk of {path} is full: etcd needs {} MiB free", needed >> 20);
+        (free < needed).then(|| Blocker::new(Code::Disk, message, "Free some space, or grow the file system."))
+    }
+
+    /// Makes the directory, and gives all of it to etcd's user.
+    pub fn prepare(&self, owner: Option<u32>) -> Result<(), DiskError> {
+        disk::make_dir(&self.path, 0o700)?;
+        let Some(owner) = owner else { return Ok(()) };
+        // The trailing dot follows a symbolic link to the directory. Links below it are not followed.
+        let mut pending = vec![self.path.join("."), self.member()];
+        while let Some(path) = pending.pop() {
+            let Some(metadata) = optional(fs::symlink_metadata(&path)).at("inspect", &path)? else { continue };
+            if metadata.is_dir() && path.starts_with(self.member()) {
+                pending.extend(entries(&path)?);
+            }
+            if metadata.uid() != owner {
+                lchown(&path, Some(owner), Some(owner)).at("change the owner of", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or none.
+    pub fn discard(&self, reason: Discard) -> Result<(), DiskError> {
+        let moved = match self.move_into(&self.aside, reason) {
+            Err(error) if error.cause.kind() == io::ErrorKind::CrossesDevices => {
+                self.move_into(&self.path.join("set-aside"), reason)
+            }
+            moved => moved,
+        };
+        let kept = if reason == Discard::Left { 0 } else { KEPT_ASIDE };
+        let same_reason = numbered(moved?)?.into_iter().rev().filter(|(_, it, _)| *it == reason.to_string());
+        same_reason.skip(kept).try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
+    }
+
+    fn move_into(&self, aside: &Path, reason: Discard) -> Result<PathBuf, DiskError> {
+        disk::make_dir(aside, 0o700)?;
+        // A move that failed or was cut short leaves an empty folder, which must not count as data that is kept.
+        let mut earlier = numbered(aside.to_owned())?;
+        earlier.retain(|(_, _, path)| fs::remove_dir(path).is_err());
+        let folder = aside.join(format!("{:04}-{reason}", earlier.last().map_or(1, |(number, _, _)| number + 1)));
+        disk::make_dir(&folder, 0o700)?;
+        if let Err(error) = fs::rename(self.member(), folder.join("member")).at("move", &self.member()) {
+            fs::remove_dir(&folder).ok();
+            return Err(error);
+        }
+        disk::sync_parent(&folder.join("member"))?;
+        disk::sync_parent(&self.member())?;
+        Ok(aside.to_owned())
+    }
+}
+
+/// Sorted. A directory that does not exist has none.
+fn entries(directory: &Path) -> Result<Vec<PathBuf>, DiskError> {
+    let listing = optional(fs::read_dir(directory)).at("list", directory)?.into_iter().flatten();
+    let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>().at("list", directory)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// The folders named `NUMBER-reason`, oldest first. Numbers order them, since the clock may step.
+fn numbered(aside: PathBuf) -> Result<Vec<(u32, String, PathBuf)>, DiskError> {
+    let parse = |path: PathBuf| {
+        let (number, reason) = path.file_name()?.to_str()?.split_once('-')?;
+        Some((number.parse::<u32>().ok().filter(|number| *number < u32::MAX)?, reason.to_owned(), path))
+    };
+    let mut folders: Vec<_> = entries(&aside)?.into_iter().filter_map(parse).collect();
+    folders.sort();
+    Ok(folders)
+}
+
+#[cfg(test)]
+#[path = "data_dir_tests.rs"]
+mod tests;

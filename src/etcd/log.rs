@@ -1,0 +1,115 @@
+//! etcd's log. It is a file, not a pipe, so that etcd outlives the agent.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use crate::{
+    disk::{self, At, DiskError},
+    text::shortened,
+};
+
+const ROTATE_AT: u64 = 8 << 20;
+/// Enough for a Go stack dump after a panic.
+const SEARCHED: u64 = 256 << 10;
+
+pub struct Log(pub PathBuf);
+
+impl Log {
+    pub fn open(&self) -> Result<File, DiskError> {
+        disk::make_dir(self.0.parent().unwrap_or(Path::new("")), 0o700)?;
+        OpenOptions::new().append(true).create(true).mode(0o600).open(&self.0).at("open", &self.0)
+    }
+
+    pub fn size(&self) -> u64 {
+        fs::metadata(&self.0).map_or(0, |file| file.len())
+    }
+
+    /// Copies and truncates, since etcd keeps the file open. It truncates even if the disk is too full for the copy.
+    pub fn rotate(&self) -> bool {
+        let is_due = self.size() >= ROTATE_AT;
+        if is_due {
+            fs::copy(&self.0, self.0.with_added_extension("1")).ok();
+            OpenOptions::new().write(true).truncate(true).open(&self.0).ok();
+        }
+        is_due
+    }
+
+    /// Why etcd says that it stopped, from what it wrote after `offset`.
+    pub fn last_words(&self, offset: u64) -> Option<String> {
+        let read = || -> io::Result<Vec<u8>> {
+            let (mut file, mut bytes) = (File::open(&self.0)?, Vec::new());
+            file.seek(SeekFrom::Start(offset.max(self.size().saturating_sub(SEARCHED))))?;
+            file.take(SEARCHED).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        fatal_line(&String::from_utf8_lossy(&read().ok()?)).map(|line| shortened(&line, 600))
+    }
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    level: String,
+    msg: String,
+    error: Option<String>,
+}
+
+fn fatal_line(log: &str) -> Option<String> {
+    let mut lines = log.lines().filter(|line| !line.trim().is_empty());
+    // Only etcd's refusal to accept its flags is logged as a warning; other warnings are no reason to stop.
+    let is_fatal = |entry: &Entry| {
+        matches!(&*entry.level, "fatal" | "panic")
+            || entry.msg == "failed to verify flags"
+            || entry.error.as_ref().is_some_and(|error| error.contains("permanently removed"))
+    };
+    lines.find_map(|line| match serde_json::from_str::<Entry>(line) {
+        Ok(entry) if is_fatal(&entry) => {
+            Some(entry.error.map_or(entry.msg.clone(), |it| format!("{}: {it}", entry.msg)))
+        }
+        Ok(_) => None,
+        Err(_) => {
+            let starts =
+                ["panic:", "fatal error:", "flag provided but not defined", "invalid value", "invalid boolean"];
+            (starts.iter().any(|start| line.starts_with(start))
+                || line.contains(" C | ")
+                || line.contains("verifying flags"))
+            .then(|| line.to_owned())
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reason_is_found_among_other_lines() {
+        let log = r#"{"level":"warn","msg":"slow"}
+{"level":"fatal","msg":"discovery failed","error":"bind: address already in use"}
+goroutine 1 [running]:"#;
+        assert_eq!(fatal_line(log).unwrap(), "discovery failed: bind: address already in use");
+        assert_eq!(
+            fatal_line("flag provided but not defined: -x\nUsage:").unwrap(),
+            "flag provided but not defined: -x"
+        );
+        assert_eq!(fatal_line(r#"{"level":"warn","msg":"slow"}"#), None);
+    }
+
+    #[test]
+    fn rotation_keeps_one_old_log_and_the_open_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = Log(directory.path().join("log/etcd.log"));
+        let mut file = log.open().unwrap();
+        assert!(!log.rotate());
+        file.set_len(ROTATE_AT).unwrap();
+        assert!(log.rotate());
+        io::Write::write_all(&mut file, b"panic: later\n").unwrap();
+        assert_eq!(log.last_words(0).unwrap(), "panic: later");
+        assert_eq!(Log(directory.path().join("log/etcd.log.1")).size(), ROTATE_AT);
+    }
+}

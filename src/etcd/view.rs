@@ -1,0 +1,155 @@
+//! Asks one etcd what it knows.
+
+use std::{sync::Arc, time::Duration};
+
+use rustls::ClientConfig;
+use serde::Deserialize;
+use tokio::time::Instant;
+use tonic::Request;
+
+use super::{INTENT_KEY, KEY_PREFIX, KEYS_END, REPLACED_PREFIX, needing_leader};
+use crate::{
+    model::{
+        Cause, ClusterId, EtcdView, Failure, Intent, Member, MemberId, RaftView, Release, Revision, Roster, Url,
+        Version,
+    },
+    rpc::{self, Channel, Target, answered, failure_of, proto::etcd as pb},
+};
+
+const RELEASE_MAX_AGE: Duration = Duration::from_secs(10);
+
+/// Reads through one connection to a client port.
+pub struct Reader {
+    pub channel: Channel,
+    /// As of a moment before the next read of the keys.
+    members: Vec<Member>,
+    release: Option<(Option<Release>, Instant)>,
+}
+
+impl Reader {
+    pub fn new(channel: Channel) -> Reader {
+        Reader { channel, members: Vec::new(), release: None }
+    }
+
+    pub async fn view(&mut self, peer_port: &Target, peer_tls: &Arc<ClientConfig>) -> Result<EtcdView, Failure> {
+        let status: pb::StatusResponse =
+            self.ask("/etcdserverpb.Maintenance/Status", Request::new(pb::Ignored {})).await?;
+        let header = status.header.ok_or_else(|| unreadable("its status has no header"))?;
+        let (cluster, leader) = (ClusterId(header.cluster_id), Some(MemberId(status.leader)).filter(|id| id.0 != 0));
+        let roster = match leader {
+            _ if status.is_learner => Err(Failure::from_listener(Cause::Learner, "it is a learner")),
+            None => Err(Failure::from_listener(Cause::NoLeader, "it has no leader")),
+            Some(_) => self.roster(cluster, status.errors.iter().any(|error| error.contains("NOSPACE"))).await,
+        };
+        let cluster_release = if roster.is_ok() { self.cluster_release(peer_port, peer_tls).await } else { None };
+        let (member, raft_index) = (MemberId(header.member_id), status.raft_index);
+        Ok(EtcdView { cluster, member, leader, raft_index, cluster_release, roster })
+    }
+
+    /// The member list is a local read, made current by the linearizable read before it. The keys and the list are of
+    /// one moment only if the list was the same before the keys were read: else a removal could show without its mark.
+    async fn roster(&mut self, cluster: ClusterId, no_space: bool) -> Result<Roster, Failure> {
+        for _ in 0..3 {
+            let range = pb::RangeRequest { key: KEY_PREFIX.into(), range_end: KEYS_END.into() };
+            let keys: pb::RangeResponse = self.ask("/etcdserverpb.KV/Range", needing_leader(range)).await?;
+            let list: pb::MemberListResponse =
+                self.ask("/etcdserverpb.Cluster/MemberList", Request::new(pb::Ignored {})).await?;
+            let members = sorted(list.members);
+            if members != std::mem::replace(&mut self.members, members.clone()) {
+                continue;
+            }
+            let intent = keys.kvs.iter().find(|pair| pair.key == INTENT_KEY.as_bytes()).map(|pair| Intent {
+                revision: Revision(pair.mod_revision),
+                claim: serde_json::from_slice(&pair.value).ok(),
+            });
+            let mark =
+                |pair: &pb::KeyValue| str::from_utf8(&pair.key).ok()?.strip_prefix(REPLACED_PREFIX)?.parse().ok();
+            return Ok(Roster {
+                cluster,
+                members,
+                intent,
+                replaced: keys.kvs.iter().filter_map(mark).collect(),
+                no_space,
+            });
+        }
+        Err(unreadable("its member list keeps changing"))
+    }
+
+    async fn cluster_release(&mut self, peer_port: &Target, peer_tls: &Arc<ClientConfig>) -> Option<Release> {
+        #[derive(Deserialize)]
+        struct Versions {
+            etcdcluster: String,
+        }
+        if let Some((release, _)) = self.release.filter(|(_, asked)| asked.elapsed() < RELEASE_MAX_AGE) {
+            return release;
+        }
+        // With --listen-client-http-urls, the client port serves only gRPC.
+        let page = match self.channel.get("/version").await {
+            Err(_) => rpc::fetch(peer_port, peer_tls, "/version").await,
+            page => page,
+        };
+        let versions = page.ok().and_then(|page| serde_json::from_slice::<Versions>(page.body()).ok());
+        let release = versions.as_ref().and_then(|it| Version::parse(&it.etcdcluster)).map(|it| it.release);
+        // A cluster that has yet to settle on its version says "not_decided", and then 3.0.
+        let release = release.filter(|release| *release > Release::v3(0));
+        self.release = (release.is_some() || versions.is_none()).then(|| (release, Instant::now()));
+        release
+    }
+
+    async fn ask<Q, R>(&self, method: &'static str, request: Request<Q>) -> Result<R, Failure>
+    where
+        Q: prost::Message + 'static,
+        R: prost::Message + Default + 'static,
+    {
+        let name = method.rsplit('/').next().unwrap_or(method);
+        answered(name, async { self.channel.call(method, request).await.map_err(failure_of) }).await
+    }
+}
+
+/// What the peer port says. It answers without a quorum, when the client port does not.
+pub async fn raft_view(peer_port: &Target, tls: &Arc<ClientConfig>) -> Result<RaftView, Failure> {
+    #[derive(Deserialize)]
+    struct Listed {
+        id: u64,
+        name: Option<String>,
+        #[serde(rename = "peerURLs")]
+        peer_urls: Option<Vec<String>>,
+        #[serde(rename = "clientURLs")]
+        client_urls: Option<Vec<String>>,
+        #[serde(rename = "isLearner", default)]
+        is_learner: bool,
+    }
+    let page = rpc::fetch(peer_port, tls, "/members").await?;
+    let cluster = page.headers().get("x-etcd-cluster-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let listed: Option<Vec<Listed>> =
+        serde_json::from_slice(page.body()).map_err(|_| unreadable("its member list cannot be read"))?;
+    let members = listed.into_iter().flatten().map(|it| pb::Member {
+        id: it.id,
+        name: it.name.unwrap_or_default(),
+        peer_urls: it.peer_urls.unwrap_or_default(),
+        client_urls: it.client_urls.unwrap_or_default(),
+        is_learner: it.is_learner,
+    });
+    Ok(RaftView { cluster: cluster.ok_or_else(|| unreadable("it names no cluster"))?, members: sorted(members) })
+}
+
+fn sorted(members: impl IntoIterator<Item = pb::Member>) -> Vec<Member> {
+    let urls = |mut urls: Vec<String>| {
+        urls.sort();
+        urls.into_iter().map(Url).collect()
+    };
+    let member = |it: pb::Member| Member {
+        id: MemberId(it.id),
+        name: it.name,
+        peer_urls: urls(it.peer_urls),
+        client_urls: urls(it.client_urls),
+        learner: it.is_learner,
+    };
+    let mut members: Vec<Member> = members.into_iter().map(member).collect();
+    members.sort_by_key(|member| member.id);
+    members
+}
+
+fn unreadable(detail: &str) -> Failure {
+    Failure::from_listener(Cause::Protocol, detail)
+}

@@ -1,0 +1,146 @@
+//! Keeps this node's certificates current, on disk for etcd and in memory for the agent.
+//!
+//! etcd reads a certificate and its key for each new connection, one after the other. The keys therefore last for the
+//! whole boot, and a renewal is one rename for each certificate: no reader can meet a pair that does not match.
+
+use std::{
+    fs,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use rcgen::KeyPair;
+use rustix::process::geteuid;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+
+use super::{Authority, Credentials, Leaf, NODE_ROLE, PkiError, tls::Identity};
+use crate::{
+    config::Config,
+    disk,
+    model::Moment,
+    net::{Host, HostNames},
+};
+
+/// A wall clock that strays this far from the monotonic one has been stepped.
+const CLOCK_STEP: Duration = Duration::from_secs(60);
+
+/// Everything that goes into the certificates. Any change to it renews them.
+#[derive(Clone, PartialEq)]
+pub struct Subject {
+    name: String,
+    etcd_sans: Vec<Host>,
+    api_sans: Vec<Host>,
+    lifetime: Duration,
+    etcd_ca: Authority,
+    machine_ca: Authority,
+    accepted_cas: Vec<rustls::pki_types::CertificateDer<'static>>,
+    /// The user that etcd runs as, if it is not the agent's.
+    reader: Option<u32>,
+}
+
+impl Subject {
+    pub fn new(config: &Config, names: &HostNames, hosts: impl Iterator<Item = Host>, reader: Option<u32>) -> Subject {
+        let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)].map(Host::Address);
+        let own_names = [&names.short, &names.full, "localhost"].map(|name| Host::Name(name.to_owned()));
+        let common: Vec<Host> = hosts.chain(loopback).chain(own_names).collect();
+        let with = |extra: &[Host]| {
+            let mut sans = [&common, extra].concat();
+            sans.sort();
+            sans.dedup();
+            sans
+        };
+        Subject {
+            name: names.short.clone(),
+            etcd_sans: with(&config.quorum.extra_sans),
+            api_sans: with(&config.api_sans),
+            lifetime: config.quorum.certificate_lifetime,
+            etcd_ca: config.etcd_ca.clone(),
+            machine_ca: config.machine_ca.clone(),
+            accepted_cas: config.accepted_cas.clone(),
+            reader,
+        }
+    }
+}
+
+pub struct Keeper {
+    directory: PathBuf,
+    issued: Option<(Subject, SystemTime, Moment)>,
+}
+
+impl Keeper {
+    pub fn new(directory: PathBuf) -> Keeper {
+        Keeper { directory, issued: None }
+    }
+
+    /// The user that the keys were last given to.
+    pub fn reader(&self) -> Option<u32> {
+        fs::metadata(self.directory.join("peer.key"))
+            .ok()
+            .map(|key| key.uid())
+            .filter(|owner| *owner != geteuid().as_raw())
+    }
+
+    /// Issues new certificates if it is time to, and returns the credentials made from them.
+    pub fn refresh(
+        &mut self,
+        subject: Subject,
+        wall: SystemTime,
+        now: Moment,
+    ) -> Result<Option<Credentials>, PkiError> {
+        if let Some((issued_for, issued_at, since)) = &self.issued {
+            let (age, half_life) = (now.since(*since), subject.lifetime / 2);
+            let drift = wall.duration_since(*issued_at + age).unwrap_or_else(|behind| behind.duration());
+            if *issued_for == subject && age + drift < half_life && drift < CLOCK_STEP {
+                return Ok(None);
+            }
+        }
+        self.issued = None;
+        let credentials = self.issue(&subject, wall)?;
+        self.issued = Some((subject, wall, now));
+        Ok(Some(credentials))
+    }
+
+    fn issue(&self, subject: &Subject, now: SystemTime) -> Result<Credentials, PkiError> {
+        disk::make_dir(&self.directory, 0o755)?;
+        disk::replace(&self.directory.join("ca.crt"), subject.etcd_ca.trusted_pem().as_bytes(), 0o644, None)?;
+        let (common_name, lifetime) = (Some(subject.name.as_str()), subject.lifetime);
+        let leaf = |serves| Leaf { common_name, organizations: &[], sans: &subject.etcd_sans, serves, lifetime };
+        self.write_pair("server", &subject.etcd_ca, &leaf(true), subject.reader, now)?;
+        let peer = self.write_pair("peer", &subject.etcd_ca, &leaf(true), subject.reader, now)?;
+        let client = self.write_pair("client", &subject.etcd_ca, &leaf(false), None, now)?;
+
+        let node_leaf = Leaf { organizations: &[NODE_ROLE], sans: &subject.api_sans, ..leaf(true) };
+        let key = KeyPair::generate()?;
+        let node = identity(&subject.machine_ca.issue(&node_leaf, &key, now)?, &key);
+        let machine_cas = [&subject.machine_ca.trusted[..], &subject.accepted_cas].concat();
+        Ok(Credentials {
+            etcd_client: client.client(&subject.etcd_ca.trusted, "h2")?,
+            etcd_peer: peer.client(&subject.etcd_ca.trusted, "http/1.1")?,
+            node_client: node.client(&machine_cas, "h2")?,
+            node_server: node.server(&machine_cas)?,
+        })
+    }
+
+    fn write_pair(
+        &self,
+        name: &str,
+        ca: &Authority,
+        leaf: &Leaf,
+        reader: Option<u32>,
+        now: SystemTime,
+    ) -> Result<Identity, PkiError> {
+        let path = |extension| self.directory.join(name).with_extension(extension);
+        let kept = fs::read_to_string(path("key")).ok().and_then(|pem| KeyPair::from_pem(&pem).ok());
+        let key = kept.map_or_else(KeyPair::generate, Ok)?;
+        let certificate = ca.issue(leaf, &key, now)?;
+        disk::replace(&path("key"), key.serialize_pem().as_bytes(), 0o600, reader)?;
+        disk::replace(&path("crt"), certificate.pem().as_bytes(), 0o644, None)?;
+        Ok(identity(&certificate, &key))
+    }
+}
+
+fn identity(certificate: &rcgen::Certificate, key: &KeyPair) -> Identity {
+    Identity { chain: vec![certificate.der().clone()], key: PrivatePkcs8KeyDer::from(key.serialize_der()).into() }
+}

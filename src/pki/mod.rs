@@ -1,0 +1,32 @@
+//! CAs, the certificates that they issue, and the TLS settings made from those.
+
+mod authority;
+mod keeper;
+mod tls;
+
+pub use authority::{Algorithm, Authority, Leaf, PemPair, certificates, new_ca, organizations};
+pub use keeper::{Keeper, Subject};
+pub use tls::Credentials;
+
+/// The `O=` that marks a certificate as a node's own. Only those take part in founding.
+pub const NODE_ROLE: &str = "quorumd:node";
+
+#[derive(Debug, thiserror::Error)]
+pub enum PkiError {
+    #[error("the certificate is not an X.509 certificate in PEM form")]
+    Certificate,
+    #[error("the key is not an unencrypted P-256, P-384, Ed25519 or RSA key in PEM form")]
+    Key,
+    #[error("the key does not belong to the certificate")]
+    Mismatch,
+    #[error("the certificate is not a CA's")]
+    NotCa,
+    #[error("the certificate's subject repeats an attribute, which quorumd cannot put in an issuer name")]
+    Subject,
+    #[error("cannot sign a certificate: {0}")]
+    Sign(#[from] rcgen::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Disk(#[from] crate::disk::DiskError),
+}

@@ -1,0 +1,64 @@
+//! rustls settings. Every client here uses rustls's own verifier: there is no way to skip verification.
+
+use std::sync::Arc;
+
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    client::Resumption,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{CertificateDer, PrivateKeyDer},
+    server::{NoServerSessionStorage, WebPkiClientVerifier},
+};
+
+use super::PkiError;
+
+/// Everything that this node needs to prove itself and to verify others.
+pub struct Credentials {
+    pub etcd_client: Arc<ClientConfig>,
+    /// For etcd's peer port, which speaks only HTTP/1.1.
+    pub etcd_peer: Arc<ClientConfig>,
+    pub node_client: Arc<ClientConfig>,
+    pub node_server: Arc<ServerConfig>,
+}
+
+pub struct Identity {
+    pub chain: Vec<CertificateDer<'static>>,
+    pub key: PrivateKeyDer<'static>,
+}
+
+impl Identity {
+    pub fn client(&self, trusted: &[CertificateDer<'static>], protocol: &str) -> Result<Arc<ClientConfig>, PkiError> {
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots(trusted)?);
+        let mut config = builder.with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
+        config.alpn_protocols = vec![protocol.into()];
+        // A resumed session would not look at the endpoint's certificate again.
+        config.resumption = Resumption::disabled();
+        Ok(Arc::new(config))
+    }
+
+    pub fn server(&self, trusted: &[CertificateDer<'static>]) -> Result<Arc<ServerConfig>, PkiError> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider())
+            .build()
+            .or(Err(PkiError::Certificate))?;
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier);
+        let mut config = builder.with_single_cert(self.chain.clone(), self.key.clone_key())?;
+        config.alpn_protocols = vec![b"h2".into()];
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config))
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn roots(trusted: &[CertificateDer<'static>]) -> Result<Arc<RootCertStore>, PkiError> {
+    let mut roots = RootCertStore::empty();
+    trusted.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+    Ok(Arc::new(roots))
+}

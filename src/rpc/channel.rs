@@ -1,0 +1,132 @@
+//! gRPC and plain HTTP over a connection that is already verified. A channel never redials or balances.
+
+use std::{
+    error::Error,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{Request, Response, Uri, header, uri::PathAndQuery};
+use http_body_util::{BodyExt, Limited};
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::ClientConfig;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tonic::{Status, body::Body, client::Grpc};
+use tonic_prost::ProstCodec;
+
+use super::dial::{Target, answered, broken};
+use crate::{
+    model::{Cause, Failure},
+    pki,
+    text::shortened,
+};
+
+const MAX_PAGE: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Channel {
+    sender: http2::SendRequest<Body>,
+    origin: Uri,
+}
+
+impl Channel {
+    /// With a `role`, the server's certificate must also carry it.
+    pub async fn connect(target: &Target, tls: &Arc<ClientConfig>, role: Option<&str>) -> Result<Channel, Failure> {
+        let mut stream = target.dial(tls).await?;
+        if let Some(role) = role {
+            let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            if !leaf.is_some_and(|leaf| pki::organizations(leaf).iter().any(|it| it == role)) {
+                return Err(Failure::from_listener(Cause::Protocol, "its certificate is not a quorumd node's"));
+            }
+        }
+        // In TLS 1.3 a server refuses our certificate after the handshake. Reading first keeps its reason.
+        answered("HTTP/2", async { stream.fill_buf().await.map(drop).map_err(|error| broken(&error)) }).await?;
+        Channel::over(stream, &format!("https://{}", target.socket)).await
+    }
+
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        origin: &str,
+    ) -> Result<Channel, Failure> {
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
+        tokio::spawn(connection);
+        Ok(Channel { sender, origin: origin.parse().map_err(|error| broken(&error))? })
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
+    pub async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
+        let mut grpc = Grpc::with_origin(self.clone(), self.origin.clone());
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc)
+    }
+
+    pub async fn call<Q, R>(&self, method: &'static str, request: tonic::Request<Q>) -> Result<R, Status>
+    where
+        Q: prost::Message + 'static,
+        R: prost::Message + Default + 'static,
+    {
+        let path = PathAndQuery::from_static(method);
+        Ok(self.grpc().await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Response<Bytes>, Failure> {
+        let request = Request::get(format!("{}{}", self.origin, path.trim_start_matches('/'))).body(Body::empty());
+        answered(path, read_page(self.sender.clone().send_request(request.map_err(|error| broken(&error))?))).await
+    }
+}
+
+impl tower::Service<Request<Body>> for Channel {
+    type Response = Response<Incoming>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, hyper::Result<Response<Incoming>>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        self.sender.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.sender.send_request(request).boxed()
+    }
+}
+
+/// One HTTP/1.1 `GET`, on a connection of its own.
+pub async fn fetch(target: &Target, tls: &Arc<ClientConfig>, path: &str) -> Result<Response<Bytes>, Failure> {
+    let stream = TokioIo::new(target.dial(tls).await?);
+    let (mut sender, connection) = http1::handshake(stream).await.map_err(|error| broken(&error))?;
+    tokio::spawn(connection);
+    let request = Request::get(path).header(header::HOST, target.socket.to_string()).body(Body::empty());
+    answered(path, read_page(sender.send_request(request.map_err(|error| broken(&error))?))).await
+}
+
+async fn read_page(
+    response: impl Future<Output = hyper::Result<Response<Incoming>>>,
+) -> Result<Response<Bytes>, Failure> {
+    let (head, body) = response.await.map_err(|error| broken(&error))?.into_parts();
+    if !head.status.is_success() {
+        return Err(Failure::from_listener(Cause::Protocol, format!("it answered HTTP {}", head.status)));
+    }
+    let body = Limited::new(body, MAX_PAGE).collect().await.map_err(|error| broken(&*error))?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+/// The cause behind a failed call: the connection's own error if it broke, else what the server said.
+pub fn failure_of(status: Status) -> Failure {
+    match status.source() {
+        Some(source) => broken(source),
+        None if status.message().contains("no leader") => Failure::from_listener(Cause::NoLeader, "it has no leader"),
+        None => {
+            let detail = format!("{:?}: {}", status.code(), shortened(status.message(), 400));
+            Failure::from_listener(Cause::Protocol, detail)
+        }
+    }
+}

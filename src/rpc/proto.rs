@@ -1,0 +1,14 @@
+//! The messages that `build.rs` generates from `proto/`.
+
+pub mod etcd {
+    include!(concat!(env!("OUT_DIR"), "/etcdserverpb.rs"));
+}
+
+pub mod quorumd {
+    include!(concat!(env!("OUT_DIR"), "/quorumd.v1.rs"));
+
+    pub const STATUS: &str = "/quorumd.v1.Agent/Status";
+    pub const BOOTSTRAP: &str = "/quorumd.v1.Agent/Bootstrap";
+    pub const LEAVE: &str = "/quorumd.v1.Agent/Leave";
+    pub const DESCRIBE: &str = "/quorumd.v1.Peer/Describe";
+}
