@@ -25,3 +25,10 @@ fn random() -> model::Token {
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
     model::Token(u64::from_le_bytes(bytes))
 }
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(2379);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -49,7 +49,8 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
 
     for next in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
         let (event, span) = next.map_err(|error| {
-            let cause = crate::text::shortened(&error.info().to_string(), 120);
+            // The parser's message may quote an anchor or a tag, which could be a misplaced key.
+            let cause = error.info().split(' ').map(shown).collect::<Vec<_>>().join(" ");
             Problem::at_line(lines_before + error.marker().line(), format!("not valid YAML: {cause}"))
         })?;
         let (line, nodes_before) = (lines_before + span.start.line(), nodes);

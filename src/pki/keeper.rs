@@ -144,3 +144,33 @@ impl Keeper {
 fn identity(certificate: &rcgen::Certificate, key: &KeyPair) -> Identity {
     Identity { chain: vec![certificate.der().clone()], key: PrivatePkcs8KeyDer::from(key.serialize_der()).into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config, model::NodeId};
+
+    #[test]
+    fn renewal_follows_half_life_clock_steps_and_addresses_and_keeps_the_key() {
+        let (directory, start) = (tempfile::tempdir().unwrap(), SystemTime::now());
+        let blueprint = config::Blueprint { name: "test", peers: &[Host::Name("cp1".to_owned())], subnets: &[] };
+        let config = Config::parse(config::generate(&blueprint, start).unwrap().machine_config.as_bytes()).unwrap();
+        let (names, mut keeper) = (HostNames::choose(None, "cp1", NodeId(1)), Keeper::new(directory.path().to_owned()));
+        let hours = |count: u64| Duration::from_secs(count * 3600);
+        let mut renews = |address: u8, wall: u64, monotonic: u64| {
+            let subject = Subject::new(&config, &names, [Host::Address([10, 0, 0, address].into())].into_iter(), None);
+            keeper.refresh(subject, start + hours(wall), Moment(hours(monotonic))).unwrap().is_some()
+        };
+        let key = || fs::read(directory.path().join("peer.key")).unwrap();
+
+        assert!(renews(1, 0, 0));
+        let first_key = key();
+        assert!(!renews(1, 359, 359));
+        assert!(renews(1, 360, 360), "half of its life has passed");
+        assert!(renews(1, 362, 361), "the clock stepped forward");
+        assert!(renews(1, 300, 362), "the clock stepped back");
+        assert!(!renews(1, 301, 363));
+        assert!(renews(2, 301, 363), "the address changed");
+        assert_eq!(key(), first_key);
+    }
+}

@@ -10,7 +10,7 @@ use crate::model::{Blocker, Change, Code, Member, MemberId, Moment, Revision, Ro
 const CHECK_LIFETIME: Duration = Duration::from_secs(3);
 
 /// A change that the voters were checked for during this agent's turn. Only [`confirm`] makes one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Checked(Change);
 
 impl Checked {

@@ -27,7 +27,7 @@ pub enum Answer {
     Refused(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Store(Stored),
     StartEtcd {
@@ -48,7 +48,7 @@ pub enum Step {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Start {
     Found(Charter),
     Join { member: MemberId, members: Vec<Member> },
@@ -56,7 +56,7 @@ pub enum Start {
 }
 
 /// A request to a voter's etcd.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     AddLearner(Vec<Url>),
     /// Writes the intent if there is none. For a replacement it writes the member's mark too.

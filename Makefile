@@ -1,0 +1,36 @@
+FAULTS ?= 200
+# Most of a lab test is waiting for etcd's timers, so more run at once than there are cores.
+TEST_THREADS ?= 4
+
+.PHONY: build tools test lint demo chaos simulate mutants
+
+build:
+	cargo build --locked --release --bin quorumd
+
+tools:
+	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl
+
+test: tools
+	cargo test --locked -- --test-threads $(TEST_THREADS)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo check --locked
+	shellcheck .ci/run tests/fetch-tools tests/proof/run-mutants
+
+demo:
+	tests/fetch-tools etcd-3.5
+	cargo build --locked --bin quorumd --example demo
+	target/debug/examples/demo target/debug/quorumd
+
+chaos:
+	tests/fetch-tools etcd-3.5
+	cargo build --locked --bin quorumd --example chaos
+	target/debug/examples/chaos target/debug/quorumd $(FAULTS) $(SEED)
+
+simulate:
+	cargo test --locked --test simulation -- --nocapture
+
+mutants:
+	tests/proof/run-mutants

@@ -1,0 +1,61 @@
+//! The commands that need no cluster.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command};
+
+use lab::{Ran, run};
+
+fn quorumd(directory: &Path, words: &str) -> Ran {
+    run(Command::new(env!("CARGO_BIN_EXE_quorumd")).current_dir(directory).args(words.split(' ')))
+}
+
+#[test]
+fn what_talosctl_writes_is_valid_for_every_version_it_knows() {
+    let directory = tempfile::tempdir().unwrap();
+    let talosctl = |words: &str| {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/talosctl"));
+        run(command.current_dir(&directory).args(words.split(' '))).succeeds()
+    };
+    talosctl("gen secrets");
+    for minor in 1..=12 {
+        talosctl(&format!(
+            "gen config lab https://10.0.1.10:6443 --with-secrets secrets.yaml --talos-version v1.{minor} --force"
+        ));
+        let ran = quorumd(directory.path(), "validate controlplane.yaml");
+        assert!(ran.ok && ran.stderr.lines().all(|line| line.contains("no discovery")), "1.{minor}: {ran:?}");
+    }
+    quorumd(directory.path(), "validate worker.yaml").fails_with("machine.type");
+}
+
+#[test]
+fn gen_config_writes_private_files_and_overwrites_nothing_unasked() {
+    let directory = tempfile::tempdir().unwrap();
+    let generate = "gen config a:\"b --peers 10.0.1.11,fd00::2,cp3.example.org --output new/dir";
+    quorumd(directory.path(), generate).succeeds();
+    let files = ["controlplane.yaml", "talosconfig"].map(|name| directory.path().join("new/dir").join(name));
+    assert!(files.iter().all(|file| fs::metadata(file).unwrap().mode() & 0o777 == 0o600));
+    assert_eq!(quorumd(directory.path(), "validate new/dir/controlplane.yaml").stderr, "");
+
+    let first = fs::read(&files[1]).unwrap();
+    fs::remove_file(&files[0]).unwrap();
+    quorumd(directory.path(), generate).fails_with("talosconfig exists");
+    assert!(!files[0].exists() && fs::read(&files[1]).unwrap() == first);
+    quorumd(directory.path(), &format!("{generate} --force")).succeeds();
+    assert_ne!(fs::read(&files[1]).unwrap(), first);
+    quorumd(directory.path(), "gen config a --peers 10.0.1.11,10.0.1.11").fails_with("twice");
+}
+
+#[test]
+fn a_bad_config_changes_nothing_on_disk() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("bad.yaml"), "machine:\n  type: worker\n").unwrap();
+    quorumd(directory.path(), "run --config bad.yaml --root root").fails_with("bad.yaml: line 2: machine.type");
+    assert!(!directory.path().join("root").exists());
+}
+
+#[test]
+fn with_no_agent_the_commands_say_so() {
+    let directory = tempfile::tempdir().unwrap();
+    for command in ["status", "status --json", "status --wait 0s", "bootstrap", "leave"] {
+        quorumd(directory.path(), &format!("{command} --root .")).fails_with("no agent is running");
+    }
+}

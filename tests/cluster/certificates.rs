@@ -1,0 +1,91 @@
+use std::{collections::BTreeSet, fs, time::SystemTime};
+
+use lab::{Ca, Cluster, ensure, eventually, founding, ip_sans, settle};
+use rustix::process::Signal;
+
+use crate::in_lab;
+
+#[test]
+fn certificates_follow_addresses_without_a_restart() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([5]);
+        node.start(&lab.config(&founding(&[5])));
+        settle([&node]);
+        let pid = node.etcd_pid();
+        // The first would be chosen over 10.77.0.5 by a node that did not keep its address.
+        let added = ["10.77.0.4", "203.0.113.7", "2001:db8::7"];
+        added.iter().for_each(|address| node.ip(&format!("addr add {address} dev eth1")));
+        let always = ["10.77.0.5", "198.51.100.5", "127.0.0.1", "::1"];
+        let wanted: BTreeSet<String> = added.iter().chain(&always).map(ToString::to_string).collect();
+        for port in [2379, 2380] {
+            eventually("the new addresses", || {
+                node.etcd.served_certificate(port).and_then(|it| ensure(ip_sans(&it) == wanted, ip_sans(&it)))
+            });
+        }
+        let client = pem::parse(fs::read(node.root.join("run/quorumd/pki/client.crt")).unwrap()).unwrap();
+        assert_eq!(ip_sans(client.contents()), wanted);
+        let status = node.until("has nothing pending", |status| status["clusterBlocker"].is_null());
+        assert_eq!((status["advertised"].to_string(), node.etcd_pid()), (r#"["10.77.0.5"]"#.to_owned(), pid));
+    });
+}
+
+#[test]
+fn certificates_renew_while_every_handshake_succeeds() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        node.start(&lab.config(&(founding(&[1]) + "certificates: {lifetime: 10s}")));
+        settle([&node]);
+        let (pid, mut seen) = (node.etcd_pid(), BTreeSet::new());
+        eventually("three renewals", || {
+            seen.insert(node.etcd.served_certificate(2379).unwrap());
+            ensure(seen.len() > 3, seen.len())
+        });
+        assert_eq!(node.etcd_pid(), pid);
+    });
+}
+
+#[test]
+fn a_ca_near_or_past_its_end_is_reported() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let ending = |end: SystemTime| {
+            let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.not_after = end.into());
+            lab.file("config.yaml", lab.config_text("", &founding(&[1])).replace(&lab.etcd_ca.as_yaml(), &ca.as_yaml()))
+        };
+        let day = std::time::Duration::from_secs(24 * 3600);
+        node.start(&ending(SystemTime::now() - day));
+        node.waits_for("certificates", "the etcd CA expired");
+        node.power_cut();
+        node.start(&ending(SystemTime::now() + day));
+        node.reaches("voter");
+        node.warns("the etcd CA is valid only until");
+    });
+}
+
+#[test]
+fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
+    in_lab(|lab| {
+        let (mut cluster, old) = (Cluster::found(lab, ""), &lab.etcd_ca);
+        let (new, text) =
+            (Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256), fs::read_to_string(&cluster.config).unwrap());
+        let bundle =
+            |issuer: &Ca, also: &Ca| Ca(lab::Pair { crt: issuer.0.crt.clone() + &also.0.crt, ..issuer.0.clone() });
+        let apply = |cluster: &Cluster, ca: &Ca| {
+            fs::write(&cluster.config, text.replace(&old.as_yaml(), &ca.as_yaml())).unwrap();
+            cluster.nodes.iter().for_each(|node| node.signal(Signal::HUP));
+        };
+        apply(&cluster, &new);
+        cluster.nodes.iter().for_each(|node| node.warns("rotate the CA in steps"));
+
+        for step in [bundle(old, &new), bundle(&new, old), new.clone()] {
+            let before = cluster.nodes.each_ref().map(|node| node.etcd_pid());
+            apply(&cluster, &step);
+            for (node, pid) in cluster.nodes.iter().zip(before) {
+                eventually("etcd restarts", || ensure(node.etcd_pid() != pid, ()));
+            }
+            cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
+        }
+        cluster.nodes.iter_mut().for_each(|node| node.etcd = lab::Gateway::new(node.address(), &new));
+        cluster.is_whole();
+    });
+}

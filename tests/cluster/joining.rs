@@ -1,0 +1,103 @@
+use std::sync::Arc;
+
+use lab::{Bare, Cluster, Lab, ensure, eventually, listing, settle, throughout};
+
+use crate::in_lab;
+
+fn bootstrap_and_join(lab: &Arc<Lab>, etcd: &str) {
+    let (mut nodes, config) = (lab.nodes([2, 3, 1]), lab.config(&listing(&[1, 2, 3])));
+    for node in &mut nodes {
+        // With one name for all, a joiner can find itself in the member list only by its ID.
+        (node.hostname, node.etcd_binary) = ("same".to_owned(), lab.tool(etcd));
+        node.start(&config);
+    }
+    nodes[0].waits_for("needs-bootstrap", "no cluster was found");
+    let said = nodes[0].cli("bootstrap").succeeds();
+    let id = format!("{:016x}", settle(&nodes));
+    assert!(said.contains(&id), "{said}");
+    nodes[1].cli("bootstrap").fails_with(&id);
+    eventually("no turn is left over", || {
+        nodes[0].etcd.get("/quorumd/").and_then(|keys| ensure(keys.is_empty(), keys))
+    });
+}
+
+#[test]
+fn namesakes_join_a_bootstrapped_node() {
+    in_lab(|lab| bootstrap_and_join(lab, "etcd-3.5/etcd"));
+}
+
+#[test]
+fn the_same_on_etcd_3_4() {
+    in_lab(|lab| bootstrap_and_join(lab, "etcd-3.4/etcd"));
+}
+
+#[test]
+fn each_endpoint_is_verified_on_its_own_behind_dead_ones() {
+    in_lab(|lab| {
+        let (mut bare, [silent, _refusing, mut joiner]) = (lab.nodes([1, 2, 3]), lab.nodes([7, 8, 4]));
+        let id = Bare::cluster(&mut bare);
+        silent.cut_off();
+        joiner.start(&lab.config(&listing(&[7, 8, 9, 3, 2])));
+        assert_eq!(settle(bare.iter().chain([&joiner])), id);
+    });
+}
+
+#[test]
+fn a_dead_member_does_not_block_a_join() {
+    in_lab(|lab| {
+        let (mut cluster, [mut fresh]) = (Cluster::found(lab, "replaceAfter: 2s"), lab.nodes([4]));
+        cluster.nodes[0].power_cut();
+        cluster.nodes[0].cut_off();
+        cluster.nodes[1].warns("is dead");
+        throughout("with no node waiting, nobody is removed", 2, || {
+            ensure(cluster.nodes[1].etcd.member_ids() == cluster.members, ())
+        });
+        fresh.start(&cluster.config);
+        cluster.becomes([&cluster.nodes[1], &cluster.nodes[2], &fresh]);
+
+        cluster.nodes[0].reconnect();
+        cluster.nodes[0].start(&cluster.config);
+        cluster.nodes[0].reaches("standby");
+        assert_eq!(cluster.nodes[0].set_aside(), ["0001-replaced"]);
+    });
+}
+
+#[test]
+fn a_dead_voter_stays_where_no_agents_can_confirm_its_death() {
+    in_lab(|lab| {
+        let (mut bare, [mut joiner]) = (lab.nodes([1, 2, 3]), lab.nodes([4]));
+        Bare::cluster(&mut bare);
+        bare[2].power_cut();
+        joiner.start(&lab.config(&format!("size: 3\nreplaceAfter: 1s\n{}", listing(&[1, 2, 3]))));
+        joiner.reaches("standby");
+        joiner.warns("does not answer");
+        throughout("it stays", 4, || ensure(bare[0].etcd.member_ids().len() == 3, ()));
+    });
+}
+
+#[test]
+fn a_spare_that_cannot_reach_its_namesake_leaves_it_alone() {
+    in_lab(|lab| {
+        let (cluster, [mut spare]) = (Cluster::found(lab, "replaceAfter: 2s"), lab.nodes([4]));
+        spare.hostname = "cp2".to_owned();
+        spare.block(cluster.nodes[1].address(), "2379-50000");
+        spare.start(&cluster.config);
+        spare.reaches("standby");
+        throughout("it stays", 6, || ensure(cluster.nodes[0].etcd.member_ids() == cluster.members, ()));
+    });
+}
+
+#[test]
+fn an_older_etcd_does_not_take_the_learner_slot() {
+    in_lab(|lab| {
+        let (cluster, [mut old]) = (Cluster::found(lab, ""), lab.nodes([4]));
+        let state = cluster.nodes[0].root.join("var/lib/quorumd/state.json");
+        eventually("the cluster has a version", || {
+            ensure(std::fs::read_to_string(&state).unwrap().contains("\"minor\": 5"), ())
+        });
+        old.etcd_binary = lab.tool("etcd-3.4/etcd");
+        old.start(&lab.config(&listing(&[1])));
+        old.waits_for("etcd-version", "downgrade");
+        cluster.is_whole();
+    });
+}

@@ -1,0 +1,24 @@
+//! The built agent, on real etcd, real netlink and real TLS. Each test has namespaces of its own.
+
+mod addresses;
+mod certificates;
+mod data;
+mod discovery;
+mod founding;
+mod healing;
+mod joining;
+mod process;
+mod rolling;
+
+use std::sync::Arc;
+
+use lab::Lab;
+
+fn in_lab(body: impl FnOnce(&Arc<Lab>)) {
+    lab::test(env!("CARGO_BIN_EXE_quorumd"), body);
+}
+
+/// Passes while none of the hosts runs etcd.
+fn no_etcd(nodes: &[lab::Node]) -> lab::Checked {
+    nodes.iter().try_for_each(|node| lab::ensure(node.etcd_pid().is_none(), &node.hostname))
+}

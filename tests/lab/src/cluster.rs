@@ -1,0 +1,132 @@
+//! Verdicts about a whole cluster.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+    thread,
+    time::Duration,
+};
+
+use crate::{Checked, Gateway, Lab, Node, ensure, eventually, founding};
+
+/// Whether exactly these hosts are the voters of one cluster, and each takes a write. Gives its ID.
+pub fn try_settle(nodes: &[&Node]) -> Checked<u64> {
+    let members = nodes[0].etcd.members()?;
+    let voters: BTreeSet<Vec<String>> =
+        members.iter().filter(|it| !it.is_learner).map(|it| it.peer_urls.clone()).collect();
+    let wanted: BTreeSet<Vec<String>> = nodes.iter().map(|node| vec![node.url(2380)]).collect();
+    ensure(voters == wanted && members.len() == nodes.len(), &members)?;
+    nodes.iter().try_for_each(|node| node.etcd.put("probe", ""))?;
+    let clusters = nodes.iter().map(|node| Ok(node.etcd.ids()?[0])).collect::<Checked<Vec<u64>>>()?;
+    ensure(clusters.iter().all(|id| *id == clusters[0]), &clusters).map(|()| clusters[0])
+}
+
+#[track_caller]
+pub fn settle<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> u64 {
+    let nodes: Vec<&Node> = nodes.into_iter().collect();
+    eventually("one cluster of exactly these voters", || try_settle(&nodes))
+}
+
+/// Writes in the background until it is dropped, and remembers each write that was acknowledged.
+pub struct Writer(Arc<Mutex<Ledger>>);
+
+struct Ledger {
+    targets: Vec<Gateway>,
+    acknowledged: BTreeSet<String>,
+}
+
+impl Writer {
+    pub fn start<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Writer {
+        let writer = Writer(Arc::new(Mutex::new(Ledger { targets: Vec::new(), acknowledged: BTreeSet::new() })));
+        writer.aim_at(nodes);
+        // Several, so that one which hangs on a dead host does not pause all writing.
+        for lane in 0..3 {
+            let ledger = Arc::downgrade(&writer.0);
+            thread::spawn(move || write(lane, &ledger));
+        }
+        writer
+    }
+
+    pub fn aim_at<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) {
+        self.0.lock().unwrap().targets = nodes.into_iter().map(|node| node.etcd.clone()).collect();
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().unwrap().acknowledged.len()
+    }
+
+    pub fn await_more(&self) {
+        let before = self.count();
+        eventually("more writes are acknowledged", || ensure(self.count() >= before + 3, self.count()));
+    }
+
+    /// Panics unless each host has every write that was acknowledged.
+    #[track_caller]
+    pub fn check<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) {
+        let acknowledged = self.0.lock().unwrap().acknowledged.clone();
+        assert!(!acknowledged.is_empty(), "nothing was written");
+        for node in nodes {
+            let found = eventually("a read", || node.etcd.get("kept/")).into_iter().map(|(key, _)| key).collect();
+            let lost: Vec<&String> = acknowledged.difference(&found).collect();
+            assert!(lost.is_empty(), "{} lost acknowledged writes: {lost:?}", node.hostname);
+        }
+    }
+}
+
+fn write(lane: usize, ledger: &Weak<Mutex<Ledger>>) {
+    for index in lane.. {
+        let Some(ledger) = ledger.upgrade() else { return };
+        let targets = ledger.lock().unwrap().targets.clone();
+        let key = format!("kept/{lane}/{index}");
+        if targets[index % targets.len()].put(&key, "").is_ok() {
+            ledger.lock().unwrap().acknowledged.insert(key);
+        }
+        thread::sleep(Duration::from_millis(150));
+    }
+}
+
+/// Three hosts that have founded a cluster, under a writer.
+pub struct Cluster {
+    pub nodes: [Node; 3],
+    pub config: PathBuf,
+    pub id: u64,
+    pub members: Vec<u64>,
+    pub writer: Writer,
+}
+
+impl Cluster {
+    /// `more` is further lines for the `QuorumConfig`.
+    pub fn found(lab: &Arc<Lab>, more: &str) -> Cluster {
+        Cluster::start(lab.nodes([1, 2, 3]), lab.config(&(founding(&[1, 2, 3]) + more)))
+    }
+
+    pub fn start(mut nodes: [Node; 3], config: PathBuf) -> Cluster {
+        nodes.iter_mut().for_each(|node| node.start(&config));
+        let (id, writer) = (settle(&nodes), Writer::start(&nodes));
+        for node in &nodes {
+            node.cli("status --wait 120s --cluster").succeeds();
+        }
+        writer.await_more();
+        Cluster { members: nodes[0].etcd.member_ids(), nodes, config, id, writer }
+    }
+
+    /// Waits until these are the voters, then demands the same cluster with every write.
+    #[track_caller]
+    pub fn becomes<'a>(&self, voters: impl IntoIterator<Item = &'a Node> + Clone) {
+        assert_eq!(settle(voters.clone()), self.id, "this is another cluster");
+        self.writer.check(voters);
+    }
+
+    /// The same, for the three hosts under the member IDs that they were founded with.
+    #[track_caller]
+    pub fn is_whole(&self) {
+        self.becomes(&self.nodes);
+        assert_eq!(self.nodes[0].etcd.member_ids(), self.members, "the member IDs changed");
+    }
+
+    pub fn leader(&self) -> usize {
+        let leads = |node: &Node| node.etcd.ids().is_ok_and(|[_, member, leader]| member == leader);
+        eventually("a leader", || self.nodes.iter().position(leads).ok_or_else(String::new))
+    }
+}

@@ -1,0 +1,127 @@
+//! One member, through the JSON gateway on etcd's client port.
+
+use std::{
+    io::{self, Read, Write},
+    net::{IpAddr, SocketAddr, TcpStream},
+    sync::Arc,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use serde_json::{Value, json};
+
+use crate::{Ca, Checked, HUB};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Gateway {
+    pub address: IpAddr,
+    tls: Arc<ClientConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub id: u64,
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub is_learner: bool,
+}
+
+impl Gateway {
+    pub fn new(address: IpAddr, ca: &Ca) -> Gateway {
+        let mut tls = ca.client(Some(&ca.issue(&[HUB, "fd77::fe"], |_| {})));
+        // A resumed session would show the certificate of the first one.
+        tls.resumption = rustls::client::Resumption::disabled();
+        Gateway { address, tls: Arc::new(tls) }
+    }
+
+    fn connect(&self, port: u16) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
+        let mut plain = TcpStream::connect_timeout(&SocketAddr::new(self.address, port), Duration::from_secs(1))?;
+        plain.set_read_timeout(Some(TIMEOUT)).and_then(|()| plain.set_nodelay(true))?;
+        let mut tls = ClientConnection::new(self.tls.clone(), self.address.into()).map_err(io::Error::other)?;
+        tls.complete_io(&mut plain)?;
+        Ok(StreamOwned::new(tls, plain))
+    }
+
+    pub fn served_certificate(&self, port: u16) -> Checked<Vec<u8>> {
+        Ok(self.connect(port).map_err(|error| error.to_string())?.conn.peer_certificates().unwrap()[0].to_vec())
+    }
+
+    pub fn call(&self, path: &str, request: Value) -> Checked<Value> {
+        let exchange = || -> io::Result<String> {
+            let (mut stream, body, mut reply) = (self.connect(2379)?, request.to_string(), String::new());
+            // With HTTP/1.0 the reply is not chunked, and ends with the connection.
+            stream.write_all(
+                format!("POST /v3/{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+            )?;
+            stream.read_to_string(&mut reply).map(|_| reply)
+        };
+        let reply = exchange().map_err(|error| format!("{path} at {}: {error}", self.address))?;
+        match reply.split_once("\r\n\r\n") {
+            Some((head, body)) if head.starts_with("HTTP/1.0 200") => {
+                serde_json::from_str(body).map_err(|it| it.to_string())
+            }
+            other => Err(format!("{path} at {}: {}", self.address, other.map_or(&*reply, |(_, body)| body))),
+        }
+    }
+
+    pub fn put(&self, key: &str, value: &str) -> Checked {
+        self.call("kv/put", json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)}))
+            .map(drop)
+    }
+
+    /// A linearizable read of every key and value with the prefix.
+    pub fn get(&self, prefix: &str) -> Checked<Vec<(String, String)>> {
+        let range =
+            json!({"key": BASE64_STANDARD.encode(prefix), "range_end": BASE64_STANDARD.encode(format!("{prefix}~"))});
+        let text =
+            |field: &Value| String::from_utf8(BASE64_STANDARD.decode(field.as_str().unwrap_or("")).unwrap()).unwrap();
+        Ok(list(&self.call("kv/range", range)?["kvs"]).map(|pair| (text(&pair["key"]), text(&pair["value"]))).collect())
+    }
+
+    /// Sorted by ID.
+    pub fn members(&self) -> Checked<Vec<Member>> {
+        self.get("no such key")?;
+        let member = |it: &Value| Member {
+            id: number(&it["ID"]),
+            name: it["name"].as_str().unwrap_or("").to_owned(),
+            peer_urls: list(&it["peerURLs"]).map(|url| url.as_str().unwrap().to_owned()).collect(),
+            is_learner: it["isLearner"] == true,
+        };
+        let mut members: Vec<Member> =
+            list(&self.call("cluster/member/list", json!({}))?["members"]).map(member).collect();
+        members.sort();
+        Ok(members)
+    }
+
+    pub fn member_ids(&self) -> Vec<u64> {
+        crate::eventually("a member list", || self.members()).iter().map(|member| member.id).collect()
+    }
+
+    /// The IDs of its cluster, of itself, and of its leader.
+    pub fn ids(&self) -> Checked<[u64; 3]> {
+        let status = self.call("maintenance/status", json!({}))?;
+        Ok([&status["header"]["cluster_id"], &status["header"]["member_id"], &status["leader"]].map(number))
+    }
+
+    pub fn add_learner(&self, peer_url: &str) -> Checked<u64> {
+        Ok(number(
+            &self.call("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true}))?["member"]["ID"],
+        ))
+    }
+
+    pub fn remove(&self, member: u64) -> Checked {
+        self.call("cluster/member/remove", json!({"ID": member.to_string()})).map(drop)
+    }
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The gateway writes 64-bit numbers as text, and leaves out a zero.
+fn number(value: &Value) -> u64 {
+    value.as_str().map_or(0, |text| text.parse().unwrap())
+}

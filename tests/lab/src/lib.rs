@@ -1,0 +1,144 @@
+//! Hosts in network namespaces, on two bridges with no route out, that run the real agent and real etcd.
+//!
+//! The lab shares no code with quorumd. It judges a cluster by etcd's own JSON gateway.
+
+mod bare;
+mod ca;
+mod cluster;
+mod dns;
+mod gateway;
+mod node;
+mod sandbox;
+mod wait;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+pub use bare::Bare;
+pub use ca::{Ca, Pair, ip_sans};
+pub use cluster::{Cluster, Writer, settle, try_settle};
+pub use dns::Dns;
+pub use gateway::{Gateway, Member};
+pub use node::Node;
+pub use sandbox::{program, test};
+pub use wait::{Checked, ensure, eventually, throughout, within};
+
+pub const SUBNET: &str = "10.77.0.0/24";
+/// The lab's own address on the private bridge. It refuses connections to every port.
+pub const HUB: &str = "10.77.0.254";
+
+pub struct Lab {
+    pub quorumd: PathBuf,
+    pub dir: PathBuf,
+    pub etcd_ca: Ca,
+    pub machine_ca: Ca,
+    files: AtomicUsize,
+}
+
+impl Lab {
+    fn new(quorumd: &Path, dir: PathBuf) -> Arc<Lab> {
+        ip("link set lo up");
+        for (index, (bridge, address)) in [("private", HUB), ("public", "198.51.100.254")].into_iter().enumerate() {
+            ip(&format!("link add {bridge} address 02:00:00:00:00:f{index} type bridge"));
+            ip(&format!("addr add {address}/24 dev {bridge}"));
+            ip(&format!("link set {bridge} up"));
+        }
+        ip("addr add fd77::fe/64 dev private nodad");
+        let (etcd_ca, machine_ca) =
+            (Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256), Ca::new("talos", &rcgen::PKCS_ED25519));
+        Arc::new(Lab { quorumd: quorumd.to_owned(), dir, etcd_ca, machine_ca, files: AtomicUsize::new(0) })
+    }
+
+    /// A program that `tests/fetch-tools` has fetched, such as `etcd-3.4/etcd`.
+    pub fn tool(&self, name: &str) -> PathBuf {
+        let path = self.dir.join("tools").join(name);
+        assert!(path.exists(), "{name} is missing from target/tools: run `make tools`");
+        path
+    }
+
+    /// Writes a new file.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.dir.join(format!("{}-{name}", self.files.fetch_add(1, Ordering::Relaxed)));
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// A machine config for the private subnet, with these lines in its `QuorumConfig`.
+    pub fn config(&self, quorum: &str) -> PathBuf {
+        self.file("config.yaml", self.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum))
+    }
+
+    /// The same, with these lines under `cluster.etcd`.
+    pub fn config_text(&self, etcd: &str, quorum: &str) -> String {
+        let (machine_ca, etcd_ca, etcd) =
+            (self.machine_ca.as_yaml(), self.etcd_ca.as_yaml(), etcd.replace('\n', "\n    "));
+        format!(
+            "machine:\n  type: controlplane\n  ca: {machine_ca}\ncluster:\n  etcd:\n    ca: {etcd_ca}\n    {etcd}\n\
+             ---\napiVersion: v1alpha1\nkind: QuorumConfig\n{quorum}\n"
+        )
+    }
+
+    /// Hosts that have both their links.
+    pub fn nodes<const N: usize>(self: &Arc<Lab>, numbers: [u8; N]) -> [Node; N] {
+        numbers.map(|number| {
+            let node = Node::new(self, number);
+            node.plug_private();
+            node
+        })
+    }
+}
+
+/// `QuorumConfig` lines that list the numbered hosts.
+pub fn listing(numbers: &[u8]) -> String {
+    let addresses: Vec<String> = numbers.iter().map(|number| format!("10.77.0.{number}")).collect();
+    format!("discovery: {{static: [{}]}}\n", addresses.join(", "))
+}
+
+/// `QuorumConfig` lines by which the numbered hosts found a cluster.
+pub fn founding(numbers: &[u8]) -> String {
+    format!("size: {}\nbootstrap: auto\n{}", numbers.len(), listing(numbers))
+}
+
+/// What a program printed, and whether it succeeded.
+#[derive(Debug)]
+pub struct Ran {
+    pub ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn succeeds(self) -> String {
+        assert!(self.ok, "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, text: &str) {
+        assert!(!self.ok && self.stderr.contains(text), "no failure that names {text:?}: {self:?}");
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { ok: status.success(), stdout: text(&stdout), stderr: text(&stderr) }
+}
+
+#[track_caller]
+fn ip(words: &str) {
+    run(Command::new("ip").args(words.split_whitespace())).succeeds();
+}
+
+#[track_caller]
+pub fn mount(words: &str, at: &Path) {
+    run(Command::new("mount").arg("--no-mtab").args(words.split_whitespace()).arg(at)).succeeds();
+}

@@ -1,0 +1,253 @@
+use std::{
+    fs::{self, File},
+    net::{IpAddr, SocketAddr},
+    os::{
+        fd::AsFd,
+        unix::{fs::MetadataExt, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::Arc,
+};
+
+use rustix::{
+    process::{Pid, Signal, kill_process},
+    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe},
+};
+use serde_json::Value;
+
+use crate::{Checked, Gateway, Lab, Ran, ensure, eventually, ip, run};
+
+/// Host N has 198.51.100.N on `eth0`, and 10.77.0.N on `eth1` once that is plugged in.
+pub struct Node {
+    pub lab: Arc<Lab>,
+    pub hostname: String,
+    pub root: PathBuf,
+    pub etcd_binary: PathBuf,
+    /// Its etcd, at its private address.
+    pub etcd: Gateway,
+    netns: String,
+    process: Option<Child>,
+}
+
+impl Node {
+    pub fn new(lab: &Arc<Lab>, number: u8) -> Node {
+        let netns = format!("n{number}");
+        let node = Node {
+            lab: lab.clone(),
+            hostname: format!("cp{number}"),
+            root: lab.dir.join(&netns),
+            etcd_binary: lab.tool("etcd-3.5/etcd"),
+            etcd: Gateway::new([10, 77, 0, number].into(), &lab.etcd_ca),
+            netns,
+            process: None,
+        };
+        fs::create_dir(&node.root).unwrap();
+        ip(&format!("netns add {}", node.netns));
+        node.ip("link set lo up");
+        node.plug("eth0", "public");
+        node.ip(&format!("addr add 198.51.100.{number}/24 dev eth0"));
+        node
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.etcd.address
+    }
+
+    pub fn url(&self, port: u16) -> String {
+        format!("https://{}", SocketAddr::new(self.address(), port))
+    }
+
+    #[track_caller]
+    pub fn ip(&self, words: &str) {
+        run(self.command("ip").args(words.split_whitespace())).succeeds();
+    }
+
+    pub fn plug(&self, device: &str, bridge: &str) {
+        let netns = &self.netns;
+        ip(&format!("link add {netns}{device} type veth peer name {device} netns {netns}"));
+        ip(&format!("link set {netns}{device} master {bridge} up"));
+        // Announces each new address, so that neighbours do not go on sending to its last holder.
+        let announce = format!("echo 1 > /proc/sys/net/ipv4/conf/{device}/arp_notify");
+        run(self.command("sh").args(["-c", &announce])).succeeds();
+        self.ip(&format!("link set {device} up"));
+    }
+
+    pub fn plug_private(&self) {
+        self.plug("eth1", "private");
+        self.add_address();
+    }
+
+    pub fn add_address(&self) {
+        self.ip(&format!("addr add {}/{} dev eth1", self.address(), if self.address().is_ipv4() { 24 } else { 64 }));
+    }
+
+    pub fn remove_address(&self) {
+        self.ip("addr flush dev eth1 scope global");
+    }
+
+    pub fn renumber(&mut self, number: u8) {
+        self.remove_address();
+        self.etcd.address = [10, 77, 0, number].into();
+        self.add_address();
+    }
+
+    /// Its private link stays up, and every packet on it is lost.
+    pub fn cut_off(&self) {
+        ip(&format!("link set {}eth1 nomaster", self.netns));
+    }
+
+    /// It can no longer open connections to these ports of the other host. The other way still works.
+    pub fn block(&self, other: IpAddr, ports: &str) {
+        run(self
+            .command("ip")
+            .args(format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' ')));
+    }
+
+    pub fn reconnect(&self) {
+        ip(&format!("link set {}eth1 master private", self.netns));
+        while run(self.command("ip").args(["rule", "del", "pref", "7"])).ok {}
+    }
+
+    /// A command that runs on this host.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let (netns, hostname) = (File::open(format!("/run/netns/{}", self.netns)).unwrap(), self.hostname.clone());
+        let mut command = Command::new(program.as_ref());
+        let enter = move || {
+            move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?;
+            // SAFETY: only unsharing the table of descriptors can invalidate what other threads hold.
+            unsafe { unshare_unsafe(UnshareFlags::NEWUTS) }?;
+            Ok(rustix::system::sethostname(hostname.as_bytes())?)
+        };
+        // SAFETY: `enter` only makes system calls.
+        unsafe { command.pre_exec(enter) };
+        command
+    }
+
+    /// Runs the host's main process, with its output in the host's log.
+    pub fn spawn(&mut self, command: &mut Command) {
+        let log = File::options().append(true).create(true).open(self.root.with_extension("log")).unwrap();
+        self.process = Some(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.root.with_extension("log")).unwrap()
+    }
+
+    /// `quorumd run`, with no config.
+    pub fn agent(&self) -> Command {
+        let mut command = self.command(&self.lab.quorumd);
+        command.arg("run").arg("--root").arg(&self.root).arg("--etcd").arg(&self.etcd_binary);
+        command
+    }
+
+    pub fn start(&mut self, config: &Path) {
+        self.spawn(self.agent().arg("--config").arg(config));
+    }
+
+    /// Signals the main process.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// Ends the main process alone.
+    pub fn end_agent(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    /// Whether the main process was started and has not been seen to end. It panics if that ended by itself.
+    pub fn is_on(&mut self) -> bool {
+        let ended = self.process.as_mut().and_then(|process| process.try_wait().unwrap());
+        assert!(ended.is_none(), "the main process of {} ended: {ended:?}", self.hostname);
+        self.process.is_some()
+    }
+
+    /// The lab has a PID namespace of its own, so these can only be processes that it started.
+    fn pids(&self) -> Vec<Pid> {
+        let own = fs::metadata(format!("/run/netns/{}", self.netns)).unwrap().ino();
+        let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        all.filter(|pid| fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|it| it.ino() == own))
+            .filter_map(Pid::from_raw)
+            .collect()
+    }
+
+    pub fn etcd_pid(&self) -> Option<Pid> {
+        self.pids()
+            .into_iter()
+            .find(|pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("--data-dir=")))
+    }
+
+    /// A file of the etcd process in `/proc`, with a line for each NUL. Empty while there is no such process.
+    pub fn etcd_proc(&self, file: &str) -> String {
+        let text = self.etcd_pid().and_then(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).ok());
+        text.unwrap_or_default().replace('\0', "\n")
+    }
+
+    pub fn kill_etcd(&self) {
+        self.etcd_pid().map(|pid| kill_process(pid, Signal::KILL));
+    }
+
+    pub fn power_cut(&mut self) {
+        let mut killed = Vec::new();
+        eventually("the host is off", || {
+            let pids = self.pids();
+            killed.extend(pids.iter().filter(|pid| kill_process(**pid, Signal::KILL).is_ok()).copied());
+            // A process leaves its namespace before its last thread lets go of its ports and files.
+            let threads = |pid: &Pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+            ensure(pids.is_empty() && killed.iter().all(|pid| threads(pid) <= 1), &pids)
+        });
+        self.process.take().map(|mut process| process.wait());
+        fs::remove_dir_all(self.root.join("run")).ok();
+    }
+
+    pub fn wipe(&mut self) {
+        self.power_cut();
+        fs::remove_dir_all(&self.root).and_then(|()| fs::create_dir(&self.root)).unwrap();
+    }
+
+    pub fn cli(&self, words: &str) -> Ran {
+        run(Command::new(&self.lab.quorumd).args(words.split(' ')).arg("--root").arg(&self.root))
+    }
+
+    pub fn status(&self) -> Checked<Value> {
+        let ran = self.cli("status --json");
+        serde_json::from_str(&ran.stdout).map_err(|_| ran.stderr)
+    }
+
+    /// Waits for a status of which the condition holds, and returns it.
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{} {what}", self.hostname), || {
+            self.status().and_then(|status| if holds(&status) { Ok(status) } else { Err(status.to_string()) })
+        })
+    }
+
+    #[track_caller]
+    pub fn reaches(&self, phase: &str) -> Value {
+        self.until(&format!("is {phase}"), |status| status["phase"] == phase)
+    }
+
+    /// Waits for a blocker with this code and this text in its message.
+    #[track_caller]
+    pub fn waits_for(&self, code: &str, text: &str) {
+        self.until(&format!("waits for {code}: {text}"), |status| {
+            status["blocker"]["code"] == code && status["blocker"]["message"].as_str().unwrap().contains(text)
+        });
+    }
+
+    #[track_caller]
+    pub fn warns(&self, text: &str) {
+        self.until(&format!("warns of {text}"), |status| status["warnings"].to_string().contains(text));
+    }
+
+    pub fn member_id(&self) -> u64 {
+        eventually("etcd gives its ID", || self.etcd.ids())[1]
+    }
+
+    /// The names of the folders of data that it has set aside.
+    pub fn set_aside(&self) -> Vec<String> {
+        let folders = fs::read_dir(self.root.join("var/lib/quorumd/set-aside")).into_iter().flatten();
+        folders.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+}

@@ -1,0 +1,36 @@
+//! Runs quorumd's own planner, compiled from its own source, in a made-up world.
+
+#[path = "../../../src/model/mod.rs"]
+pub mod model;
+#[path = "../../../src/plan/mod.rs"]
+pub mod plan;
+
+pub mod changes;
+pub mod etcd;
+pub mod founding;
+pub mod simulator;
+mod world;
+
+use std::{fmt::Debug, hash::Hash};
+
+use stateright::{Checker, Model};
+
+/// Visits every state, and panics with the path to any that breaks a property.
+pub fn check<M>(name: &str, model: M)
+where
+    M: Model + Send + Sync + 'static,
+    M::State: Hash + Clone + Debug + PartialEq + Send + Sync,
+    M::Action: Clone + Debug + PartialEq,
+{
+    let on_failure = stateright::HasDiscoveries::AnyFailures;
+    let checker = model.checker().finish_when(on_failure).spawn_bfs().join();
+    let must_hold = |property: &&stateright::Property<M>| property.expectation == stateright::Expectation::Always;
+    for property in checker.model().properties().iter().filter(must_hold) {
+        if let Some(path) = checker.discovery(property.name) {
+            let steps: Vec<String> = path.clone().into_actions().iter().map(|action| format!("{action:?}")).collect();
+            panic!("{name}: broken: {}\n{}\n{:?}", property.name, steps.join("\n"), path.last_state());
+        }
+    }
+    checker.assert_properties();
+    println!("{name}: {} states", checker.unique_state_count());
+}

@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use super::Simulation;
+use crate::{
+    model::*,
+    world::{Broken, Host},
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillAgent,
+    Freeze,
+    KillEtcd,
+    PowerCut,
+    Boot,
+    Wipe,
+    LoseData,
+    Isolate,
+    OneWay,
+    Reconnect,
+    LateAddress,
+    Renumber,
+    RenumberAll,
+    Swap,
+    NewSettings,
+    Leave,
+}
+
+impl Simulation {
+    pub(super) fn inflict(&mut self) -> Result<(), Broken> {
+        use Fault::*;
+        let all = [
+            KillAgent,
+            Freeze,
+            KillEtcd,
+            PowerCut,
+            PowerCut,
+            Boot,
+            Boot,
+            Wipe,
+            Wipe,
+            LoseData,
+            Isolate,
+            OneWay,
+            Reconnect,
+            LateAddress,
+            Renumber,
+            RenumberAll,
+            Swap,
+            NewSettings,
+            Leave,
+        ];
+        let (fault, count) = (self.random.choice(all).unwrap(), self.agents.len());
+        let (host, other) = (self.random.usize(..count), self.random.usize(..count));
+        self.trace(format_args!("{fault:?} {host} ({other})"));
+        match fault {
+            KillAgent => self.agents[host] = None,
+            Freeze => {
+                let until = self.now + Duration::from_secs(self.random.u64(..30));
+                self.agents[host].iter_mut().for_each(|agent| agent.frozen_until = until);
+            }
+            KillEtcd => self.world.hosts[host].etcd = None,
+            PowerCut => (self.agents[host], self.world.hosts[host].etcd) = (None, None),
+            Boot => self.boot(host),
+            // If every node that knows of the cluster is wiped, the rest do found another: that is the stated limit.
+            Wipe | LoseData if self.history.wipes + 1 >= self.size => {}
+            Wipe => {
+                self.history.wipes += 1;
+                self.world.hosts[host] = Host::new(self.world.hosts[host].number, NodeId(self.random.u64(..1 << 40)));
+                self.boot(host);
+            }
+            LoseData if self.world.hosts[host].stored.role.membership().is_some_and(|it| it.has_data) => {
+                self.history.wipes += 1;
+                (self.world.hosts[host].data, self.world.hosts[host].etcd) = (Data::Empty, None);
+            }
+            LoseData => {}
+            Isolate => {
+                self.world.blocked.iter_mut().for_each(|blocked| *blocked |= 1 << host);
+                self.world.blocked[host] = u8::MAX;
+            }
+            OneWay => self.world.blocked[host] |= 1 << other,
+            Reconnect => self.reconnect(),
+            LateAddress => {
+                (self.world.hosts[host].has_address, self.world.hosts[host].etcd) = (false, None);
+                self.boot(host);
+            }
+            Renumber => self.renumber(host),
+            RenumberAll => (0..count).for_each(|host| self.renumber(host)),
+            Swap => {
+                let numbers = (self.world.hosts[host].number, self.world.hosts[other].number);
+                (self.world.hosts[other].number, self.world.hosts[host].number) = numbers;
+            }
+            NewSettings => self.world.hosts.iter_mut().for_each(|host| host.settings.0 += 1),
+            Leave => {
+                self.history.asked_to_leave[host] = true;
+                for agent in self.agents[host].iter_mut() {
+                    agent.request =
+                        Some(Request { ask: Ask::Leave, token: Token(0), received: Moment(self.now - agent.booted) });
+                }
+            }
+        }
+        self.history.last_fault = self.now;
+        self.world.elect().map(|()| self.note_health())
+    }
+
+    fn renumber(&mut self, host: usize) {
+        self.world.hosts[host].number = self.world.hosts.iter().map(|host| host.number).max().unwrap() + 1;
+    }
+
+    fn reconnect(&mut self) {
+        self.world.blocked = [0; 8];
+        self.world.hosts.iter_mut().for_each(|host| host.has_address = true);
+    }
+
+    pub(super) fn mend(&mut self) -> Result<(), Broken> {
+        self.trace(format_args!("Mend"));
+        self.is_faulty = false;
+        self.reconnect();
+        for host in 0..self.agents.len() {
+            match &mut self.agents[host] {
+                Some(agent) => agent.frozen_until = self.now,
+                None => self.boot(host),
+            }
+        }
+        self.world.elect()
+    }
+}

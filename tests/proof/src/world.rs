@@ -1,0 +1,280 @@
+//! Hosts, a network and etcd, as far as a planner can observe or change them. It has no clock and no randomness.
+
+use std::{net::IpAddr, time::Duration};
+
+use crate::{
+    etcd::{Beliefs, Cluster},
+    model::*,
+    plan::{Call, CallError, Reply, Start, Step},
+};
+
+/// A promise that was broken.
+pub type Broken = &'static str;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    pub number: u8,
+    pub has_address: bool,
+    pub stored: Stored,
+    pub data: Data,
+    pub etcd: Option<Launch>,
+    pub settings: Token,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub hosts: Vec<Host>,
+    pub clusters: Vec<Cluster>,
+    /// Bit `b` of entry `a` is set while `a` cannot open connections to `b`.
+    pub blocked: [u8; 8],
+    /// Every member that has ever had data, and so may have voted.
+    pub have_run: Vec<(ClusterId, MemberId)>,
+    /// The cluster that has had a quorum, and so may have acknowledged writes.
+    pub founded: Option<ClusterId>,
+    /// For each host whose etcd is within a quorum, the leader that it follows.
+    pub leaders: [Option<u8>; 8],
+}
+
+pub fn refusal<T>(asked: Moment) -> Option<Probe<T>> {
+    Some(Probe { asked, result: Err(Failure::silent(Cause::Refused, "")) })
+}
+
+pub fn answer<T>(asked: Moment, value: Option<T>) -> Option<Probe<T>> {
+    value.map_or_else(|| refusal(asked), |value| Some(Probe { asked, result: Ok(value) }))
+}
+
+pub fn seconds(count: u64) -> Moment {
+    Moment(Duration::from_secs(count))
+}
+
+impl Host {
+    pub fn new(number: u8, node: NodeId) -> Host {
+        Host { number, has_address: true, stored: Stored::new(node), data: Data::Empty, etcd: None, settings: Token(0) }
+    }
+
+    pub fn address(&self) -> IpAddr {
+        [10, 0, 0, self.number].into()
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement { advertised: vec![self.address()], listen: vec![self.address()] }
+    }
+
+    /// The member that its etcd is running as.
+    pub fn running_as(&self) -> Option<(ClusterId, MemberId)> {
+        match self.data {
+            Data::Member { cluster, member } if self.etcd.is_some() => Some((cluster, member)),
+            _ => None,
+        }
+    }
+
+    fn listens(&self) -> bool {
+        self.etcd.as_ref().is_some_and(|launch| launch.placement.listen == [self.address()])
+    }
+
+    pub fn observation(&self, now: Moment, etcd_since: Moment, policy: Policy, peers: Vec<Peer>) -> Observation {
+        let stopped = Process::Stopped { retry_at: Moment::default() };
+        let local = Local {
+            instance: Token(self.stored.node.0),
+            placement: self.has_address.then(|| self.placement()).ok_or_else(|| Blocker::new(Code::NoAddress, "", "")),
+            settings: self.settings,
+            release: None,
+            fault: None,
+            data: self.data.clone(),
+            process: self.etcd.clone().map_or(stopped, |launch| Process::Running { launch, since: etcd_since }),
+            last_failure: None,
+        };
+        let round = if let Role::Fresh { promised, .. } = self.stored.role { promised.round } else { 0 };
+        let (discovery, entropy) =
+            (Discovery { lists_this_node: true, ..Discovery::default() }, self.stored.node.0 << 16 | round);
+        Observation { now, policy, local, discovery, peers, request: None, entropy: Token(entropy) }
+    }
+}
+
+impl World {
+    pub fn new(hosts: Vec<Host>) -> World {
+        World { hosts, clusters: Vec::new(), blocked: [0; 8], have_run: Vec::new(), founded: None, leaders: [None; 8] }
+    }
+
+    pub fn roster(&self, id: ClusterId) -> Option<&Roster> {
+        self.clusters.iter().map(|cluster| &cluster.roster).find(|roster| roster.cluster == id)
+    }
+
+    /// The entry of the member whose data a host holds.
+    pub fn entry(&self, host: usize) -> Option<&Member> {
+        let Data::Member { cluster, member } = self.hosts[host].data else { return None };
+        self.roster(cluster)?.member(member)
+    }
+
+    pub fn is_voter(&self, host: usize) -> bool {
+        self.entry(host).is_some_and(|entry| !entry.learner)
+    }
+
+    pub fn serves(&self, host: usize) -> bool {
+        self.leaders[host].is_some() && self.is_voter(host)
+    }
+
+    pub fn reaches(&self, from: usize, to: usize) -> bool {
+        from == to || (self.hosts[from].has_address && self.hosts[to].has_address && self.blocked[from] & 1 << to == 0)
+    }
+
+    /// One side's dialling is enough for raft, which is why a member that has moved still works.
+    fn are_linked(&self, a: usize, b: usize) -> bool {
+        let dials = |from: usize, to: usize| {
+            let is_relayed = self.hosts[from].etcd.as_ref().is_some_and(|launch| launch.relayed);
+            let is_found =
+                self.entry(to).is_some_and(|it| is_relayed || it.is_registered_at(&[self.hosts[to].address()]));
+            self.reaches(from, to) && self.hosts[to].listens() && is_found
+        };
+        let cluster = |host: usize| self.entry(host).and(self.hosts[host].running_as()).map(|(cluster, _)| cluster);
+        cluster(a).is_some() && cluster(a) == cluster(b) && (a == b || dials(a, b) || dials(b, a))
+    }
+
+    /// Lets etcd react to whatever has changed: a leader stays while it can, and the next is the first who can.
+    pub fn elect(&mut self) -> Result<(), Broken> {
+        let (hosts, earlier) = (0..self.hosts.len(), std::mem::take(&mut self.leaders));
+        for leader in earlier.into_iter().flatten().take(1).map(usize::from).chain(hosts.clone()) {
+            let Some((id, _)) = self.hosts[leader].running_as().filter(|_| self.is_voter(leader)) else { continue };
+            if self.founded == Some(id) && self.leaders.iter().any(Option::is_some) {
+                continue;
+            }
+            let linked: Vec<usize> = hosts.clone().filter(|other| self.are_linked(leader, *other)).collect();
+            let index = self.clusters.iter().position(|cluster| cluster.roster.cluster == id).unwrap();
+            if linked.iter().filter(|it| self.is_voter(**it)).count()
+                < majority(self.clusters[index].roster.voters().count())
+            {
+                continue;
+            }
+            if *self.founded.get_or_insert(id) != id {
+                return Err("one cluster: a second one has a quorum");
+            }
+            for host in linked {
+                self.leaders[host] = Some(leader as u8);
+                self.clusters[index].publish(self.hosts[host].running_as().unwrap().1);
+            }
+        }
+        Ok(())
+    }
+
+    /// What `from` hears on the two etcd ports of `to`.
+    pub fn probe_etcd(&self, from: usize, to: usize, asked: Moment, peer: &mut Peer) {
+        let is_heard = from == to || (self.reaches(from, to) && self.hosts[to].listens());
+        let running = self.hosts[to].running_as().filter(|_| is_heard);
+        let view = running.zip(self.leaders[to]).map(|((cluster, member), leader)| EtcdView {
+            cluster,
+            member,
+            leader: self.hosts[usize::from(leader)].running_as().map(|(_, leader)| leader),
+            raft_index: 1,
+            cluster_release: None,
+            roster: self
+                .roster(cluster)
+                .filter(|_| self.is_voter(to))
+                .cloned()
+                .ok_or(Failure::from_listener(Cause::Learner, "")),
+        });
+        // Without a quorum a member knows no more than its agent has stored, so the peer port adds only the cluster's ID.
+        let raft = || running.map(|(cluster, _)| RaftView { cluster, members: Vec::new() });
+        peer.raft = if view.is_some() { None } else { answer(asked, raft()) };
+        peer.etcd = answer(asked, view);
+    }
+
+    /// Carries out any step but a call.
+    pub fn act(&mut self, host: usize, step: &Step) -> Result<(), Broken> {
+        match step {
+            Step::Store(stored) => {
+                self.hosts[host].stored = stored.clone();
+                return Ok(());
+            }
+            Step::StartEtcd { launch, start } => self.start(host, launch, start)?,
+            Step::StopEtcd | Step::StopVoter { .. } => self.hosts[host].etcd = None,
+            Step::DiscardData(reason) => {
+                let is_founded =
+                    matches!(self.hosts[host].data, Data::Member { cluster, .. } if self.founded == Some(cluster));
+                if is_founded && (self.is_voter(host) || *reason == Discard::Unused) {
+                    return Err("no lost write: a voter's data was discarded");
+                }
+                self.hosts[host].data = Data::Empty;
+            }
+            Step::Call { .. } => unreachable!("a call takes time"),
+        }
+        self.elect()
+    }
+
+    fn start(&mut self, host: usize, launch: &Launch, start: &Start) -> Result<(), Broken> {
+        let stored = &self.hosts[host].stored;
+        let identity = match start {
+            Start::Resume => None,
+            Start::Found(charter) => {
+                let id = ClusterId(charter.token.0);
+                if self.roster(id).is_none() {
+                    self.clusters.push(Cluster::new(id, charter.founders.iter().map(|it| it.peer_urls.clone())));
+                    self.clusters.sort_by_key(|cluster| cluster.roster.cluster);
+                }
+                Some((id, MemberId(1 + charter.founders.iter().position(|it| it.node == stored.node).unwrap() as u64)))
+            }
+            Start::Join { member, .. } => {
+                let id = stored.role.cluster().unwrap();
+                let can_ask = (0..self.hosts.len()).any(|other| self.serves(other) && self.reaches(host, other));
+                if !can_ask || self.roster(id).unwrap().member(*member).is_none() {
+                    self.hosts[host].data = Data::Partial;
+                    return Ok(());
+                }
+                Some((id, *member))
+            }
+        };
+        if let Some((cluster, member)) = identity {
+            let Err(place) = self.have_run.binary_search(&(cluster, member)) else {
+                return Err("no lost write: a member started again without its votes");
+            };
+            self.have_run.insert(place, (cluster, member));
+            self.hosts[host].data = Data::Member { cluster, member };
+        }
+        self.hosts[host].etcd = Some(launch.clone());
+        Ok(())
+    }
+
+    /// The host at which an agent's call arrives.
+    pub fn callee(&self, from: usize, via: IpAddr) -> Option<usize> {
+        let at_address = |to: &usize| self.hosts[*to].address() == via && self.reaches(from, *to);
+        if via.is_loopback() { Some(from) } else { (0..self.hosts.len()).find(at_address) }
+    }
+
+    /// With `is_blind`, etcd has noticed no failure, so only the agents' own checks guard quorum.
+    pub fn call(&mut self, callee: Option<usize>, call: &Call, is_blind: bool) -> Result<Reply, CallError> {
+        if !callee.is_some_and(|callee| self.serves(callee)) {
+            return Err(CallError::InDoubt(String::new()));
+        }
+        let id = self.founded.unwrap();
+        let followers = (0..self.hosts.len()).filter(|host| self.leaders[*host].is_some());
+        let connected: Vec<(usize, MemberId)> =
+            followers.map(|host| (host, self.hosts[host].running_as().unwrap().1)).collect();
+        if let Call::HandOver(successor) = call
+            && let Some((host, _)) = connected.iter().find(|(_, member)| member == successor)
+        {
+            self.leaders = [Some(*host as u8); 8];
+        }
+        let beliefs = Beliefs {
+            is_connected: &|member| is_blind || connected.iter().any(|(_, it)| *it == member),
+            is_caught_up: &|member| self.have_run.contains(&(id, member)),
+        };
+        self.clusters.iter_mut().find(|it| it.roster.cluster == id).unwrap().call(call, &beliefs)
+    }
+
+    /// Whether fewer voters are within the quorum than it needs, once `change` is made.
+    pub fn costs_quorum(&self, change: &Change) -> bool {
+        let Some(roster) = self.founded.and_then(|id| self.roster(id)) else { return false };
+        let Some(subject) = roster.member(change.member()) else { return false };
+        let follows = |id: MemberId| {
+            (0..self.hosts.len()).any(|it| self.leaders[it].is_some() && self.entry(it).unwrap().id == id)
+        };
+        let others = || roster.voters().filter(|voter| voter.id != subject.id);
+        let (live, rest) = (others().filter(|voter| follows(voter.id)).count(), others().count());
+        match change {
+            Change::Promote { .. } => live + usize::from(follows(subject.id)) < majority(rest + 1),
+            Change::Replace { .. } | Change::Leave { .. } => live < majority(rest),
+            // With fewer than three voters, any restart pauses the cluster.
+            Change::Restart { .. } => !subject.learner && follows(subject.id) && rest >= 2 && live < majority(rest + 1),
+            Change::Move { .. } => false,
+        }
+    }
+}

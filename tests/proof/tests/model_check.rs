@@ -1,0 +1,72 @@
+use proof::{
+    changes::{Changes, Fault},
+    check,
+    founding::Founding,
+};
+
+fn all_listed(nodes: usize) -> Founding {
+    Founding {
+        views: vec![(0..nodes).collect(); nodes],
+        size: Some(3),
+        bootstraps: vec![],
+        wipes: 0,
+        has_delay: false,
+        last_round: 3,
+    }
+}
+
+#[test]
+fn founding_with_two_wipes_and_a_late_report() {
+    check("three nodes", Founding { wipes: 2, has_delay: true, ..all_listed(3) });
+}
+
+#[test]
+fn founding_with_a_spare_and_two_wipes() {
+    check("three nodes and a spare", Founding { wipes: 2, ..all_listed(4) });
+}
+
+#[test]
+fn founding_with_differing_views() {
+    let views = vec![vec![0, 1, 2], vec![1, 2, 3], vec![1, 2, 3], vec![1, 2, 3]];
+    check("two views that overlap", Founding { views, wipes: 1, ..all_listed(4) });
+    let views = vec![vec![0, 1, 2, 3], vec![1, 2, 3], vec![0, 1, 2], vec![1, 2, 3]];
+    check("three views", Founding { views, wipes: 1, ..all_listed(4) });
+}
+
+#[test]
+fn founding_with_concurrent_bootstraps() {
+    check(
+        "two bootstraps",
+        Founding { size: None, bootstraps: vec![0, 1], wipes: 1, has_delay: true, ..all_listed(3) },
+    );
+    check("two bootstraps beside automatic founding", Founding { bootstraps: vec![0, 1], ..all_listed(3) });
+}
+
+fn calm() -> Changes {
+    Changes {
+        leaving: vec![],
+        restarting: vec![],
+        faults: vec![Fault::PowerCut, Fault::Timeout],
+        fault_budget: 1,
+        has_spare: false,
+    }
+}
+
+#[test]
+fn changes_that_race_with_each_other() {
+    check("a rolling restart", Changes { restarting: vec![0, 1, 2], fault_budget: 2, ..calm() });
+    check(
+        "two leave and one restarts",
+        Changes { leaving: vec![0, 1], restarting: vec![2], fault_budget: 2, ..calm() },
+    );
+}
+
+#[test]
+fn changes_with_a_spare() {
+    check(
+        "one leaves, one restarts, the spare joins",
+        Changes { leaving: vec![0], restarting: vec![1], has_spare: true, ..calm() },
+    );
+    let faults = vec![Fault::PowerCut, Fault::Wipe, Fault::Timeout];
+    check("replacement", Changes { faults, fault_budget: 2, has_spare: true, ..calm() });
+}
