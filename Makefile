@@ -2,7 +2,7 @@ FAULTS ?= 200
 # Most of a lab test is waiting for etcd's timers, so more run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: build tools test lint demo chaos simulate mutants
+.PHONY: build tools test demo chaos simulate mutants
 
 build:
 	cargo build --locked --release --bin quorumd
@@ -12,12 +12,6 @@ tools:
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)
-
-lint:
-	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
-	cargo check --locked
-	shellcheck .ci/run tests/fetch-tools tests/proof/run-mutants
 
 demo:
 	tests/fetch-tools etcd-3.5

@@ -1,11 +1,11 @@
 //! Carries out the planner's steps. It makes no choices of its own.
 
-use std::{mem::discriminant, time::Duration};
+use std::{error::Error, mem::discriminant, time::Duration};
 
 use super::{Agent, probes::OWN, relay::Relay};
 use crate::{
     etcd::{self, Invocation},
-    model::{Blocker, Code, Launch, MemberId, Moment},
+    model::{Blocker, Code, Launch, Moment},
     plan::{Call, CallError, Start, Step},
 };
 
@@ -20,7 +20,7 @@ pub struct Setback {
     step: Step,
     pause: Duration,
     pub retry_at: Moment,
-    /// `None` for a call, whose failure the planner explains itself.
+    /// `None` for a failure that the planner explains itself.
     pub blocker: Option<Blocker>,
 }
 
@@ -59,9 +59,15 @@ impl Agent {
     async fn attempt(&mut self, step: &Step) -> Result<(), Option<Blocker>> {
         match step {
             Step::Store(stored) => self.store.save(stored.clone()).map_err(disk_blocker)?,
-            Step::StartEtcd { launch, start } => self.start_etcd(launch, start).await?,
-            Step::StopEtcd => self.stop_etcd(None, STALLED_GRACE).await,
-            Step::StopVoter { successor, .. } => self.stop_etcd(*successor, VOTER_GRACE).await,
+            Step::StartEtcd { launch, start } => {
+                // It counts as a failed run, so that the planner goes on with other things during the back-off.
+                if let Err(error) = self.start_etcd(launch, start).await {
+                    self.etcd.back_off(format!("it cannot be started: {error}"), self.clock.now());
+                    return Err(None);
+                }
+            }
+            Step::StopEtcd => self.stop_etcd(STALLED_GRACE).await,
+            Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE).await,
             Step::DiscardData(reason) => {
                 let (data_dir, reason) = (self.data_dir.clone(), *reason);
                 let discarded = tokio::task::spawn_blocking(move || data_dir.discard(reason)).await;
@@ -81,11 +87,8 @@ impl Agent {
         Ok(())
     }
 
-    async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Blocker> {
-        let binary = self.binary.clone()?;
-        let cannot_start = |cause: String| {
-            Blocker::new(Code::EtcdFailed, format!("etcd cannot be started: {cause}"), "It is tried again shortly.")
-        };
+    async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Box<dyn Error>> {
+        let binary = self.binary.clone().map_err(|blocker| blocker.message)?;
         let invocation = Invocation {
             release: binary.version.release,
             node: self.store.stored().node,
@@ -96,25 +99,19 @@ impl Agent {
             placement: &launch.placement,
             start,
         };
-        let arguments = invocation.arguments().map_err(|error| cannot_start(error.to_string()))?;
-        self.data_dir.prepare(binary.user).map_err(disk_blocker)?;
+        let arguments = invocation.arguments()?;
+        self.data_dir.prepare(binary.user)?;
         if launch.relayed {
             let relay = Relay::open(0, self.outlook.routes.clone()).await;
-            self.relay = Some(relay.map_err(|error| cannot_start(format!("the relay has no port: {error}")))?);
+            self.relay = Some(relay.map_err(|error| format!("the relay has no port: {error}"))?);
         }
         let relay_port = self.relay.as_ref().map(|relay| relay.port);
         let started = self.etcd.start(&binary, &arguments, launch, relay_port, self.clock.now());
         self.probes.forget_own();
-        started.map_err(|error| cannot_start(error.to_string()))
+        Ok(started?)
     }
 
-    async fn stop_etcd(&mut self, successor: Option<MemberId>, grace: Duration) {
-        // If this fails, etcd tries a hand-over of its own as it stops.
-        if let Some((successor, own)) = successor.zip(self.probes.etcd(OWN))
-            && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
-        {
-            tracing::info!(%successor, "handed over leadership");
-        }
+    async fn stop_etcd(&mut self, grace: Duration) {
         self.probes.forget_own();
         // Nobody may count on this voter while it goes down.
         self.handle.report.send_modify(|report| {
@@ -134,7 +131,13 @@ impl Agent {
 
     pub(super) async fn shut_down(&mut self) {
         let is_serving = self.handle.report.borrow().as_ref().is_some_and(|report| report.serving);
-        self.stop_etcd(self.outlook.successor, if is_serving { VOTER_GRACE } else { STALLED_GRACE }).await;
+        // If this fails, etcd tries a hand-over of its own as it stops.
+        if let Some((successor, own)) = self.outlook.successor.zip(self.probes.etcd(OWN))
+            && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
+        {
+            tracing::info!(%successor, "handed over leadership");
+        }
+        self.stop_etcd(if is_serving { VOTER_GRACE } else { STALLED_GRACE }).await;
         tracing::info!("stopped");
     }
 }

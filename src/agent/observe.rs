@@ -32,6 +32,7 @@ impl Agent {
             release: self.binary.as_ref().ok().map(|binary| binary.version.release),
             fault,
             data: self.data.clone(),
+            data_release: self.etcd.launch().is_none().then(|| self.data_dir.cluster_release()).flatten(),
             process: self.etcd.state(),
             last_failure: self.etcd.last_failure.clone(),
         };
@@ -119,8 +120,7 @@ impl Agent {
         let founders = stored.role.charter().filter(|_| self.outlook.members.is_empty());
         let founders = founders.iter().flat_map(|(charter, _)| &charter.founders).flat_map(|it| &it.peer_urls);
         let hints = callers.iter().map(|(address, _)| *address).chain(founders.filter_map(Url::address));
-        let hints =
-            hints.chain(self.outlook.intent_holder).map(|address| Lead::new(Host::Address(address), Origin::Hint));
+        let hints = hints.map(|address| Lead::new(Host::Address(address), Origin::Hint));
         let members = self.outlook.members.iter().flat_map(|(member, _)| Lead::to_member(member));
 
         let own: HashSet<IpAddr> = held.iter().filter(|it| it.flaw != Some(Flaw::Duplicate)).map(|it| it.ip).collect();

@@ -9,10 +9,10 @@ use std::{
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use super::wal;
+use super::{backend, wal};
 use crate::{
     disk::{self, At, DiskError, optional},
-    model::{Blocker, Code, Data, Discard},
+    model::{Blocker, Code, Data, Discard, Release},
     paths::Paths,
 };
 
@@ -63,6 +63,11 @@ impl DataDir {
         }
     }
 
+    /// Only while etcd is stopped.
+    pub fn cluster_release(&self) -> Option<Release> {
+        backend::cluster_release(&File::open(self.member().join("snap/db")).ok()?)
+    }
+
     /// What is wrong with the file system, if anything.
     pub fn fault(&self, has_started: bool) -> Option<Blocker> {
         let disk = self.path.ancestors().find_map(|path| statvfs(path).ok())?;
@@ -94,17 +99,21 @@ impl DataDir {
         Ok(())
     }
 
-    /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or none.
+    /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or none. Data that is
+    /// deleted stays in sight until the last of it is gone, so that the next start finishes the job.
     pub fn discard(&self, reason: Discard) -> Result<(), DiskError> {
+        if reason == Discard::Left {
+            fs::remove_dir_all(self.member()).at("delete", &self.member())?;
+            return disk::sync_parent(&self.member());
+        }
         let moved = match self.move_into(&self.aside, reason) {
             Err(error) if error.cause.kind() == io::ErrorKind::CrossesDevices => {
                 self.move_into(&self.path.join("set-aside"), reason)
             }
             moved => moved,
         };
-        let kept = if reason == Discard::Left { 0 } else { KEPT_ASIDE };
         let same_reason = numbered(moved?)?.into_iter().rev().filter(|(_, it, _)| *it == reason.to_string());
-        same_reason.skip(kept).try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
+        same_reason.skip(KEPT_ASIDE).try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
     }
 
     fn move_into(&self, aside: &Path, reason: Discard) -> Result<PathBuf, DiskError> {

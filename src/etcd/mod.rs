@@ -1,5 +1,6 @@
 //! Everything that knows etcd from outside: its API, its flags, its process and its data directory.
 
+mod backend;
 mod binary;
 mod calls;
 mod data_dir;

@@ -154,13 +154,17 @@ impl Supervisor {
         let Some(ended) = self.running.take_if(|running| running.has_ended()) else { return false };
         let status = ended.child.and_then(|mut child| child.wait().ok());
         let silent_end = || status.map_or_else(|| "it gave no reason".to_owned(), |status| status.to_string());
-        self.last_failure = Some(self.log.last_words(ended.record.log_offset).unwrap_or_else(silent_end));
+        let reason = self.log.last_words(ended.record.log_offset).unwrap_or_else(silent_end);
         if now.since(ended.since) >= STABLE {
             self.pause = FIRST_PAUSE;
         }
-        self.retry_at = now + self.pause;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.back_off(reason, now);
         true
+    }
+
+    pub fn back_off(&mut self, reason: String, now: Moment) {
+        (self.last_failure, self.retry_at) = (Some(reason), now + self.pause);
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
     /// Asks etcd to stop, and kills it after `grace`. Its data is safe either way.

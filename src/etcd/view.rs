@@ -43,7 +43,15 @@ impl Reader {
         };
         let cluster_release = if roster.is_ok() { self.cluster_release(peer_port, peer_tls).await } else { None };
         let (member, raft_index) = (MemberId(header.member_id), status.raft_index);
-        Ok(EtcdView { cluster, member, leader, raft_index, cluster_release, roster })
+        Ok(EtcdView {
+            cluster,
+            member,
+            leader,
+            raft_index,
+            revision: Revision(header.revision),
+            cluster_release,
+            roster,
+        })
     }
 
     /// The member list is a local read, made current by the linearizable read before it. The keys and the list are of

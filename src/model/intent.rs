@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{MemberId, NodeId, Roster, Url, listed};
 
-/// The etcd revision at which an intent was written. No two intents share one.
+/// An etcd revision. An intent is named by the one at which it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Revision(pub i64);
@@ -72,7 +72,7 @@ impl fmt::Display for Change {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: NodeId,
-    /// Where the voters' agents look for the holder, which need not be a member.
+    /// For people: the holder need not be a member.
     pub address: IpAddr,
     pub change: Change,
 }

@@ -38,6 +38,8 @@ pub struct Local {
     /// What keeps etcd from starting here, such as a full disk.
     pub fault: Option<Blocker>,
     pub data: Data,
+    /// The cluster version in the data, as read while etcd was stopped.
+    pub data_release: Option<Release>,
     pub process: Process,
     /// etcd's own words for why it last stopped, until it answers again.
     pub last_failure: Option<String>,

@@ -2,7 +2,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Member, MemberId, Moment, Release, Report, Roster, Url};
+use super::{ClusterId, Member, MemberId, Moment, Release, Report, Revision, Roster, Url};
 
 /// The latest result of asking one port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +65,8 @@ pub struct EtcdView {
     pub member: MemberId,
     pub leader: Option<MemberId>,
     pub raft_index: u64,
+    /// Of the last write that it has applied.
+    pub revision: Revision,
     pub cluster_release: Option<Release>,
     /// Only a voter within a quorum gives one.
     pub roster: Result<Roster, Failure>,

@@ -21,11 +21,13 @@ pub struct Report {
     pub serving: bool,
     /// The intent that this read showed.
     pub intent_read: Option<Revision>,
+    /// The leader that answered this read.
+    pub leader: Option<MemberId>,
     /// Its etcd has yet to be restarted with new settings.
     pub restart_pending: bool,
     /// Members that it has seen no sign of for `replaceAfter`.
     pub dead: Vec<MemberId>,
-    /// An intent whose holder it has long seen no sign of.
+    /// An intent that it has seen stand for longer than its holder may use it.
     pub abandoned_intent: Option<Revision>,
     /// Stands in for the intent key while the NOSPACE alarm forbids writing it.
     pub wants_turn: bool,

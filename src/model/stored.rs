@@ -138,7 +138,7 @@ pub enum Stage {
     Accepted,
     /// The proposer saw every witness accept. Founders start etcd.
     Sealed,
-    /// An unstarted founder gave the charter up, because its proposer was wiped.
+    /// An unstarted founder gave the charter up, because its proposer seems to be gone.
     Renounced,
 }
 

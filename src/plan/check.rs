@@ -30,10 +30,11 @@ pub(super) fn is_serving(context: &Context, roster: &Roster, voter: MemberId) ->
 }
 
 /// Counts only voters that answered a linearizable read during this turn. A read that shows the turn's `intent` proves
-/// that by itself, so a voter's own agent may vouch for one, as it must for a voter that listens on a lost address.
+/// that by itself, so a voter's own agent may vouch for one, as it must for a voter that listens on a lost address. That
+/// read has to be from after any hand-over, which it is if it names the same leader.
 pub(super) fn confirm(
     context: &Context,
-    roster: &Roster,
+    Read { roster, etcd, .. }: Read,
     change: &Change,
     intent: Option<Revision>,
 ) -> Option<Checked> {
@@ -42,12 +43,16 @@ pub(super) fn confirm(
     let is_live = |voter: MemberId| {
         let vouched = context.reports().any(|(peer, report)| {
             let in_turn = peer.agent_asked_since(since) && intent.is_some() && report.intent_read == intent;
-            in_turn && report.member_of(roster.cluster) == Some(voter)
+            in_turn && report.leader == etcd.leader && report.member_of(roster.cluster) == Some(voter)
         });
         vouched || context.reads().filter(in_turn).any(|read| is_from(read, roster, voter))
     };
-    let learner_answers = || context.own().is_some_and(|own| own.etcd_asked_since(since) && own.etcd_view().is_some());
-    let ready = !matches!(change, Change::Promote { .. }) || learner_answers();
+    // A learner answers even when it is cut off from the leader. Having applied this turn's key shows that it is not.
+    let learner_follows = || {
+        let view = context.own().filter(|own| own.etcd_asked_since(since)).and_then(|own| own.etcd_view());
+        view.zip(intent).is_some_and(|(view, intent)| view.revision >= intent)
+    };
+    let ready = !matches!(change, Change::Promote { .. }) || learner_follows();
     (ready && judge(roster, change, is_live).is_ok()).then(|| Checked(change.clone()))
 }
 

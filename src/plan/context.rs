@@ -135,8 +135,8 @@ impl<'a> Context<'a> {
 
     /// The members as well as they are known: from a quorum, else from this node's etcd, else from disk.
     pub fn members(&self) -> &'a [Member] {
-        let from_own_etcd = || self.own()?.raft_view().map(|view| &view.members).filter(|members| !members.is_empty());
-        self.read().map(|read| &read.roster.members).or_else(from_own_etcd).unwrap_or(&self.stored.members)
+        let from_own_etcd = Some(&self.memory.own_list).filter(|members| !members.is_empty());
+        self.read().map(|read| &read.roster.members).or(from_own_etcd).unwrap_or(&self.stored.members)
     }
 
     /// Whether the member's etcd answers at all, to this agent or to its own.
@@ -185,6 +185,7 @@ impl<'a> Context<'a> {
             etcd_answers: self.own().is_some_and(|own| own.etcd_cluster().is_some()),
             serving: roster.is_some(),
             intent_read: roster.and_then(|roster| roster.intent.as_ref()).map(|intent| intent.revision),
+            leader: roster.and(self.own()).and_then(|own| own.etcd_view()?.leader),
             restart_pending: self.running().is_some_and(|(launch, _)| outdated(launch)),
             dead: self.memory.silences.dead(self.seen),
             abandoned_intent: self.memory.silences.abandoned_intent(self.seen.now),

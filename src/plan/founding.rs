@@ -124,6 +124,9 @@ fn lead(context: &Context, charter: &Charter, stage: Stage) -> Decision {
     let same = |draft: &Draft| draft.founders == charter.founders && draft.witnesses == charter.witnesses;
     let asked_for = bootstrap_request(context).map(|request| request.token);
     match draft(context, Some(charter.ballot)) {
+        _ if founders_at(context, charter, Stage::Renounced).next().is_some() => {
+            return agreeing(context.store(released(charter)), "withdrawing a charter that a founder renounced");
+        }
         Ok(draft) if same(&draft) && asked_for == charter.by_operator.then_some(charter.token) => {}
         Err(blocker) if blocker.code == Code::Discovering => return Decision::wait(Phase::Founding, blocker),
         _ => return agreeing(context.store(released(charter)), "withdrawing a charter, as the candidates changed"),
@@ -165,20 +168,16 @@ fn unsealed(context: &Context, charter: &Charter, stage: Stage) -> Decision {
         return lead(context, charter, stage);
     }
 
-    let proposer = charter.founders.first();
-    let has_successor = |proposer: &Founder| {
-        let at_its_address = |report: &Report| {
-            proposer
-                .peer_urls
-                .iter()
-                .any(|url| url.address().is_some_and(|address| report.advertised.contains(&address)))
-        };
-        context.reports().any(|(_, report)| report.node != proposer.node && at_its_address(report))
-    };
-    if stage == Stage::Accepted && charter.founder(node).is_some() && proposer.is_some_and(has_successor) {
-        return agreeing(hold(context, charter, Stage::Renounced), "renouncing a charter whose proposer was wiped");
+    // Renouncing is safe at any time, but hard to take back. It waits until the proposer is missing, and there is a new
+    // node for each witness that is.
+    let is_missing = |witness: &&NodeId| **witness != node && !context.reports().any(|(_, it)| it.node == **witness);
+    let newcomers = context.reports().filter(|(_, report)| !charter.witnesses.contains(&report.node)).count();
+    let is_replaced =
+        is_missing(&&charter.ballot.proposer) && newcomers >= charter.witnesses.iter().filter(is_missing).count();
+    if stage == Stage::Accepted && charter.founder(node).is_some() && is_replaced {
+        return agreeing(hold(context, charter, Stage::Renounced), "renouncing a charter whose proposer is gone");
     }
-    let message = format!("bound by a charter from the node at {}", proposer.map_or("?", place));
+    let message = format!("bound by a charter from the node at {}", charter.founders.first().map_or("?", place));
     let hint = "If this lasts, bring its founders back. If most are gone for good, reset every node.";
     Decision::wait(Phase::Founding, Blocker::new(Code::Agreeing, message, hint))
 }

@@ -8,12 +8,12 @@ use super::{
     step::{Decision, Start, Step},
 };
 use crate::model::{
-    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Moment, Origin, Phase, Placement, Role,
+    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Origin, Peer, Phase, Placement, Role,
     Stored, listed,
 };
 
 /// How long etcd must have served nothing before it counts as outside a working quorum. An election takes less.
-const STALL: Duration = Duration::from_secs(5);
+const STALL: Duration = Duration::from_secs(4);
 
 pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
     if let Some(decision) = end_of_membership(context, membership) {
@@ -32,9 +32,9 @@ pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
         (None, None) => {
             start(context, membership, entry, phase).unwrap_or_else(|blocker| Decision::wait(phase, blocker))
         }
-        (None, Some((launch, since))) => match entry.filter(|entry| entry.learner) {
+        (None, Some((launch, _))) => match entry.filter(|entry| entry.learner) {
             Some(entry) => learner(context, entry, launch, phase),
-            None => voter(context, membership, entry, (launch, since), phase),
+            None => voter(context, membership, entry, launch, phase),
         },
     };
     let leaving = context.seen.request.is_some_and(|request| request.ask == Ask::Leave);
@@ -83,14 +83,19 @@ fn start(
 ) -> Result<Decision, Blocker> {
     let placement = context.fit_to_start()?;
     let read = context.read();
-    context.check_release(read.and_then(|read| read.etcd.cluster_release).or(context.stored.cluster_release))?;
+    let last_known = context.stored.cluster_release.or(context.seen.local.data_release);
+    context.check_release(read.and_then(|read| read.etcd.cluster_release).or(last_known))?;
     moved::await_own_address(context, entry)?;
 
     let start = if membership.has_data {
         // If this disk is a copy, the original has to be heard before a second etcd runs under its ID.
-        let mut known = context.others().filter(|peer| peer.origin >= Origin::Member);
-        if !known.all(|peer| peer.agent_asked_since(context.memory.network_since)) {
-            return Err(Blocker::passing(Code::Starting, "asking the other members' agents before etcd starts"));
+        let since = context.memory.network_since;
+        let is_known =
+            |peer: &Peer| peer.agent_asked_since(since) && (peer.report().is_some() || peer.etcd_asked_since(since));
+        if context.seen.discovery.pending
+            || !context.others().filter(|peer| peer.origin >= Origin::Member).all(is_known)
+        {
+            return Err(Blocker::passing(Code::Starting, "asking the other members before etcd starts"));
         }
         Start::Resume
     } else {
@@ -138,10 +143,10 @@ fn voter(
     context: &Context,
     membership: &Membership,
     entry: Option<&Member>,
-    (launch, started): (&Launch, Moment),
+    launch: &Launch,
     phase: Phase,
 ) -> Decision {
-    let stalled = context.seen.now.since(context.memory.last_served.max(started)) >= STALL;
+    let stalled = context.memory.failed_for() >= STALL;
     let unhealthy = context.own_roster().is_none().then(|| not_serving(context, membership, stalled));
     let blocker = context.fit_to_start().err().or(unhealthy);
     let steady = Decision { phase, blocker, step: None, want: None };
@@ -156,15 +161,14 @@ fn voter(
     if restart.is_some() && stalled {
         return Decision { step: Some(Step::StopEtcd), ..steady };
     }
+    // The address comes first, and through any voter: a member that the leader cannot find may never serve without it.
+    if let Some(urls) = context.read().and_then(|read| moved::new_urls(read.roster, member, placement)) {
+        return steady.wanting(Change::Move { member, urls });
+    }
     let Some(roster) = context.own_roster() else { return steady };
-    let dead_learner = || roster.learners().find(|learner| context.is_confirmed_dead(roster, learner));
-    let want = match (restart, moved::new_urls(roster, member, placement)) {
-        (Some(Restart::Misplaced), _) => Some(Change::Restart { member, urgent: true }),
-        (_, Some(urls)) if launch.placement.covers(placement) => Some(Change::Move { member, urls }),
-        _ => dead_learner()
-            .map(|learner| Change::Replace { member: learner.id })
-            .or(restart.map(|restart| Change::Restart { member, urgent: restart == Restart::Relay })),
-    };
+    let dead_learner = roster.learners().find(|learner| context.is_confirmed_dead(roster, learner));
+    let restart = restart.map(|restart| Change::Restart { member, urgent: restart != Restart::Settings });
+    let want = dead_learner.map(|learner| Change::Replace { member: learner.id }).or(restart);
     Decision { want, ..steady }
 }
 

@@ -6,12 +6,15 @@ use super::{
     context::Context,
     step::{Call, CallError, Reply},
 };
-use crate::model::{Change, MemberId, Moment, Observation, Revision, Role, Stage, Stored};
+use crate::model::{Change, EtcdView, Member, MemberId, Moment, Observation, Probe, Revision, Stage, Stored};
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
 pub const CALL_LIFETIME: Duration = Duration::from_secs(15);
-/// How long the holder of an intent must be silent before others clear it. Its last call is over by then.
-const HOLDER_SILENCE: Duration = Duration::from_secs(20);
+/// How long after asking for the turn an agent may act under it.
+const TURN_LIFETIME: Duration = Duration::from_secs(10);
+/// How long an intent stands before others clear it. A holder that has not ended it by then is dead or cut off, and
+/// its last call is over.
+const INTENT_LIFETIME: Duration = TURN_LIFETIME.saturating_add(CALL_LIFETIME);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Memory {
@@ -22,6 +25,11 @@ pub(super) struct Memory {
     pub acted: Moment,
     /// When a membership call last went unanswered.
     doubt_since: Option<Moment>,
+    planned: Moment,
+    /// Any turn of the previous agent's had ended before this one got its first.
+    has_had_a_turn: bool,
+    /// When this agent asked for the turn that it was given, until it starts to give it back.
+    turn_since: Option<Moment>,
     pub added: Option<MemberId>,
     /// etcd's strict check refused the last attempt to add a learner.
     pub add_refused: bool,
@@ -29,15 +37,19 @@ pub(super) struct Memory {
     pub wants_turn: bool,
     /// When this node's etcd last answered a linearizable read.
     pub last_served: Moment,
+    /// When the first and the last of an unbroken run of failed reads of it were asked for.
+    failing: Option<(Moment, Moment)>,
     pub sealed_since: Option<Moment>,
     pub silences: Silences,
+    /// What this node's etcd listed without a quorum. A restart is decided on it, so it has to outlast the stop.
+    pub own_list: Vec<Member>,
 }
 
-/// Since when each member, and the holder of the intent, has given no sign of life.
+/// Since when each member has given no sign of life, and since when the intent has stood.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Silences {
     members: BTreeMap<MemberId, Moment>,
-    holder: Option<(Revision, Moment)>,
+    intent: Option<(Revision, Moment)>,
 }
 
 impl Memory {
@@ -47,12 +59,26 @@ impl Memory {
             self.advertised = advertised.to_vec();
             self.network_since = seen.now;
         }
+        // Once the learner is stored, only the stored state may say whether it has run.
+        self.added = self.added.filter(|_| stored.role.membership().is_none());
         let sealed = stored.role.charter().is_some_and(|(_, stage)| stage == Stage::Sealed);
         self.sealed_since = sealed.then(|| self.sealed_since.unwrap_or(seen.now));
 
         let context = Context::new(stored, seen, self);
         let (serving, silences) = (context.own_roster().is_some(), self.silences.advanced(&context));
-        self.silences = silences;
+        let own_list = match context.own().and_then(|own| own.raft_view()) {
+            _ if context.read().is_some() || stored.role.membership().is_none() => Some(Vec::new()),
+            view => view.map(|view| view.members.clone()).filter(|members| !members.is_empty()),
+        };
+        let since_start =
+            |probe: &&Probe<EtcdView>| context.running().is_some_and(|(_, started)| probe.asked >= started);
+        let failed =
+            context.own().filter(|own| own.roster().is_none()).and_then(|own| own.etcd.as_ref()).filter(since_start);
+        self.failing = failed.map(|probe| (self.failing.map_or(probe.asked, |(first, _)| first), probe.asked));
+        (self.silences, self.planned) = (silences, seen.now);
+        if let Some(own_list) = own_list {
+            self.own_list = own_list;
+        }
         if serving {
             self.last_served = seen.now;
         }
@@ -66,12 +92,25 @@ impl Memory {
                 self.added = if let Ok(Reply::Added(member)) = result { Some(*member) } else { None };
                 self.add_refused = *result == Err(CallError::Unhealthy);
             }
+            (Call::TakeIntent(_), Ok(_)) => (self.turn_since, self.has_had_a_turn) = (Some(self.planned), true),
+            // Even unanswered, this call may end the turn at any moment.
+            (Call::DropIntent { .. }, _) => self.turn_since = None,
             (Call::Apply(_), Err(CallError::InDoubt(_))) => self.doubt_since = Some(now),
             (Call::Apply(checked), Ok(_)) if matches!(checked.change(), Change::Replace { .. }) => {
                 self.add_refused = false;
             }
             _ => {}
         }
+    }
+
+    /// For how long this node's etcd was seen not to serve. Time in which the agent was held up does not count.
+    pub fn failed_for(&self) -> Duration {
+        self.failing.map_or(Duration::ZERO, |(first, last)| last.since(first))
+    }
+
+    /// Whether this agent may act under an intent that names it. If not, it gives the turn back and asks again.
+    pub fn has_turn(&self, now: Moment) -> bool {
+        self.turn_since.is_some_and(|since| now.since(since) < TURN_LIFETIME)
     }
 
     /// Whether a call from this agent may still take effect.
@@ -81,7 +120,7 @@ impl Memory {
 
     /// The same, counting a call that the previous agent may have sent just before it died.
     pub fn in_doubt(&self, now: Moment) -> bool {
-        now.0 < CALL_LIFETIME || self.sent_in_doubt(now)
+        (now.0 < CALL_LIFETIME && !self.has_had_a_turn) || self.sent_in_doubt(now)
     }
 }
 
@@ -93,13 +132,10 @@ impl Silences {
         let silent = roster.members.iter().filter(|member| !context.shows_life(roster.cluster, member));
         let members = silent.map(|member| (member.id, self.members.get(&member.id).copied().unwrap_or(now))).collect();
 
-        let holder = roster.intent.as_ref().and_then(|intent| {
-            let holder = intent.claim.as_ref()?.holder;
-            let heard = context.reports().any(|(_, it)| it.node == holder && !matches!(it.role, Role::Retired { .. }));
-            let since = self.holder.filter(|(revision, _)| *revision == intent.revision).map_or(now, |(_, at)| at);
-            (!heard && holder != context.stored.node).then_some((intent.revision, since))
-        });
-        Silences { members, holder }
+        let first_seen = |revision| self.intent.filter(|(known, _)| *known == revision).map_or(now, |(_, at)| at);
+        let readable = roster.intent.as_ref().filter(|intent| intent.claim.is_some());
+        let intent = readable.map(|intent| (intent.revision, first_seen(intent.revision)));
+        Silences { members, intent }
     }
 
     pub fn dead(&self, seen: &Observation) -> Vec<MemberId> {
@@ -108,6 +144,6 @@ impl Silences {
     }
 
     pub fn abandoned_intent(&self, now: Moment) -> Option<Revision> {
-        self.holder.filter(|(_, since)| now.since(*since) >= HOLDER_SILENCE).map(|(revision, _)| revision)
+        self.intent.filter(|(_, since)| now.since(*since) >= INTENT_LIFETIME).map(|(revision, _)| revision)
     }
 }

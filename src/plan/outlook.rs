@@ -1,7 +1,5 @@
 //! What the planner has to say about the cluster as a whole. None of it leads to a step.
 
-use std::net::IpAddr;
-
 use super::{
     check,
     context::Context,
@@ -21,8 +19,6 @@ pub struct Outlook {
     pub cluster_blocker: Option<Blocker>,
     pub warnings: Vec<String>,
     pub routes: Vec<Route>,
-    /// Where the holder of the intent should be probed.
-    pub intent_holder: Option<IpAddr>,
 }
 
 pub(super) fn survey(context: &Context) -> Outlook {
@@ -49,7 +45,6 @@ pub(super) fn survey(context: &Context) -> Outlook {
         },
         warnings: roster.map(|roster| warnings(context, roster)).unwrap_or_default(),
         routes: membership.map(|membership| moved::routes(context, membership)).unwrap_or_default(),
-        intent_holder: roster.and_then(|roster| roster.intent.as_ref()?.claim.as_ref()).map(|claim| claim.address),
     }
 }
 

@@ -36,11 +36,8 @@ pub enum Step {
     },
     /// For an etcd that no quorum counts on.
     StopEtcd,
-    /// Stops a working voter, after offering its leadership, if it has it, to `successor`.
-    StopVoter {
-        checked: Checked,
-        successor: Option<MemberId>,
-    },
+    /// Stops a working voter.
+    StopVoter(Checked),
     DiscardData(Discard),
     Call {
         via: IpAddr,
@@ -97,7 +94,7 @@ impl fmt::Display for Step {
             Step::StartEtcd { start: Start::Join { .. }, .. } => f.write_str("start etcd as a learner"),
             Step::StartEtcd { launch, .. } if launch.relayed => f.write_str("start etcd behind the relay"),
             Step::StartEtcd { .. } => f.write_str("start etcd"),
-            Step::StopEtcd | Step::StopVoter { .. } => f.write_str("stop etcd"),
+            Step::StopEtcd | Step::StopVoter(_) => f.write_str("stop etcd"),
             Step::DiscardData(Discard::Left) => f.write_str("delete etcd's data"),
             Step::DiscardData(reason) => write!(f, "set etcd's data aside as {reason}"),
             Step::Call { call, .. } => call.fmt(f),

@@ -1,7 +1,7 @@
 //! One change at a time across the cluster: take the intent key, check the voters, act, and give the key back.
 //!
 //! The key has no lease, because etcd cannot fence a membership call. It goes when the change is visibly over, when its
-//! holder gives it up, or when the voters' agents confirm that the holder is dead.
+//! holder gives it up, or when the voters' agents confirm that it has stood for longer than any holder may use it.
 
 use super::{
     check::{self, Checked},
@@ -55,12 +55,12 @@ fn own_turn(context: &Context, read: Read, intent: &Intent, claim: &Claim, wante
     if claim.change.is_settled_in(read.roster) {
         return end(read, intent);
     }
-    if wanted == Some(&claim.change) {
+    if wanted == Some(&claim.change) && context.memory.has_turn(context.seen.now) {
         // A turn that began under an alarm since cleared is still someone's turn.
         if context.reports().any(|(_, report)| report.wants_turn) {
             return Turn::Busy;
         }
-        let checked = check::confirm(context, read.roster, &claim.change, Some(intent.revision));
+        let checked = check::confirm(context, read, &claim.change, Some(intent.revision));
         return checked.and_then(|checked| apply(context, read, checked)).map_or(Turn::Busy, Turn::Act);
     }
     let may_still_land = context.memory.in_doubt(context.seen.now) && !matches!(claim.change, Change::Restart { .. });
@@ -119,7 +119,7 @@ fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
         })
     };
     let has_turn = context.memory.wants_turn && others().all(yields);
-    let checked = has_turn.then(|| check::confirm(context, roster, change, None)).flatten();
+    let checked = has_turn.then(|| check::confirm(context, read, change, None)).flatten();
     Turn::WithoutKey(checked.and_then(|checked| apply(context, read, checked)))
 }
 
@@ -128,14 +128,13 @@ fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
     let successor = check::successor(context, read.roster, member);
     let leading = context.own().filter(|own| own.etcd_view().is_some_and(|view| view.leader == Some(member)));
     Some(match (checked.change(), leading) {
-        (Change::Restart { .. }, _) => {
-            Step::StopVoter { checked, successor: leading.and(successor).map(|read| read.etcd.member) }
-        }
-        (Change::Leave { .. }, Some(own)) => {
+        // The check is made again under the new leader: voters that reach this one may not reach each other.
+        (Change::Leave { .. } | Change::Restart { .. }, Some(own)) if successor.is_some() => {
             Step::Call { via: own.address, call: Call::HandOver(successor?.etcd.member) }
         }
+        (Change::Restart { .. }, _) => Step::StopVoter(checked),
         // A member that removes itself may stop before it answers.
-        (Change::Leave { .. }, None) => Step::Call { via: successor?.via, call: Call::Apply(checked) },
+        (Change::Leave { .. }, _) => Step::Call { via: successor?.via, call: Call::Apply(checked) },
         _ => Step::Call { via: read.via, call: Call::Apply(checked) },
     })
 }

@@ -86,6 +86,23 @@ fn one_member_moves() {
 }
 
 #[test]
+fn a_member_that_was_off_while_everyone_moved_finds_its_way_back() {
+    in_lab(|lab| {
+        let mut cluster = Cluster::found(lab, "");
+        cluster.nodes[2].power_cut();
+        fs::write(&cluster.config, fs::read(lab.config(&founding(&[101, 102, 103]))).unwrap()).unwrap();
+        cluster.nodes.iter_mut().zip(101..).for_each(|(node, number)| node.renumber(number));
+        cluster.nodes[..2].iter().for_each(|node| node.signal(Signal::HUP));
+        eventually("two have moved", || {
+            let members = cluster.nodes[0].etcd.members()?;
+            ensure(members.iter().filter(|it| it.peer_urls[0].contains("10.77.0.10")).count() == 2, members)
+        });
+        cluster.nodes[2].start(&cluster.config);
+        cluster.is_whole();
+    });
+}
+
+#[test]
 fn two_members_swap_addresses() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "");

@@ -55,6 +55,8 @@ fn a_cloned_disk_starts_no_etcd() {
         run(Command::new("cp").arg("-a").arg(cluster.nodes[2].root.join("var")).arg(&clone.root)).succeeds();
         cluster.nodes[2].start(&cluster.config);
         cluster.is_whole();
+        // With its agent dead, only the original's etcd can tell the clone what it is.
+        cluster.nodes[2].end_agent(rustix::process::Signal::KILL);
         clone.start(&cluster.config);
         clone.waits_for("clone", "also lives at 10.77.0.3");
         assert!(!clone.log().contains("start etcd"));

@@ -88,6 +88,34 @@ fn a_spare_that_cannot_reach_its_namesake_leaves_it_alone() {
 }
 
 #[test]
+fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
+    in_lab(|lab| {
+        let ([mut voter, mut learner], config) = (lab.nodes([1, 2]), lab.config(&listing(&[1, 2])));
+        Bare::cluster(std::slice::from_mut(&mut voter));
+        // Enough history that a few more entries leave the learner within etcd's own 90%.
+        (0..200).for_each(|_| voter.etcd.put("history", "").unwrap());
+        voter.etcd.put("/quorumd/intent", "held, so that the learner waits").unwrap();
+        learner.start(&config);
+        learner.waits_for("queued", "/quorumd/intent");
+        voter.block(learner.address(), "2380");
+        learner.block(voter.address(), "2380");
+        eventually("the learner has lost its leader", || {
+            voter.etcd.put("history", "")?;
+            let log = std::fs::read_to_string(learner.root.join("var/log/quorumd/etcd.log")).unwrap();
+            ensure(log.contains("lost TCP streaming connection"), ())
+        });
+        voter.etcd.call("kv/deleterange", serde_json::json!({"key": "L3F1b3J1bWQvaW50ZW50"})).unwrap();
+        eventually("it has the turn", || ensure(learner.log().contains("take the turn to promote"), ()));
+        throughout("it stays a learner", 3, || {
+            voter.etcd.members().and_then(|it| ensure(it.iter().any(|it| it.is_learner), it))
+        });
+        voter.reconnect();
+        learner.reconnect();
+        settle([&voter, &learner]);
+    });
+}
+
+#[test]
 fn an_older_etcd_does_not_take_the_learner_slot() {
     in_lab(|lab| {
         let (cluster, [mut old]) = (Cluster::found(lab, ""), lab.nodes([4]));

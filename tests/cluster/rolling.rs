@@ -86,7 +86,13 @@ fn etcd_is_upgraded_under_writes_and_not_downgraded() {
         cluster.nodes[0].power_cut();
         cluster.nodes[0].start(&cluster.config);
         cluster.nodes[0].waits_for("etcd-version", "would be a downgrade");
-        assert_eq!(cluster.nodes[0].etcd_pid(), None);
+
+        // With no quorum to ask and no state of the agent's, the data itself says which version it is.
+        cluster.nodes.iter_mut().for_each(Node::power_cut);
+        fs::remove_dir_all(cluster.nodes[0].root.join("var/lib/quorumd")).unwrap();
+        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
+        cluster.nodes.iter().for_each(|node| node.waits_for("etcd-version", "would be a downgrade"));
+        crate::no_etcd(&cluster.nodes).unwrap();
         install("etcd-3.5/etcd");
         cluster.is_whole();
     });

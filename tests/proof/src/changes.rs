@@ -2,7 +2,7 @@
 //!
 //! Deciding on a step and its taking effect are separate, with anything in between. A call may also outlive its caller's
 //! patience, or its caller, and land later. Every wait, such as `replaceAfter`, may have run out at any time, except
-//! that a late call lands or is lost before anyone gives up on it. etcd's own check notices nothing.
+//! that a turn and its late calls are over before anyone gives up on them. etcd's own check notices nothing.
 
 use std::time::Duration;
 
@@ -43,7 +43,8 @@ struct Agent {
     is_leaving: bool,
     pending: Option<Pending>,
     late: Option<Late>,
-    added: Option<MemberId>,
+    /// Calls that its planner has recorded, and that still bear on what it does.
+    recorded: Vec<(Call, Option<MemberId>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +81,7 @@ pub enum Action {
 
 fn change_of(step: &Step) -> Option<&Change> {
     match step {
-        Step::StopVoter { checked, .. } | Step::Call { call: Call::Apply(checked), .. } => Some(checked.change()),
+        Step::StopVoter(checked) | Step::Call { call: Call::Apply(checked), .. } => Some(checked.change()),
         _ => None,
     }
 }
@@ -114,21 +115,23 @@ impl State {
         let mut seen = host.observation(seconds(0), seconds(0), POLICY, (0..HOSTS).map(peer).collect());
         seen.request = agent.is_leaving.then_some(Request { ask: Ask::Leave, token: Token(0), received: seconds(0) });
 
-        // What the planner remembers is rebuilt: every silence began long ago, unless a late call may still land.
+        // What the planner remembers is rebuilt: every wait began long ago, unless a turn may still have its effect.
         let mut planner = Planner::default();
-        if self.agents.iter().any(|agent| agent.late.is_some()) {
+        let has_turn = |agent: &Agent| matches!(agent.recorded[..], [(Call::TakeIntent(_), _)]);
+        if self.agents.iter().any(|agent| agent.late.is_some() || has_turn(agent)) {
             seen.now = seconds(NOW - 2);
         }
         planner.next(&host.stored, &seen);
-        if let Some(member) = agent.added {
-            planner.record(&Call::AddLearner(Vec::new()), &Ok(Reply::Added(member)), now);
+        seen.now = now;
+        for (call, added) in &agent.recorded {
+            planner.next(&host.stored, &seen);
+            planner.record(call, &Ok(added.map_or(Reply::Done, Reply::Added)), now);
         }
         if let Some(Late { call: Pending { step: Step::Call { call, .. }, .. }, .. }) = &agent.late
             && matches!(call, Call::Apply(_))
         {
             planner.record(call, &Err(CallError::InDoubt(String::new())), now);
         }
-        seen.now = now;
         planner.next(&host.stored, &seen)
     }
 
@@ -136,7 +139,7 @@ impl State {
         &mut self,
         node: usize,
         Pending { step, has_failure_since }: Pending,
-    ) -> Result<Option<MemberId>, Broken> {
+    ) -> Result<Option<Reply>, Broken> {
         let costs_quorum = change_of(&step).is_some_and(|it| self.world.costs_quorum(it)) && !has_failure_since;
         let result = match &step {
             Step::Call { via, call } => {
@@ -153,8 +156,7 @@ impl State {
         };
         match result {
             Ok(_) if costs_quorum => Err("no step costs quorum"),
-            Ok(Reply::Added(member)) => Ok(Some(member)),
-            _ => Ok(None),
+            result => Ok(result.ok()),
         }
     }
 
@@ -162,6 +164,9 @@ impl State {
         self.faults += 1;
         let agent = &mut self.agents[node];
         if let Some(call) = agent.pending.take().filter(|it| matches!(it.step, Step::Call { .. })) {
+            if let Step::Call { call: ending @ Call::DropIntent { .. }, .. } = &call.step {
+                agent.recorded.push((ending.clone(), None));
+            }
             agent.late = Some(Late { call, has_landed: false });
         }
         if fault == Fault::Timeout {
@@ -187,7 +192,8 @@ impl State {
         match action {
             // Nobody else can tell when these happen, so they need no state of their own in between.
             Action::Decide(node, Step::Store(stored)) => {
-                (self.world.hosts[node].stored, self.agents[node].added) = (stored, None)
+                self.world.hosts[node].stored = stored;
+                self.agents[node].recorded.retain(|(_, added)| added.is_none());
             }
             Action::Decide(node, step @ (Step::StartEtcd { .. } | Step::DiscardData(_))) => {
                 self.world.act(node, &step)?
@@ -195,7 +201,16 @@ impl State {
             Action::Decide(node, step) => self.agents[node].pending = Some(Pending { step, has_failure_since: false }),
             Action::TakeEffect(node) => {
                 let pending = self.agents[node].pending.take().unwrap();
-                self.agents[node].added = self.take_effect(node, pending)?;
+                let reply = self.take_effect(node, pending.clone())?;
+                let (Step::Call { call, .. }, recorded) = (pending.step, &mut self.agents[node].recorded) else {
+                    return Ok(());
+                };
+                match (&call, reply) {
+                    (_, Some(Reply::Added(member))) => *recorded = vec![(call, Some(member))],
+                    (Call::TakeIntent(_), Some(_)) => *recorded = vec![(call, None)],
+                    (Call::DropIntent { .. }, _) => recorded.clear(),
+                    _ => {}
+                }
             }
             Action::LandLate(node) => {
                 let call = self.agents[node].late.take().unwrap().call;

@@ -79,7 +79,8 @@ impl Founding {
         planner.next(&host.stored, &seen)
     }
 
-    fn steps(&self, state: &State, node: usize, reports: &[Vec<Report>]) -> Vec<Step> {
+    /// Each step that a node may take next, and each report that it may publish just before.
+    fn steps(&self, state: &State, node: usize, reports: &[Vec<Report>]) -> (Vec<Step>, Vec<Report>) {
         let mut hearings: Vec<Vec<Peer>> = vec![Vec::new()];
         for other in (0..state.hosts.len()).filter(|other| *other != node) {
             let origin = if self.views[node].contains(&other) { Origin::Listed } else { Origin::Hint };
@@ -95,14 +96,16 @@ impl Founding {
                 .flat_map(|peer| hearings.iter().map(move |it| [&it[..], std::slice::from_ref(&peer)].concat()))
                 .collect();
         }
-        let mut steps = Vec::new();
+        let (mut steps, mut published) = (Vec::new(), Vec::new());
         for peers in hearings {
-            let step = self.plan(&state.hosts[node], state.requests[node] == Requested::Waiting, peers).step;
+            let Plan { step, report, .. } =
+                self.plan(&state.hosts[node], state.requests[node] == Requested::Waiting, peers);
+            published.extend(Some(report).filter(|it| !reports[node].contains(it) && !published.contains(it)));
             let is_new =
                 |step: &Step| !steps.contains(step) && !matches!(step, Step::StartEtcd { start: Start::Resume, .. });
             steps.extend(step.filter(is_new));
         }
-        steps
+        (steps, published)
     }
 }
 
@@ -124,8 +127,16 @@ impl Model for Founding {
         if let Some((node, stored)) = state.delayed.clone().filter(|(node, it)| *it != state.hosts[*node].stored) {
             reports[node].push(report(&Host { stored, ..state.hosts[node].clone() }));
         }
-        for node in 0..state.hosts.len() {
-            actions.extend(self.steps(state, node, &reports).into_iter().map(|step| Action::Step(node, step)));
+        let options =
+            |reports: &[Vec<Report>]| Vec::from_iter((0..state.hosts.len()).map(|it| self.steps(state, it, reports)));
+        let mut choices = options(&reports);
+        // Only a planner that reports what it has yet to store has anything to add here.
+        if choices.iter().any(|(_, published)| !published.is_empty()) {
+            reports.iter_mut().zip(choices).for_each(|(known, (_, published))| known.extend(published));
+            choices = options(&reports);
+        }
+        for (node, (steps, _)) in choices.into_iter().enumerate() {
+            actions.extend(steps.into_iter().map(|step| Action::Step(node, step)));
             let has_state = state.hosts[node].stored != Stored::new(state.hosts[node].stored.node);
             actions.extend((has_state && state.wipes < self.wipes).then_some(Action::Wipe(node)));
             actions.extend((self.has_delay && state.delayed.is_none()).then_some(Action::Delay(node)));

@@ -23,7 +23,7 @@ where
     M::Action: Clone + Debug + PartialEq,
 {
     let on_failure = stateright::HasDiscoveries::AnyFailures;
-    let checker = model.checker().finish_when(on_failure).spawn_bfs().join();
+    let checker = model.checker().threads(2).finish_when(on_failure).spawn_bfs().join();
     let must_hold = |property: &&stateright::Property<M>| property.expectation == stateright::Expectation::Always;
     for property in checker.model().properties().iter().filter(must_hold) {
         if let Some(path) = checker.discovery(property.name) {

@@ -81,6 +81,7 @@ impl Host {
             release: None,
             fault: None,
             data: self.data.clone(),
+            data_release: None,
             process: self.etcd.clone().map_or(stopped, |launch| Process::Running { launch, since: etcd_since }),
             last_failure: None,
         };
@@ -165,6 +166,7 @@ impl World {
             member,
             leader: self.hosts[usize::from(leader)].running_as().map(|(_, leader)| leader),
             raft_index: 1,
+            revision: Revision(i64::MAX),
             cluster_release: None,
             roster: self
                 .roster(cluster)
@@ -172,8 +174,8 @@ impl World {
                 .cloned()
                 .ok_or(Failure::from_listener(Cause::Learner, "")),
         });
-        // Without a quorum a member knows no more than its agent has stored, so the peer port adds only the cluster's ID.
-        let raft = || running.map(|(cluster, _)| RaftView { cluster, members: Vec::new() });
+        let raft =
+            || running.map(|(cluster, _)| RaftView { cluster, members: self.roster(cluster).unwrap().members.clone() });
         peer.raft = if view.is_some() { None } else { answer(asked, raft()) };
         peer.etcd = answer(asked, view);
     }
@@ -186,7 +188,7 @@ impl World {
                 return Ok(());
             }
             Step::StartEtcd { launch, start } => self.start(host, launch, start)?,
-            Step::StopEtcd | Step::StopVoter { .. } => self.hosts[host].etcd = None,
+            Step::StopEtcd | Step::StopVoter(_) => self.hosts[host].etcd = None,
             Step::DiscardData(reason) => {
                 let is_founded =
                     matches!(self.hosts[host].data, Data::Member { cluster, .. } if self.founded == Some(cluster));

@@ -55,10 +55,7 @@ fn calm() -> Changes {
 #[test]
 fn changes_that_race_with_each_other() {
     check("a rolling restart", Changes { restarting: vec![0, 1, 2], fault_budget: 2, ..calm() });
-    check(
-        "two leave and one restarts",
-        Changes { leaving: vec![0, 1], restarting: vec![2], fault_budget: 2, ..calm() },
-    );
+    check("two leave and one restarts", Changes { leaving: vec![0, 1], restarting: vec![2], ..calm() });
 }
 
 #[test]

@@ -171,7 +171,7 @@ impl Simulation {
         agent.peers = seen.peers;
         agent.request.take_if(|request| plan.answer.is_some() || now.since(request.received).as_secs() >= 60);
         let is_at_rest = plan.blocker.is_none() || matches!(plan.phase, Phase::Standby | Phase::Retired);
-        agent.is_settled = is_at_rest && plan.step.is_none() && agent.request.is_none() && !plan.report.restart_pending;
+        agent.is_settled = is_at_rest && plan.step.is_none() && agent.request.is_none();
         agent.report = Some(plan.report);
 
         let Some(step) = plan.step else {
@@ -216,6 +216,8 @@ impl Simulation {
             Call::TakeIntent(_) if result.is_ok() => self.history.turn_began = self.now,
             _ => {}
         }
-        self.world.elect().map(|()| result)
+        self.world.elect()?;
+        self.note_health();
+        Ok(result)
     }
 }

@@ -53,7 +53,7 @@ impl Simulation {
             (0..self.agents.len()).find(|it| self.world.entry(*it).is_some_and(|entry| entry.id == member))
         };
         match step {
-            Step::StopVoter { checked, .. } if self.costs_quorum(checked.change()) => {
+            Step::StopVoter(checked) if self.costs_quorum(checked.change()) => {
                 Err("no step costs quorum: a restart did")
             }
             Step::StopEtcd if is_flawless(host) => Err("no step costs quorum: a working voter was stopped out of turn"),
@@ -78,12 +78,16 @@ impl Simulation {
         }
         let roster = world.roster(world.founded?)?;
         let available = world.hosts.iter().filter(|host| !matches!(host.stored.role, Role::Retired { .. })).count();
-        let at_home = |it: &usize| {
-            world.serves(*it) && world.entry(*it).unwrap().peer_urls == Url::peers(&[world.hosts[*it].address()])
+        let serving: Vec<usize> = (0..world.hosts.len()).filter(|host| world.serves(*host)).collect();
+        let is_tidy = |host: &usize| {
+            let is_restarted = self.agents[*host].iter().flat_map(|agent| &agent.report).all(|it| !it.restart_pending);
+            is_restarted && world.entry(*host).unwrap().peer_urls == Url::peers(&[world.hosts[*host].address()])
         };
-        let serving = (0..world.hosts.len()).filter(at_home).count();
-        // A dead voter stays listed until a node waits for its place.
-        let is_whole = serving == self.size.min(available) && (roster.members.len() == serving || serving == available);
+        // A dead voter stays listed until a node waits for its place. Until then it holds its URL, and delays restarts.
+        let is_whole = match roster.members.len() == serving.len() {
+            true => serving.len() == self.size.min(available) && serving.iter().all(is_tidy),
+            false => serving.len() == available,
+        };
         let is_quiet = roster.intent.is_none() && roster.learners().next().is_none() && self.late.is_empty();
         (is_whole && is_quiet && self.agents.iter().flatten().all(|agent| agent.is_settled))
             .then_some(Ending::Converged)
@@ -102,10 +106,13 @@ impl Simulation {
                 charters().filter(|(host, it)| *it == charter && can_start(host, charter)).count()
                     < majority(charter.founders.len())
             };
-            let has_forgotten = world.hosts.iter().any(|host| matches!(host.stored.role, Role::Outsider { .. }));
-            return self.history.wipes > 0
-                && (has_forgotten || charters().next().is_some())
-                && charters().all(|(_, it)| is_doomed(it));
+            // A founder that has lost its data has held a cluster, and no longer knows the charter that it sealed.
+            let has_forgotten =
+                world.hosts.iter().any(|host| matches!(host.stored.role, Role::Outsider { .. } | Role::Retired { .. }));
+            let is_sealed =
+                world.hosts.iter().any(|host| matches!(host.stored.role.charter(), Some((_, Stage::Sealed))));
+            let are_all_doomed = charters().next().is_some() && charters().all(|(_, it)| is_doomed(it));
+            return self.history.wipes > 0 && (are_all_doomed || (has_forgotten && !is_sealed));
         };
         let has_data = (0..world.hosts.len()).filter(|host| world.is_voter(*host)).count();
         let unstarted =
