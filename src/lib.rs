@@ -13,6 +13,7 @@ mod net;
 mod paths;
 mod pki;
 mod plan;
+mod ring;
 mod rpc;
 mod status;
 mod text;

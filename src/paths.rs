@@ -32,6 +32,19 @@ impl Paths {
         self.state().join("set-aside")
     }
 
+    /// Used in place of `set_aside` when etcd has a file system of its own.
+    pub fn set_aside_in_data(&self) -> PathBuf {
+        self.etcd_data().join("set-aside")
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.state().join("snapshots")
+    }
+
+    pub fn state_file(&self) -> PathBuf {
+        self.state().join("state.json")
+    }
+
     pub fn stored_config(&self) -> PathBuf {
         self.state().join("config.yaml")
     }

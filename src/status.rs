@@ -42,6 +42,10 @@ pub struct MemberHealth {
 }
 
 impl Status {
+    pub fn starting(node_id: NodeId) -> Status {
+        Status::bare(Phase::Waiting, node_id, Blocker::passing(Code::Starting, "the agent is starting"))
+    }
+
     /// For an agent that has nothing to say yet but why it waits.
     pub fn bare(phase: Phase, node_id: NodeId, blocker: Blocker) -> Status {
         Status {

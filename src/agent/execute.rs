@@ -2,7 +2,7 @@
 
 use std::{error::Error, mem::discriminant, time::Duration};
 
-use super::{Agent, probes::OWN, relay::Relay};
+use super::{Agent, probes::OWN_ETCD, relay::Relay};
 use crate::{
     etcd::{self, Invocation},
     model::{Blocker, Code, Launch, Moment},
@@ -12,7 +12,7 @@ use crate::{
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// etcd takes about a second to close its connections, and up to seven if it is looking for a leader.
-const VOTER_GRACE: Duration = Duration::from_secs(10);
+pub const VOTER_GRACE: Duration = Duration::from_secs(10);
 const STALLED_GRACE: Duration = Duration::from_secs(2);
 
 /// A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy loop.
@@ -132,7 +132,7 @@ impl Agent {
     pub(super) async fn shut_down(&mut self) {
         let is_serving = self.handle.report.borrow().as_ref().is_some_and(|report| report.serving);
         // If this fails, etcd tries a hand-over of its own as it stops.
-        if let Some((successor, own)) = self.outlook.successor.zip(self.probes.etcd(OWN))
+        if let Some((successor, own)) = self.outlook.successor.zip(self.probes.etcd(OWN_ETCD))
             && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
         {
             tracing::info!(%successor, "handed over leadership");

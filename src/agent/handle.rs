@@ -1,18 +1,27 @@
 //! What the loop shares with the API and the probers. Each side only publishes; none waits for another.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use rustls::ServerConfig;
 use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
     time::Instant,
 };
 
-use super::clock::wall_millis;
+use super::{ApplyError, Ending, NewConfig, clock::wall_millis};
 use crate::{
-    model::{Ask, Report},
+    config::Config,
+    model::{Ask, Blocker, Phase, Report},
     net::Host,
+    paths::Paths,
     pki::Credentials,
     plan::Answer,
+    ring::Ring,
     rpc::proto::quorumd::{DescribeRequest, Description},
     status::Status,
 };
@@ -22,19 +31,48 @@ const MAX_CALLERS: usize = 64;
 /// How long an agent that has called stays a hint.
 const CALLER_MEMORY: Duration = Duration::from_secs(60);
 
-pub struct Order {
-    pub ask: Ask,
-    pub reply: oneshot::Sender<Answer>,
+/// The loop takes these one at a time.
+pub enum Command {
+    Ask(Ask, oneshot::Sender<Answer>),
+    Apply(Box<NewConfig>, oneshot::Sender<Result<String, ApplyError>>),
+    End(Ending),
+}
+
+#[derive(Clone)]
+pub struct Event {
+    pub at: SystemTime,
+    pub happening: Happening,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Happening {
+    State {
+        phase: Phase,
+        blocker: Option<Blocker>,
+        etcd_runs: bool,
+    },
+    /// The machine is about to go down. `actor` names the call that asked for it.
+    Stopping {
+        actor: String,
+    },
 }
 
 pub struct Handle {
+    pub paths: Paths,
+    pub owns_machine: bool,
+    pub started: SystemTime,
+    pub log: Ring<String>,
+    pub events: Ring<Event>,
+    pub config: watch::Sender<Option<Arc<Config>>>,
+    /// What port 50000 greets a new connection with.
+    pub server_tls: watch::Sender<Option<Arc<ServerConfig>>>,
     pub status: watch::Sender<Arc<Status>>,
     pub credentials: watch::Sender<Option<Arc<Credentials>>>,
     pub(super) report: watch::Sender<Option<Report>>,
     /// Tells the loop to look again.
     pub(super) wake: Arc<Notify>,
     callers: watch::Sender<BTreeMap<IpAddr, Caller>>,
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<Command>,
 }
 
 struct Caller {
@@ -43,23 +81,56 @@ struct Caller {
 }
 
 impl Handle {
-    pub fn new(status: Status) -> (Arc<Handle>, mpsc::Receiver<Order>) {
-        let (orders, inbox) = mpsc::channel(1);
+    pub fn new(
+        status: Status,
+        paths: Paths,
+        log: Ring<String>,
+        owns_machine: bool,
+    ) -> (Arc<Handle>, mpsc::Receiver<Command>) {
+        let (commands, inbox) = mpsc::channel(1);
         let handle = Handle {
+            paths,
+            owns_machine,
+            started: SystemTime::now(),
+            log,
+            events: Ring::default(),
+            config: watch::Sender::default(),
             status: watch::Sender::new(Arc::new(status)),
             credentials: watch::Sender::default(),
+            server_tls: watch::Sender::default(),
             report: watch::Sender::default(),
             wake: Arc::default(),
             callers: watch::Sender::default(),
-            orders,
+            commands,
         };
         (Arc::new(handle), inbox)
     }
 
-    /// Orders are carried out one at a time. `None` if the agent stops first.
+    pub fn in_maintenance(&self) -> bool {
+        self.status.borrow().phase == Phase::Maintenance
+    }
+
+    pub fn announce(&self, happening: Happening) {
+        self.events.push(Event { at: SystemTime::now(), happening });
+    }
+
     pub async fn order(&self, ask: Ask) -> Option<Answer> {
+        self.command(|reply| Command::Ask(ask, reply)).await
+    }
+
+    pub async fn apply(&self, new: NewConfig) -> Option<Result<String, ApplyError>> {
+        self.command(|reply| Command::Apply(Box::new(new), reply)).await
+    }
+
+    pub async fn end(&self, ending: Ending) {
+        // It fails only if the agent is stopping anyway.
+        self.commands.send(Command::End(ending)).await.ok();
+    }
+
+    /// `None` if the agent stops first.
+    async fn command<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        self.orders.send(Order { ask, reply }).await.ok()?;
+        self.commands.send(command(reply)).await.ok()?;
         answer.await.ok()
     }
 

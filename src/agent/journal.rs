@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::{Handle, Happening};
 use crate::{model::Phase, status::Status};
 
 const REMEMBERED: usize = 512;
@@ -12,6 +13,7 @@ pub struct Journal {
     said: HashSet<String>,
     standing: Option<(Phase, bool)>,
     warnings: Vec<String>,
+    announced: Option<Happening>,
 }
 
 impl Journal {
@@ -22,7 +24,12 @@ impl Journal {
         self.said.insert(line.to_owned())
     }
 
-    pub fn follow(&mut self, status: &Status) {
+    pub fn follow(&mut self, status: &Status, handle: &Handle) {
+        let state =
+            Happening::State { phase: status.phase, blocker: status.blocker.clone(), etcd_runs: status.etcd_running };
+        if self.announced.replace(state.clone()).as_ref() != Some(&state) {
+            handle.announce(state);
+        }
         let (phase, is_healthy) = (status.phase, status.blocker.is_none());
         if self.standing.replace((phase, is_healthy)) != Some((phase, is_healthy)) && is_healthy {
             self.said.clear();

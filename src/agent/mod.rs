@@ -1,26 +1,33 @@
 //! The loop: observe, plan, act. An event only means "look again".
 
 mod clock;
+mod ending;
 mod execute;
 mod handle;
 mod journal;
+mod maintenance;
 mod observe;
 mod prober;
 mod probes;
 mod publish;
 mod relay;
+mod settings;
 mod start;
 mod store;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use clock::Clock;
+pub use ending::{Ending, Erase, Power, ask_systemd};
 use execute::Setback;
-pub use handle::Handle;
-use handle::Order;
+use handle::Command;
+pub use handle::{Event, Handle, Happening};
 use journal::Journal;
+pub use probes::OWN_ETCD;
 use probes::Probes;
 use relay::Relay;
+use settings::Source;
+pub use settings::{ApplyError, NewConfig};
 use start::Signals;
 pub use start::{Options, run};
 use store::Store;
@@ -30,7 +37,7 @@ use crate::{
     config::Config,
     discovery::Finder,
     etcd::{Binary, DataDir, Inspector, Supervisor},
-    model::{Blocker, Data, Moment, Observation, Phase, Process, Request, Token},
+    model::{Ask, Blocker, Data, Moment, Observation, Phase, Process, Request, Token},
     net::{Address, HostNames},
     paths::Paths,
     pki::Keeper,
@@ -45,8 +52,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Agent {
     paths: Paths,
-    config: Config,
-    config_path: PathBuf,
+    config: Arc<Config>,
+    source: Source,
     /// Why the config file was last not taken.
     reload_error: Option<String>,
     clock: Clock,
@@ -79,22 +86,28 @@ struct Agent {
 }
 
 impl Agent {
-    async fn run(mut self, mut orders: mpsc::Receiver<Order>, mut signals: Signals) {
-        loop {
+    /// Returns once etcd has stopped, with what is to become of the machine.
+    async fn run(&mut self, mut commands: mpsc::Receiver<Command>, mut signals: Signals) -> Option<Ending> {
+        let ending = loop {
             let pause = self.turn().await;
             tokio::select! {
                 biased;
-                () = signals.stop.wait() => break,
+                () = signals.stop.wait() => break None,
                 _ = signals.reload.recv() => self.reload(),
-                Some(order) = orders.recv(), if self.request.is_none() => self.accept(order),
+                Some(command) = commands.recv(), if self.request.is_none() => match command {
+                    Command::Ask(ask, reply) => self.accept(ask, reply),
+                    Command::Apply(new, reply) => drop(reply.send(self.apply(*new))),
+                    Command::End(ending) => break Some(ending),
+                },
                 () = self.etcd.ended() => {}
                 Ok(()) = self.addresses.changed() => self.stir(),
                 () = self.handle.wake.notified() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
             }
-        }
+        };
         self.shut_down().await;
+        ending
     }
 
     /// Returns how long the next turn can wait if nothing happens.
@@ -145,7 +158,7 @@ impl Agent {
         self.probes.poke(None);
     }
 
-    fn accept(&mut self, Order { ask, reply }: Order) {
+    fn accept(&mut self, ask: Ask, reply: oneshot::Sender<Answer>) {
         tracing::info!(?ask, "an operator's request");
         self.request = Some((Request { ask, token: crate::random(), received: self.clock.now() }, reply));
         self.stir();
@@ -163,24 +176,6 @@ impl Agent {
             // The operator may have stopped waiting.
             reply.send(answer).ok();
             self.handle.wake.notify_one();
-        }
-    }
-
-    fn reload(&mut self) {
-        let next = Config::read(&self.config_path).map_err(|problem| problem.to_string());
-        let is_member = self.store.stored().role.membership().is_some();
-        let checked = next.and_then(|next| match is_member {
-            true => self.config.check_change(&next, &self.addresses.borrow()).map(|()| next),
-            false => Ok(next),
-        });
-        match checked {
-            Ok(config) => {
-                tracing::info!("read the config again");
-                (self.config, self.reload_error) = (config, None);
-                self.probes.redial();
-                self.stir();
-            }
-            Err(cause) => self.reload_error = Some(format!("the new config was not taken: {cause}")),
         }
     }
 }

@@ -6,6 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 
 use super::Agent;
 use crate::{
+    config::Config,
     discovery::Lead,
     model::{Blocker, Code, Data, Discovery, Local, Moment, Observation, Origin, Placement, Role, Token, Url, listed},
     net::{Address, Flaw, Host, HostNames, is_link_local},
@@ -28,7 +29,7 @@ impl Agent {
         let local = Local {
             instance: self.instance,
             placement,
-            settings: self.settings(),
+            settings: self.settings(&self.config),
             release: self.binary.as_ref().ok().map(|binary| binary.version.release),
             fault,
             data: self.data.clone(),
@@ -82,10 +83,14 @@ impl Agent {
         placement
     }
 
+    fn names(&self, config: &Config) -> HostNames {
+        let kernel = rustix::system::uname();
+        HostNames::choose(config.hostname.as_deref(), &kernel.nodename().to_string_lossy(), self.store.stored().node)
+    }
+
     fn renew_certificates(&mut self, held: &[Address], now: Moment) -> Result<(), Blocker> {
-        let (kernel, wall) = (rustix::system::uname(), SystemTime::now());
-        let node = self.store.stored().node;
-        self.names = HostNames::choose(self.config.hostname.as_deref(), &kernel.nodename().to_string_lossy(), node);
+        let wall = SystemTime::now();
+        self.names = self.names(&self.config);
 
         let current = held.iter().filter(|it| !is_link_local(it.ip) && it.flaw != Some(Flaw::Duplicate));
         let registered = self.registered().iter().filter_map(|url| Host::parse(url.host()?));
@@ -96,6 +101,7 @@ impl Agent {
             Ok(None) => {}
             Ok(Some(credentials)) => {
                 tracing::info!("issued certificates");
+                self.handle.server_tls.send_replace(Some(credentials.node_server.clone()));
                 self.handle.credentials.send_replace(Some(Arc::new(credentials)));
             }
             Err(error) => return Err(Blocker::new(Code::Certificates, error.to_string(), "Make /run writable.")),
@@ -124,8 +130,8 @@ impl Agent {
         let members = self.outlook.members.iter().flat_map(|(member, _)| Lead::to_member(member));
 
         let own: HashSet<IpAddr> = held.iter().filter(|it| it.flaw != Some(Flaw::Duplicate)).map(|it| it.ip).collect();
-        let is_settled = self.outlook.cluster_blocker.is_none();
-        let (candidates, discovery) = self.finder.survey(&self.config, members.chain(hints), &own, is_settled);
+        let has_quorum = self.outlook.leader.is_some();
+        let (candidates, discovery) = self.finder.survey(&self.config, members.chain(hints), &own, has_quorum);
         self.probes.follow(candidates);
         for (address, _) in callers.iter().filter(|(_, has_news)| *has_news) {
             self.changed_at = now;
@@ -135,10 +141,10 @@ impl Agent {
     }
 
     /// Must come out the same in every release, or an upgrade of the agent alone would restart etcd.
-    fn settings(&self) -> Token {
+    pub(super) fn settings(&self, config: &Config) -> Token {
         let binary = self.binary.as_ref().ok().map(|it| (it.path.to_string_lossy(), it.version.to_string(), it.user));
-        let listen = listed(&self.config.addresses.listen);
-        let inputs = (binary, &self.names.short, &self.config.extra_args, listen, self.config.etcd_ca.trusted_pem());
+        let listen = listed(&config.addresses.listen);
+        let inputs = (binary, self.names(config).short, &config.extra_args, listen, config.etcd_ca.trusted_pem());
         let hash = digest(&SHA256, &serde_json::to_vec(&inputs).unwrap_or_default());
         Token(hash.as_ref().iter().take(8).fold(0, |token, byte| token << 8 | u64::from(*byte)))
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    clock::{Clock, wall_millis},
+    clock::{Clock, skew, wall_millis},
     handle::{Handle, REPORT_FORMAT},
 };
 use crate::{
@@ -87,8 +87,7 @@ impl Prober {
         let description = answered("the agent", call).await?;
         *kept = Some(channel);
 
-        let nearest = description.clock.min(wall_millis()).max(sent);
-        self.findings.send_modify(|findings| findings.skew = description.clock.wrapping_sub(nearest) as i64);
+        self.findings.send_modify(|findings| findings.skew = skew(sent, description.clock, wall_millis()));
         let unreadable = |detail| Failure::from_listener(Cause::Protocol, detail);
         if description.format != REPORT_FORMAT {
             return Err(unreadable(format!("its report has format {}; upgrade this node", description.format)));

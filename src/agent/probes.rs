@@ -10,7 +10,7 @@ use std::{
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
-    clock::Clock,
+    clock::{Clock, skew_warning},
     handle::Handle,
     prober::{Findings, Pace, Prober},
 };
@@ -22,9 +22,7 @@ use crate::{
 };
 
 /// Where this node's own etcd is asked.
-pub const OWN: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-/// Less than this goes unreported. etcd itself complains from one second.
-const NOTABLE_SKEW_MS: u64 = 1000;
+pub const OWN_ETCD: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 const fn pace(own_ms: u64, others_ms: u64, is_idle: bool) -> Pace {
     Pace { own: Duration::from_millis(own_ms), others: Duration::from_millis(others_ms), is_idle }
@@ -58,7 +56,7 @@ impl Probes {
     /// Watches exactly these hosts from now on.
     pub fn follow(&mut self, others: Vec<Candidate>) {
         let mut earlier = std::mem::take(&mut self.hosts);
-        for candidate in others.into_iter().chain([Candidate::new(OWN, Origin::Own)]) {
+        for candidate in others.into_iter().chain([Candidate::new(OWN_ETCD, Origin::Own)]) {
             let mut watched = earlier.remove(&candidate.address).unwrap_or_else(|| self.unasked(&candidate));
             let known = &watched.prober.candidate;
             let is_same = (known.client_port(), known.peer_port()) == (candidate.client_port(), candidate.peer_port());
@@ -94,7 +92,7 @@ impl Probes {
 
     /// What was known of this node's etcd was about a process that is no longer the current one.
     pub fn forget_own(&mut self) {
-        self.hosts.remove(&OWN);
+        self.hosts.remove(&OWN_ETCD);
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
@@ -126,11 +124,7 @@ impl Probes {
     pub fn skew_warnings(&self) -> impl Iterator<Item = String> {
         self.hosts.iter().filter_map(|(address, watched)| {
             let findings = watched.prober.findings.borrow();
-            let (skew, side) = (findings.skew.unsigned_abs(), if findings.skew > 0 { "ahead of" } else { "behind" });
-            // Rounded down to a power of ten, so that jitter does not make it a new warning each time.
-            let is_notable = skew > NOTABLE_SKEW_MS && findings.peer.report().is_some();
-            let seconds = is_notable.then(|| 10u64.pow((skew / 1000).ilog10()))?;
-            Some(format!("the clock of {address} is over {seconds} s {side} this node's"))
+            findings.peer.report().and_then(|_| skew_warning(*address, findings.skew))
         })
     }
 

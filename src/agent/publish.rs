@@ -26,7 +26,7 @@ impl Agent {
         }
         self.write_endpoints();
         let status = self.status(seen, plan);
-        self.journal.follow(&status);
+        self.journal.follow(&status, &self.handle);
         self.handle.status.send_replace(Arc::new(status));
     }
 

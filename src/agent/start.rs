@@ -1,27 +1,32 @@
 //! Sets the agent up. Nothing on disk changes until the config and the stored state have both been accepted.
 
-use std::{fs::File, io, path::PathBuf};
+use std::{fs::File, io, path::PathBuf, sync::Arc};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
     Agent, Handle,
     clock::Clock,
+    ending::{self, Ending, PowerSwitch},
+    execute::VOTER_GRACE,
     journal::Journal,
+    maintenance::{self, Outcome},
     probes::Probes,
+    settings::{ConfigError, Source},
     store::{Store, StoreError},
 };
 use crate::{
     api,
-    config::{Config, Problem},
+    config::Config,
     discovery::Finder,
     disk::{self, At, DiskError},
     etcd::{DataDir, Inspector, Supervisor},
-    model::{Blocker, Code, Data, Phase},
+    model::{Blocker, Code, Data},
     net::{self, HostNames},
     paths::Paths,
-    pki::Keeper,
+    pki::{Keeper, PkiError},
     plan::Outlook,
+    ring::Ring,
     status::Status,
 };
 
@@ -29,12 +34,20 @@ pub struct Options {
     pub paths: Paths,
     pub config: Option<PathBuf>,
     pub etcd: PathBuf,
+    /// Where the log's lines are kept for the API.
+    pub log: Ring<String>,
+    /// Only an agent that owns its machine has one.
+    pub power_switch: Option<PowerSwitch>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("{}: {problem}", path.display())]
-    Config { path: PathBuf, problem: Problem },
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+    #[error("cannot take the machine down: {0}")]
+    Power(io::Error),
     #[error("another agent is running with {}", .0.display())]
     AlreadyRunning(PathBuf),
     #[error(transparent)]
@@ -71,24 +84,55 @@ impl Stop {
     }
 }
 
-/// Runs until a signal stops it.
-pub async fn run(Options { paths, config, etcd }: Options) -> Result<(), StartError> {
-    let signals = Signals::install().map_err(StartError::Signals)?;
-    let config_path = config.unwrap_or_else(|| paths.stored_config());
-    let config =
-        Config::read(&config_path).map_err(|problem| StartError::Config { path: config_path.clone(), problem })?;
+/// Runs until a signal stops it, or an operator takes the machine down.
+pub async fn run(Options { paths, config, etcd, log, power_switch }: Options) -> Result<(), StartError> {
+    let mut signals = Signals::install().map_err(StartError::Signals)?;
+    let mut source = Source::new(&paths, config);
+    let config = source.load()?;
     let _lock = lock(&paths)?;
-    let store = Store::open(&paths)?;
+    let mut store = Store::open(&paths)?;
     let node = store.stored().node;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
 
-    let starting = Blocker::passing(Code::Starting, "the agent is starting");
-    let (handle, orders) = Handle::new(Status::bare(Phase::Waiting, node, starting.clone()));
+    let (handle, mut commands) = Handle::new(Status::starting(node), paths.clone(), log, power_switch.is_some());
     let _api = api::serve(&paths, &handle)?;
+    let outcome = match config {
+        Some(config) => Outcome::Configured(Box::new(config)),
+        None => maintenance::await_config(&handle, node, &mut source, &mut commands, &mut signals).await?,
+    };
+    let ending = match outcome {
+        Outcome::Configured(config) => {
+            let mut agent = assemble(handle, Arc::from(config), source, store, etcd).await?;
+            let ending = agent.run(commands, signals).await;
+            store = agent.store;
+            ending
+        }
+        // An etcd that an earlier agent left running has to stop too.
+        Outcome::Stopped(ending) => {
+            Supervisor::new(&paths).stop(VOTER_GRACE).await;
+            ending
+        }
+    };
+
+    let Some((Ending { erase, power }, switch)) = ending.zip(power_switch) else { return Ok(()) };
+    erase.map(|erase| ending::erase(&paths, &mut store, erase)).transpose()?;
+    tracing::info!(?erase, ?power, "taking the machine down");
+    switch(power).map_err(StartError::Power)
+}
+
+async fn assemble(
+    handle: Arc<Handle>,
+    config: Arc<Config>,
+    source: Source,
+    store: Store,
+    etcd: PathBuf,
+) -> Result<Agent, StartError> {
+    handle.config.send_replace(Some(config.clone()));
+    let (paths, node) = (handle.paths.clone(), store.stored().node);
     let (clock, members) = (Clock::start(), store.stored().members.iter().map(|it| (it.clone(), false)).collect());
-    let agent = Agent {
+    Ok(Agent {
         config,
-        config_path,
+        source,
         reload_error: None,
         clock,
         instance: crate::random(),
@@ -105,7 +149,7 @@ pub async fn run(Options { paths, config, etcd }: Options) -> Result<(), StartEr
         finder: Finder::new(handle.wake.clone()),
         probes: Probes::new(handle.clone(), clock),
         inspector: Inspector::new(etcd, [paths.pki(), paths.etcd_data()].map(|it| it.with_file_name("")).into()),
-        binary: Err(starting),
+        binary: Err(Blocker::passing(Code::Starting, "etcd has yet to be inspected")),
         etcd: Supervisor::new(&paths),
         data_dir: DataDir::new(&paths),
         data: Data::Empty,
@@ -114,9 +158,7 @@ pub async fn run(Options { paths, config, etcd }: Options) -> Result<(), StartEr
         endpoints: String::new(),
         handle,
         paths,
-    };
-    agent.run(orders, signals).await;
-    Ok(())
+    })
 }
 
 /// Held until the agent ends, however it ends.

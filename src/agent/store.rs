@@ -39,7 +39,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(paths: &Paths) -> Result<Store, StoreError> {
-        let path = paths.state().join("state.json");
+        let path = paths.state_file();
         let Some(bytes) = disk::optional(fs::read(&path)).at("read", &path)? else {
             let mut store = Store { path, stored: Stored::new(NodeId(crate::random().0)) };
             // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop the agent here.

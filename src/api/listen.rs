@@ -68,14 +68,18 @@ async fn accept_local(listener: UnixListener, handle: Arc<Handle>) {
         // The socket's mode says the same, except for a moment after it is bound.
         let is_owner = stream.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
         if is_owner && connections.len() < MAX_CONNECTIONS {
-            connections.spawn(converse(stream, handle.clone(), Caller { roles: vec![ADMIN.to_owned()] }));
+            connections.spawn(converse(
+                stream,
+                handle.clone(),
+                Caller { roles: Some(vec![ADMIN.to_owned()]), reached: None },
+            ));
         }
     }
 }
 
 async fn accept_remote(handle: Arc<Handle>) {
     // Until there is a certificate to show, a refusal is the honest answer.
-    handle.credentials.subscribe().wait_for(Option::is_some).await.ok();
+    handle.server_tls.subscribe().wait_for(Option::is_some).await.ok();
     let listener = listen().await;
     let (mut handshakes, mut connections) = (JoinSet::new(), JoinSet::new());
     let mut oldest_first = std::collections::VecDeque::new();
@@ -92,7 +96,7 @@ async fn accept_remote(handle: Arc<Handle>) {
             Some(done) = handshakes.join_next() => {
                 while connections.try_join_next().is_some() {}
                 // Other agents are few, and must get through however many operators' clients hang.
-                let has_room = |caller: &Caller| connections.len() < MAX_CONNECTIONS * (1 + usize::from(caller.has_any(&[pki::NODE_ROLE])));
+                let has_room = |caller: &Caller| connections.len() < MAX_CONNECTIONS * (1 + usize::from(caller.is_node()));
                 if let Some((stream, caller)) = done.ok().flatten().filter(|(_, caller)| has_room(caller)) {
                     connections.spawn(converse(stream, handle.clone(), caller));
                 }
@@ -133,7 +137,8 @@ async fn shake_hands(
     handle: Arc<Handle>,
 ) -> Option<(tokio_rustls::server::TlsStream<TcpStream>, Caller)> {
     stream.set_nodelay(true).ok()?;
-    let acceptor = TlsAcceptor::from(handle.credentials.borrow().as_ref()?.node_server.clone());
+    let reached = stream.local_addr().ok().map(|socket| socket.ip().to_canonical());
+    let acceptor = TlsAcceptor::from(handle.server_tls.borrow().clone()?);
     let handshake = async {
         match acceptor.accept(stream).into_fallible().await {
             Ok(stream) => Some(stream),
@@ -149,7 +154,7 @@ async fn shake_hands(
     };
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()??;
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let caller = Caller { roles: leaf.map(pki::organizations).unwrap_or_default() };
+    let caller = Caller { roles: leaf.map(pki::organizations), reached };
     Some((stream, caller))
 }
 

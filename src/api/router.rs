@@ -1,64 +1,73 @@
-//! Checks a call's roles, and hands it to its method.
+//! Checks a call's roles and limits, and sends it to its method here or on other nodes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures_util::StreamExt;
 use http::{Request, Response};
-use tonic::{Status, body::Body, server::Grpc};
-use tonic_prost::ProstCodec;
+use http_body_util::{BodyExt, Full, Limited};
+use tokio::{sync::Semaphore, time::timeout};
+use tonic::{Status, body::Body, metadata::MetadataMap, server::Grpc};
 
-use super::access::{self, Caller};
-use crate::{
-    agent::Handle,
-    model::Ask,
-    plan::Answer,
-    rpc::proto::quorumd::{self, BootstrapRequest, LeaveRequest, Outcome, StatusReply, StatusRequest},
+use super::{
+    Messages,
+    access::{Caller, Method},
+    forward, own, talos,
 };
+use crate::{agent::Handle, config, rpc::Raw};
 
 const MAX_REQUEST: usize = 64 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Operators' calls in progress, streams included. Other agents' calls are not counted, so they always get through.
+static CALLS: Semaphore = Semaphore::const_new(256);
+/// Configs that are being received. Each may be 4 MiB.
+static UPLOADS: Semaphore = Semaphore::const_new(2);
 
 pub async fn route(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> Response<Body> {
-    let method = request.uri().path().to_owned();
-    let Some(roles) = access::allowed(&method) else {
-        return Status::unimplemented("this is quorumd, which manages etcd and has no such method").into_http();
-    };
-    if !caller.has_any(roles) {
-        return Status::permission_denied(format!("this needs one of the roles {}", roles.join(", "))).into_http();
-    }
-    let handle = &*handle;
-    match method.as_str() {
-        quorumd::DESCRIBE => {
-            let starting = || Status::unavailable("the agent is starting");
-            unary(request, async |asked| handle.describe(&asked).ok_or_else(starting)).await
-        }
-        quorumd::STATUS => {
-            let json = serde_json::to_string(&**handle.status.borrow()).map_err(|it| Status::internal(it.to_string()));
-            unary(request, async |StatusRequest {}| Ok(StatusReply { json: json? })).await
-        }
-        quorumd::BOOTSTRAP => unary(request, async |BootstrapRequest {}| order(handle, Ask::Bootstrap).await).await,
-        quorumd::LEAVE => unary(request, async |LeaveRequest {}| order(handle, Ask::Leave).await).await,
-        _ => Status::internal("this method has roles and no handler").into_http(),
-    }
+    admit(handle, caller, request).await.unwrap_or_else(Status::into_http)
 }
 
-async fn order(handle: &Handle, ask: Ask) -> Result<Outcome, Status> {
-    match handle.order(ask).await {
-        Some(Answer::Done(message)) => Ok(Outcome { message }),
-        Some(Answer::AlreadyExists(message)) => Err(Status::already_exists(message)),
-        Some(Answer::Refused(message)) => Err(Status::failed_precondition(message)),
-        None => Err(Status::unavailable("the agent is stopping")),
-    }
-}
+async fn admit(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> Result<Response<Body>, Status> {
+    let unknown =
+        || Status::unimplemented("this node runs quorumd, not Talos: it manages etcd, and has no such method");
+    let method = Method::at(request.uri().path()).ok_or_else(unknown)?;
+    let caller = caller.acting_for(&MetadataMap::from_headers(request.headers().clone()));
+    caller.may_call(method, handle.in_maintenance()).map_err(Status::permission_denied)?;
 
-async fn unary<Q, R, F>(request: Request<Body>, method: impl FnOnce(Q) -> F) -> Response<Body>
-where
-    Q: prost::Message + Default + 'static,
-    R: prost::Message + 'static,
-    F: Future<Output = Result<R, Status>>,
-{
-    let mut method = Some(method);
-    let service = tower::service_fn(move |request: tonic::Request<Q>| {
-        let reply = method.take().map(|method| method(request.into_inner()));
-        async { reply.ok_or_else(|| Status::internal("called twice"))?.await.map(tonic::Response::new) }
+    let busy = |_| Status::resource_exhausted("too many calls are in progress; try again");
+    let mut call = (method != Method::Describe).then(|| CALLS.try_acquire()).transpose().map_err(busy)?;
+    let is_upload = method == Method::ApplyConfiguration;
+    let _upload = if is_upload { UPLOADS.acquire().await.ok() } else { None };
+    let limit = MAX_REQUEST + if is_upload { config::MAX_BYTES } else { 0 };
+
+    let (head, body) = request.into_parts();
+    let body = timeout(REQUEST_TIMEOUT, Limited::new(body, limit).collect()).await;
+    let body = body.map_err(|_| Status::deadline_exceeded("the request did not arrive within 30 s"))?;
+    let body =
+        body.map_err(|_| Status::invalid_argument(format!("the request broke off, or is over {} KiB", limit >> 10)))?;
+
+    let service = tower::service_fn(move |request: tonic::Request<Bytes>| {
+        let (handle, caller, call) = (handle.clone(), caller.clone(), call.take());
+        async move {
+            let (metadata, _, request) = request.into_parts();
+            let messages = forward::dispatch(handle, caller, method, &metadata, request).await?;
+            let counted = messages.inspect(move |_| _ = &call);
+            Ok::<_, Status>(tonic::Response::new(counted))
+        }
     });
-    Grpc::new(ProstCodec::<R, Q>::default()).max_decoding_message_size(MAX_REQUEST).unary(service, request).await
+    let request = Request::from_parts(head, Full::new(body.to_bytes()));
+    Ok(Grpc::new(Raw).max_decoding_message_size(limit).server_streaming(service, request).await)
+}
+
+/// For a call whose roles have been checked.
+pub async fn serve_here(
+    handle: Arc<Handle>,
+    caller: &Caller,
+    method: Method,
+    request: Bytes,
+) -> Result<Messages, Status> {
+    match method.is_talos() {
+        true => talos::serve(handle, caller, method, request).await,
+        false => own::serve(&handle, method, request).await,
+    }
 }

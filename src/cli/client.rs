@@ -1,43 +1,136 @@
-//! Reaches an agent.
+//! Reaches agents: the local one through its socket, or others with a `talosconfig`.
 
-use std::io::ErrorKind;
+use std::{env, io::ErrorKind, path::PathBuf, sync::Arc};
 
+use rustls::ClientConfig;
 use tokio::net::UnixStream;
 
 use super::Failed;
-use crate::{paths::Paths, rpc::Channel};
+use crate::{
+    config::{Endpoint, Talosconfig},
+    discovery,
+    net::Host,
+    paths::Paths,
+    rpc::{AGENT_PORT, Channel, failure_of},
+};
 
-pub struct Connection(Channel);
+#[derive(clap::Args)]
+#[command(next_help_heading = "Remote nodes")]
+pub struct Remote {
+    /// Credentials, endpoints and default nodes [default with --nodes: $TALOSCONFIG, then ~/.talos/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    talosconfig: Option<PathBuf>,
+    /// The nodes to talk to, in place of the local agent
+    #[arg(long, short, global = true, value_name = "A,B", value_delimiter = ',', value_parser = super::parse_node)]
+    nodes: Vec<Host>,
+    /// Nodes that pass calls on to those that cannot be reached directly
+    #[arg(long, short, global = true, value_name = "A,B", value_delimiter = ',', value_parser = parse_endpoint)]
+    endpoints: Vec<Endpoint>,
+}
 
-impl Connection {
-    pub async fn local(paths: &Paths) -> Result<Connection, Failed> {
-        let connect = async {
-            let (_directory, short) = paths.short_socket()?;
-            UnixStream::connect(short).await
-        };
-        let socket = paths.socket();
-        let stream = connect.await.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-                format!("no agent is running at {}", socket.display())
-            }
-            ErrorKind::PermissionDenied => format!("only the agent's own user may use {}", socket.display()),
-            _ => format!("cannot reach the agent at {}: {error}", socket.display()),
-        })?;
-        Ok(Connection(Channel::over(stream, "http://localhost").await?))
+fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    Endpoint::parse_agent(text).ok_or("not a host, with or without a port")
+}
+
+/// An agent, and the way to it.
+pub enum Destination {
+    Local(Paths),
+    Remote { node: Host, endpoints: Vec<Endpoint>, tls: Arc<ClientConfig> },
+}
+
+impl Remote {
+    /// At least one.
+    pub fn destinations(self, paths: Paths) -> Result<Vec<Destination>, Failed> {
+        if self.talosconfig.is_none() && self.nodes.is_empty() && self.endpoints.is_empty() {
+            return Ok(vec![Destination::Local(paths)]);
+        }
+        let path = self.talosconfig.or_else(|| env::var_os("TALOSCONFIG").map(PathBuf::from));
+        let path = path.or_else(|| Some(env::home_dir()?.join(".talos/config"))).ok_or("give --talosconfig")?;
+        let file = Talosconfig::read(&path).map_err(|problem| format!("{}: {problem}", path.display()))?;
+        let tls = file.identity.client(&file.trusted, "h2")?;
+        let nodes = if self.nodes.is_empty() { file.nodes } else { self.nodes };
+        let endpoints = if self.endpoints.is_empty() { file.endpoints } else { self.endpoints };
+        if nodes.is_empty() {
+            return Err(format!("{} names no nodes; give --nodes", path.display()).into());
+        }
+        Ok(nodes
+            .into_iter()
+            .map(|node| Destination::Remote { node, endpoints: endpoints.clone(), tls: tls.clone() })
+            .collect())
     }
 
+    /// For a command that changes something.
+    pub async fn connect_to_one(self, paths: Paths) -> Result<Connection, Failed> {
+        match &self.destinations(paths)?[..] {
+            [only] => only.connect().await,
+            _ => Err("this command acts on one node; name it with --nodes".into()),
+        }
+    }
+}
+
+pub struct Connection {
+    channel: Channel,
+    /// The node that the other end is to pass calls on to.
+    node: Option<Host>,
+}
+
+impl Destination {
+    pub fn name(&self) -> String {
+        match self {
+            Destination::Local(_) => "this node".to_owned(),
+            Destination::Remote { node, .. } => node.to_string(),
+        }
+    }
+
+    /// A remote node is tried itself first, and then through each endpoint.
+    pub async fn connect(&self) -> Result<Connection, Failed> {
+        let (node, endpoints, tls) = match self {
+            Destination::Local(paths) => return Ok(Connection { channel: local(paths).await?, node: None }),
+            Destination::Remote { node, endpoints, tls } => (node, endpoints, tls),
+        };
+        let connect = async |host, port| {
+            discovery::reach(host, port, |it| async move { Channel::connect(&it, tls, None).await }).await
+        };
+        let failure = match connect(node, AGENT_PORT).await {
+            Ok(channel) => return Ok(Connection { channel, node: None }),
+            Err(failure) => failure,
+        };
+        for endpoint in endpoints.iter().filter(|it| (&it.host, it.port) != (node, AGENT_PORT)) {
+            if let Ok(channel) = connect(&endpoint.host, endpoint.port).await {
+                return Ok(Connection { channel, node: Some(node.clone()) });
+            }
+        }
+        Err(format!("cannot reach {node}: {failure}").into())
+    }
+}
+
+async fn local(paths: &Paths) -> Result<Channel, Failed> {
+    let connect = async {
+        let (_directory, short) = paths.short_socket()?;
+        UnixStream::connect(short).await
+    };
+    let socket = paths.socket();
+    let stream = connect.await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => format!("no agent is running at {}", socket.display()),
+        ErrorKind::PermissionDenied => format!("only the agent's own user may use {}", socket.display()),
+        _ => format!("cannot reach the agent at {}: {error}", socket.display()),
+    })?;
+    Ok(Channel::over(stream, "http://localhost").await?)
+}
+
+impl Connection {
     pub async fn call<Q, R>(&self, method: &'static str, request: Q) -> Result<R, Failed>
     where
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
     {
-        self.0.call(method, tonic::Request::new(request)).await.map_err(|status| {
-            match std::error::Error::source(&status) {
-                Some(_) => {
-                    format!("the connection to the agent broke: {}", crate::rpc::failure_of(status).detail).into()
-                }
-                None => status.message().into(),
-            }
+        let mut request = tonic::Request::new(request);
+        if let Some(node) = &self.node {
+            request.metadata_mut().insert("node", node.to_string().parse()?);
+        }
+        self.channel.call(method, request).await.map_err(|status| match std::error::Error::source(&status) {
+            Some(_) => format!("the connection to the agent broke: {}", failure_of(status).detail).into(),
+            None => status.message().into(),
         })
     }
 }

@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: String,
     /// Every node's address or DNS name
-    #[arg(long, required = true, value_name = "A,B,C", value_delimiter = ',', value_parser = parse_peer)]
+    #[arg(long, required = true, value_name = "A,B,C", value_delimiter = ',', value_parser = super::parse_node)]
     peers: Vec<Host>,
     /// The network that etcd uses; without it, each node's first address
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
@@ -28,10 +28,6 @@ pub struct Options {
     /// Overwrite existing files, and lose the CA keys in them
     #[arg(long)]
     force: bool,
-}
-
-fn parse_peer(text: &str) -> Result<Host, &'static str> {
-    Host::parse_node(text.trim()).ok_or("not a node's IP address or DNS name (give no port)")
 }
 
 pub fn run(Options { name, peers, subnet, output, force }: &Options) -> Result<(), Failed> {

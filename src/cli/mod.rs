@@ -2,6 +2,7 @@
 
 mod client;
 mod generate;
+mod logging;
 mod render;
 mod status;
 
@@ -12,11 +13,12 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
-use client::Connection;
+use client::Remote;
 
 use crate::{
     agent,
     config::Config,
+    net::Host,
     paths::Paths,
     rpc::proto::quorumd::{BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome},
     text::printable,
@@ -34,18 +36,23 @@ struct Arguments {
     root: PathBuf,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the agent in the foreground. SIGTERM stops it and etcd; SIGHUP reads the config again
     Run {
-        /// The machine config [default: the stored one, var/lib/quorumd/config.yaml]
+        /// The machine config [default: the stored one, else wait for one in maintenance mode]
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
         /// The etcd binary
         #[arg(long, value_name = "PATH", default_value = "etcd")]
         etcd: PathBuf,
+        /// Let operators reboot, shut down and reset this machine through the API
+        #[arg(long)]
+        owns_machine: bool,
     },
     /// Show the node's phase, and what it waits for
     Status(status::Options),
@@ -87,18 +94,18 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn execute(Arguments { root, command }: Arguments) -> Result<(), Failed> {
+async fn execute(Arguments { root, command, remote }: Arguments) -> Result<(), Failed> {
     let paths = Paths::new(&root);
     let outcome: Outcome = match command {
-        Command::Run { config, etcd } => {
-            log_to_stderr();
-            return Ok(agent::run(agent::Options { paths, config, etcd }).await?);
+        Command::Run { config, etcd, owns_machine } => {
+            let (log, power_switch) = (logging::start(), owns_machine.then_some(agent::ask_systemd as _));
+            return Ok(agent::run(agent::Options { paths, config, etcd, log, power_switch }).await?);
         }
-        Command::Status(options) => return status::run(&paths, &options).await,
+        Command::Status(options) => return status::run(&remote.destinations(paths)?, &options).await,
         Command::Validate { file } => return validate(&file),
         Command::Gen(Generated::Config(options)) => return generate::run(&options),
-        Command::Bootstrap => Connection::local(&paths).await?.call(BOOTSTRAP, BootstrapRequest {}).await?,
-        Command::Leave => Connection::local(&paths).await?.call(LEAVE, LeaveRequest {}).await?,
+        Command::Bootstrap => remote.connect_to_one(paths).await?.call(BOOTSTRAP, BootstrapRequest {}).await?,
+        Command::Leave => remote.connect_to_one(paths).await?.call(LEAVE, LeaveRequest {}).await?,
     };
     Ok(say(&outcome.message)?)
 }
@@ -111,11 +118,8 @@ fn validate(file: &Path) -> Result<(), Failed> {
     Ok(say(&format!("{} is valid", file.display()))?)
 }
 
-fn log_to_stderr() {
-    use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-    let only_ours = Targets::new().with_target("quorumd", tracing::Level::INFO);
-    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(only_ours).with(format).init();
+fn parse_node(text: &str) -> Result<Host, &'static str> {
+    Host::parse_node(text.trim()).ok_or("not a node's IP address or DNS name (give no port)")
 }
 
 fn say(line: &str) -> io::Result<()> {

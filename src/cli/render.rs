@@ -54,8 +54,31 @@ pub fn status(status: &Status) -> String {
     .concat()
 }
 
+/// One row for each node, and then each node's warnings.
+pub fn cluster<'a>(nodes: impl Iterator<Item = (&'a String, Result<&'a Status, &'a String>)>) -> String {
+    let (mut rows, mut warnings) =
+        (vec![["NODE", "NAME", "PHASE", "CLUSTER", "MEMBER", "STATE"].map(str::to_owned)], Vec::new());
+    let or_dash = |id: Option<String>| id.unwrap_or_else(|| "-".to_owned());
+    for (node, status) in nodes {
+        rows.push(match status {
+            Err(error) => [node, "-", "-", "-", "-", error].map(str::to_owned),
+            Ok(status) => {
+                warnings.extend(status.warnings.iter().map(|warning| [node.clone(), warning.clone()]));
+                let state = match &status.blocker {
+                    Some(blocker) => format!("{}: {}", blocker.code, blocker.message),
+                    None if status.leader == status.member_id => "healthy, leader".to_owned(),
+                    None => "healthy".to_owned(),
+                };
+                let (cluster, member) = (status.cluster_id.map(String::from), status.member_id.map(String::from));
+                [node.clone(), status.name.clone(), status.phase.to_string(), or_dash(cluster), or_dash(member), state]
+            }
+        });
+    }
+    columns(&rows) + &table(["NODE", "WARNING"], warnings.into_iter())
+}
+
 /// Empty if there are no rows. Otherwise it starts with a blank line.
-pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = std::iter::once(heading.map(str::to_owned)).chain(rows).collect();
     if rows.len() == 1 { String::new() } else { format!("\n{}", columns(&rows)) }
 }
@@ -71,9 +94,8 @@ fn columns<const N: usize>(rows: &[[String; N]]) -> String {
     rows.iter().map(render).collect()
 }
 
-/// The agent's own JSON, so that a field from a later release is not lost. JSON lets some control characters through.
-pub fn json(text: &str, is_pretty: bool) -> String {
-    let value: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+/// JSON by itself lets some control characters through.
+pub fn json(value: &serde_json::Value, is_pretty: bool) -> String {
     let escape = |character: char| match character.to_string() {
         plain if character == '\n' || printable(&plain) == plain => plain,
         _ => format!("\\u{:04x}", u32::from(character)),
@@ -91,7 +113,7 @@ mod tests {
         let hostile = "\x1b[2J\u{9b}1m\nforged";
         let mut seen = Status::bare(Phase::Waiting, NodeId(1), Blocker::new(Code::Queued, hostile, hostile));
         seen.warnings.push(hostile.to_owned());
-        let as_json = json(&serde_json::to_string(&seen).unwrap(), true);
+        let as_json = json(&serde_json::to_value(&seen).unwrap(), true);
         for text in [&status(&seen), &as_json] {
             assert!(!text.contains(['\x1b', '\u{9b}']) && !text.contains("\nforged"), "{text}");
         }

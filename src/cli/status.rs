@@ -5,22 +5,26 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Failed, client::Connection, render};
+use super::{
+    Failed,
+    client::{Connection, Destination},
+    render,
+};
 use crate::{
-    model::Blocker,
-    paths::Paths,
     rpc::proto::quorumd::{STATUS, StatusReply, StatusRequest},
     status::Status,
 };
 
 const POLL: Duration = Duration::from_millis(100);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Print JSON; with --watch, one line for each change
+    /// Print JSON: an object, or for several nodes a list. With --watch, one line for each change
     #[arg(long)]
     json: bool,
     /// Print again on each change
@@ -34,55 +38,70 @@ pub struct Options {
     cluster: bool,
 }
 
-struct Seen {
-    status: Status,
-    json: String,
-}
+/// One node's answer. The JSON is the agent's own, so that a field from a later release is not lost.
+type Seen = Result<(Status, Value), String>;
 
-pub async fn run(paths: &Paths, options: &Options) -> Result<(), Failed> {
-    let (started, mut connection, mut printed) = (Instant::now(), None, String::new());
+pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), Failed> {
+    let (started, mut printed) = (Instant::now(), String::new());
+    let mut connections: Vec<Option<Connection>> = destinations.iter().map(|_| None).collect();
     loop {
-        let asked = timeout(ANSWER_TIMEOUT, ask(paths, &mut connection)).await;
-        let seen = asked.unwrap_or_else(|_| Err(format!("the agent gave no answer in {ANSWER_TIMEOUT:?}").into()));
-        let is_ready = seen.as_ref().is_ok_and(|seen| options.blocker(&seen.status).is_none());
-        let is_last = options.wait.map_or(!options.watch, |limit| is_ready || started.elapsed() >= limit);
+        let asked = destinations.iter().zip(&mut connections).map(async |(destination, connection)| {
+            let answer = timeout(ANSWER_TIMEOUT, ask(destination, connection)).await;
+            let late = |_| Err(format!("{} gave no answer in {ANSWER_TIMEOUT:?}", destination.name()));
+            (destination.name(), answer.map_or_else(late, |answer| answer.map_err(|error| error.to_string())))
+        });
+        let seen: Vec<(String, Seen)> = join_all(asked).await;
+        let trouble = seen.iter().find_map(|(node, seen)| options.trouble(node, seen));
+        let is_last = options.wait.map_or(!options.watch, |limit| trouble.is_none() || started.elapsed() >= limit);
 
-        match &seen {
-            Ok(seen) if is_last || options.watch => options.print(options.render(seen), &mut printed)?,
-            Err(error) if options.watch && !options.json => {
-                options.print(render::line(&error.to_string()), &mut printed)?
-            }
-            _ => {}
+        if let Some(text) = options.render(&seen).filter(|_| is_last || options.watch) {
+            options.print(text, &mut printed)?;
         }
         if is_last {
-            let Some((blocker, limit)) = options.blocker(&seen?.status).zip(options.wait) else { return Ok(()) };
-            let limit = humantime::format_duration(limit);
-            return Err(
-                format!("not ready after {limit}: {}: {}. {}", blocker.code, blocker.message, blocker.hint).into()
-            );
+            return trouble.map_or(Ok(()), |trouble| Err(trouble.into()));
         }
         sleep(POLL).await;
     }
 }
 
-async fn ask(paths: &Paths, kept: &mut Option<Connection>) -> Result<Seen, Failed> {
+async fn ask(destination: &Destination, kept: &mut Option<Connection>) -> Result<(Status, Value), Failed> {
     let connection = match kept.take() {
         Some(connection) => connection,
-        None => Connection::local(paths).await?,
+        None => destination.connect().await?,
     };
     let StatusReply { json } = connection.call(STATUS, StatusRequest {}).await?;
     *kept = Some(connection);
-    let status = serde_json::from_str(&json).map_err(|error| format!("the agent's status cannot be read: {error}"))?;
-    Ok(Seen { status, json })
+    let unreadable = |error| format!("the agent's status cannot be read: {error}");
+    Ok((serde_json::from_str(&json).map_err(unreadable)?, serde_json::from_str(&json).map_err(unreadable)?))
 }
 
 impl Options {
-    fn blocker(&self, status: &Status) -> Option<Blocker> {
-        status.blocker.clone().or_else(|| status.cluster_blocker.clone().filter(|_| self.cluster))
+    /// Why this answer is not one to exit 0 on.
+    fn trouble(&self, node: &str, seen: &Seen) -> Option<String> {
+        let status = match seen {
+            Ok((status, _)) => status,
+            Err(error) => return Some(error.clone()),
+        };
+        let blocker = status.blocker.as_ref().or(status.cluster_blocker.as_ref().filter(|_| self.cluster))?;
+        let limit = humantime::format_duration(self.wait?);
+        Some(format!("{node} is not ready after {limit}: {}: {}. {}", blocker.code, blocker.message, blocker.hint))
     }
 
-    fn render(&self, seen: &Seen) -> String {
-        if self.json { render::json(&seen.json, !self.watch) } else { render::status(&seen.status) }
+    fn render(&self, seen: &[(String, Seen)]) -> Option<String> {
+        let entry = |(node, seen): &(String, Seen)| match seen {
+            Ok((_, status)) => json!({"node": node, "status": status}),
+            Err(error) => json!({"node": node, "error": error}),
+        };
+        Some(match (seen, self.json) {
+            ([(_, Ok((_, json)))], true) => render::json(json, !self.watch),
+            ([(_, Ok((status, _)))], false) => render::status(status),
+            ([(_, Err(error))], false) if self.watch => render::line(error),
+            ([_], _) => return None,
+            (_, true) => render::json(&seen.iter().map(entry).collect(), !self.watch),
+            (_, false) => {
+                render::cluster(seen.iter().map(|(node, seen)| (node, seen.as_ref().map(|(status, _)| status))))
+            }
+        })
     }
 
     fn print(&self, text: String, printed: &mut String) -> io::Result<()> {

@@ -64,10 +64,6 @@ discovery:
         machine_ca = pair(&machine_ca, 4),
         etcd_ca = pair(&etcd_ca, 6),
     );
-    let talosconfig = format!(
-        "context: {name}\ncontexts:\n  {name}:\n    endpoints: {peers}\n    ca: {}\n{}\n",
-        BASE64_STANDARD.encode(&machine_ca.certificate),
-        pair(&admin, 4),
-    );
+    let talosconfig = super::talosconfig(blueprint.name, blueprint.peers, &machine_ca.certificate, &admin);
     Ok(Generated { machine_config, talosconfig })
 }

@@ -7,6 +7,7 @@ mod generate;
 mod problem;
 mod quorum;
 mod talos;
+mod talosconfig;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -17,6 +18,7 @@ use documents::Documents;
 pub use generate::{Blueprint, generate};
 pub use problem::Problem;
 use rustls::pki_types::CertificateDer;
+pub use talosconfig::{Talosconfig, talosconfig};
 
 use crate::{
     model::Policy,
@@ -36,6 +38,8 @@ pub struct Config {
     pub api_sans: Vec<Host>,
     pub etcd_ca: Authority,
     pub control_plane: Option<Endpoint>,
+    /// Serves only to ask the Kubernetes API where its servers are.
+    pub kubernetes_ca: Option<Authority>,
     pub addresses: AddressRules,
     pub extra_args: ExtraArgs,
     pub quorum: Quorum,
@@ -45,7 +49,7 @@ pub struct Config {
 /// etcd flags without their dashes. A flag with several values is repeated.
 pub type ExtraArgs = BTreeMap<String, Vec<String>>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: Host,
     pub port: u16,
@@ -65,11 +69,13 @@ pub struct Quorum {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Config, Problem> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| Problem::general(format!("cannot be read: {error}")))?;
-        Config::parse(&bytes)
+        Config::parse(&read_bytes(path)?)
+    }
+
+    pub fn superseding(mut self, file: &Path) -> Config {
+        let cause = format!("this config came from apply-config, and holds until {} changes", file.display());
+        self.warnings.push(Problem::general(cause));
+        self
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Config, Problem> {
@@ -120,6 +126,13 @@ impl Quorum {
     fn has_discovery(&self) -> bool {
         !self.static_hosts.is_empty() || self.srv_domain.is_some()
     }
+}
+
+/// Reads one byte more than a config may have, so that an endless file is refused at once.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| Problem::general(format!("cannot be read: {error}")))
 }
 
 fn as_text(bytes: &[u8]) -> Result<&str, Problem> {

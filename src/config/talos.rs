@@ -16,7 +16,8 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     let [machine, cluster] = documents.main.pick(["machine", "cluster"])?;
     let [role, machine_ca, accepted_cas, api_sans, network, encryption] =
         machine.pick(["type", "ca", "acceptedCAs", "certSANs", "network", "systemDiskEncryption"])?;
-    let [control_plane, cluster_network, etcd] = cluster.pick(["controlPlane", "network", "etcd"])?;
+    let [control_plane, cluster_network, etcd, kubernetes_ca] =
+        cluster.pick(["controlPlane", "network", "etcd", "ca"])?;
     let [etcd_ca, image, extra_args, subnet, advertised, listen] =
         etcd.pick(["ca", "image", "extraArgs", "subnet", "advertisedSubnets", "listenSubnets"])?;
     let [legacy_hostname, interfaces] = network.pick(["hostname", "interfaces"])?;
@@ -48,6 +49,7 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
         api_sans: api_sans.parse_each("an IP address or a DNS name", Host::parse_san)?,
         etcd_ca: authority(&etcd_ca)?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
+        kubernetes_ca: kubernetes_ca.get("key")?.text()?.map(|_| authority(&kubernetes_ca)).transpose()?,
         addresses,
         extra_args: extra_args::read(&extra_args)?,
         quorum,

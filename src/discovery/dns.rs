@@ -10,44 +10,31 @@ use hickory_resolver::{
 };
 
 use super::Lead;
-use crate::{model::Origin, net::Host, text::with_causes};
+use crate::{
+    model::{Cause, Failure, Origin},
+    net::{Host, is_unicast},
+    rpc::Target,
+    text::with_causes,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Query {
-    Host(String),
-    Service { name: String, is_peer_port: bool },
-}
-
-#[derive(Clone, Debug)]
-pub enum Answer {
-    Addresses(Vec<IpAddr>),
-    /// Empty for a record set that does not exist.
-    Services(Vec<Lead>),
-    Failed(String),
-}
-
-impl Query {
-    pub fn services(domain: &str) -> [Query; 4] {
-        ["server-ssl", "server", "client-ssl", "client"].map(|service| Query::Service {
-            name: format!("_etcd-{service}._tcp.{domain}."),
-            is_peer_port: service.starts_with("server"),
-        })
-    }
-
-    pub async fn ask(&self) -> Answer {
-        match self {
-            Query::Host(name) => match addresses(name).await {
-                Ok(addresses) => Answer::Addresses(addresses),
-                Err(error) if is_absent(&error) => Answer::Failed("the name has no address".to_owned()),
-                Err(error) => Answer::Failed(describe(&error)),
-            },
-            Query::Service { name, is_peer_port } => match services(name, *is_peer_port).await {
-                Ok(leads) => Answer::Services(leads),
-                Err(error) if is_absent(&error) => Answer::Services(Vec::new()),
-                Err(error) => Answer::Failed(format!("cannot look up {name}: {}", describe(&error))),
-            },
+/// Tries each address of a host in turn. If all fail, the last one's cause stands.
+pub async fn reach<T, F>(host: &Host, port: u16, connect: impl Fn(Target) -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    let found = match host {
+        Host::Address(address) => vec![*address],
+        Host::Name(name) => addresses(name).await.map_err(|error| Failure::silent(Cause::Dns, describe(&error)))?,
+    };
+    let mut result = Err(Failure::silent(Cause::Dns, "it has no address that a node could be at"));
+    for address in found.into_iter().filter(|address| is_unicast(*address)) {
+        result =
+            connect(Target { socket: (address, port).into(), names: Vec::from_iter(host.clone().into_name()) }).await;
+        if result.is_ok() {
+            break;
         }
     }
+    result
 }
 
 /// Made anew for each look-up, since DHCP may write `/etc/resolv.conf` at any time.
@@ -60,11 +47,11 @@ fn resolver() -> Result<TokioResolver, NetError> {
     builder.build()
 }
 
-async fn addresses(name: &str) -> Result<Vec<IpAddr>, NetError> {
+pub async fn addresses(name: &str) -> Result<Vec<IpAddr>, NetError> {
     Ok(resolver()?.lookup_ip(name).await?.iter().map(|address| address.to_canonical()).collect())
 }
 
-async fn services(name: &str, is_peer_port: bool) -> Result<Vec<Lead>, NetError> {
+pub async fn services(name: &str, is_peer_port: bool) -> Result<Vec<Lead>, NetError> {
     let mut leads = Vec::new();
     for record in resolver()?.srv_lookup(name).await?.answers() {
         // A target of "." says that there is no such service.
@@ -82,11 +69,11 @@ async fn services(name: &str, is_peer_port: bool) -> Result<Vec<Lead>, NetError>
 }
 
 /// Whether a server said that there is no such record, as opposed to failing to say.
-fn is_absent(error: &NetError) -> bool {
+pub fn is_absent(error: &NetError) -> bool {
     let NetError::Dns(DnsError::NoRecordsFound(none)) = error else { return false };
     matches!(none.response_code, ResponseCode::NXDomain | ResponseCode::NoError)
 }
 
-fn describe(error: &NetError) -> String {
+pub fn describe(error: &NetError) -> String {
     crate::text::shortened(&with_causes(error), 200)
 }

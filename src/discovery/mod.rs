@@ -1,6 +1,8 @@
 //! Gives the hosts that are worth asking. They are candidates, never truth.
 
 mod dns;
+mod kubernetes;
+mod query;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -9,7 +11,8 @@ use std::{
     time::Duration,
 };
 
-use dns::{Answer, Query};
+pub use dns::reach;
+use query::{Answer, Query};
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -19,14 +22,14 @@ use tokio::{
 use crate::{
     config::Config,
     model::{CLIENT_PORT, Discovery, Member, Origin, PEER_PORT, Unresolved, Url},
-    net::Host,
+    net::{Host, is_unicast},
     rpc::Target,
 };
 
 /// How long founding waits for a hint's name to resolve.
 const HINT_PATIENCE: Duration = Duration::from_secs(1);
 const REFRESH_WHILE_SEARCHING: Duration = Duration::from_secs(2);
-const REFRESH_WHILE_SETTLED: Duration = Duration::from_secs(60);
+const REFRESH_WITH_A_QUORUM: Duration = Duration::from_secs(60);
 
 /// A host that something points to, before its name is resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +89,7 @@ impl Candidate {
     }
 }
 
-/// A DNS question that is asked again and again in the background.
+/// A question that is asked again and again in the background.
 struct Lookup {
     answer: Option<Answer>,
     asking: Option<Instant>,
@@ -120,15 +123,15 @@ impl Finder {
         config: &Config,
         hints: impl Iterator<Item = Lead>,
         own: &HashSet<IpAddr>,
-        settled: bool,
+        has_quorum: bool,
     ) -> (Vec<Candidate>, Discovery) {
-        let refresh = if settled { REFRESH_WHILE_SETTLED } else { REFRESH_WHILE_SEARCHING };
+        let refresh = if has_quorum { REFRESH_WITH_A_QUORUM } else { REFRESH_WHILE_SEARCHING };
         let mut earlier = std::mem::take(&mut self.lookups);
         let mut discovery = Discovery::default();
         let mut ask = |query: Query, origin: Origin, discovery: &mut Discovery| {
             let kept = earlier.remove(&query);
             let lookup = self.lookups.entry(query.clone()).or_insert_with(|| kept.unwrap_or_else(Lookup::new));
-            lookup.advance(query, refresh, &self.wake);
+            lookup.advance(query, config, refresh, &self.wake);
             let is_awaited = origin == Origin::Listed || lookup.asking.is_some_and(|it| it.elapsed() < HINT_PATIENCE);
             discovery.pending |= lookup.answered.is_none() && is_awaited;
             lookup.answer.clone()
@@ -143,6 +146,13 @@ impl Finder {
                 Some(Answer::Failed(detail)) => discovery.failed_sources.push(detail),
                 _ => {}
             }
+        }
+
+        // A node that knows the members has no need to mint a Kubernetes administrator's certificate.
+        if let Some(endpoint) = config.control_plane.clone().filter(|_| config.kubernetes_ca.is_some() && !has_quorum)
+            && let Some(Answer::Addresses(found)) = ask(Query::Kubernetes(endpoint), Origin::Hint, &mut discovery)
+        {
+            leads.extend(found.into_iter().map(|address| Lead::new(Host::Address(address), Origin::Hint)));
         }
 
         let mut candidates = BTreeMap::<IpAddr, Candidate>::new();
@@ -162,7 +172,7 @@ impl Finder {
             for address in addresses {
                 if address.is_loopback() || own.contains(&address) {
                     discovery.lists_this_node |= lead.origin == Origin::Listed;
-                } else if Host::parse_node(&address.to_string()).is_some() {
+                } else if is_unicast(address) {
                     candidates.entry(address).or_insert_with(|| Candidate::new(address, lead.origin)).merge(lead);
                 }
             }
@@ -176,15 +186,16 @@ impl Lookup {
         Lookup { answer: None, asking: None, answered: None, result: watch::channel(None).1, task: JoinSet::new() }
     }
 
-    fn advance(&mut self, query: Query, refresh: Duration, wake: &Arc<Notify>) {
+    fn advance(&mut self, query: Query, config: &Config, refresh: Duration, wake: &Arc<Notify>) {
         if let Some(answer) = self.asking.and_then(|_| self.result.borrow().clone()) {
             (self.answer, self.asking, self.answered) = (Some(answer), None, Some(Instant::now()));
         }
         if self.asking.is_none() && self.answered.is_none_or(|at| at.elapsed() >= refresh) {
             let ((sender, result), wake) = (watch::channel(None), wake.clone());
             (self.asking, self.result, self.task) = (Some(Instant::now()), result, JoinSet::new());
+            let kubernetes_ca = config.kubernetes_ca.clone();
             self.task.spawn(async move {
-                sender.send_replace(Some(query.ask().await));
+                sender.send_replace(Some(query.ask(kubernetes_ca).await));
                 wake.notify_one();
             });
         }

@@ -26,11 +26,12 @@ const ROOM_TO_RUN: u64 = 16 << 20;
 pub struct DataDir {
     path: PathBuf,
     aside: PathBuf,
+    aside_in_data: PathBuf,
 }
 
 impl DataDir {
     pub fn new(paths: &Paths) -> DataDir {
-        DataDir { path: paths.etcd_data(), aside: paths.set_aside() }
+        DataDir { path: paths.etcd_data(), aside: paths.set_aside(), aside_in_data: paths.set_aside_in_data() }
     }
 
     /// All that etcd keeps. The rest of the directory, such as `lost+found`, is not ours.
@@ -108,7 +109,7 @@ impl DataDir {
         }
         let moved = match self.move_into(&self.aside, reason) {
             Err(error) if error.cause.kind() == io::ErrorKind::CrossesDevices => {
-                self.move_into(&self.path.join("set-aside"), reason)
+                self.move_into(&self.aside_in_data, reason)
             }
             moved => moved,
         };

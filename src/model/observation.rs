@@ -119,4 +119,8 @@ pub struct Request {
 pub enum Ask {
     Bootstrap,
     Leave,
+    Remove(MemberId),
+    /// Hand leadership to another voter.
+    Forfeit,
+    Restart,
 }

@@ -5,5 +5,5 @@ mod select;
 mod watch;
 
 pub use host::{Host, HostNames};
-pub use select::{Address, AddressRules, Flaw, SubnetRule, is_link_local};
+pub use select::{Address, AddressRules, Flaw, SubnetRule, is_link_local, is_unicast};
 pub use watch::watch;

@@ -155,7 +155,7 @@ pub fn is_link_local(address: IpAddr) -> bool {
 }
 
 /// Whether one host could be at the address. Cloud metadata services are link-local, so this also keeps them unprobed.
-pub(super) fn is_unicast(address: IpAddr) -> bool {
+pub fn is_unicast(address: IpAddr) -> bool {
     !address.is_unspecified() && !address.is_multicast() && !is_link_local(address)
 }
 

@@ -11,7 +11,7 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
-use super::PkiError;
+use super::{Identity, PkiError};
 use crate::net::Host;
 
 /// A peer whose clock is behind by up to this much still accepts a new certificate.
@@ -108,6 +108,11 @@ impl Authority {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer)?)
+    }
+
+    pub fn new_identity(&self, leaf: &Leaf, now: SystemTime) -> Result<Identity, PkiError> {
+        let key = KeyPair::generate()?;
+        Ok(Identity::new(&self.issue(leaf, &key, now)?, &key))
     }
 
     pub fn issue_with_new_key(&self, leaf: &Leaf, now: SystemTime) -> Result<PemPair, PkiError> {

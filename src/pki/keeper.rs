@@ -13,7 +13,6 @@ use std::{
 
 use rcgen::KeyPair;
 use rustix::process::geteuid;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::{Authority, Credentials, Leaf, NODE_ROLE, PkiError, tls::Identity};
 use crate::{
@@ -112,8 +111,7 @@ impl Keeper {
         let client = self.write_pair("client", &subject.etcd_ca, &leaf(false), None, now)?;
 
         let node_leaf = Leaf { organizations: &[NODE_ROLE], sans: &subject.api_sans, ..leaf(true) };
-        let key = KeyPair::generate()?;
-        let node = identity(&subject.machine_ca.issue(&node_leaf, &key, now)?, &key);
+        let node = subject.machine_ca.new_identity(&node_leaf, now)?;
         let machine_cas = [&subject.machine_ca.trusted[..], &subject.accepted_cas].concat();
         Ok(Credentials {
             etcd_client: client.client(&subject.etcd_ca.trusted, "h2")?,
@@ -137,12 +135,8 @@ impl Keeper {
         let certificate = ca.issue(leaf, &key, now)?;
         disk::replace(&path("key"), key.serialize_pem().as_bytes(), 0o600, reader)?;
         disk::replace(&path("crt"), certificate.pem().as_bytes(), 0o644, None)?;
-        Ok(identity(&certificate, &key))
+        Ok(Identity::new(&certificate, &key))
     }
-}
-
-fn identity(certificate: &rcgen::Certificate, key: &KeyPair) -> Identity {
-    Identity { chain: vec![certificate.der().clone()], key: PrivatePkcs8KeyDer::from(key.serialize_der()).into() }
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ mod authority;
 mod keeper;
 mod tls;
 
-pub use authority::{Algorithm, Authority, Leaf, PemPair, certificates, new_ca, organizations};
+pub use authority::{Algorithm, Authority, Leaf, PemPair, certificates, new_ca, organizations, private_key};
 pub use keeper::{Keeper, Subject};
-pub use tls::Credentials;
+pub use tls::{Credentials, Identity, open_server};
 
 /// The `O=` that marks a certificate as a node's own. Only those take part in founding.
 pub const NODE_ROLE: &str = "quorumd:node";

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use ::aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::{Certificate, CertificateParams, KeyPair, PublicKeyData};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     client::Resumption,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer},
-    server::{NoServerSessionStorage, WebPkiClientVerifier},
+    pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer},
+    server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
 use super::PkiError;
@@ -27,6 +30,10 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn new(certificate: &Certificate, key: &KeyPair) -> Identity {
+        Identity { chain: vec![certificate.der().clone()], key: PrivatePkcs8KeyDer::from(key.serialize_der()).into() }
+    }
+
     pub fn client(&self, trusted: &[CertificateDer<'static>], protocol: &str) -> Result<Arc<ClientConfig>, PkiError> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
@@ -39,18 +46,27 @@ impl Identity {
     }
 
     pub fn server(&self, trusted: &[CertificateDer<'static>]) -> Result<Arc<ServerConfig>, PkiError> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider())
-            .build()
-            .or(Err(PkiError::Certificate))?;
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier);
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider()).build();
+        self.server_with(verifier.or(Err(PkiError::Certificate))?)
+    }
+
+    fn server_with(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<Arc<ServerConfig>, PkiError> {
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![b"h2".into()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
+}
+
+/// For maintenance mode: a server that asks for no certificate, and the fingerprint by which talosctl can pin it.
+pub fn open_server() -> Result<(Arc<ServerConfig>, String), PkiError> {
+    let key = KeyPair::generate()?;
+    let identity = Identity::new(&CertificateParams::new(["quorumd".to_owned()])?.self_signed(&key)?, &key);
+    let fingerprint = BASE64_STANDARD.encode(digest(&SHA256, &key.subject_public_key_info()));
+    Ok((identity.server_with(WebPkiClientVerifier::no_client_auth())?, fingerprint))
 }
 
 fn provider() -> Arc<CryptoProvider> {

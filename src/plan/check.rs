@@ -56,13 +56,18 @@ pub(super) fn confirm(
     (ready && judge(roster, change, is_live).is_ok()).then(|| Checked(change.clone()))
 }
 
-/// The live voter that is furthest along, other than `member`.
-pub(super) fn successor<'a>(context: &Context<'a>, roster: &Roster, member: MemberId) -> Option<Read<'a>> {
+/// Of the voters other than `member` that have answered a linearizable read since a moment, the one furthest along.
+pub(super) fn successor<'a>(
+    context: &Context<'a>,
+    roster: &Roster,
+    member: MemberId,
+    since: Moment,
+) -> Option<Read<'a>> {
     let others = context.reads().filter(|read| read.roster.cluster == roster.cluster && read.etcd.member != member);
-    others.max_by_key(|read| (context.is_up_to_date(*read), read.etcd.raft_index))
+    others.filter(|read| read.asked >= since).max_by_key(|read| (read.etcd.raft_index, read.asked))
 }
 
-fn is_from(read: Read, roster: &Roster, voter: MemberId) -> bool {
+pub(super) fn is_from(read: Read, roster: &Roster, voter: MemberId) -> bool {
     (read.roster.cluster, read.etcd.member) == (roster.cluster, voter)
 }
 

@@ -26,7 +26,7 @@ pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
         Some(entry) if entry.learner => Phase::Learner,
         _ => Phase::Voter,
     };
-    let decision = match (moved::find_original(context, membership, entry), context.running()) {
+    match (moved::find_original(context, membership, entry), context.running()) {
         (Some(blocker), None) => Decision::wait(Phase::Waiting, blocker),
         (Some(blocker), Some(_)) => Decision::act(Phase::Waiting, blocker, Step::StopEtcd),
         (None, None) => {
@@ -36,9 +36,7 @@ pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
             Some(entry) => learner(context, entry, launch, phase),
             None => voter(context, membership, entry, launch, phase),
         },
-    };
-    let leaving = context.seen.request.is_some_and(|request| request.ask == Ask::Leave);
-    if leaving { decision.wanting(Change::Leave { member: membership.member }) } else { decision }
+    }
 }
 
 /// The ways in which a member stops being one: its charter is void, it was removed, or its data is lost.
@@ -57,6 +55,8 @@ fn end_of_membership(context: &Context, membership: &Membership) -> Option<Decis
     let entry = read.and_then(|read| read.roster.member(membership.member));
     if let (Some(read), None) = (read, entry) {
         return match context.seen.request.map(|request| request.ask) {
+            // The operator is still to be told that it worked.
+            Some(Ask::Remove(member)) if member == membership.member => None,
             Some(Ask::Leave) => end(Role::Retired { cluster }, Some(Discard::Left), "this member has left"),
             _ if read.roster.replaced.contains(&membership.member) => {
                 end(Role::Outsider { cluster }, Some(Discard::Replaced), "this member was replaced")
@@ -123,7 +123,7 @@ fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> 
     if context.seen.policy.size.is_some_and(|size| read.roster.voters().count() >= size) {
         return passing(Code::ClusterFull, "the cluster filled up during the join").wanting(Change::Replace { member });
     }
-    if *launch != context.launch(placement, false) && can_restart(context).is_ok() {
+    if (*launch != context.launch(placement, false) || is_asked_to_restart(context)) && can_restart(context).is_ok() {
         return Decision::act(phase, Blocker::passing(Code::Starting, "etcd's settings changed"), Step::StopEtcd);
     }
     if phase != Phase::Learner || !has_caught_up(context, read) {
@@ -146,7 +146,7 @@ fn voter(
     launch: &Launch,
     phase: Phase,
 ) -> Decision {
-    let stalled = context.memory.failed_for() >= STALL;
+    let stalled = is_stalled(context);
     let unhealthy = context.own_roster().is_none().then(|| not_serving(context, membership, stalled));
     let blocker = context.fit_to_start().err().or(unhealthy);
     let steady = Decision { phase, blocker, step: None, want: None };
@@ -185,8 +185,17 @@ fn restart_for(context: &Context, launch: &Launch, placement: &Placement, relaye
     } else if launch.relayed != relayed {
         Some(Restart::Relay)
     } else {
-        (launch.settings != context.seen.local.settings).then_some(Restart::Settings)
+        (launch.settings != context.seen.local.settings || is_asked_to_restart(context)).then_some(Restart::Settings)
     }
+}
+
+pub(super) fn is_stalled(context: &Context) -> bool {
+    context.memory.failed_for() >= STALL
+}
+
+fn is_asked_to_restart(context: &Context) -> bool {
+    let request = context.seen.request.filter(|request| request.ask == Ask::Restart);
+    request.zip(context.running()).is_some_and(|(request, (_, started))| started < request.received)
 }
 
 /// A running etcd is never stopped for a start that is known to fail.

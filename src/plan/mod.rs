@@ -36,7 +36,7 @@ impl Planner {
     pub fn next(&mut self, stored: &Stored, seen: &Observation) -> Plan {
         self.memory.notice(stored, seen);
         let context = Context::new(stored, seen, &self.memory);
-        let decision = data::reconcile(&context).unwrap_or_else(|| decide(&context));
+        let decision = data::reconcile(&context).unwrap_or_else(|| request::pursue(&context, decide(&context)));
         let answer = request::answer(&context, &decision);
 
         let Decision { phase, mut blocker, step, want } = decision;

@@ -37,7 +37,7 @@ pub(super) fn survey(context: &Context) -> Outlook {
         members: context.members().iter().map(|member| (member.clone(), is_healthy(member))).collect(),
         leader,
         successor: leading
-            .and_then(|(member, roster)| check::successor(context, roster, member))
+            .and_then(|(member, roster)| check::successor(context, roster, member, context.recently()))
             .map(|it| it.etcd.member),
         cluster_blocker: match roster {
             Some(roster) => cluster_blocker(context, roster),

@@ -24,6 +24,7 @@ pub enum Answer {
     Done(String),
     /// A bootstrap met a cluster, or a charter for one.
     AlreadyExists(String),
+    NotFound(String),
     Refused(String),
 }
 

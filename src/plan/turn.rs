@@ -92,7 +92,7 @@ fn end(read: Read, intent: &Intent) -> Turn {
 }
 
 /// Under the NOSPACE alarm an agent says in its report that it wants the turn, and has it once every other voter's agent
-/// has since said that it does not. The lower node ID wins a tie. Only voters take part, each for its own member.
+/// has since said that it does not. The lower node ID wins a tie. Only members take part.
 fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
     let roster = read.roster;
     let own = context.stored.role.membership().map(|membership| membership.member);
@@ -100,7 +100,7 @@ fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
         let hint = "Compact and defragment etcd, or raise quota-backend-bytes, then disarm the alarm.";
         Turn::Blocked(Blocker::new(Code::NoSpace, format!("etcd is out of space, so to {change} {why}"), hint))
     };
-    if matches!(change, Change::Promote { .. } | Change::Replace { .. }) {
+    if own.is_none() || matches!(change, Change::Promote { .. } | Change::Replace { .. }) {
         return blocked("must wait");
     }
     let others = || roster.voters().filter(|voter| Some(voter.id) != own);
@@ -125,12 +125,12 @@ fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
 
 fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
     let member = checked.change().member();
-    let successor = check::successor(context, read.roster, member);
-    let leading = context.own().filter(|own| own.etcd_view().is_some_and(|view| view.leader == Some(member)));
+    let successor = check::successor(context, read.roster, member, context.memory.acted);
+    let leading = context.reads().find(|it| check::is_from(*it, read.roster, member) && it.etcd.leader == Some(member));
     Some(match (checked.change(), leading) {
         // The check is made again under the new leader: voters that reach this one may not reach each other.
-        (Change::Leave { .. } | Change::Restart { .. }, Some(own)) if successor.is_some() => {
-            Step::Call { via: own.address, call: Call::HandOver(successor?.etcd.member) }
+        (Change::Leave { .. } | Change::Restart { .. }, Some(leader)) if successor.is_some() => {
+            Step::Call { via: leader.via, call: Call::HandOver(successor?.etcd.member) }
         }
         (Change::Restart { .. }, _) => Step::StopVoter(checked),
         // A member that removes itself may stop before it answers.

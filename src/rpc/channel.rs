@@ -4,6 +4,7 @@ use std::{
     error::Error,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,19 +15,25 @@ use hyper::{
     body::Incoming,
     client::conn::{http1, http2},
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
-use tonic::{Status, body::Body, client::Grpc};
+use tonic::{Status, Streaming, body::Body, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use super::dial::{Target, answered, broken};
+use super::{
+    Raw,
+    dial::{Target, answered, broken},
+};
 use crate::{
     model::{Cause, Failure},
     pki,
     text::shortened,
 };
 
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// How much of a stream may wait in memory for a slow reader.
+const WINDOW: u32 = 512 << 10;
 const MAX_PAGE: usize = 1 << 20;
 
 #[derive(Clone)]
@@ -54,8 +61,10 @@ impl Channel {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         origin: &str,
     ) -> Result<Channel, Failure> {
-        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
-        let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
+        let mut client = http2::Builder::new(TokioExecutor::new());
+        // Pings end a call that has no deadline, such as a forwarded stream, when its peer goes silent.
+        client.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).initial_stream_window_size(WINDOW);
+        let (sender, connection) = client.handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
         tokio::spawn(connection);
         Ok(Channel { sender, origin: origin.parse().map_err(|error| broken(&error))? })
     }
@@ -64,7 +73,7 @@ impl Channel {
         !self.sender.is_closed()
     }
 
-    pub async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
+    async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
         let mut grpc = Grpc::with_origin(self.clone(), self.origin.clone());
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
         Ok(grpc)
@@ -77,6 +86,15 @@ impl Channel {
     {
         let path = PathAndQuery::from_static(method);
         Ok(self.grpc().await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+    }
+
+    /// Any call with one request, whether its reply is one message or a stream of them.
+    pub async fn stream(
+        &self,
+        method: &'static str,
+        request: tonic::Request<Bytes>,
+    ) -> Result<Streaming<Bytes>, Status> {
+        Ok(self.grpc().await?.server_streaming(request, PathAndQuery::from_static(method), Raw).await?.into_inner())
     }
 
     pub async fn get(&self, path: &str) -> Result<Response<Bytes>, Failure> {

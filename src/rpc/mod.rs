@@ -3,9 +3,11 @@
 mod channel;
 mod dial;
 pub mod proto;
+mod raw;
 
 pub use channel::{Channel, failure_of, fetch};
 pub use dial::{Target, answered};
+pub use raw::Raw;
 
 /// The agent's API.
 pub const AGENT_PORT: u16 = 50000;

@@ -12,3 +12,11 @@ pub mod quorumd {
     pub const LEAVE: &str = "/quorumd.v1.Agent/Leave";
     pub const DESCRIBE: &str = "/quorumd.v1.Peer/Describe";
 }
+
+pub mod machine {
+    include!(concat!(env!("OUT_DIR"), "/machine.rs"));
+}
+
+pub mod storage {
+    include!(concat!(env!("OUT_DIR"), "/storage.rs"));
+}

@@ -1,6 +1,6 @@
-use std::{fs, process::Command, sync::Arc, thread};
+use std::{fs, sync::Arc, thread};
 
-use lab::{Bare, Ca, Cluster, Gateway, Lab, Node, SUBNET, founding, listing, run, settle, throughout};
+use lab::{Bare, Ca, Cluster, Gateway, Lab, Node, SUBNET, founding, listing, settle, throughout};
 
 use crate::{in_lab, no_etcd};
 
@@ -107,17 +107,6 @@ fn bootstrap_is_refused_beside_an_etcd_that_cannot_be_verified() {
         node.waits_for("cluster-exists", "unknown-ca");
         node.cli("bootstrap").fails_with("10.77.0.1");
         assert_eq!(node.etcd_pid(), None);
-    });
-}
-
-#[test]
-fn a_generated_config_founds_a_cluster() {
-    in_lab(|lab| {
-        let (mut nodes, output) = (lab.nodes([1, 2, 3]), lab.dir.join("generated"));
-        let words = ["gen", "config", "lab", "--peers=10.77.0.1,10.77.0.2,10.77.0.3", "--subnet", SUBNET, "--output"];
-        run(Command::new(&lab.quorumd).args(words).arg(&output)).succeeds();
-        nodes.iter_mut().for_each(|node| node.start(&output.join("controlplane.yaml")));
-        assert_eq!(nodes[0].cli("status --wait 120s --cluster").succeeds().matches("healthy").count(), 4);
     });
 }
 

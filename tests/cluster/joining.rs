@@ -97,13 +97,10 @@ fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
         voter.etcd.put("/quorumd/intent", "held, so that the learner waits").unwrap();
         learner.start(&config);
         learner.waits_for("queued", "/quorumd/intent");
-        voter.block(learner.address(), "2380");
-        learner.block(voter.address(), "2380");
-        eventually("the learner has lost its leader", || {
-            voter.etcd.put("history", "")?;
-            let log = std::fs::read_to_string(learner.root.join("var/log/quorumd/etcd.log")).unwrap();
-            ensure(log.contains("lost TCP streaming connection"), ())
-        });
+        for (from, to, side) in [(&voter, &learner, "sport"), (&voter, &learner, "dport"), (&learner, &voter, "dport")]
+        {
+            from.ip(&format!("rule add pref 7 to {} ipproto tcp {side} 2380 unreachable", to.address()));
+        }
         voter.etcd.call("kv/deleterange", serde_json::json!({"key": "L3F1b3J1bWQvaW50ZW50"})).unwrap();
         eventually("it has the turn", || ensure(learner.log().contains("take the turn to promote"), ()));
         throughout("it stays a learner", 3, || {

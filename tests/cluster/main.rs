@@ -9,6 +9,7 @@ mod healing;
 mod joining;
 mod process;
 mod rolling;
+mod talos;
 
 use std::sync::Arc;
 

@@ -85,6 +85,15 @@ impl Lab {
         )
     }
 
+    /// talosctl, with a certificate for one role.
+    pub fn talosctl(&self, role: &str) -> Command {
+        let ca = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, &self.machine_ca.0.crt);
+        let context = format!("{{ca: {ca}, {}}}", self.machine_ca.issue_for_role(role).as_fields());
+        let mut command = Command::new(self.tool("talosctl"));
+        command.env("TALOSCONFIG", self.file("talosconfig", format!("context: lab\ncontexts: {{lab: {context}}}")));
+        command
+    }
+
     /// Hosts that have both their links.
     pub fn nodes<const N: usize>(self: &Arc<Lab>, numbers: [u8; N]) -> [Node; N] {
         numbers.map(|number| {

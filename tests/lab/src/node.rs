@@ -210,6 +210,11 @@ impl Node {
         run(Command::new(&self.lab.quorumd).args(words.split(' ')).arg("--root").arg(&self.root))
     }
 
+    pub fn talosctl(&self, words: &str) -> Ran {
+        let address = self.address().to_string();
+        run(self.lab.talosctl("os:admin").args(["-e", &address, "-n", &address]).args(words.split_whitespace()))
+    }
+
     pub fn status(&self) -> Checked<Value> {
         let ran = self.cli("status --json");
         serde_json::from_str(&ran.stdout).map_err(|_| ran.stderr)

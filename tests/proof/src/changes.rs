@@ -287,7 +287,7 @@ impl Model for Changes {
     }
 
     fn within_boundary(&self, state: &State) -> bool {
-        state.world.clusters[0].next_member <= 6
+        state.world.clusters[0].next_member <= 5
     }
 
     fn properties(&self) -> Vec<Property<Self>> {

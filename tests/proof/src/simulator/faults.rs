@@ -24,6 +24,9 @@ enum Fault {
     Swap,
     NewSettings,
     Leave,
+    Remove,
+    Restart,
+    Forfeit,
 }
 
 impl Simulation {
@@ -49,6 +52,9 @@ impl Simulation {
             Swap,
             NewSettings,
             Leave,
+            Remove,
+            Restart,
+            Forfeit,
         ];
         let (fault, count) = (self.random.choice(all).unwrap(), self.agents.len());
         let (host, other) = (self.random.usize(..count), self.random.usize(..count));
@@ -93,14 +99,27 @@ impl Simulation {
             NewSettings => self.world.hosts.iter_mut().for_each(|host| host.settings.0 += 1),
             Leave => {
                 self.history.asked_to_leave[host] = true;
-                for agent in self.agents[host].iter_mut() {
-                    agent.request =
-                        Some(Request { ask: Ask::Leave, token: Token(0), received: Moment(self.now - agent.booted) });
-                }
+                self.ask(host, Ask::Leave);
             }
+            Remove => {
+                self.history.asked_to_leave[other] = true;
+                self.world
+                    .entry(other)
+                    .map(|entry| entry.id)
+                    .into_iter()
+                    .for_each(|it| self.ask(host, Ask::Remove(it)));
+            }
+            Restart => self.ask(host, Ask::Restart),
+            Forfeit => self.ask(host, Ask::Forfeit),
         }
         self.history.last_fault = self.now;
         self.world.elect().map(|()| self.note_health())
+    }
+
+    fn ask(&mut self, host: usize, ask: Ask) {
+        if let Some(agent) = self.agents[host].as_mut().filter(|agent| agent.request.is_none()) {
+            agent.request = Some(Request { ask, token: Token(0), received: Moment(self.now - agent.booted) });
+        }
     }
 
     fn renumber(&mut self, host: usize) {

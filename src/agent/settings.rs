@@ -1,0 +1,129 @@
+//! Where the config comes from, and taking a new one.
+//!
+//! The latest word wins. A config from `apply-config` is stored with the hash of the `--config` file that it supersedes,
+//! and holds until that file changes.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use super::Agent;
+use crate::{
+    config::{self, Config, Problem},
+    disk::{self, DiskError},
+    paths::Paths,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct ConfigError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApplyError {
+    #[error("this would cut the node off from its cluster: {0}")]
+    CutsOff(String),
+    #[error("this node has a config, so it takes another only with credentials")]
+    Closed,
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+pub struct NewConfig {
+    pub config: Config,
+    pub text: Vec<u8>,
+    pub is_dry_run: bool,
+    pub is_insecure: bool,
+}
+
+pub struct Source {
+    paths: Paths,
+    file: Option<PathBuf>,
+    /// The last line of a stored config that supersedes the file as it was last read.
+    mark: String,
+}
+
+impl Source {
+    pub fn new(paths: &Paths, file: Option<PathBuf>) -> Source {
+        Source { paths: paths.clone(), file, mark: String::new() }
+    }
+
+    /// `None` only if there is certainly no config: one that cannot be read is an error.
+    pub fn load(&mut self) -> Result<Option<Config>, ConfigError> {
+        let at = |path: &PathBuf| {
+            let path = path.clone();
+            move |problem| ConfigError { path, problem }
+        };
+        let path = self.paths.stored_config();
+        let is_absent = matches!(disk::optional(fs::symlink_metadata(&path)), Ok(None));
+        let stored = (!is_absent).then(|| config::read_bytes(&path)).transpose().map_err(at(&path))?;
+        let Some(file) = &self.file else {
+            return stored.map(|text| Config::parse(&text).map_err(at(&path))).transpose();
+        };
+
+        let given = config::read_bytes(file).map_err(at(file))?;
+        self.mark = format!(
+            "\n# Supersedes the --config file with SHA-256 {}\n",
+            BASE64_STANDARD.encode(digest(&SHA256, &given))
+        );
+        let config = match stored.filter(|text| text.ends_with(self.mark.as_bytes())) {
+            Some(text) => Config::parse(&text).map_err(at(&path))?.superseding(file),
+            None => Config::parse(&given).map_err(at(file))?,
+        };
+        Ok(Some(config))
+    }
+
+    pub fn store(&self, text: &[u8]) -> Result<(), DiskError> {
+        disk::make_dir(&self.paths.state(), 0o700)?;
+        disk::replace_durably(&self.paths.stored_config(), &[text, self.mark.as_bytes()].concat())
+    }
+}
+
+impl Agent {
+    pub(super) fn reload(&mut self) {
+        let loaded = self.source.load().map_err(|error| error.to_string());
+        match loaded.and_then(|it| it.ok_or("it is gone".to_owned())).and_then(|it| self.check(&it).map(|()| it)) {
+            Ok(config) => self.take_config(config),
+            Err(cause) => self.reload_error = Some(format!("the new config was not taken: {cause}")),
+        }
+    }
+
+    /// Returns what it does, or in a dry run what it would do.
+    pub(super) fn apply(&mut self, new: NewConfig) -> Result<String, ApplyError> {
+        if new.is_insecure {
+            return Err(ApplyError::Closed);
+        }
+        self.check(&new.config).map_err(ApplyError::CutsOff)?;
+        let (old, held) = (&self.config, self.addresses.borrow().clone());
+        let placed = |config: &Config| config.addresses.select(&held, &self.advertised, &[]).ok();
+        let is_same_etcd = self.settings(old) == self.settings(&new.config) && placed(old) == placed(&new.config);
+        let effect = match self.etcd.launch() {
+            Some(_) if !is_same_etcd => "etcd restarts when its turn comes and the other voters are healthy",
+            _ => "etcd needs no restart",
+        };
+        if new.is_dry_run {
+            return Ok(format!("Dry run: the config is valid, and nothing was changed. With it, {effect}."));
+        }
+        self.source.store(&new.text)?;
+        self.take_config(new.config);
+        Ok(format!("Applied without a reboot: {effect}."))
+    }
+
+    fn check(&self, next: &Config) -> Result<(), String> {
+        match self.store.stored().role.membership() {
+            Some(_) => self.config.check_change(next, &self.addresses.borrow()),
+            None => Ok(()),
+        }
+    }
+
+    fn take_config(&mut self, config: Config) {
+        tracing::info!("took a new config");
+        (self.config, self.reload_error) = (Arc::new(config), None);
+        self.handle.config.send_replace(Some(self.config.clone()));
+        self.probes.redial();
+        self.stir();
+    }
+}

@@ -1,0 +1,100 @@
+//! Calls about the machine itself.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use tonic::Status;
+
+use crate::{
+    agent::{Ending, Erase, Handle, Happening, Power},
+    api::own::order,
+    model::Ask,
+    rpc::proto::{
+        machine::{Data, ResetRequest, Text, Version, reset_request::Mode, version},
+        storage::{DiskList, disk_list::Disk},
+    },
+};
+
+/// talosctl subscribes to events and makes its call in either order, and has to see the last event.
+const TIME_TO_SUBSCRIBE: Duration = Duration::from_secs(2);
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+pub fn version() -> Version {
+    // The newest Talos whose configs are read. talosctl needs semver here, and warns if it is older than its own.
+    let tag = concat!("v1.14.0+quorumd.", env!("CARGO_PKG_VERSION")).to_owned();
+    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    Version {
+        version: Some(version::Build { tag, os: "linux".to_owned(), arch }),
+        platform: Some(version::Platform { name: "quorumd".to_owned() }),
+        features: Some(version::Features { rbac: true }),
+    }
+}
+
+pub fn disks() -> DiskList {
+    let disk = |entry: fs::DirEntry| {
+        let read = |name: &str| fs::read_to_string(entry.path().join(name)).unwrap_or_default().trim().to_owned();
+        Disk {
+            size: read("size").parse::<u64>().unwrap_or(0).saturating_mul(512),
+            model: read("device/model"),
+            device_name: format!("/dev/{}", entry.file_name().display()),
+            serial: read("serial"),
+            wwid: read("device/wwid"),
+            readonly: read("ro") == "1",
+        }
+    };
+    let real =
+        fs::read_dir("/sys/block").into_iter().flatten().flatten().filter(|it| it.path().join("device").exists());
+    DiskList { disks: real.map(disk).collect() }
+}
+
+/// `talosctl reboot` tells by this one file that the machine has rebooted.
+pub fn read(path: &str) -> Result<Data, Status> {
+    if path != BOOT_ID {
+        return Err(Status::permission_denied(format!("quorumd serves no file but {BOOT_ID}")));
+    }
+    Ok(Data { bytes: fs::read(BOOT_ID)? })
+}
+
+pub fn power(handle: Arc<Handle>, power: Power) -> Result<Text, Status> {
+    owns_machine(&handle)?;
+    Ok(end(handle, Ending { erase: None, power }))
+}
+
+pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, Status> {
+    owns_machine(&handle)?;
+    let mut labels: Vec<&str> = request.system_partitions.iter().map(|it| it.label.as_str()).collect();
+    labels.sort();
+    let only_ours = request.user_disks.is_empty() && request.mode != i32::from(Mode::UserDisks);
+    let erase = match labels[..] {
+        [] | ["EPHEMERAL", "STATE"] if only_ours => Erase::Everything,
+        ["EPHEMERAL"] if only_ours => Erase::AllButConfig,
+        _ => return Err(Status::invalid_argument("quorumd can wipe EPHEMERAL, or EPHEMERAL and STATE, and no disk")),
+    };
+    let is_member = handle.status.borrow().member_id.is_some();
+    if request.graceful && is_member {
+        let advise = |it: Status| {
+            Status::new(it.code(), format!("{} With --graceful=false it is wiped regardless.", it.message()))
+        };
+        order(&handle, Ask::Leave).await.map_err(advise)?;
+    }
+    Ok(end(handle, Ending { erase: Some(erase), power: if request.reboot { Power::Reboot } else { Power::Off } }))
+}
+
+fn owns_machine(handle: &Handle) -> Result<(), Status> {
+    let refusal = || {
+        Status::failed_precondition("this agent was not started with --owns-machine, so it leaves the machine alone")
+    };
+    handle.owns_machine.then_some(()).ok_or_else(refusal)
+}
+
+/// Returns the ID under which the events come.
+fn end(handle: Arc<Handle>, ending: Ending) -> Text {
+    let actor = crate::random().to_string();
+    let text = actor.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
+        handle.announce(Happening::Stopping { actor });
+        tokio::time::sleep(TIME_TO_SUBSCRIBE / 10).await;
+        handle.end(ending).await;
+    });
+    Text { text }
+}

@@ -1,0 +1,79 @@
+//! The methods that talosctl and the Terraform provider call.
+
+mod config;
+mod etcd;
+mod events;
+mod logs;
+mod machine;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use tonic::Status;
+
+use super::{
+    Messages,
+    access::{Caller, Method},
+    decode,
+    own::order,
+    single,
+};
+use crate::{
+    agent::{Handle, Power},
+    model::{Ask, MemberId},
+    rpc::proto::{
+        etcd::downgrade_request::Action as Downgrade,
+        machine::{BootstrapRequest, MemberRequest, Name, Nothing, Replies, Text},
+    },
+};
+
+pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request: Bytes) -> Result<Messages, Status> {
+    let name = || decode(request.clone()).map(|Name { name }| name);
+    let done = async |ask| order(&handle, ask).await.map(|_| item(Nothing {}));
+    Ok(match method {
+        Method::Bootstrap if decode::<BootstrapRequest>(request.clone())?.recover_etcd => {
+            return Err(Status::unimplemented("quorumd cannot recover from a snapshot"));
+        }
+        Method::Bootstrap => done(Ask::Bootstrap).await?,
+        Method::EtcdLeaveCluster => done(Ask::Leave).await?,
+        Method::EtcdRemoveMemberByID => {
+            done(Ask::Remove(MemberId(decode::<MemberRequest>(request)?.member_id))).await?
+        }
+        Method::EtcdForfeitLeadership => item(Text { text: order(&handle, Ask::Forfeit).await? }),
+        Method::ServiceRestart if name()? == "etcd" => item(Text { text: order(&handle, Ask::Restart).await? }),
+        Method::ServiceRestart => return Err(Status::invalid_argument("only the service etcd can be restarted")),
+
+        Method::EtcdMemberList => item(etcd::members(&handle).await?),
+        Method::EtcdStatus => item(etcd::status(&handle).await?),
+        Method::EtcdAlarmList | Method::EtcdAlarmDisarm => {
+            item(etcd::alarms(&handle, method == Method::EtcdAlarmDisarm).await?)
+        }
+        Method::EtcdDefragment => item(etcd::defragment(&handle).await?),
+        Method::EtcdDowngradeValidate => item(etcd::downgrade(&handle, Downgrade::Validate, name()?).await?),
+        Method::EtcdDowngradeEnable => item(etcd::downgrade(&handle, Downgrade::Enable, name()?).await?),
+        Method::EtcdDowngradeCancel => item(etcd::downgrade(&handle, Downgrade::Cancel, String::new()).await?),
+        Method::EtcdSnapshot => etcd::snapshot(&handle).await?,
+
+        Method::ServiceList => item(events::services(&handle)),
+        Method::Events => events::follow(&handle, decode(request)?),
+        Method::Logs => logs::read(&handle, decode(request)?)?,
+        Method::GenerateClientConfiguration => item(config::new_client(&handle, decode(request)?)?),
+        Method::ApplyConfiguration => item(config::apply(&handle, caller, decode(request)?).await?),
+
+        Method::Version => item(machine::version()),
+        Method::Disks => item(machine::disks()),
+        Method::Read => single(machine::read(&name()?)?),
+        Method::Reboot => item(machine::power(handle, Power::Reboot)?),
+        Method::Shutdown => item(machine::power(handle, Power::Off)?),
+        Method::Reset => item(machine::reset(handle, decode(request)?).await?),
+        Method::Describe | Method::Status | Method::Found | Method::Leave => {
+            return Err(Status::internal("not Talos's"));
+        }
+    })
+}
+
+/// A unary reply from one node.
+fn item(message: impl Message) -> Messages {
+    single(Replies { messages: vec![message.encode_to_vec()] })
+}

@@ -1,0 +1,43 @@
+//! Finds control-plane nodes through a load balancer that forwards only the Kubernetes API: each API server lists itself
+//! as an endpoint of the `kubernetes` service.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use serde::Deserialize;
+
+use super::reach;
+use crate::{
+    config::Endpoint,
+    pki::{Authority, Leaf},
+    rpc,
+};
+
+const ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+/// The certificate has every right in the cluster. It is made for one request, and never leaves memory.
+const LIFETIME: Duration = Duration::from_secs(5 * 60);
+const MAX_HINTS: usize = 64;
+
+#[derive(Deserialize)]
+struct Slice {
+    endpoints: Option<Vec<SliceEntry>>,
+}
+
+#[derive(Deserialize)]
+struct SliceEntry {
+    addresses: Vec<IpAddr>,
+}
+
+pub async fn api_servers(endpoint: &Endpoint, ca: &Authority) -> Result<Vec<IpAddr>, Box<dyn std::error::Error>> {
+    let leaf = Leaf { common_name: Some("quorumd"), ..Leaf::client(&["system:masters"], LIFETIME) };
+    let tls = ca.new_identity(&leaf, SystemTime::now())?.client(&ca.trusted, "http/1.1")?;
+    let page = reach(&endpoint.host, endpoint.port, |target| {
+        let tls = &tls;
+        async move { rpc::fetch(&target, tls, ENDPOINTS).await }
+    })
+    .await?;
+    let entries = serde_json::from_slice::<Slice>(page.body())?.endpoints.into_iter().flatten();
+    Ok(entries.flat_map(|entry| entry.addresses).take(MAX_HINTS).collect())
+}

@@ -1,0 +1,55 @@
+//! The questions that discovery asks in the background.
+
+use std::net::IpAddr;
+
+use super::{
+    Lead,
+    dns::{addresses, describe, is_absent, services},
+    kubernetes,
+};
+use crate::{config::Endpoint, pki::Authority};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Query {
+    Host(String),
+    Service { name: String, is_peer_port: bool },
+    Kubernetes(Endpoint),
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Addresses(Vec<IpAddr>),
+    /// Empty for a record set that does not exist.
+    Services(Vec<Lead>),
+    Failed(String),
+}
+
+impl Query {
+    pub fn services(domain: &str) -> [Query; 4] {
+        ["server-ssl", "server", "client-ssl", "client"].map(|service| Query::Service {
+            name: format!("_etcd-{service}._tcp.{domain}."),
+            is_peer_port: service.starts_with("server"),
+        })
+    }
+
+    pub async fn ask(&self, kubernetes_ca: Option<Authority>) -> Answer {
+        match self {
+            Query::Kubernetes(endpoint) => {
+                let Some(ca) = kubernetes_ca else { return Answer::Addresses(Vec::new()) };
+                kubernetes::api_servers(endpoint, &ca)
+                    .await
+                    .map_or_else(|it| Answer::Failed(it.to_string()), Answer::Addresses)
+            }
+            Query::Host(name) => match addresses(name).await {
+                Ok(addresses) => Answer::Addresses(addresses),
+                Err(error) if is_absent(&error) => Answer::Failed("the name has no address".to_owned()),
+                Err(error) => Answer::Failed(describe(&error)),
+            },
+            Query::Service { name, is_peer_port } => match services(name, *is_peer_port).await {
+                Ok(leads) => Answer::Services(leads),
+                Err(error) if is_absent(&error) => Answer::Services(Vec::new()),
+                Err(error) => Answer::Failed(format!("cannot look up {name}: {}", describe(&error))),
+            },
+        }
+    }
+}
