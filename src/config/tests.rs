@@ -69,6 +69,7 @@ fn an_error_names_its_line_key_and_cause() {
         ("replaceAfter: 5m", "replaceAfter: 300 #!", "replaceAfter", "not a duration"),
         ("replaceAfter: 5m", "certificates: {lifetime: 9s} #!", "certificates.lifetime", "at least 10s"),
         ("replaceAfter: 5m", "size: 5 #!", "", "given twice"),
+        ("size: 3", "size:\u{a0}3: 4: 5 #!", "", "no-break space"),
         ("size: 3", "size: 0 #!", "size", "from 1 to 99"),
         ("size: 3", "size: [3] #!", "size", "single value"),
         ("size: 3", "size: 3: 4 #!", "", "not valid YAML"),

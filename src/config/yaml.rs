@@ -51,7 +51,13 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
         let (event, span) = next.map_err(|error| {
             // The parser's message may quote an anchor or a tag, which could be a misplaced key.
             let cause = error.info().split(' ').map(shown).collect::<Vec<_>>().join(" ");
-            Problem::at_line(lines_before + error.marker().line(), format!("not valid YAML: {cause}"))
+            let invisible =
+                text.lines().position(|line| line.contains('\u{a0}') && !line.trim_start().starts_with('#'));
+            let hint = invisible.map(|index| format!("; line {} has a no-break space", lines_before + index + 1));
+            Problem::at_line(
+                lines_before + error.marker().line(),
+                format!("not valid YAML: {cause}{}", hint.unwrap_or_default()),
+            )
         })?;
         let (line, nodes_before) = (lines_before + span.start.line(), nodes);
         let (node, anchor, nodes_before) = match event {

@@ -198,7 +198,16 @@ impl State {
             Action::Decide(node, step @ (Step::StartEtcd { .. } | Step::DiscardData(_))) => {
                 self.world.act(node, &step)?
             }
-            Action::Decide(node, step) => self.agents[node].pending = Some(Pending { step, has_failure_since: false }),
+            Action::Decide(node, step) => {
+                // Whoever ends a settled turn first, and whenever, the result is the same.
+                let claim = self.roster().intent.as_ref().and_then(|intent| intent.claim.as_ref());
+                let is_settled = claim.is_some_and(|claim| claim.change.is_settled_in(self.roster()));
+                let is_at_once = is_settled && matches!(step, Step::Call { call: Call::DropIntent { .. }, .. });
+                self.agents[node].pending = Some(Pending { step, has_failure_since: false });
+                if is_at_once {
+                    self.apply(Action::TakeEffect(node))?;
+                }
+            }
             Action::TakeEffect(node) => {
                 let pending = self.agents[node].pending.take().unwrap();
                 let reply = self.take_effect(node, pending.clone())?;
@@ -281,7 +290,11 @@ impl Model for Changes {
         let mut next = state.clone();
         next.broken = next.apply(action).err();
         // The stored member list is a hint that these hosts do not need, and saving it would multiply the states.
-        let members = next.roster().members.clone();
+        let (members, is_free) = (next.roster().members.clone(), next.roster().intent.is_none());
+        // A turn that someone else has ended is as good as one that its holder has.
+        for agent in next.agents.iter_mut().filter(|agent| is_free && agent.late.is_none()) {
+            agent.recorded.retain(|(_, added)| added.is_some());
+        }
         next.world.hosts.iter_mut().for_each(|host| host.stored.members.clone_from(&members));
         Some(next)
     }

@@ -65,5 +65,5 @@ fn changes_with_a_spare() {
         Changes { leaving: vec![0], restarting: vec![1], has_spare: true, faults: vec![Fault::Timeout], ..calm() },
     );
     let faults = vec![Fault::PowerCut, Fault::Wipe, Fault::Timeout];
-    check("replacement", Changes { faults, has_spare: true, ..calm() });
+    check("replacement", Changes { faults, fault_budget: 2, has_spare: true, ..calm() });
 }
