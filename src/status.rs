@@ -67,3 +67,24 @@ impl Status {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    /// Reads the variants from the source, since that is the only complete list of them.
+    #[test]
+    fn the_docs_explain_every_phase_code_and_cause() {
+        let (blocker, probe) = (include_str!("model/blocker.rs"), include_str!("model/probe.rs"));
+        for (source, name) in [(blocker, "Phase"), (blocker, "Code"), (probe, "Cause")] {
+            let body = source.split_once(&format!("pub enum {name} {{")).unwrap().1.split_once('}').unwrap().0;
+            let variants: Vec<&str> = body.lines().filter_map(|line| line.trim().strip_suffix(',')).collect();
+            assert!(variants.len() >= 8);
+            for variant in variants.into_iter().filter(|variant| *variant != "Other") {
+                let dash = |letter: char| {
+                    if letter.is_uppercase() { format!("-{}", letter.to_lowercase()) } else { letter.into() }
+                };
+                let written: String = variant.chars().map(dash).collect();
+                assert!(include_str!("../docs/status.md").contains(&format!("`{}`", &written[1..])), "{variant}");
+            }
+        }
+    }
+}

@@ -6,7 +6,7 @@ use super::store::Store;
 use crate::{
     disk::{self, At, DiskError, optional},
     etcd::DataDir,
-    model::{Data, Discard, Role, Stored},
+    model::{Data, Discard, Role, Stored, Token},
     paths::Paths,
 };
 
@@ -14,6 +14,8 @@ use crate::{
 pub struct Ending {
     pub erase: Option<Erase>,
     pub power: Power,
+    /// Names the call that asked for it.
+    pub actor: Token,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ pub fn ask_systemd(power: Power) -> io::Result<()> {
 }
 
 /// For a node whose etcd has stopped. It retires first, so a power cut halfway leaves a node that stays out, and that
-/// never starts etcd on what is left. Its identity goes only once its data has.
+/// never starts etcd on what is left. Its state goes last.
 pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskError> {
     let retired = store.stored().with_role(Role::Retired { cluster: store.stored().role.cluster() });
     let marked = store.save(Stored { discard: Some(Discard::Left), ..retired });
@@ -52,7 +54,7 @@ pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskE
     for folder in [paths.set_aside(), paths.set_aside_in_data()] {
         optional(fs::remove_dir_all(&folder)).at("delete", &folder)?;
     }
-    for file in [paths.state_file()].into_iter().chain((erase == Erase::Everything).then(|| paths.stored_config())) {
+    for file in (erase == Erase::Everything).then(|| paths.stored_config()).into_iter().chain([paths.state_file()]) {
         optional(fs::remove_file(&file)).at("delete", &file)?;
         disk::sync_parent(&file)?;
     }

@@ -38,6 +38,17 @@ pub enum Command {
     End(Ending),
 }
 
+impl Command {
+    /// Its caller gave up while it was queued, and would not expect it to happen now.
+    pub fn is_abandoned(&self) -> bool {
+        match self {
+            Command::Ask(_, reply) => reply.is_closed(),
+            Command::Apply(_, reply) => reply.is_closed(),
+            Command::End(_) => false,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Event {
     pub at: SystemTime,

@@ -5,7 +5,7 @@ use std::{fs, sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use super::{
-    Ending, Handle,
+    ApplyError, Ending, Handle,
     handle::Command,
     journal::Journal,
     settings::Source,
@@ -31,40 +31,30 @@ pub enum Outcome {
 pub async fn await_config(
     handle: &Handle,
     node: NodeId,
-    source: &mut Source,
+    source: &Source,
     commands: &mut mpsc::Receiver<Command>,
     signals: &mut Signals,
 ) -> Result<Outcome, StartError> {
-    let (phase, blocker) = if has_anything_to_lose(&handle.paths) {
-        let message = "this node has no config, and it holds etcd data, so it does not take one from just anyone";
-        (
-            Phase::Waiting,
-            Blocker::new(Code::NoConfig, message, "Start it with --config, or apply one on the local socket."),
-        )
-    } else {
-        let (tls, fingerprint) = pki::open_server()?;
-        handle.server_tls.send_replace(Some(tls));
-        let hint =
-            format!("talosctl apply-config --insecure --nodes ADDRESS --file FILE --cert-fingerprint '{fingerprint}'");
-        tracing::info!(fingerprint, "in maintenance mode: anyone who reaches port 50000 may configure this node");
-        (Phase::Maintenance, Blocker::new(Code::NoConfig, "this node waits for a config", hint))
-    };
-    let name = HostNames::choose(None, &rustix::system::uname().nodename().to_string_lossy(), node).short;
-    let status = Status { name, ..Status::bare(phase, node, blocker) };
-    Journal::default().follow(&status, handle);
-    handle.status.send_replace(Arc::new(status));
-
+    set_mode(handle, node, !has_anything_to_lose(&handle.paths))?;
     let config = loop {
         let command = tokio::select! {
             () = signals.stop.wait() => return Ok(Outcome::Stopped(None)),
-            Some(command) = commands.recv() => command,
+            Some(command) = commands.recv() => Some(command),
             // Another program may put one in place.
             () = tokio::time::sleep(Duration::from_secs(1)) => match source.load()? {
                 Some(config) => break config,
-                None => continue,
+                None => None,
             },
         };
+        // A data volume may be mounted late.
+        if handle.in_maintenance() && has_anything_to_lose(&handle.paths) {
+            set_mode(handle, node, false)?;
+        }
+        let Some(command) = command else { continue };
         match command {
+            Command::Apply(new, reply) if new.is_insecure && !handle.in_maintenance() => {
+                drop(reply.send(Err(ApplyError::Closed)))
+            }
             Command::Ask(_, reply) => drop(reply.send(Answer::Refused("this node has no config".to_owned()))),
             Command::End(ending) => return Ok(Outcome::Stopped(Some(ending))),
             Command::Apply(new, reply) if new.is_dry_run => {
@@ -82,6 +72,29 @@ pub async fn await_config(
     handle.server_tls.send_replace(None);
     handle.status.send_replace(Arc::new(Status::starting(node)));
     Ok(Outcome::Configured(Box::new(config)))
+}
+
+fn set_mode(handle: &Handle, node: NodeId, is_open: bool) -> Result<(), StartError> {
+    let (phase, blocker) = if !is_open {
+        handle.server_tls.send_replace(None);
+        let message = "this node has no config, and it holds etcd data, so it does not take one from just anyone";
+        (
+            Phase::Waiting,
+            Blocker::new(Code::NoConfig, message, "Start it with --config, or apply one on the local socket."),
+        )
+    } else {
+        let (tls, fingerprint) = pki::open_server()?;
+        handle.server_tls.send_replace(Some(tls));
+        let hint =
+            format!("talosctl apply-config --insecure --nodes ADDRESS --file FILE --cert-fingerprint '{fingerprint}'");
+        tracing::info!(fingerprint, "in maintenance mode: anyone who reaches port 50000 may configure this node");
+        (Phase::Maintenance, Blocker::new(Code::NoConfig, "this node waits for a config", hint))
+    };
+    let name = HostNames::choose(None, &rustix::system::uname().nodename().to_string_lossy(), node).short;
+    let status = Status { name, ..Status::bare(phase, node, blocker) };
+    Journal::default().follow(&status, handle);
+    handle.status.send_replace(Arc::new(status));
+    Ok(())
 }
 
 /// Whatever cannot be inspected may be something.

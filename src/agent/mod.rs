@@ -95,6 +95,7 @@ impl Agent {
                 () = signals.stop.wait() => break None,
                 _ = signals.reload.recv() => self.reload(),
                 Some(command) = commands.recv(), if self.request.is_none() => match command {
+                    command if command.is_abandoned() => {}
                     Command::Ask(ask, reply) => self.accept(ask, reply),
                     Command::Apply(new, reply) => drop(reply.send(self.apply(*new))),
                     Command::End(ending) => break Some(ending),

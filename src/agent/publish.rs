@@ -61,7 +61,7 @@ impl Agent {
     fn warnings(&self, seen: &Observation) -> Vec<String> {
         let mut warnings = self.outlook.warnings.clone();
         warnings.extend(self.reload_error.clone());
-        warnings.extend(seen.discovery.failed_sources.iter().cloned());
+        warnings.extend(seen.discovery.failed_sources.iter().chain(&seen.discovery.failed_hints).cloned());
         warnings.extend(self.probes.skew_warnings());
         for (name, ca) in [("etcd", &self.config.etcd_ca), ("machine", &self.config.machine_ca)] {
             if SystemTime::now() + CA_NOTICE > ca.not_after {

@@ -11,9 +11,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::Agent;
 use crate::{
     config::{self, Config, Problem},
-    disk::{self, DiskError},
+    disk::{self, At, DiskError},
     paths::Paths,
 };
+
+const MARK: &str = "\n# Supersedes the --config file with SHA-256 ";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
@@ -26,7 +28,7 @@ pub struct ConfigError {
 pub enum ApplyError {
     #[error("this would cut the node off from its cluster: {0}")]
     CutsOff(String),
-    #[error("this node has a config, so it takes another only with credentials")]
+    #[error("this node is not in maintenance mode, so it takes a config only with credentials")]
     Closed,
     #[error(transparent)]
     Disk(#[from] DiskError),
@@ -42,17 +44,15 @@ pub struct NewConfig {
 pub struct Source {
     paths: Paths,
     file: Option<PathBuf>,
-    /// The last line of a stored config that supersedes the file as it was last read.
-    mark: String,
 }
 
 impl Source {
     pub fn new(paths: &Paths, file: Option<PathBuf>) -> Source {
-        Source { paths: paths.clone(), file, mark: String::new() }
+        Source { paths: paths.clone(), file }
     }
 
     /// `None` only if there is certainly no config: one that cannot be read is an error.
-    pub fn load(&mut self) -> Result<Option<Config>, ConfigError> {
+    pub fn load(&self) -> Result<Option<Config>, ConfigError> {
         let at = |path: &PathBuf| {
             let path = path.clone();
             move |problem| ConfigError { path, problem }
@@ -65,11 +65,7 @@ impl Source {
         };
 
         let given = config::read_bytes(file).map_err(at(file))?;
-        self.mark = format!(
-            "\n# Supersedes the --config file with SHA-256 {}\n",
-            BASE64_STANDARD.encode(digest(&SHA256, &given))
-        );
-        let config = match stored.filter(|text| text.ends_with(self.mark.as_bytes())) {
+        let config = match stored.filter(|text| text.ends_with(&mark(&given))) {
             Some(text) => Config::parse(&text).map_err(at(&path))?.superseding(file),
             None => Config::parse(&given).map_err(at(file))?,
         };
@@ -78,8 +74,29 @@ impl Source {
 
     pub fn store(&self, text: &[u8]) -> Result<(), DiskError> {
         disk::make_dir(&self.paths.state(), 0o700)?;
-        disk::replace_durably(&self.paths.stored_config(), &[text, self.mark.as_bytes()].concat())
+        disk::replace_durably(&self.paths.stored_config(), &[text, &self.current_mark().unwrap_or_default()].concat())
     }
+
+    /// Once the file has changed, the config that superseded it must not come back if the file is changed back.
+    pub fn drop_outdated(&self) {
+        let path = self.paths.stored_config();
+        let Some((stored, mark)) = config::read_bytes(&path).ok().zip(self.current_mark()) else { return };
+        if String::from_utf8_lossy(&stored).contains(MARK)
+            && !stored.ends_with(&mark)
+            && let Err(error) = fs::remove_file(&path).at("delete", &path).and_then(|()| disk::sync_parent(&path))
+        {
+            tracing::warn!(cause = error.to_string(), "an outdated config is still stored");
+        }
+    }
+
+    fn current_mark(&self) -> Option<Vec<u8>> {
+        config::read_bytes(self.file.as_ref()?).ok().map(|text| mark(&text))
+    }
+}
+
+/// The last line of a stored config that supersedes a file with this text.
+fn mark(superseded: &[u8]) -> Vec<u8> {
+    format!("{MARK}{}\n", BASE64_STANDARD.encode(digest(&SHA256, superseded))).into()
 }
 
 impl Agent {
@@ -121,6 +138,7 @@ impl Agent {
 
     fn take_config(&mut self, config: Config) {
         tracing::info!("took a new config");
+        self.source.drop_outdated();
         (self.config, self.reload_error) = (Arc::new(config), None);
         self.handle.config.send_replace(Some(self.config.clone()));
         self.probes.redial();

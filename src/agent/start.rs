@@ -5,7 +5,7 @@ use std::{fs::File, io, path::PathBuf, sync::Arc};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
-    Agent, Handle,
+    Agent, Handle, Happening,
     clock::Clock,
     ending::{self, Ending, PowerSwitch},
     execute::VOTER_GRACE,
@@ -87,10 +87,11 @@ impl Stop {
 /// Runs until a signal stops it, or an operator takes the machine down.
 pub async fn run(Options { paths, config, etcd, log, power_switch }: Options) -> Result<(), StartError> {
     let mut signals = Signals::install().map_err(StartError::Signals)?;
-    let mut source = Source::new(&paths, config);
+    let source = Source::new(&paths, config);
     let config = source.load()?;
     let _lock = lock(&paths)?;
     let mut store = Store::open(&paths)?;
+    source.drop_outdated();
     let node = store.stored().node;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
 
@@ -98,11 +99,11 @@ pub async fn run(Options { paths, config, etcd, log, power_switch }: Options) ->
     let _api = api::serve(&paths, &handle)?;
     let outcome = match config {
         Some(config) => Outcome::Configured(Box::new(config)),
-        None => maintenance::await_config(&handle, node, &mut source, &mut commands, &mut signals).await?,
+        None => maintenance::await_config(&handle, node, &source, &mut commands, &mut signals).await?,
     };
     let ending = match outcome {
         Outcome::Configured(config) => {
-            let mut agent = assemble(handle, Arc::from(config), source, store, etcd).await?;
+            let mut agent = assemble(handle.clone(), Arc::from(config), source, store, etcd).await?;
             let ending = agent.run(commands, signals).await;
             store = agent.store;
             ending
@@ -114,9 +115,12 @@ pub async fn run(Options { paths, config, etcd, log, power_switch }: Options) ->
         }
     };
 
-    let Some((Ending { erase, power }, switch)) = ending.zip(power_switch) else { return Ok(()) };
+    let Some((Ending { erase, power, actor }, switch)) = ending.zip(power_switch) else { return Ok(()) };
     erase.map(|erase| ending::erase(&paths, &mut store, erase)).transpose()?;
     tracing::info!(?erase, ?power, "taking the machine down");
+    // talosctl takes this event to mean that the work is done, so it comes after the work and before the switch.
+    handle.announce(Happening::Stopping { actor: actor.to_string() });
+    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
     switch(power).map_err(StartError::Power)
 }
 

@@ -3,7 +3,7 @@
 //! With `node`, the reply is that node's own. With `nodes`, each item is stamped with the node that it came from, and a
 //! node that fails becomes an item that says so.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future::join_all, stream};
@@ -14,7 +14,7 @@ use super::{
     Messages,
     access::{Caller, FORWARDED_ROLES, GRANTABLE, Method},
     decode,
-    router::serve_here,
+    router::{count_call, serve_here},
     single,
 };
 use crate::{
@@ -70,6 +70,7 @@ impl Call {
         if self.caller.reached.is_some_and(|reached| host == Host::Address(reached)) {
             return self.here().await;
         }
+        let call = count_call()?;
         let unavailable = |cause: String| Status::unavailable(format!("cannot reach {host}: {cause}"));
         let credentials = self.handle.credentials.borrow().clone();
         let credentials = credentials.ok_or_else(|| unavailable("this node has no certificate yet".to_owned()))?;
@@ -83,12 +84,12 @@ impl Call {
         for role in GRANTABLE.into_iter().filter(held) {
             request.metadata_mut().append(FORWARDED_ROLES, tonic::metadata::MetadataValue::from_static(role));
         }
-        Ok(channel.stream(self.method.path(), request).await?.boxed())
+        Ok(channel.stream(self.method.path(), request).await?.inspect(move |_| _ = &call).boxed())
     }
 
     async fn on_each(self, nodes: Vec<String>) -> Messages {
-        let is_stream = self.method.is_stream();
-        let answers = nodes.into_iter().map(|node| {
+        let (is_stream, mut seen) = (self.method.is_stream(), HashSet::new());
+        let answers = nodes.into_iter().filter(move |node| seen.insert(node.clone())).map(|node| {
             let messages = self.clone().on(node.clone()).into_stream().try_flatten();
             let items = messages.and_then(move |message| async move {
                 let items = if is_stream { vec![message.into()] } else { decode::<Replies>(message)?.messages };

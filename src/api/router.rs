@@ -6,7 +6,10 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 use tonic::{Status, body::Body, metadata::MetadataMap, server::Grpc};
 
 use super::{
@@ -20,8 +23,17 @@ const MAX_REQUEST: usize = 64 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Operators' calls in progress, streams included. Other agents' calls are not counted, so they always get through.
 static CALLS: Semaphore = Semaphore::const_new(256);
-/// Configs that are being received. Each may be 4 MiB.
-static UPLOADS: Semaphore = Semaphore::const_new(2);
+/// Configs in progress, of up to 4 MiB each: from operators, and from nodes. A call that is forwarded holds one of each.
+static UPLOADS: [Semaphore; 2] = [const { Semaphore::const_new(2) }; 2];
+
+/// The call counts until the result is dropped.
+pub fn count_call() -> Result<SemaphorePermit<'static>, Status> {
+    CALLS.try_acquire().map_err(|_| busy())
+}
+
+fn busy() -> Status {
+    Status::resource_exhausted("too many calls are in progress; try again")
+}
 
 pub async fn route(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> Response<Body> {
     admit(handle, caller, request).await.unwrap_or_else(Status::into_http)
@@ -31,13 +43,15 @@ async fn admit(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> R
     let unknown =
         || Status::unimplemented("this node runs quorumd, not Talos: it manages etcd, and has no such method");
     let method = Method::at(request.uri().path()).ok_or_else(unknown)?;
+    let is_forwarded = caller.is_node();
     let caller = caller.acting_for(&MetadataMap::from_headers(request.headers().clone()));
     caller.may_call(method, handle.in_maintenance()).map_err(Status::permission_denied)?;
 
-    let busy = |_| Status::resource_exhausted("too many calls are in progress; try again");
-    let mut call = (method != Method::Describe).then(|| CALLS.try_acquire()).transpose().map_err(busy)?;
+    // The local socket is the way in when everything else is taken.
+    let mut call = (method != Method::Describe && caller.reached.is_some()).then(count_call).transpose()?;
     let is_upload = method == Method::ApplyConfiguration;
-    let _upload = if is_upload { UPLOADS.acquire().await.ok() } else { None };
+    let turn = timeout(REQUEST_TIMEOUT, UPLOADS[usize::from(is_forwarded)].acquire());
+    let _upload = if is_upload { Some(turn.await.map_err(|_| busy())?) } else { None };
     let limit = MAX_REQUEST + if is_upload { config::MAX_BYTES } else { 0 };
 
     let (head, body) = request.into_parts();

@@ -20,7 +20,7 @@ pub struct Remote {
     /// Credentials, endpoints and default nodes [default with --nodes: $TALOSCONFIG, then ~/.talos/config]
     #[arg(long, global = true, value_name = "FILE")]
     talosconfig: Option<PathBuf>,
-    /// The nodes to talk to, in place of the local agent
+    /// The nodes to talk to, in place of the local agent [default: the talosconfig's nodes, else its endpoints]
     #[arg(long, short, global = true, value_name = "A,B", value_delimiter = ',', value_parser = super::parse_node)]
     nodes: Vec<Host>,
     /// Nodes that pass calls on to those that cannot be reached directly
@@ -50,6 +50,7 @@ impl Remote {
         let tls = file.identity.client(&file.trusted, "h2")?;
         let nodes = if self.nodes.is_empty() { file.nodes } else { self.nodes };
         let endpoints = if self.endpoints.is_empty() { file.endpoints } else { self.endpoints };
+        let nodes = if nodes.is_empty() { endpoints.iter().map(|it| it.host.clone()).collect() } else { nodes };
         if nodes.is_empty() {
             return Err(format!("{} names no nodes; give --nodes", path.display()).into());
         }

@@ -55,7 +55,8 @@ pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), 
         let is_last = options.wait.map_or(!options.watch, |limit| trouble.is_none() || started.elapsed() >= limit);
 
         if let Some(text) = options.render(&seen).filter(|_| is_last || options.watch) {
-            options.print(text, &mut printed)?;
+            // With --wait the exit code is the answer, whether or not anyone still reads.
+            options.print(text, &mut printed).or_else(|error| options.wait.map(drop).ok_or(error))?;
         }
         if is_last {
             return trouble.map_or(Ok(()), |trouble| Err(trouble.into()));

@@ -8,10 +8,11 @@ use super::{
     yaml::Node,
 };
 
-const USED_KINDS: [&str; 7] = [
+const USED_KINDS: [&str; 8] = [
     "QuorumConfig",
     "ExtensionServiceConfig",
     "HostnameConfig",
+    "KubeAPIServerCAConfig",
     "KubeClusterConfig",
     "KubeNetworkConfig",
     "Layer2VIPConfig",

@@ -139,6 +139,11 @@ impl<'a> Field<'a> {
         self.items()?.iter().map(parse_item).collect()
     }
 
+    /// For a value that Talos accepts in any form, and that nothing here depends on.
+    pub fn parse_or_skip<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        self.parse(expected, parse).inspect_err(|problem| self.warn(format!("skipped: {}", problem.cause))).ok()?
+    }
+
     pub fn duration(&self, least: Duration) -> Result<Option<Duration>, Problem> {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
         match self.parse("a duration such as 90s, 5m or 720h", |text| humantime::parse_duration(text).ok())? {
@@ -148,8 +153,12 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn base64(&self) -> Result<Vec<u8>, Problem> {
+    /// Talos writes the base64 of a PEM file, or in its newer documents the file itself.
+    pub fn pem(&self) -> Result<Vec<u8>, Problem> {
         let text = self.text()?.ok_or_else(|| self.problem("is missing"))?;
+        if text.contains("-----BEGIN ") {
+            return Ok(text.into());
+        }
         let joined: String = text.split_ascii_whitespace().collect();
         BASE64_STANDARD.decode(joined).map_err(|_| self.problem("is not base64; it must be the base64 of a PEM file"))
     }

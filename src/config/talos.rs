@@ -39,17 +39,21 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     let mut accepted = Vec::new();
     for item in accepted_cas.items()? {
         let [crt] = item.pick(["crt"])?;
-        accepted.extend(pki::certificates(&crt.base64()?).map_err(|error| crt.problem(error.to_string()))?);
+        accepted.extend(pki::certificates(&crt.pem()?).map_err(|error| crt.problem(error.to_string()))?);
     }
     let [endpoint] = documents.single("KubeClusterConfig")?.unwrap_or(&control_plane).pick(["endpoint"])?;
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
-        machine_ca: authority(&machine_ca)?,
+        machine_ca: authority(&machine_ca, "crt")?,
         accepted_cas: accepted,
-        api_sans: api_sans.parse_each("an IP address or a DNS name", Host::parse_san)?,
-        etcd_ca: authority(&etcd_ca)?,
+        api_sans: api_sans
+            .items()?
+            .iter()
+            .filter_map(|it| it.parse_or_skip("an IP address or a DNS name", Host::parse_san))
+            .collect(),
+        etcd_ca: authority(&etcd_ca, "crt")?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
-        kubernetes_ca: kubernetes_ca.get("key")?.text()?.map(|_| authority(&kubernetes_ca)).transpose()?,
+        kubernetes_ca: optional_authority(documents, kubernetes_ca)?,
         addresses,
         extra_args: extra_args::read(&extra_args)?,
         quorum,
@@ -57,9 +61,18 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     })
 }
 
-fn authority(field: &Field) -> Result<Authority, Problem> {
-    let [crt, key] = field.pick(["crt", "key"])?;
-    Authority::from_pem(&crt.base64()?, &key.base64()?).map_err(|error| field.problem(error.to_string()))
+fn authority(field: &Field, certificate_key: &str) -> Result<Authority, Problem> {
+    let [certificate, key] = field.pick([certificate_key, "key"])?;
+    Authority::from_pem(&certificate.pem()?, &key.pem()?).map_err(|error| field.problem(error.to_string()))
+}
+
+/// Kubernetes's, which a config for etcd alone does not need.
+fn optional_authority<'a>(documents: &Documents<'a>, legacy: Field<'a>) -> Result<Option<Authority>, Problem> {
+    let (field, certificate_key) = match documents.single("KubeAPIServerCAConfig")? {
+        Some(document) => (document.get("issuingCA")?, "cert"),
+        None => (legacy, "crt"),
+    };
+    field.get("key")?.text()?.map(|_| authority(&field, certificate_key)).transpose()
 }
 
 fn subnets(single: &Field, advertised: &Field, listen: &Field) -> Result<AddressRules, Problem> {
@@ -102,14 +115,14 @@ fn vips(documents: &Documents, interfaces: &Field) -> Result<Vec<IpAddr>, Proble
 }
 
 fn hostname(documents: &Documents, legacy: &Field) -> Result<Option<String>, Problem> {
-    let name = |field: &Field| field.parse("a host name", |text| Host::parse(text)?.into_name());
-    let Some(document) = documents.single("HostnameConfig")? else { return name(legacy) };
+    let name = |field: &Field| field.parse_or_skip("a DNS name", |text| Host::parse(text)?.into_name());
+    let Some(document) = documents.single("HostnameConfig")? else { return Ok(name(legacy)) };
     let [hostname, auto] = document.pick(["hostname", "auto"])?;
     if legacy.text()?.is_some() {
         return Err(legacy.problem("cannot be set together with a HostnameConfig document; remove one"));
     }
     let stable = auto.parse("stable or off", |text| ["stable", "off"].contains(&text).then_some(text == "stable"))?;
-    match name(&hostname)? {
+    match name(&hostname) {
         Some(_) if stable == Some(true) => Err(auto.problem("must be off when hostname is set")),
         name => Ok(name),
     }

@@ -27,15 +27,14 @@ impl Talosconfig {
         let name = file.get("context")?;
         let context = file.get("contexts")?.get(name.text()?.ok_or_else(|| name.problem("is missing"))?)?;
         let [endpoints, nodes, ca, crt, key] = context.pick(["endpoints", "nodes", "ca", "crt", "key"])?;
-        let certificates =
-            |field: &Field| pki::certificates(&field.base64()?).map_err(|it| field.problem(it.to_string()));
+        let certificates = |field: &Field| pki::certificates(&field.pem()?).map_err(|it| field.problem(it.to_string()));
         Ok(Talosconfig {
             endpoints: endpoints.parse_each("a host, with or without a port", Endpoint::parse_agent)?,
             nodes: nodes.parse_each("an IP address or a DNS name", Host::parse_node)?,
             trusted: certificates(&ca)?,
             identity: Identity {
                 chain: certificates(&crt)?,
-                key: pki::private_key(&key.base64()?).map_err(|error| key.problem(error.to_string()))?,
+                key: pki::private_key(&key.pem()?).map_err(|error| key.problem(error.to_string()))?,
             },
         })
     }
@@ -52,13 +51,13 @@ impl Endpoint {
     }
 }
 
-/// With hosts, they are both its endpoints and its default nodes.
+/// The hosts are its endpoints. It names no nodes, so that a command without `--nodes` cannot reset them all.
 pub fn talosconfig(context: &str, hosts: &[Host], ca: &str, client: &PemPair) -> String {
     // JSON is YAML, and quotes whatever needs it.
     let (name, hosts) =
         (serde_json::Value::from(context), serde_json::Value::from_iter(hosts.iter().map(Host::to_string)));
     let [ca, crt, key] = [ca, &client.certificate, &client.key].map(|pem| BASE64_STANDARD.encode(pem));
     format!(
-        "context: {name}\ncontexts:\n  {name}:\n    endpoints: {hosts}\n    nodes: {hosts}\n    ca: {ca}\n    crt: {crt}\n    key: {key}\n"
+        "context: {name}\ncontexts:\n  {name}:\n    endpoints: {hosts}\n    ca: {ca}\n    crt: {crt}\n    key: {key}\n"
     )
 }

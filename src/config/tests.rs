@@ -129,6 +129,8 @@ fn skipped_settings_that_matter_are_named() {
         (edited("machine:\n", "machine:\n  systemDiskEncryption: {state: {}}\n"), "disk encryption"),
         (format!("{EXAMPLE}---\nkind: VolumeConfig\nencryption: {{provider: luks2}}"), "disk encryption"),
         (format!("{EXAMPLE}---\nkind: NetworkRuleConfig"), "firewall"),
+        (edited("machine:\n", "machine:\n  certSANs: ['', 'lb.example.org:6443']\n"), "certSANs[1]"),
+        (format!("{EXAMPLE}---\nkind: HostnameConfig\nhostname: '101'"), "hostname: skipped"),
         (edited("kind: QuorumConfig", "kind: QuorumConfg"), "did you mean QuorumConfig?"),
         (EXAMPLE.split_once("---").unwrap().0.to_owned(), "no discovery"),
     ];
@@ -146,6 +148,7 @@ fn settings_are_read_from_both_their_old_and_new_places() {
     hostname: cp1.example.org
     interfaces: [{interface: eth0, vip: {ip: 10.0.1.9}, vlans: [{vlanId: 4, vip: {ip: 10.0.1.8}}]}]
 cluster:
+  ca: {crt: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}
   controlPlane: {endpoint: 'https://[fd00::1]:6443'}
   network: {podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]}\n",
     );
@@ -153,6 +156,7 @@ cluster:
         "HostnameConfig\nhostname: cp1.example.org\nauto: off",
         "Layer2VIPConfig\nname: 10.0.1.9\nlink: eth0",
         "HCloudVIPConfig\nname: 10.0.1.8\nlink: eth0",
+        &format!("KubeAPIServerCAConfig\nissuingCA: {{cert: {:?}, key: {:?}}}", CAS[1].certificate, CAS[1].key),
         "KubeClusterConfig\nclusterName: x\nendpoint: https://[fd00::1]:6443",
         "KubeNetworkConfig\npodSubnets: [10.244.0.0/16]\nserviceSubnets: [10.96.0.0/12]",
     ];
@@ -160,6 +164,7 @@ cluster:
         documents.iter().fold(EXAMPLE.to_owned(), |text, it| format!("{text}---\napiVersion: v1alpha1\nkind: {it}\n"));
     let config = parse(&modern).unwrap();
     assert_eq!(parse(&legacy).unwrap(), config);
+    assert!(config.kubernetes_ca.is_some());
     assert_eq!((config.addresses.vips.len(), config.addresses.kubernetes.len()), (2, 2));
     assert_eq!((config.hostname.unwrap(), config.control_plane.unwrap().port), ("cp1.example.org".to_owned(), 6443));
 
@@ -195,6 +200,7 @@ fn oversized_input_and_bombs_are_refused() {
     let cases = [
         ("#".repeat(MAX_BYTES + 1), "4 MiB"),
         (laughs, "aliases are expanded"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(200)), "aliases are expanded"),
         ("- ".repeat(100_000), "deep"),
         ("a: &a [*a]".to_owned(), "alias"),
         (format!("{EXAMPLE}\0"), "NUL"),

@@ -12,6 +12,8 @@ use super::problem::{Problem, shown};
 const MAX_DEPTH: usize = 64;
 /// Counts a node again for each alias of it. A real config has a few hundred.
 const MAX_NODES: usize = 200_000;
+/// Long text counts as several nodes, since each alias of it may be copied.
+const BYTES_PER_NODE: usize = 32;
 
 #[derive(Clone)]
 pub struct Node {
@@ -62,7 +64,7 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
         let (line, nodes_before) = (lines_before + span.start.line(), nodes);
         let (node, anchor, nodes_before) = match event {
             Event::Scalar { value, style, anchor_id, .. } => {
-                nodes += 1;
+                nodes += 1 + value.len() / BYTES_PER_NODE;
                 let is_null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let value = if is_null { Value::Null } else { Value::Scalar(value.as_ref().into()) };
@@ -91,7 +93,7 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
             _ => continue,
         };
         if nodes > MAX_NODES {
-            return Err(Problem::at_line(line, format!("more than {MAX_NODES} values once aliases are expanded")));
+            return Err(Problem::at_line(line, "too large once its aliases are expanded"));
         }
         if anchor != 0 {
             anchors.insert(anchor, (node.clone(), nodes - nodes_before));

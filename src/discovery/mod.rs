@@ -149,10 +149,14 @@ impl Finder {
         }
 
         // A node that knows the members has no need to mint a Kubernetes administrator's certificate.
-        if let Some(endpoint) = config.control_plane.clone().filter(|_| config.kubernetes_ca.is_some() && !has_quorum)
-            && let Some(Answer::Addresses(found)) = ask(Query::Kubernetes(endpoint), Origin::Hint, &mut discovery)
-        {
-            leads.extend(found.into_iter().map(|address| Lead::new(Host::Address(address), Origin::Hint)));
+        if let Some(endpoint) = config.control_plane.clone().filter(|_| config.kubernetes_ca.is_some() && !has_quorum) {
+            match ask(Query::Kubernetes(endpoint), Origin::Hint, &mut discovery) {
+                Some(Answer::Addresses(found)) => {
+                    leads.extend(found.into_iter().map(|address| Lead::new(Host::Address(address), Origin::Hint)))
+                }
+                Some(Answer::Failed(detail)) => discovery.failed_hints.push(detail),
+                _ => {}
+            }
         }
 
         let mut candidates = BTreeMap::<IpAddr, Candidate>::new();

@@ -7,7 +7,7 @@ use super::{
     dns::{addresses, describe, is_absent, services},
     kubernetes,
 };
-use crate::{config::Endpoint, pki::Authority};
+use crate::{config::Endpoint, model::Failure, pki::Authority};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Query {
@@ -36,9 +36,16 @@ impl Query {
         match self {
             Query::Kubernetes(endpoint) => {
                 let Some(ca) = kubernetes_ca else { return Answer::Addresses(Vec::new()) };
-                kubernetes::api_servers(endpoint, &ca)
-                    .await
-                    .map_or_else(|it| Answer::Failed(it.to_string()), Answer::Addresses)
+                match kubernetes::api_servers(endpoint, &ca).await {
+                    Ok(addresses) => Answer::Addresses(addresses),
+                    // Silence is normal: there is no Kubernetes API until there is an etcd.
+                    Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| !it.listening) => {
+                        Answer::Addresses(Vec::new())
+                    }
+                    Err(error) => {
+                        Answer::Failed(format!("the Kubernetes API at {} gives no hints: {error}", endpoint.host))
+                    }
+                }
             }
             Query::Host(name) => match addresses(name).await {
                 Ok(addresses) => Answer::Addresses(addresses),

@@ -96,6 +96,8 @@ pub struct Discovery {
     /// A source lists one of this node's own addresses.
     pub lists_this_node: bool,
     pub failed_sources: Vec<String>,
+    /// Hints that answered with an error. They block nothing.
+    pub failed_hints: Vec<String>,
     pub unresolved: Vec<Unresolved>,
 }
 

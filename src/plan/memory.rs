@@ -33,6 +33,8 @@ pub(super) struct Memory {
     pub added: Option<MemberId>,
     /// etcd's strict check refused the last attempt to add a learner.
     pub add_refused: bool,
+    /// The last member that this agent tried to remove for an operator, and when.
+    pub removal_sent: Option<(MemberId, Moment)>,
     pub last_error: Option<String>,
     pub wants_turn: bool,
     /// When this node's etcd last answered a linearizable read.
@@ -87,6 +89,11 @@ impl Memory {
     pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
         self.acted = now;
         self.last_error = result.as_ref().err().map(|error| format!("cannot {call} yet: {error}"));
+        if let Call::Apply(checked) = call
+            && let Change::Leave { member } = checked.change()
+        {
+            self.removal_sent = Some((*member, now));
+        }
         match (call, result) {
             (Call::AddLearner(_), _) => {
                 self.added = if let Ok(Reply::Added(member)) = result { Some(*member) } else { None };

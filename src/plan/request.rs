@@ -6,12 +6,15 @@ use super::{
     founding, member,
     step::{Answer, Call, Decision, Step},
 };
-use crate::model::{Ask, Blocker, Change, Code, MemberId, Request, Role, Stage};
+use crate::model::{Ask, Blocker, Change, Code, MemberId, Moment, Request, Role, Stage};
 
 /// Adds what the command needs to what the node's own rules have decided.
 pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
     let Some(request) = context.seen.request else { return decision };
     match (request.ask, context.stored.role.membership()) {
+        // A copied disk has the original's member ID, which is not its own to remove.
+        (Ask::Leave, _) if is_clone(&decision) => decision,
+        (Ask::Leave, _) if context.running().is_none() && !has_heard_since(context, request.received) => decision,
         (Ask::Leave, Some(own)) => decision.wanting(Change::Leave { member: own.member }),
         (Ask::Remove(member), _) if context.read().is_some_and(|read| read.roster.member(member).is_some()) => {
             decision.wanting(Change::Leave { member })
@@ -38,12 +41,17 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
             let finished = context.stored.discard.is_none() && context.running().is_none();
             finished.then(|| Answer::Done("this node has left, and stays out until it is reset".to_owned()))
         }
+        (Ask::Leave, _) if is_clone(decision) => decision.blocker.clone().map(explained).map(Answer::Refused),
         (Ask::Leave, Role::Member(own)) => refusal(context, request, Change::Leave { member: own.member }),
         (Ask::Remove(member), Role::Outsider { .. } | Role::Member(_)) => remove(context, request, member),
         (Ask::Forfeit, Role::Member(_)) => forfeit(context, request),
         (Ask::Restart, Role::Member(own)) => restart(context, request, own.member),
         _ => refused("this node has no member"),
     }
+}
+
+fn is_clone(decision: &Decision) -> bool {
+    decision.blocker.as_ref().is_some_and(|blocker| blocker.code == Code::Clone)
 }
 
 fn explained(blocker: Blocker) -> String {
@@ -76,7 +84,7 @@ fn bootstrap(context: &Context, request: Request, decision: &Decision) -> Option
 }
 
 fn remove(context: &Context, request: Request, member: MemberId) -> Option<Answer> {
-    let has_acted = context.memory.acted > request.received;
+    let has_acted = context.memory.removal_sent.is_some_and(|(sent, at)| sent == member && at >= request.received);
     match context.read().filter(|read| read.asked >= request.received.max(context.memory.acted)) {
         Some(read) if read.roster.member(member).is_some() => refusal(context, request, Change::Leave { member }),
         Some(_) if has_acted => Some(Answer::Done(format!("removed member {member}"))),
@@ -94,7 +102,10 @@ fn restart(context: &Context, request: Request, member: MemberId) -> Option<Answ
         context.own_roster()?;
         return refusal(context, request, Change::Restart { member, urgent: false });
     }
-    let is_back = context.own()?.etcd_view().is_some_and(|view| view.leader.is_some()) || member::is_stalled(context);
+    // Where the cluster has no quorum, being back outside one is all that a restart can achieve.
+    let has_leader = context.own()?.etcd_view().is_some_and(|view| view.leader.is_some());
+    let is_back = has_leader
+        || (member::is_stalled(context) && context.read().is_none() && context.own()?.etcd_cluster().is_some());
     let is_small = context.members().iter().filter(|member| !member.learner).count() < 3;
     let warning = if is_small { "; with fewer than three voters, that paused the cluster" } else { "" };
     is_back.then(|| Answer::Done(format!("etcd was restarted{warning}")))
@@ -130,7 +141,11 @@ fn fresh_successor(context: &Context, request: Request, own: Read) -> Option<Mem
 }
 
 fn has_heard_everyone(context: &Context, request: Request) -> bool {
-    context.seen.peers.iter().all(|peer| peer.asked_since(request.received.max(context.memory.acted)))
+    has_heard_since(context, request.received.max(context.memory.acted))
+}
+
+fn has_heard_since(context: &Context, moment: Moment) -> bool {
+    context.seen.peers.iter().all(|peer| peer.asked_since(moment))
 }
 
 /// Refuses only on answers from after the request, and never while the change may yet happen.

@@ -59,6 +59,7 @@ fn a_cloned_disk_starts_no_etcd() {
         cluster.nodes[2].end_agent(rustix::process::Signal::KILL);
         clone.start(&cluster.config);
         clone.waits_for("clone", "also lives at 10.77.0.3");
+        clone.cli("leave").fails_with("this disk is a copy");
         assert!(!clone.log().contains("start etcd"));
         cluster.is_whole();
     });

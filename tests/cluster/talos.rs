@@ -194,6 +194,16 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
         node.spawn(&mut node.agent());
         node.waits_for("no-config", "holds etcd data");
         assert!(TcpStream::connect((node.address(), 50000)).is_err());
+
+        // The same if the data turns up only later, as a volume that is mounted late does.
+        node.power_cut();
+        let (data, away) = (node.root.join("var/lib/etcd"), lab.dir.join("away"));
+        fs::rename(&data, &away).unwrap();
+        node.spawn(&mut node.agent());
+        node.reaches("maintenance");
+        fs::rename(away, data).unwrap();
+        assert!(!apply(&node, &config, "").ok);
+        node.waits_for("no-config", "holds etcd data");
     });
 }
 
@@ -235,8 +245,12 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         node.start(&config);
         has_flag(&node, true);
         // The file has the last word again once it changes.
-        fs::write(&config, text + "# edited\n").unwrap();
+        fs::write(&config, format!("{text}# edited\n")).unwrap();
         node.signal(Signal::HUP);
+        has_flag(&node, false);
+        node.power_cut();
+        fs::write(&config, text).unwrap();
+        node.start(&config);
         has_flag(&node, false);
     });
 }

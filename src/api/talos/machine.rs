@@ -5,9 +5,9 @@ use std::{fs, sync::Arc, time::Duration};
 use tonic::Status;
 
 use crate::{
-    agent::{Ending, Erase, Handle, Happening, Power},
+    agent::{Ending, Erase, Handle, Power},
     api::own::order,
-    model::Ask,
+    model::{Ask, Code},
     rpc::proto::{
         machine::{Data, ResetRequest, Text, Version, reset_request::Mode, version},
         storage::{DiskList, disk_list::Disk},
@@ -56,7 +56,7 @@ pub fn read(path: &str) -> Result<Data, Status> {
 
 pub fn power(handle: Arc<Handle>, power: Power) -> Result<Text, Status> {
     owns_machine(&handle)?;
-    Ok(end(handle, Ending { erase: None, power }))
+    Ok(end(handle, None, power))
 }
 
 pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, Status> {
@@ -69,14 +69,15 @@ pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, S
         ["EPHEMERAL"] if only_ours => Erase::AllButConfig,
         _ => return Err(Status::invalid_argument("quorumd can wipe EPHEMERAL, or EPHEMERAL and STATE, and no disk")),
     };
-    let is_member = handle.status.borrow().member_id.is_some();
+    let status = handle.status.borrow().clone();
+    let is_member = status.member_id.is_some() && status.blocker.as_ref().is_none_or(|it| it.code != Code::Clone);
     if request.graceful && is_member {
         let advise = |it: Status| {
             Status::new(it.code(), format!("{} With --graceful=false it is wiped regardless.", it.message()))
         };
         order(&handle, Ask::Leave).await.map_err(advise)?;
     }
-    Ok(end(handle, Ending { erase: Some(erase), power: if request.reboot { Power::Reboot } else { Power::Off } }))
+    Ok(end(handle, Some(erase), if request.reboot { Power::Reboot } else { Power::Off }))
 }
 
 fn owns_machine(handle: &Handle) -> Result<(), Status> {
@@ -87,14 +88,11 @@ fn owns_machine(handle: &Handle) -> Result<(), Status> {
 }
 
 /// Returns the ID under which the events come.
-fn end(handle: Arc<Handle>, ending: Ending) -> Text {
-    let actor = crate::random().to_string();
-    let text = actor.clone();
+fn end(handle: Arc<Handle>, erase: Option<Erase>, power: Power) -> Text {
+    let actor = crate::random();
     tokio::spawn(async move {
         tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
-        handle.announce(Happening::Stopping { actor });
-        tokio::time::sleep(TIME_TO_SUBSCRIBE / 10).await;
-        handle.end(ending).await;
+        handle.end(Ending { erase, power, actor }).await;
     });
-    Text { text }
+    Text { text: actor.to_string() }
 }

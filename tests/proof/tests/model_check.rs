@@ -21,8 +21,9 @@ fn founding_with_two_wipes_and_a_late_report() {
 }
 
 #[test]
-fn founding_with_a_spare_and_two_wipes() {
+fn founding_with_a_spare() {
     check("three nodes and a spare", Founding { wipes: 2, ..all_listed(4) });
+    check("the same, with a late report", Founding { wipes: 1, has_delay: true, ..all_listed(4) });
 }
 
 #[test]
