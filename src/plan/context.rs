@@ -34,9 +34,9 @@ impl<'a> Context<'a> {
         Context { stored, seen, memory }
     }
 
-    /// The earliest moment whose results are still current.
+    /// The earliest moment whose results are still current. An address change breaks every connection.
     pub fn recently(&self) -> Moment {
-        Moment(self.seen.now.0.saturating_sub(MAX_AGE))
+        Moment(self.seen.now.0.saturating_sub(MAX_AGE)).max(self.memory.network_since)
     }
 
     pub fn placement(&self) -> Result<&'a Placement, Blocker> {

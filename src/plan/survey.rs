@@ -67,7 +67,7 @@ pub(super) fn advice(failure: &Failure) -> &'static str {
 /// The draft for automatic founding, which needs a clear answer from every source and every candidate.
 pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
     let discovery = &context.seen.discovery;
-    complete(context, own, context.memory.network_since, false)?;
+    complete(context, own, context.recently(), false)?;
 
     let size = context.seen.policy.size.filter(|_| context.seen.policy.auto_bootstrap);
     let Some(size) = size else { return Err(needs_bootstrap(context)) };
@@ -106,7 +106,7 @@ pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft,
 
 /// The draft for an operator's bootstrap, which overrides silent candidates and nothing else.
 pub(super) fn by_operator(context: &Context, own: Option<Ballot>, received: Moment) -> Result<Draft, Blocker> {
-    complete(context, own, context.memory.network_since.max(received), true)?;
+    complete(context, own, context.recently().max(received), true)?;
     let own = context.report();
     let witnesses = sorted_ids(context.reports().map(|(_, report)| report).chain([&own]));
     Ok(Draft { founders: vec![founder(&own)], witnesses })
@@ -122,7 +122,6 @@ fn complete(context: &Context, own: Option<Ballot>, since: Moment, override_sile
         return Err(Blocker::new(Code::DiscoveryFailed, discovery.failed_sources.join("; "), hint));
     }
 
-    let since = since.max(context.recently());
     let listed_peers = context.others().filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since));
     let failures: Vec<(&Peer, &Failure)> = listed_peers
         .filter_map(|peer| Some((peer, peer.agent_failure()?)))
