@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::{fd::OwnedFd, unix::process::CommandExt},
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -20,7 +21,7 @@ use tokio::io::{Interest, unix::AsyncFd};
 use super::{Binary, log::Log};
 use crate::{
     disk::{self, At, DiskError},
-    model::{Launch, Moment, Process},
+    model::{CLIENT_PORT, Launch, Moment, Process},
     paths::Paths,
 };
 
@@ -124,6 +125,11 @@ impl Supervisor {
         command.stdout(log.try_clone().at("open", &self.log.0)?).stderr(log);
         if let Some(port) = relay_port {
             command.env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"));
+            // etcd's JSON gateway dials its own client port, and would go through the proxy too.
+            let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+            let own =
+                launch.placement.listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
+            command.env("NO_PROXY", own.collect::<Vec<_>>().join(","));
         }
         if let Some(user) = binary.user {
             command.uid(user).gid(user);

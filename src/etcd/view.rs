@@ -41,6 +41,9 @@ impl Reader {
             None => Err(Failure::from_listener(Cause::NoLeader, "it has no leader")),
             Some(_) => self.roster(cluster, status.errors.iter().any(|error| error.contains("NOSPACE"))).await,
         };
+        // A cluster that is behind this member's own version is being upgraded, and may catch up at any moment.
+        let own = Version::parse(&status.version).map(|version| version.release);
+        self.release.take_if(|(known, _)| known.is_some() && *known < own);
         let cluster_release = if roster.is_ok() { self.cluster_release(peer_port, peer_tls).await } else { None };
         let (member, raft_index) = (MemberId(header.member_id), status.raft_index);
         Ok(EtcdView {

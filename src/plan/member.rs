@@ -83,8 +83,8 @@ fn start(
 ) -> Result<Decision, Blocker> {
     let placement = context.fit_to_start()?;
     let read = context.read();
-    let last_known = context.stored.cluster_release.or(context.seen.local.data_release);
-    context.check_release(read.and_then(|read| read.etcd.cluster_release).or(last_known))?;
+    let last_known = context.stored.cluster_release.max(context.seen.local.data_release);
+    context.check_release(read.and_then(|read| read.etcd.cluster_release).max(last_known))?;
     moved::await_own_address(context, entry)?;
 
     let start = if membership.has_data {
