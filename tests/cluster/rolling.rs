@@ -118,3 +118,22 @@ fn a_cluster_grows_to_five_and_shrinks_back() {
         cluster.is_whole();
     });
 }
+
+#[test]
+fn a_skipped_minor_version_is_refused_before_etcd_starts() {
+    in_lab(|lab| {
+        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        node.start(&config);
+        let state = node.root.join("var/lib/quorumd/state.json");
+        let has_version = || fs::read_to_string(&state).is_ok_and(|text| text.contains("\"minor\": 5"));
+        eventually("the cluster is at 3.5", || ensure(has_version(), ()));
+        node.power_cut();
+
+        // It only has to name its version, since it must never be started.
+        node.etcd_binary = lab.file("etcd", "#!/bin/sh\necho 'etcd Version: 3.7.1'\n");
+        fs::set_permissions(&node.etcd_binary, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        node.start(&config);
+        node.waits_for("etcd-version", "would skip a minor version");
+        assert_eq!(node.log().matches("step=\"start etcd").count(), 1);
+    });
+}
