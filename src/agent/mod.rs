@@ -8,6 +8,7 @@ mod journal;
 mod lifecycle;
 mod maintenance;
 mod observe;
+mod pace;
 mod prober;
 mod probes;
 mod publish;
@@ -25,6 +26,7 @@ use execute::Setback;
 use handle::Command;
 pub use handle::{Event, Handle, Happening};
 use journal::Journal;
+use pace::Pace;
 use probes::{OWN_ETCD, Probes};
 use relay::Relay;
 use settings::Source;
@@ -43,16 +45,12 @@ use crate::{
     config::Config,
     discovery::Finder,
     etcd::{Binary, DataDir, Inspector, Supervisor},
-    model::{Ask, Blocker, Data, Moment, Observation, Phase, Process, Recovery, Request, Staging, Token},
+    model::{Ask, Blocker, Data, Moment, Observation, Process, Recovery, Request, Staging, Token},
     net::{Address, HostNames},
     pki::Keeper,
     plan::{Answer, Outlook, Plan, Planner},
 };
 
-/// How long probing stays brisk after a change.
-const AFTERMATH: Duration = Duration::from_secs(3);
-/// The loop runs at least this often, for the rules that wait for a time.
-const TICK: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Agent {
@@ -137,7 +135,8 @@ impl Agent {
         }
         self.publish(&seen, &plan);
         self.answer(&seen, &plan);
-        self.set_pace(&seen, &plan);
+        let pace = Pace::choose(&plan, seen.now.since(self.changed_at));
+        self.probes.set_pace(pace);
         self.tend_relay().await;
 
         match (plan.step, self.setback.as_ref()) {
@@ -149,21 +148,10 @@ impl Agent {
                 Duration::ZERO
             }
             (None, _) => match seen.local.process {
-                Process::Stopped { retry_at } if retry_at > seen.now => retry_at.since(seen.now).min(TICK),
-                _ => TICK,
+                Process::Stopped { retry_at } if retry_at > seen.now => retry_at.since(seen.now).min(pace.tick),
+                _ => pace.tick,
             },
         }
-    }
-
-    fn set_pace(&mut self, seen: &Observation, plan: &Plan) {
-        let is_recent = seen.now.since(self.changed_at) < AFTERMATH;
-        self.probes.set_pace(match plan.phase {
-            _ if is_recent && plan.blocker.is_some() && self.etcd.launch().is_some() => probes::EAGER,
-            _ if is_recent || plan.busy => probes::BRISK,
-            Phase::Standby | Phase::Retired => probes::IDLE,
-            _ if plan.blocker.is_none() => probes::IDLE,
-            _ => probes::PATIENT,
-        });
     }
 
     /// Something has changed, so everything is asked again, and briskly for a while.

@@ -2,11 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::{
     clock::{Clock, skew, wall_millis},
     handle::{Handle, REPORT_FORMAT},
+    pace::{Pace, is_vouched_for},
 };
 use crate::{
     discovery::Candidate,
@@ -32,15 +36,6 @@ pub struct Findings {
     pub skew: i64,
 }
 
-/// Pauses between two questions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pace {
-    pub own: Duration,
-    pub others: Duration,
-    /// An answer that says the same as the last one is no reason to plan again.
-    pub is_idle: bool,
-}
-
 #[derive(Clone)]
 pub struct Prober {
     pub candidate: Candidate,
@@ -49,6 +44,8 @@ pub struct Prober {
     pub pace: watch::Receiver<Pace>,
     pub handle: Arc<Handle>,
     pub clock: Clock,
+    /// The next answer was asked for out of turn, so the planner wants it even if it is the same as the last.
+    pub is_awaited: bool,
 }
 
 impl Prober {
@@ -111,7 +108,7 @@ impl Prober {
             }
             let same = |a: &EtcdView, b: &EtcdView| (a.leader, &a.roster) == (b.leader, &b.roster);
             self.record(|peer| &mut peer.etcd, Probe { asked, result }, same);
-            self.pause(Duration::ZERO).await;
+            self.pause_for_etcd(Duration::ZERO).await;
         }
     }
 
@@ -141,7 +138,7 @@ impl Prober {
                 self.relief(asked, &result).max(if result.is_ok() { ANSWERING_PEER_PORT } else { Duration::ZERO });
             self.record(|peer| &mut peer.raft, Probe { asked, result }, PartialEq::eq);
             tokio::select! {
-                () = self.pause(at_least) => {}
+                () = self.pause_for_etcd(at_least) => {}
                 _ = findings.wait_for(|findings| findings.peer.etcd_view().is_some()) => {}
             }
         }
@@ -157,10 +154,11 @@ impl Prober {
         }
     }
 
-    fn record<T>(&self, port: fn(&mut Peer) -> &mut Option<Probe<T>>, probe: Probe<T>, same: fn(&T, &T) -> bool) {
+    fn record<T>(&mut self, port: fn(&mut Peer) -> &mut Option<Probe<T>>, probe: Probe<T>, same: fn(&T, &T) -> bool) {
         if let Some(failure) = probe.result.as_ref().err().filter(|_| self.candidate.origin != Origin::Own) {
             self.handle.counters.endpoint_failed(failure.cause);
         }
+        let is_wanted = std::mem::take(&mut self.is_awaited) || self.pace.borrow().vouched.is_none();
         self.findings.send_modify(|findings| {
             let slot = port(&mut findings.peer);
             let is_repeat = match (slot.as_ref().map(|earlier| &earlier.result), &probe.result) {
@@ -169,7 +167,7 @@ impl Prober {
                 _ => false,
             };
             *slot = Some(probe);
-            if !is_repeat || !self.pace.borrow().is_idle {
+            if !is_repeat || is_wanted {
                 self.handle.wake.notify_one();
             }
         });
@@ -187,7 +185,22 @@ impl Prober {
         let pause = if self.candidate.origin == Origin::Own { pace.own } else { pace.others };
         tokio::select! {
             () = sleep(pause.max(at_least)) => {}
-            Ok(()) = self.pace.changed() => {}
+            Ok(()) = self.pace.changed() => self.is_awaited = true,
+        }
+    }
+
+    /// A handshake and a read cost etcd more than a report costs its agent, most of all while it starts.
+    async fn pause_for_etcd(&mut self, at_least: Duration) {
+        let (answered, mut findings) = (Instant::now(), self.findings.subscribe());
+        self.pause(at_least).await;
+        loop {
+            let Some(pause) = self.pace.borrow_and_update().vouched else { return };
+            tokio::select! {
+                biased;
+                _ = findings.wait_for(|findings| !is_vouched_for(&findings.peer)) => return,
+                () = sleep_until(answered + pause) => return,
+                Ok(()) = self.pace.changed() => {}
+            }
         }
     }
 }

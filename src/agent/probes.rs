@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
-    time::Duration,
 };
 
 use tokio::{sync::watch, task::JoinSet};
@@ -12,7 +11,8 @@ use tokio::{sync::watch, task::JoinSet};
 use super::{
     clock::{Clock, skew_warning},
     handle::Handle,
-    prober::{Findings, Pace, Prober},
+    pace::Pace,
+    prober::{Findings, Prober},
 };
 use crate::{
     discovery::Candidate,
@@ -23,16 +23,6 @@ use crate::{
 
 /// Where this node's own etcd is asked.
 pub const OWN_ETCD: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-
-const fn pace(own_ms: u64, others_ms: u64, is_idle: bool) -> Pace {
-    Pace { own: Duration::from_millis(own_ms), others: Duration::from_millis(others_ms), is_idle }
-}
-/// This node's etcd is about to come up.
-pub const EAGER: Pace = pace(10, 100, false);
-/// Something has just changed, or an answer is awaited.
-pub const BRISK: Pace = pace(100, 100, false);
-pub const PATIENT: Pace = pace(500, 500, false);
-pub const IDLE: Pace = pace(2000, 2000, true);
 
 struct Watched {
     prober: Prober,
@@ -50,7 +40,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(handle: Arc<Handle>, clock: Clock) -> Probes {
-        Probes { hosts: BTreeMap::new(), pace: BRISK, handle, clock }
+        Probes { hosts: BTreeMap::new(), pace: Pace::BRISK, handle, clock }
     }
 
     /// Watches exactly these hosts from now on.
@@ -81,6 +71,7 @@ impl Probes {
             pace: pace.subscribe(),
             handle: self.handle.clone(),
             clock: self.clock,
+            is_awaited: true,
         };
         Watched { prober, pace, tasks: JoinSet::new() }
     }
@@ -96,7 +87,7 @@ impl Probes {
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
-        let is_faster = pace.own < self.pace.own;
+        let is_faster = pace.overtakes(&self.pace);
         self.pace = pace;
         for watched in self.hosts.values() {
             watched.pace.send_if_modified(|current| {

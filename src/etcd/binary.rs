@@ -90,6 +90,8 @@ fn stamp(wanted: &Path) -> Option<Stamp> {
 async fn ask_version(path: &Path, user: Option<u32>) -> Result<Version, String> {
     let mut command = Command::new(path);
     command.arg("--version").env_clear().current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
+    // This halves the CPU that Go spends on starting up.
+    command.envs([("GOMAXPROCS", "1"), ("GOGC", "off")]);
     if let Some(user) = user {
         command.uid(user).gid(user);
     }

@@ -73,8 +73,7 @@ impl Authority {
             issuer: Arc::new(Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?),
         };
         // TLS matches names byte for byte, and rcgen writes the issuer's name anew.
-        let trial =
-            authority.issue(&Leaf::client(&["trial"], BACKDATE), &KeyPair::generate()?, SystemTime::UNIX_EPOCH)?;
+        let trial = authority.issue(&Leaf::client(&["trial"], BACKDATE), &new_key()?, SystemTime::UNIX_EPOCH)?;
         if parse(trial.der())?.issuer().as_raw() != own.subject().as_raw() {
             return Err(PkiError::Subject);
         }
@@ -110,12 +109,12 @@ impl Authority {
     }
 
     pub fn new_identity(&self, leaf: &Leaf, now: SystemTime) -> Result<Identity, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Identity::new(&self.issue(leaf, &key, now)?, &key))
     }
 
     pub fn issue_with_new_key(&self, leaf: &Leaf, now: SystemTime) -> Result<PemPair, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(PemPair { certificate: self.issue(leaf, &key, now)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -130,6 +129,11 @@ impl fmt::Debug for Authority {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Authority").field("not_after", &self.not_after).finish_non_exhaustive()
     }
+}
+
+/// For every leaf. etcd signs each handshake with its key, and P-384 would cost it ten times as much.
+pub fn new_key() -> Result<KeyPair, PkiError> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {

@@ -14,7 +14,7 @@ use std::{
 use rcgen::KeyPair;
 use rustix::process::{getegid, geteuid, getgroups};
 
-use super::{Authority, Credentials, Leaf, NODE_ROLE, PkiError, tls::Identity};
+use super::{Authority, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity};
 use crate::{
     config::Config,
     disk::{self, Owner},
@@ -94,7 +94,7 @@ pub fn client_group(config: &Config) -> Result<Option<u32>, String> {
 
 pub fn kept_or_new_key(path: &Path) -> Result<KeyPair, PkiError> {
     let kept = fs::read_to_string(path).ok().and_then(|pem| KeyPair::from_pem(&pem).ok());
-    Ok(kept.map_or_else(KeyPair::generate, Ok)?)
+    kept.map_or_else(new_key, Ok)
 }
 
 pub struct Keeper {
@@ -202,6 +202,8 @@ mod tests {
 
         assert!(renews(1, 0, 0));
         let first_key = key();
+        let algorithm = KeyPair::from_pem(str::from_utf8(&first_key).unwrap()).unwrap().algorithm();
+        assert_eq!(algorithm, &rcgen::PKCS_ECDSA_P256_SHA256);
         assert!(!renews(1, 359, 359));
         assert!(renews(1, 360, 360), "half of its life has passed");
         assert!(renews(1, 362, 361), "the clock stepped forward");

@@ -13,7 +13,7 @@ use rustls::{
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::PkiError;
+use super::{PkiError, authority::new_key};
 
 /// Everything that this node needs to prove itself and to verify others.
 pub struct Credentials {
@@ -65,7 +65,7 @@ impl Identity {
 
 /// For maintenance mode: a server that asks for no certificate, and the fingerprint by which talosctl can pin it.
 pub fn open_server() -> Result<(Arc<ServerConfig>, String), PkiError> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let identity = Identity::new(&CertificateParams::new(["quorumd".to_owned()])?.self_signed(&key)?, &key);
     let fingerprint = BASE64_STANDARD.encode(digest(&SHA256, &key.subject_public_key_info()));
     Ok((identity.server_with(WebPkiClientVerifier::no_client_auth())?, fingerprint))

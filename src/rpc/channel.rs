@@ -14,7 +14,6 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use http::{Request, Response, Uri, uri::PathAndQuery};
-
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;

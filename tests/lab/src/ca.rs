@@ -53,7 +53,7 @@ impl Ca {
         let issuer = Issuer::from_ca_cert_pem(&self.0.crt, KeyPair::from_pem(&self.0.key).unwrap()).unwrap();
         let mut params = CertificateParams::new(sans.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
         adjust(&mut params);
-        let key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         Pair { crt: params.signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }
     }
 
