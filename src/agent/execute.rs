@@ -2,11 +2,11 @@
 
 use std::{error::Error, mem::discriminant, time::Duration};
 
-use super::{Agent, probes::OWN_ETCD, relay::Relay};
+use super::{Agent, pace::Pace, probes::OWN_ETCD, relay::Relay};
 use crate::{
     disk::DiskError,
     etcd::{self, DataDir, Invocation},
-    model::{Blocker, Code, Launch, Moment},
+    model::{Blocker, Code, Launch, MemberId, Moment, Origin, Peer},
     plan::{Call, CallError, Start, Step},
 };
 
@@ -15,6 +15,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// etcd takes about a second to close its connections, and up to seven if it is looking for a leader.
 pub const VOTER_GRACE: Duration = Duration::from_secs(10);
 const STALLED_GRACE: Duration = Duration::from_secs(2);
+const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy loop.
 pub struct Setback {
@@ -146,13 +147,34 @@ impl Agent {
         self.recovering = None;
         let is_serving = self.handle.report.borrow().as_ref().is_some_and(|report| report.serving);
         // If this fails, etcd tries a hand-over of its own as it stops.
-        if let Some((successor, own)) = self.outlook.successor.zip(self.probes.etcd(OWN_ETCD))
+        if let Some((successor, own)) = self.find_successor().await.zip(self.probes.etcd(OWN_ETCD))
             && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
         {
             tracing::info!(%successor, "handed over leadership");
         }
         self.stop_etcd(if is_serving { VOTER_GRACE } else { STALLED_GRACE }).await;
         tracing::info!("stopped");
+    }
+
+    /// A leader asks the other voters anew, since an idle one has gone by their agents' reports.
+    async fn find_successor(&mut self) -> Option<MemberId> {
+        let own = self.store.stored().role.membership()?.member;
+        if self.outlook.leader != Some(own) || self.outlook.members.len() == 1 {
+            return None;
+        }
+        let asked = self.clock.now();
+        self.probes.set_pace(Pace::BRISK);
+        self.probes.poke(None);
+        let serves =
+            |peer: &Peer| peer.origin != Origin::Own && peer.etcd_asked_since(asked) && peer.roster().is_some();
+        let first_answer = async {
+            while !self.probes.peers().iter().any(serves) {
+                self.handle.wake.notified().await;
+            }
+        };
+        tokio::time::timeout(SUCCESSOR_PATIENCE, first_answer).await.ok();
+        let seen = self.observe().await;
+        self.planner.outlook(self.store.stored(), &seen).successor
     }
 }
 

@@ -60,3 +60,57 @@ pub fn is_vouched_for(peer: &Peer) -> bool {
     let listens = peer.etcd_cluster().is_some() || peer.etcd_failures().any(|failure| failure.listening);
     peer.report().is_some_and(|report| (report.serving || peer.roster().is_none()) && (report.etcd_runs || !listens))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Blocker, Cause, Code, Failure, Moment, NodeId, Origin, Probe, Report, Stored};
+
+    fn report(role: Role, etcd_runs: bool, serving: bool) -> Report {
+        let json = serde_json::json!({
+            "node": NodeId(1), "instance": crate::random(), "role": role, "advertised": [], "dead": [],
+            "etcdRuns": etcd_runs, "etcdAnswers": etcd_runs, "serving": serving,
+            "restartPending": false, "wantsTurn": false,
+        });
+        serde_json::from_value(json).unwrap()
+    }
+
+    #[test]
+    fn whoever_needs_another_etcd_asks_it_directly() {
+        let (fresh, other) = (Stored::new(NodeId(1)).role, Role::Outsider { cluster: None });
+        let is_direct = |phase, role: &Role, serving: bool, busy| {
+            let blocker = (!serving).then(|| Blocker::passing(Code::Starting, ""));
+            let plan =
+                Plan { step: None, phase, blocker, answer: None, report: report(role.clone(), true, serving), busy };
+            Pace::choose(&plan, Duration::ZERO).vouched.is_none()
+        };
+        assert!(!is_direct(Phase::Waiting, &fresh, false, false));
+        assert!(!is_direct(Phase::Voter, &other, true, false));
+        assert!(is_direct(Phase::Waiting, &fresh, false, true), "an operator's bootstrap");
+        assert!(is_direct(Phase::Voter, &other, true, true), "a voter that has the turn");
+        assert!(is_direct(Phase::Voter, &other, false, false), "a voter outside the quorum");
+        assert!(is_direct(Phase::Joining, &other, false, false));
+        assert!(Pace::BRISK.overtakes(&Pace::IDLE) && !Pace::IDLE.overtakes(&Pace::BRISK));
+        assert!(Pace::of(500, 500, None, 1000).overtakes(&Pace::of(100, 500, Some(2000), 1000)));
+    }
+
+    #[test]
+    fn a_silent_agent_or_one_whose_etcd_has_gone_vouches_for_nothing() {
+        fn probe<T>(result: Result<T, Failure>) -> Option<Probe<T>> {
+            Some(Probe { asked: Moment::default(), result })
+        }
+        let (refused, mute) = (Failure::silent(Cause::Refused, ""), Failure::from_listener(Cause::Timeout, ""));
+        let says = |etcd_runs| Ok(report(Role::Outsider { cluster: None }, etcd_runs, false));
+        for (agent, etcd, is_vouched) in [
+            (says(false), &refused, true),
+            (says(true), &refused, true),
+            (says(true), &mute, true),
+            (says(false), &mute, false),
+            (Err(refused.clone()), &refused, false),
+        ] {
+            let unasked = Peer::unasked([10, 0, 0, 1].into(), Origin::Listed);
+            let peer = Peer { agent: probe(agent), etcd: probe(Err(etcd.clone())), ..unasked };
+            assert_eq!(is_vouched_for(&peer), is_vouched, "{peer:?}");
+        }
+    }
+}

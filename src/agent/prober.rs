@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::{sync::watch, time::sleep};
 
 use super::{
     clock::{Clock, skew, wall_millis},
@@ -108,7 +105,7 @@ impl Prober {
             }
             let same = |a: &EtcdView, b: &EtcdView| (a.leader, &a.roster) == (b.leader, &b.roster);
             self.record(|peer| &mut peer.etcd, Probe { asked, result }, same);
-            self.pause_for_etcd(Duration::ZERO).await;
+            self.pause_for_etcd(asked, Duration::ZERO).await;
         }
     }
 
@@ -138,7 +135,7 @@ impl Prober {
                 self.relief(asked, &result).max(if result.is_ok() { ANSWERING_PEER_PORT } else { Duration::ZERO });
             self.record(|peer| &mut peer.raft, Probe { asked, result }, PartialEq::eq);
             tokio::select! {
-                () = self.pause_for_etcd(at_least) => {}
+                () = self.pause_for_etcd(asked, at_least) => {}
                 _ = findings.wait_for(|findings| findings.peer.etcd_view().is_some()) => {}
             }
         }
@@ -190,15 +187,15 @@ impl Prober {
     }
 
     /// A handshake and a read cost etcd more than a report costs its agent, most of all while it starts.
-    async fn pause_for_etcd(&mut self, at_least: Duration) {
-        let (answered, mut findings) = (Instant::now(), self.findings.subscribe());
+    async fn pause_for_etcd(&mut self, asked: Moment, at_least: Duration) {
+        let mut findings = self.findings.subscribe();
         self.pause(at_least).await;
         loop {
             let Some(pause) = self.pace.borrow_and_update().vouched else { return };
             tokio::select! {
                 biased;
                 _ = findings.wait_for(|findings| !is_vouched_for(&findings.peer)) => return,
-                () = sleep_until(answered + pause) => return,
+                () = sleep((asked + pause).since(self.clock.now())) => return,
                 Ok(()) = self.pace.changed() => {}
             }
         }

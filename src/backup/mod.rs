@@ -28,7 +28,7 @@ use crate::{
     config::S3,
     disk::DiskError,
     etcd::offline::OfflineError,
-    model::{Blocker, Code, mebibytes},
+    model::{Blocker, Code, readable_size},
 };
 
 pub type Pieces = BoxStream<'static, Result<Bytes, BackupError>>;
@@ -45,7 +45,7 @@ pub enum BackupError {
     NotADatabase,
     #[error("the database changed during the copy, so etcd is working: take a snapshot instead")]
     Changed,
-    #[error("the disk has too little room: {} must stay free for etcd", mebibytes(*.0))]
+    #[error("the disk has too little room: {} must stay free for etcd", readable_size(*.0))]
     NoRoom(u64),
     #[error("{0}")]
     Unusable(String),

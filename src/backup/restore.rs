@@ -18,7 +18,7 @@ use crate::{
         admin::{self, Keys},
         offline::Workshop,
     },
-    model::{ClusterId, Data, Staging, mebibytes},
+    model::{ClusterId, Data, Staging, readable_size},
     rpc::{Channel, proto::etcd::alarm_request::Action},
 };
 
@@ -112,7 +112,7 @@ impl Restoration {
         if disk::room(snapshot) < needed {
             return Err(BackupError::Unusable(format!(
                 "restoring needs {} more on etcd's disk",
-                mebibytes(needed - disk::room(snapshot))
+                readable_size(needed - disk::room(snapshot))
             )));
         }
         Ok(())

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use crate::{
     backup::{Pieces, Snapshot},
-    model::mebibytes,
+    model::readable_size,
 };
 
 struct Meter {
@@ -28,8 +28,8 @@ impl Meter {
             io::stderr(),
             "{start}{}: {} of {} ({percent}%){ending}",
             self.what,
-            mebibytes(self.done),
-            mebibytes(size)
+            readable_size(self.done),
+            readable_size(size)
         )
         .ok();
         self.shown = Instant::now();

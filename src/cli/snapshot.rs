@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{Failed, client::Connection, complain, progress::metered, render, say};
 use crate::{
     backup::{BackupError, Snapshot, file, verified},
-    model::mebibytes,
+    model::readable_size,
     rpc::proto::quorumd::{
         LIST_SNAPSHOTS, ListSnapshotsRequest, SNAPSHOT, SnapshotList, SnapshotPiece, SnapshotRequest,
         snapshot_request::Source,
@@ -52,7 +52,7 @@ async fn save(agent: &Connection, source: Option<Source>, path: &Path) -> Result
     let size = first.size;
     let pieces = stream::iter([Ok(first)]).chain(replies).map_ok(|piece| piece.bytes.into()).err_into().boxed();
     let length = file::save(verified(metered("saving", Snapshot { size, pieces })), path, 0).await?;
-    Ok(say(&format!("saved {}: {}, and its hash is right", path.display(), mebibytes(length)))?)
+    Ok(say(&format!("saved {}: {}, and its hash is right", path.display(), readable_size(length)))?)
 }
 
 async fn list(agent: &Connection) -> Result<(), Failed> {
@@ -60,7 +60,7 @@ async fn list(agent: &Connection) -> Result<(), Failed> {
     if snapshots.is_empty() && problems.is_empty() {
         complain("this node has no stored snapshots");
     }
-    let rows: Vec<[String; 2]> = snapshots.into_iter().map(|it| [it.name, mebibytes(it.size)]).collect();
+    let rows: Vec<[String; 2]> = snapshots.into_iter().map(|it| [it.name, readable_size(it.size)]).collect();
     io::stdout().write_all(render::columns(&rows).as_bytes())?;
     if problems.is_empty() { Ok(()) } else { Err(problems.join("; ").into()) }
 }

@@ -26,8 +26,11 @@ pub use stored::{Attempt, Ballot, Charter, Discard, Founder, Membership, Role, S
 pub use version::{Release, Version};
 
 /// A size for a message.
-pub fn mebibytes(bytes: u64) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+pub fn readable_size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
+        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+    }
 }
 
 /// Lists items for a message: `a, b, c`.

@@ -7,7 +7,7 @@ use super::{
     context::Context,
     step::{Call, Step},
 };
-use crate::model::{Blocker, Code, Database, Moment, Roster, listed, mebibytes};
+use crate::model::{Blocker, Code, Database, Moment, Roster, listed, readable_size};
 
 pub(super) const MAKE_ROOM: &str =
     "Delete keys and compact, or raise quota-backend-bytes, until the alarm is disarmed.";
@@ -79,7 +79,8 @@ pub(super) fn disarm(context: &Context) -> Option<Step> {
     let has_room = |voter| {
         let mut reads =
             context.reads().filter(|read| context.is_up_to_date(*read) && check::is_from(*read, roster, voter));
-        reads.any(|read| read.etcd.database.size <= limit(context))
+        // A read from before the alarm shows the size from before it too.
+        reads.any(|read| read.roster.no_space && read.etcd.database.size <= limit(context))
     };
     // A member that has yet to restart may still have a lower quota.
     let own_report = context.report();
@@ -114,7 +115,7 @@ pub(super) fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
                 format!("First bring back {silent}, or remove it with `talosctl etcd remove-member`.")
             }
             in_use if in_use > limit(context) => {
-                format!("Its data fills over 90% of the quota of {}. {MAKE_ROOM}", mebibytes(upkeep.quota))
+                format!("Its data fills over 90% of the quota of {}. {MAKE_ROOM}", readable_size(upkeep.quota))
             }
             _ if !upkeep.disarm => {
                 "upkeep.disarm is off: once there is room, run `talosctl etcd alarm disarm`.".to_owned()

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    agent::Handle, config::Config, disk, host, model::mebibytes, paths::Paths, rpc::proto::quorumd::SupportFile,
+    agent::Handle, config::Config, disk, host, model::readable_size, paths::Paths, rpc::proto::quorumd::SupportFile,
 };
 
 /// Of each file, the end.
@@ -78,7 +78,13 @@ fn disk_use(paths: &Paths) -> String {
     let mut text = String::new();
     for root in [paths.etcd_data(), paths.state(), paths.etcd_log().with_file_name(""), paths.run()] {
         let size = disk::file_system(&root).map_or(0, |it| it.f_blocks.saturating_mul(it.f_frsize));
-        _ = writeln!(text, "# {}: {} free of {}", root.display(), mebibytes(disk::room(&root)), mebibytes(size));
+        _ = writeln!(
+            text,
+            "# {}: {} free of {}",
+            root.display(),
+            readable_size(disk::room(&root)),
+            readable_size(size)
+        );
         let mut pending = vec![root];
         for _ in 0..MAX_LISTED {
             let Some(path) = pending.pop() else { break };
