@@ -9,7 +9,7 @@ use std::{
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{Failed, complain, say};
+use super::{Failed, complain, read_config, say};
 use crate::{
     config::{self, Blueprint, Config},
     disk,
@@ -142,7 +142,7 @@ pub struct AdminOptions {
 }
 
 pub fn admin(AdminOptions { name, config, output, force }: &AdminOptions) -> Result<(), Failed> {
-    let config = Config::read(config).map_err(|problem| format!("{}: {problem}", config.display()))?;
+    let config = read_config(config)?;
     write(output, *force, [("talosconfig", config::renew_talosconfig(name, &config, SystemTime::now())?)])
 }
 
@@ -171,7 +171,7 @@ fn parse_client(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn client(ClientOptions { name, config, lifetime, output, force }: &ClientOptions) -> Result<(), Failed> {
-    let ca = Config::read(config).map_err(|problem| format!("{}: {problem}", config.display()))?.etcd_ca;
+    let ca = read_config(config)?.etcd_ca;
     let now = SystemTime::now();
     let left = ca.not_after.duration_since(now).map_err(|_| "the etcd CA has expired")?;
     if lifetime.as_secs() == 0 {

@@ -195,8 +195,12 @@ async fn run_agent(options: agent::Options) -> Result<(), Failed> {
         .inspect_err(|error| _ = std::fs::write(&failure, format!("the agent has failed: {error}")))?)
 }
 
+fn read_config(file: &Path) -> Result<Config, String> {
+    Config::read(file).map_err(|problem| format!("{}: {problem}", file.display()))
+}
+
 fn validate(file: &Path) -> Result<(), Failed> {
-    let config = Config::read(file).map_err(|problem| format!("{}: {problem}", file.display()))?;
+    let config = read_config(file)?;
     for warning in &config.warnings {
         complain(&format!("warning: {}: {warning}", file.display()));
     }

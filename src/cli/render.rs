@@ -1,7 +1,7 @@
 //! Status for people. Every piece of text in it may come from a peer, so all of it passes through `printable`.
 
 use crate::{
-    model::listed,
+    model::{Phase, listed},
     plan::Holding,
     status::{MemberHealth, Status},
     text::printable,
@@ -44,7 +44,11 @@ pub fn status(status: &Status) -> String {
             false if status.leader == Some(member.id) => "leader",
             false => "voter",
         };
-        let health = if *healthy { "healthy" } else { "not serving" };
+        let health = match healthy {
+            true => "healthy",
+            false if status.phase == Phase::Retired => "not asked",
+            false => "not serving",
+        };
         [member.id.to_string(), member.name.clone(), role.to_owned(), health.to_owned(), listed(&member.peer_urls)]
     };
     // A healthy voter's failing endpoints are hints that lead nowhere, or members that the table already shows.

@@ -43,6 +43,8 @@ fn a_member_that_an_operator_removed_stays_retired() {
         cluster.nodes[2].start(&cluster.config);
         cluster.nodes[2].until("is retired", |status| status["phase"] == "retired" && status["etcdRunning"] == false);
         assert!(cluster.nodes[2].root.join("var/lib/etcd/member/wal").exists(), "its data was touched");
+        let shown = cluster.nodes[2].cli("status").succeeds();
+        assert!(shown.contains("not asked") && !shown.contains("not serving"), "{shown}");
         cluster.becomes(&cluster.nodes[..2]);
     });
 }
