@@ -100,9 +100,13 @@ fn start(
             let is_fellow = peer.report().is_some_and(|it| it.role.cluster().is_none_or(|it| it == membership.cluster));
             peer.agent_asked_since(since) && (is_fellow || peer.etcd_asked_since(since))
         };
-        if context.seen.discovery.pending
-            || !context.others().filter(|peer| peer.origin >= Origin::Member).all(is_known)
-        {
+        let has_asked_all = !context.seen.discovery.pending
+            && context.others().filter(|peer| peer.origin >= Origin::Member).all(is_known);
+        // Neither holds up a learner that a working cluster lists at this address: it has no vote to misuse.
+        let listed_as =
+            read.filter(|read| context.is_up_to_date(*read)).and_then(|it| it.roster.member(membership.member));
+        let is_expected = listed_as.is_some_and(|it| it.learner && it.is_registered_at(&placement.advertised));
+        if !has_asked_all && !is_expected {
             return Err(Blocker::passing(Code::Starting, "asking the other members before etcd starts"));
         }
         successor::await_recovery(context, membership)?;

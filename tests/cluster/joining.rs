@@ -43,6 +43,23 @@ fn each_endpoint_is_verified_on_its_own_behind_dead_ones() {
 }
 
 #[test]
+fn a_joiner_that_needs_a_snapshot_waits_for_no_silent_candidate() {
+    in_lab(|lab| {
+        let [mut first, silent, mut joiner] = lab.nodes([1, 7, 2]);
+        let mut command = Bare::founding([&first]).command(&first);
+        first.spawn(command.arg("--snapshot-count=1000"));
+        let id = settle([&first]);
+        first.etcd.outgrow_log();
+        silent.cut_off();
+        joiner.start(&lab.config(&listing(&[7, 1])));
+        assert_eq!(settle([&first, &joiner]), id);
+        let etcd_log = std::fs::read_to_string(joiner.root.join("var/log/quorumd/etcd.log")).unwrap();
+        assert!(etcd_log.contains("applied snapshot"), "the log was not compacted");
+        assert!(!joiner.log().contains("asking the other members"));
+    });
+}
+
+#[test]
 fn a_dead_member_does_not_block_a_join() {
     in_lab(|lab| {
         let (mut cluster, [mut fresh]) = (Cluster::found(lab, "replaceAfter: 2s"), lab.nodes([4]));

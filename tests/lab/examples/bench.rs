@@ -6,7 +6,7 @@ use std::{
     net::{SocketAddr, TcpStream},
     process::ExitCode,
     sync::Arc,
-    thread::{self, sleep},
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -120,10 +120,7 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let mut command = Bare::founding(&nodes[..1]).command(&nodes[0]);
     nodes[0].spawn(command.arg("--snapshot-count=1000"));
     settle(&nodes[..1]);
-    // Past the 5,000 entries that etcd keeps for followers.
-    thread::scope(|scope| {
-        (0..4).for_each(|_| _ = scope.spawn(|| (0..1700).for_each(|_| nodes[0].etcd.put("age", "").unwrap())))
-    });
+    nodes[0].etcd.outgrow_log();
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..30 {
         times[round % 2].push(seconds(|| {

@@ -72,6 +72,12 @@ impl Gateway {
             .map(drop)
     }
 
+    /// Writes past the 5,000 entries that etcd keeps for followers.
+    pub fn outgrow_log(&self) {
+        let write = || (0..1700).for_each(|_| crate::eventually("a write", || self.put("age", "")));
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(write)));
+    }
+
     /// A linearizable read of every key and value with the prefix.
     pub fn get(&self, prefix: &str) -> Checked<Vec<(String, String)>> {
         let range =
