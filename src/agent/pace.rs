@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{Peer, Phase, Role},
+    model::{NodeId, Peer, Phase, Report, Role},
     plan::Plan,
 };
 
@@ -61,10 +61,21 @@ pub fn is_vouched_for(peer: &Peer) -> bool {
     peer.report().is_some_and(|report| (report.serving || peer.roster().is_none()) && (report.etcd_runs || !listens))
 }
 
+/// Whether a change in a node's report can wait until the other asks. Witnesses to a founding go by its proposer alone, and
+/// if each told all the others of each step, the calls would grow with the square of their number.
+pub fn can_news_wait(own: &Report, other: &Report) -> bool {
+    let proposer = match &own.role {
+        Role::Fresh { promised, .. } => Some(promised.proposer).filter(|proposer| *proposer != NodeId(0)),
+        Role::Member(member) if !member.proven => member.charter.as_ref().map(|charter| charter.ballot.proposer),
+        _ => None,
+    };
+    proposer.is_some_and(|proposer| proposer != own.node && proposer != other.node)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Blocker, Cause, Code, Failure, Moment, NodeId, Origin, Probe, Report, Stored};
+    use crate::model::{Ballot, Blocker, Cause, Code, Failure, Moment, Origin, Probe, Stored};
 
     fn report(role: Role, etcd_runs: bool, serving: bool) -> Report {
         let json = serde_json::json!({
@@ -92,6 +103,19 @@ mod tests {
         assert!(is_direct(Phase::Joining, &other, false, false));
         assert!(Pace::BRISK.overtakes(&Pace::IDLE) && !Pace::IDLE.overtakes(&Pace::BRISK));
         assert!(Pace::of(500, 500, None, 1000).overtakes(&Pace::of(100, 500, Some(2000), 1000)));
+    }
+
+    #[test]
+    fn only_the_news_between_two_witnesses_waits() {
+        let promising = |node, proposer| {
+            let role = Role::Fresh { promised: Ballot { round: 1, proposer: NodeId(proposer) }, attempt: None };
+            Report { node: NodeId(node), ..report(role, false, false) }
+        };
+        assert!(can_news_wait(&promising(2, 1), &promising(3, 1)));
+        assert!(!can_news_wait(&promising(2, 1), &promising(1, 1)), "to the proposer");
+        assert!(!can_news_wait(&promising(1, 1), &promising(2, 1)), "from the proposer");
+        assert!(!can_news_wait(&promising(2, 0), &promising(3, 1)), "a charter was given up");
+        assert!(!can_news_wait(&report(Role::Outsider { cluster: None }, false, false), &promising(3, 2)));
     }
 
     #[test]

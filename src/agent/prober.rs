@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     clock::{Clock, skew, wall_millis},
     handle::{Handle, REPORT_FORMAT},
-    pace::{Pace, is_vouched_for},
+    pace::{Pace, can_news_wait, is_vouched_for},
 };
 use crate::{
     discovery::Candidate,
@@ -58,11 +58,14 @@ impl Prober {
             let request = DescribeRequest { address: address.unwrap_or_default(), has_news };
             let result = self.describe(&mut channel, &credentials, request).await;
             has_news &= result.is_err();
-            let relief = self.relief(asked, &result);
+            let (relief, other) = (self.relief(asked, &result), result.as_ref().ok().cloned());
             self.record(|peer| &mut peer.agent, Probe { asked, result }, PartialEq::eq);
+            let can_wait =
+                |own: &Option<Report>| own.as_ref().zip(other.as_ref()).is_some_and(|it| can_news_wait(it.0, it.1));
+            let urgent_news = async { while reports.changed().await.is_ok() && can_wait(&reports.borrow()) {} };
             tokio::select! {
                 () = self.pause(relief) => {}
-                _ = reports.changed() => has_news = true,
+                () = urgent_news => has_news = true,
             }
         }
     }
