@@ -45,10 +45,19 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Creates a directory with exactly this mode, whatever the umask, below parents that anyone may enter.
 pub fn make_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
+    create_missing(path, mode, sync_parent)
+}
+
+/// The same without syncing, for a directory whose loss in a power cut does no harm.
+pub fn make_passing_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
+    create_missing(path, mode, |_| Ok(()))
+}
+
+fn create_missing(path: &Path, mode: u32, finish: fn(&Path) -> Result<(), DiskError>) -> Result<(), DiskError> {
     let Some(parent) = path.parent().filter(|_| !path.as_os_str().is_empty() && !path.is_dir()) else { return Ok(()) };
-    make_dir(parent, 0o755)?;
+    create_missing(parent, 0o755, finish)?;
     fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode))).at("create", path)?;
-    sync_parent(path)
+    finish(path)
 }
 
 /// Deletes a directory and all that it holds, if it exists.

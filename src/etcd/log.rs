@@ -22,7 +22,7 @@ pub struct Log(pub PathBuf);
 
 impl Log {
     pub fn open(&self) -> Result<File, DiskError> {
-        disk::make_dir(self.0.parent().unwrap_or(Path::new("")), 0o700)?;
+        disk::make_passing_dir(self.0.parent().unwrap_or(Path::new("")), 0o700)?;
         OpenOptions::new().append(true).create(true).mode(0o600).open(&self.0).at("open", &self.0)
     }
 

@@ -72,6 +72,11 @@ impl Role {
         }
     }
 
+    /// Whether it holds a charter, and has yet to see that cluster work.
+    pub fn is_founding(&self) -> bool {
+        self.charter().is_some() && self.membership().is_none_or(|membership| !membership.proven)
+    }
+
     pub fn stage_of(&self, ballot: Ballot) -> Option<Stage> {
         self.charter().filter(|(charter, _)| charter.ballot == ballot).map(|(_, stage)| stage)
     }

@@ -136,7 +136,7 @@ impl Keeper {
     }
 
     fn issue(&self, subject: &Subject, now: SystemTime) -> Result<Credentials, PkiError> {
-        disk::make_dir(&self.directory, 0o755)?;
+        disk::make_passing_dir(&self.directory, 0o755)?;
         disk::replace(
             &self.directory.join("ca.crt"),
             subject.etcd_ca.trusted_pem().as_bytes(),

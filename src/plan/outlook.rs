@@ -8,7 +8,7 @@ use super::{
     recovery::{self, Holding},
     upkeep,
 };
-use crate::model::{Blocker, ClusterId, Code, Member, MemberId, Roster, listed};
+use crate::model::{Blocker, ClusterId, Code, Member, MemberId, Peer, Roster, listed};
 
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
@@ -92,7 +92,9 @@ fn cluster_blocker(context: &Context, roster: &Roster) -> Option<Blocker> {
 fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
     let mut warnings = Vec::new();
     for member in roster.members.iter().filter(|member| !context.shows_life(roster.cluster, member)) {
-        let asked = context.others().any(|peer| peer.hosts(member) && peer.etcd.is_some());
+        // A fellow founder's report may be from before its start.
+        let is_starting = |peer: &Peer| peer.report().is_some_and(|report| report.role.is_founding());
+        let asked = context.others().any(|peer| peer.hosts(member) && peer.etcd.is_some() && !is_starting(peer));
         if context.is_confirmed_dead(roster, member) && !member.learner {
             warnings.push(format!("voter {member} is dead; a new node would take its place"));
         } else if asked && member.has_started() {
