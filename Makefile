@@ -60,6 +60,7 @@ dist-test: dist
 	tests/fetch-tools etcd-3.5
 	cargo build --locked --example demo
 	packaging/check
+	packaging/check-on-debian
 
 # What it finds goes into tests/fuzz/cases, where the tests replay it.
 fuzz:
