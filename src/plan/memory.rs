@@ -195,8 +195,8 @@ impl Silences {
         let members = silent.map(|member| (member.id, self.members.get(&member.id).copied().unwrap_or(now))).collect();
 
         let first_seen = |revision| self.intent.filter(|(known, _)| *known == revision).map_or(now, |(_, at)| at);
-        let readable = roster.intent.as_ref().filter(|intent| intent.claim.is_some());
-        let intent = readable.map(|intent| (intent.revision, first_seen(intent.revision)));
+        // Whatever the key holds: every release acts under it for the same time.
+        let intent = roster.intent.as_ref().map(|intent| (intent.revision, first_seen(intent.revision)));
         Silences { members, intent }
     }
 
