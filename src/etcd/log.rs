@@ -62,6 +62,16 @@ struct Entry {
     level: String,
     msg: String,
     error: Option<String>,
+    /// What a panic that etcd caught, and then raised again, was about.
+    panic: Option<serde_json::Value>,
+}
+
+impl Entry {
+    fn into_reason(self) -> String {
+        let panic = self.panic.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let parts: Vec<String> = [Some(self.msg), self.error, panic].into_iter().flatten().collect();
+        parts.join(": ")
+    }
 }
 
 fn fatal_line(log: &str) -> Option<String> {
@@ -73,9 +83,7 @@ fn fatal_line(log: &str) -> Option<String> {
             || entry.error.as_ref().is_some_and(|error| error.contains("permanently removed"))
     };
     lines.find_map(|line| match serde_json::from_str::<Entry>(line) {
-        Ok(entry) if is_fatal(&entry) => {
-            Some(entry.error.map_or(entry.msg.clone(), |it| format!("{}: {it}", entry.msg)))
-        }
+        Ok(entry) if is_fatal(&entry) => Some(entry.into_reason()),
         Ok(_) => None,
         Err(_) => {
             let starts =
@@ -103,6 +111,14 @@ goroutine 1 [running]:"#;
             "flag provided but not defined: -x"
         );
         assert_eq!(fatal_line(r#"{"level":"warn","msg":"slow"}"#), None);
+    }
+
+    #[test]
+    fn a_caught_panic_keeps_its_text() {
+        let log = r#"{"level":"panic","msg":"execute job failed","job":"server_applyAll","panic":"unmarshal should never fail"}"#;
+        assert_eq!(fatal_line(log).unwrap(), "execute job failed: unmarshal should never fail");
+        let structured = r#"{"level":"panic","msg":"execute job failed","panic":{"code":7}}"#;
+        assert_eq!(fatal_line(structured).unwrap(), r#"execute job failed: {"code":7}"#);
     }
 
     #[test]
