@@ -69,7 +69,7 @@ impl Inspector {
             answer = ask_version(path, None).await;
         }
         let version = answer.map_err(|cause| unusable(format!("{} --version: {cause}", path.display())))?;
-        if !(Release::v3(4)..=Release::v3(7)).contains(&version.release) {
+        if !(Release::OLDEST..=Release::NEWEST).contains(&version.release) {
             let message = format!("{} is etcd {version}, whose flags this release does not know", path.display());
             return Err(Blocker::new(Code::EtcdVersion, message, "Use etcd 3.4 to 3.7."));
         }

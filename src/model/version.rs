@@ -12,6 +12,10 @@ pub struct Release {
 }
 
 impl Release {
+    /// The releases whose flags and files this agent knows.
+    pub const OLDEST: Release = Release::v3(4);
+    pub const NEWEST: Release = Release::v3(7);
+
     pub const fn v3(minor: u32) -> Release {
         Release { major: 3, minor }
     }
@@ -28,10 +32,11 @@ impl Release {
             return Ok(());
         }
         let problem = if self < cluster { "would be a downgrade" } else { "would skip a minor version" };
+        let choices = if cluster < Release::NEWEST { format!("{cluster} or {next}") } else { cluster.to_string() };
         Err(Blocker::new(
             Code::EtcdVersion,
             format!("the cluster is at etcd {cluster}, and this node's etcd {self} {problem}"),
-            format!("Give this node etcd {cluster} or {next}."),
+            format!("Give this node etcd {choices}."),
         ))
     }
 }
@@ -61,5 +66,17 @@ impl fmt::Display for Release {
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.release, self.patch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hint_offers_only_releases_that_the_agent_runs() {
+        let hint = |cluster| Release::v3(4).check_against(Release::v3(cluster)).unwrap_err().hint;
+        assert_eq!(hint(6), "Give this node etcd 3.6 or 3.7.");
+        assert_eq!(hint(7), "Give this node etcd 3.7.");
     }
 }
