@@ -62,6 +62,11 @@ impl Paths {
         self.state().join("config.yaml")
     }
 
+    /// Applied configs that an edit of the `--config` file has put out of use.
+    pub fn displaced_configs(&self) -> PathBuf {
+        self.state().join("displaced")
+    }
+
     pub fn platform_facts(&self) -> PathBuf {
         self.state().join("platform.json")
     }

@@ -55,6 +55,9 @@ pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskE
     for folder in [paths.set_aside(), paths.set_aside_in_data(), paths.snapshots(), paths.upload().with_file_name("")] {
         disk::remove_tree(&folder)?;
     }
+    if erase == Erase::Everything {
+        disk::remove_tree(&paths.displaced_configs())?;
+    }
     for file in (erase == Erase::Everything)
         .then(|| [paths.stored_config(), paths.platform_facts()])
         .into_iter()

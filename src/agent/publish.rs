@@ -67,6 +67,7 @@ impl Agent {
     fn warnings(&self, seen: &Observation) -> Vec<String> {
         let mut warnings = self.outlook.warnings.clone();
         warnings.extend(self.reload_error.iter().chain(&self.defragment_error).cloned());
+        warnings.extend(self.source.warnings());
         for (store, status) in self.handle.snapshots.borrow().iter() {
             warnings.extend(status.problem.as_ref().map(|problem| format!("{store} snapshots: {problem}")));
         }

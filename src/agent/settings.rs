@@ -1,7 +1,7 @@
 //! Where the config comes from, and taking a new one.
 //!
 //! The latest word wins. A config from `apply-config` is stored with the hash of the `--config` file that it supersedes,
-//! and holds until that file changes.
+//! and holds until that file changes. It is then moved aside, since the node may have the only copy.
 
 use std::{fs, path::PathBuf, sync::Arc};
 
@@ -47,11 +47,12 @@ pub struct NewConfig {
 pub struct Source {
     paths: Paths,
     file: Option<PathBuf>,
+    displaced: Vec<PathBuf>,
 }
 
 impl Source {
     pub fn new(paths: &Paths, file: Option<PathBuf>) -> Source {
-        Source { paths: paths.clone(), file }
+        Source { paths: paths.clone(), file, displaced: Vec::new() }
     }
 
     /// `None` only if there is certainly no config: one that cannot be read is an error.
@@ -81,15 +82,43 @@ impl Source {
     }
 
     /// Once the file has changed, the config that superseded it must not come back if the file is changed back.
-    pub fn drop_outdated(&self) {
-        let path = self.paths.stored_config();
-        let Some((stored, mark)) = config::read_bytes(&path).ok().zip(self.current_mark()) else { return };
-        if String::from_utf8_lossy(&stored).contains(MARK)
-            && !stored.ends_with(&mark)
-            && let Err(error) = fs::remove_file(&path).at("delete", &path).and_then(|()| disk::sync_parent(&path))
+    pub fn move_displaced_aside(&mut self) {
+        if self.is_stored_displaced()
+            && let Err(error) = self.move_stored_aside()
         {
             tracing::warn!(cause = error.to_string(), "an outdated config is still stored");
         }
+        self.displaced = disk::entries(&self.paths.displaced_configs()).unwrap_or_default();
+    }
+
+    /// One for each displaced config that is still on disk.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.displaced.iter().filter(|path| path.exists()).map(|path| {
+            format!(
+                "an edit of the --config file displaced a config from apply-config, which is kept as {}; \
+                 apply it again or delete it",
+                path.display()
+            )
+        })
+    }
+
+    fn is_stored_displaced(&self) -> bool {
+        let (Ok(stored), Some(mark)) = (config::read_bytes(&self.paths.stored_config()), self.current_mark()) else {
+            return false;
+        };
+        String::from_utf8_lossy(&stored).contains(MARK) && !stored.ends_with(&mark)
+    }
+
+    fn move_stored_aside(&self) -> Result<(), DiskError> {
+        let stored = self.paths.stored_config();
+        let folder = self.paths.displaced_configs();
+        disk::make_dir(&folder, 0o700)?;
+        let number_of = |path: &PathBuf| path.file_stem()?.to_str()?.parse::<u32>().ok();
+        let last = disk::entries(&folder)?.iter().filter_map(number_of).max().unwrap_or(0);
+        let kept = folder.join(format!("{:04}.yaml", u64::from(last) + 1));
+        fs::rename(&stored, &kept).at("move", &stored)?;
+        disk::sync_parent(&kept)?;
+        disk::sync_parent(&stored)
     }
 
     fn current_mark(&self) -> Option<Vec<u8>> {
@@ -148,7 +177,7 @@ impl Agent {
 
     fn take_config(&mut self, config: Config) {
         tracing::info!("took a new config");
-        self.source.drop_outdated();
+        self.source.move_displaced_aside();
         (self.config, self.reload_error) = (Arc::new(config), None);
         self.handle.config.send_replace(Some(self.config.clone()));
         self.finder.network_changed();

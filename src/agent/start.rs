@@ -113,11 +113,11 @@ pub async fn run(options: Options) -> Result<(), StartError> {
             return Ok(());
         }
     }
-    let source = Source::new(&paths, config);
+    let mut source = Source::new(&paths, config);
     let config = source.load()?;
     let _lock = lock(&paths)?;
     let mut store = Store::open(&paths)?;
-    source.drop_outdated();
+    source.move_displaced_aside();
     // It holds the whole cluster's secrets, and no recovery will ask for it now.
     disk::remove_tree(&paths.upload().with_file_name("")).ok();
     let node = store.stored().node;
