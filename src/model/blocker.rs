@@ -16,7 +16,7 @@ pub enum Phase {
 }
 
 /// The kinds of thing that a node waits for. `docs/runbook.md` explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
     NoConfig,
@@ -38,6 +38,9 @@ pub enum Code {
     Agreeing,
     ClusterExists,
     NoQuorum,
+    Denied,
+    WrongCa,
+    UnreadableReport,
     SplitCluster,
     Clone,
     AddressTaken,
@@ -51,6 +54,10 @@ pub enum Code {
     Recovering,
     Changing,
     Degraded,
+    OnTrial,
+    TrialFailed,
+    HeldBack,
+    Downgrading,
     Retired,
     /// A code from a later release.
     #[serde(other)]
@@ -73,6 +80,11 @@ impl Blocker {
     /// For a wait that ends by itself.
     pub fn passing(code: Code, message: impl Into<String>) -> Blocker {
         Blocker::new(code, message, "Nothing to do: this ends by itself.")
+    }
+
+    /// The message and the hint as one text.
+    pub fn explained(&self) -> String {
+        format!("{}. {}", self.message, self.hint)
     }
 }
 

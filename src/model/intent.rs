@@ -9,6 +9,16 @@ use super::{MemberId, NodeId, Roster, Url, listed};
 #[serde(transparent)]
 pub struct Revision(pub i64);
 
+impl Revision {
+    /// More than a cluster writes while nobody watches. A recovery raises the revision by at least this.
+    pub const BUMP: i64 = 1_000_000_000;
+
+    /// The next multiple of the bump. It seldom changes, so it can be stored.
+    pub fn ceiling(self) -> Revision {
+        Revision((self.0 / Revision::BUMP + 1).saturating_mul(Revision::BUMP))
+    }
+}
+
 /// Work that could cost quorum, and so is done one at a time across the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -28,7 +38,8 @@ pub enum Change {
         member: MemberId,
         urls: Vec<Url>,
     },
-    /// `urgent` when the member no longer listens where it should: it then waits for a quorum, not for full health.
+    /// `urgent` when the member no longer listens where it should, or has failed a trial: it then waits for a quorum,
+    /// not for full health.
     Restart {
         member: MemberId,
         urgent: bool,
@@ -54,6 +65,11 @@ impl Change {
     /// It takes a member out of service for a while, and leaves the membership as it is.
     pub fn is_pause(&self) -> bool {
         matches!(self, Change::Restart { .. } | Change::Defragment { .. })
+    }
+
+    /// It relies on what is written with the intent key, so it cannot go ahead without one.
+    pub fn needs_key(&self) -> bool {
+        matches!(self, Change::Promote { .. } | Change::Replace { .. })
     }
 
     /// Whether the roster shows that the change is over, so that a late copy of its call can do nothing.

@@ -8,7 +8,9 @@ mod moment;
 mod observation;
 mod probe;
 mod report;
+mod setup;
 mod stored;
+mod trial;
 mod version;
 
 pub use blocker::{Blocker, Code, Phase};
@@ -17,12 +19,14 @@ pub use intent::{Change, Claim, Intent, Revision};
 pub use member::{CLIENT_PORT, Member, PEER_PORT, Roster, Url, majority};
 pub use moment::Moment;
 pub use observation::{
-    Ask, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process, Recovery, Request, Staging,
-    Unresolved, Upkeep,
+    Ask, Cas, Contents, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process, Proposal, Recovery,
+    Request, Staging, Stop, Unresolved, Upkeep,
 };
-pub use probe::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView};
-pub use report::Report;
+pub use probe::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
+pub use report::{Report, Trust};
+pub use setup::{ExtraArgs, Setup, fnv};
 pub use stored::{Attempt, Ballot, Charter, Discard, Founder, Membership, Role, Stage, Stored};
+pub use trial::{Marks, Permit, Rollout, Trial};
 pub use version::{Release, Version};
 
 /// A size for a message.

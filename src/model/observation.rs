@@ -2,7 +2,9 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blocker, Cause, ClusterId, MemberId, Moment, Origin, Peer, Release, Token};
+use super::{
+    Blocker, Cause, ClusterId, ExtraArgs, MemberId, Moment, Origin, Peer, Permit, Release, Setup, Token, Trial,
+};
 
 /// Everything that the planner is told, apart from the stored state.
 #[derive(Clone, Debug)]
@@ -13,6 +15,8 @@ pub struct Observation {
     pub discovery: Discovery,
     pub peers: Vec<Peer>,
     pub request: Option<Request>,
+    /// An operator has just given this node the config that it already had, which asks for another try of its setup.
+    pub asks_again: bool,
     /// Fresh randomness, for a step that needs some.
     pub entropy: Token,
 }
@@ -26,14 +30,14 @@ pub struct Policy {
     /// Subnets say which network etcd belongs on, so any address that is selected is on the right one.
     pub has_subnets: bool,
     pub upkeep: Upkeep,
+    /// How long a new setup has to serve before it goes further.
+    pub soak: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Upkeep {
     pub defragment: bool,
     pub disarm: bool,
-    /// The database size at which etcd raises NOSPACE.
-    pub quota: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -41,15 +45,29 @@ pub struct Local {
     pub instance: Token,
     /// Where etcd should run now, or why no address will do.
     pub placement: Result<Placement, Blocker>,
-    /// Stands for everything else that etcd only reads when it starts: the binary, its flags and its CA.
-    pub settings: Token,
-    pub release: Option<Release>,
-    /// What keeps etcd from starting here, such as a full disk.
+    pub agent_version: &'static str,
+    /// The hash of the config's content.
+    pub config: Token,
+    pub cas: Cas,
+    /// Stands for what etcd reads when it starts and is this node's alone: its name, its user and its listening subnets.
+    pub identity: Token,
+    /// The installed binary with the config's settings, or why that binary is of no use.
+    pub wanted: Result<Setup, Blocker>,
+    /// The installed binary's own words against the config's flags.
+    pub flag_refusal: Option<String>,
+    /// Why the binary of the kept setup cannot be run.
+    pub kept_problem: Option<String>,
+    /// What keeps any etcd from starting here, such as a full disk.
     pub fault: Option<Blocker>,
     pub data: Data,
-    /// The cluster version in the data, as read while etcd was stopped.
-    pub data_release: Option<Release>,
+    pub contents: Contents,
     pub process: Process,
+    /// How the last etcd ended, until the next one starts.
+    pub last_stop: Option<Stop>,
+    /// The CA that was the issuer when the running etcd started has expired.
+    pub runs_on_expired_ca: bool,
+    /// The config's etcd CA has expired.
+    pub has_ca_expired: bool,
     /// etcd's own words for why it last stopped, until it answers again.
     pub last_failure: Option<String>,
     /// Free bytes on etcd's disk.
@@ -66,6 +84,37 @@ pub struct Local {
     /// The data that a recovery has finished building, beside etcd's own. It survives a power cut.
     pub staged: Data,
     pub staging: Staging,
+}
+
+/// The fingerprints of a config's CAs. Each list has the issuing one first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cas {
+    pub etcd: Vec<Token>,
+    pub machine: Vec<Token>,
+}
+
+/// A config that this node has been given and has yet to take.
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub received: Moment,
+    pub cas: Cas,
+    pub flags: ExtraArgs,
+    pub identity: Token,
+    pub placement: Option<Placement>,
+}
+
+/// What a member's files say about which etcd can open them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// The cluster's version or the storage's, whichever is higher, as read while etcd was stopped.
+    pub release: Option<Release>,
+    /// The members that the database lists as learners. Only read while an upgrade to 3.6 is asked for.
+    pub learners: Vec<MemberId>,
+    /// The next start replays log entries that etcd 3.7 cannot read. Only measured on 3.6, like the next.
+    pub replays_v2_entries: bool,
+    /// etcd may still hold such entries for a member that is behind.
+    pub keeps_v2_entries: bool,
+    pub database_bytes: u64,
 }
 
 /// The work of building a new cluster's data for the current request.
@@ -102,9 +151,26 @@ impl Placement {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Launch {
     pub placement: Placement,
-    pub settings: Token,
     /// Its peer traffic goes through the agent's relay, because members are not where they are registered.
     pub relayed: bool,
+    #[serde(default)]
+    pub identity: Token,
+    /// Blank for an adopted etcd whose agent did not record it.
+    #[serde(default)]
+    pub setup: Setup,
+    /// The trial is over once the setup is the kept one.
+    #[serde(default)]
+    pub trial: Option<Trial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stop {
+    /// The agent stopped it, with the permit that its step carried.
+    Planned(Option<Permit>),
+    /// It ended by itself, or its binary could not be run.
+    Exited(Launch),
+    /// It ended on hearing that its member was removed.
+    Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -162,10 +228,15 @@ pub struct Request {
 pub enum Ask {
     Bootstrap,
     Leave,
+    /// Leave before a reset, if this node has a member of its own.
+    Vacate,
     Remove(MemberId),
     /// Hand leadership to another voter.
     Forfeit,
     Restart,
+    Defragment,
+    /// Reboot the machine once the cluster can spare its member.
+    Reboot,
     Recover(Recovery),
 }
 
@@ -175,4 +246,6 @@ pub struct Recovery {
     pub from_snapshot: bool,
     /// Only checks, and says what would happen.
     pub is_dry_run: bool,
+    /// Goes past nodes that cannot say whether a quorum answers.
+    pub is_forced: bool,
 }

@@ -29,9 +29,34 @@ pub enum Cause {
     Closed,
     NoLeader,
     Learner,
+    Denied,
+    UnreadableReport,
+    Maintenance,
     /// A valid connection, and an answer that is an error or cannot be read.
     #[serde(other)]
     Protocol,
+}
+
+/// A way of being turned away. Something is alive there, and nothing more is known of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rebuff {
+    /// etcd's authentication refuses the read. It does so only once it has found a leader.
+    Denied,
+    /// One end does not accept the other's certificate.
+    #[serde(other)]
+    Rejected,
+}
+
+impl Cause {
+    pub fn rebuff(self) -> Option<Rebuff> {
+        use Cause::*;
+        match self {
+            Denied => Some(Rebuff::Denied),
+            UnknownCa | NameMismatch | Expired | NotYetValid | CertificateRejected | Tls => Some(Rebuff::Rejected),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Cause {
@@ -69,6 +94,10 @@ pub struct EtcdView {
     /// Of the last write that it has applied.
     pub revision: Revision,
     pub cluster_release: Option<Release>,
+    /// The release whose format its own data has. etcd says so from 3.6 on.
+    pub storage_release: Option<Release>,
+    /// A downgrade is enabled. Only a node that has no member asks.
+    pub is_downgrading: bool,
     pub database: Database,
     /// Only a voter within a quorum gives one.
     pub roster: Result<Roster, Failure>,
@@ -151,6 +180,11 @@ impl Peer {
             Err(failure) => Some(failure),
         });
         client.into_iter().chain(self.raft.as_ref().and_then(|probe| probe.result.as_ref().err()))
+    }
+
+    /// Whether its client port turned this agent away.
+    pub fn client_rebuff(&self) -> Option<Rebuff> {
+        self.etcd.as_ref()?.result.as_ref().err()?.cause.rebuff()
     }
 
     pub fn agent_asked_since(&self, moment: Moment) -> bool {

@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, NodeId, Revision, Role, Token};
+use super::{ClusterId, Code, Marks, MemberId, NodeId, Rebuff, Revision, Role, Token};
 
 /// What an agent tells every other agent about itself. It is the only message between agents: nobody gives orders.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,13 +23,14 @@ pub struct Report {
     pub intent_read: Option<Revision>,
     /// The leader that answered this read.
     pub leader: Option<MemberId>,
-    /// Its etcd has yet to be restarted with new settings.
+    /// Its etcd has yet to be restarted with new settings, which nothing holds back.
     pub restart_pending: bool,
     /// Members that it has seen no sign of for `replaceAfter`.
     pub dead: Vec<MemberId>,
     /// An intent that it has seen stand for longer than its holder may use it.
     pub abandoned_intent: Option<Revision>,
-    /// Stands in for the intent key while the NOSPACE alarm forbids writing it.
+    /// Stands in for the intent key while that cannot be written. A member on trial sets it too, since that holds off
+    /// agents that know nothing of trials.
     pub wants_turn: bool,
     /// Its database is due to be defragmented, or is being.
     #[serde(default)]
@@ -40,9 +41,59 @@ pub struct Report {
     /// The last log entry that its member knows to be committed. Only measured while its cluster has no quorum.
     #[serde(default)]
     pub committed: Option<u64>,
+    /// The agent's own version.
+    #[serde(default)]
+    pub version: Option<String>,
+    /// The hash of its config's content.
+    #[serde(default)]
+    pub config: Option<Token>,
+    /// `None` from an agent that does not say.
+    #[serde(default)]
+    pub trust: Option<Trust>,
+    /// Its own etcd turns it away, so it cannot tell whether that serves.
+    #[serde(default)]
+    pub rebuff: Option<Rebuff>,
+    /// The setup that it has on trial.
+    #[serde(default)]
+    pub trial: Option<Token>,
+    /// `wants_turn` is set for the trial alone.
+    #[serde(default)]
+    pub only_holds: bool,
+    #[serde(default)]
+    pub marks: Marks,
+    /// Why it will not start on the setup that it is asked for.
+    #[serde(default)]
+    pub held_back: Option<Code>,
+    /// It has the intent key, or is about to ask for it. This is for agents that cannot read the key.
+    #[serde(default)]
+    pub holds_key: bool,
+    /// Its member is starting or being defragmented, and is expected back.
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default)]
+    pub revision_ceiling: Option<Revision>,
+    /// As the leader, it could send a new member log entries that etcd 3.7 cannot read.
+    #[serde(default)]
+    pub keeps_v2_entries: bool,
+}
+
+/// The CAs that a node uses now, by their fingerprints.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trust {
+    /// It signs the certificates that this node's etcd shows.
+    pub etcd_issuer: Option<Token>,
+    /// What its running etcd read at its start, which may be older than the config. Empty while none runs.
+    pub running_etcd: Vec<Token>,
+    /// The issuing one first.
+    pub machine: Vec<Token>,
 }
 
 impl Report {
+    pub fn claims_turn(&self) -> bool {
+        self.wants_turn && !self.only_holds
+    }
+
     pub fn member_of(&self, cluster: ClusterId) -> Option<MemberId> {
         self.role.membership().filter(|membership| membership.cluster == cluster).map(|membership| membership.member)
     }

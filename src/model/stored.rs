@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Data, Member, MemberId, NodeId, Release, Token, Url};
+use super::{ClusterId, Data, Member, MemberId, NodeId, Release, Revision, Rollout, Token, Url};
 
 /// Everything that the agent keeps across a power cut. It is synced before it is reported or acted on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -15,12 +15,31 @@ pub struct Stored {
     /// The last known members: hints for discovery, and the addresses that this member is registered at.
     pub members: Vec<Member>,
     pub cluster_release: Option<Release>,
+    #[serde(default, skip_serializing_if = "Rollout::is_empty")]
+    pub rollout: Rollout,
+    /// Above every revision that this node has seen, in this cluster or an earlier one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision_ceiling: Option<Revision>,
 }
 
 impl Stored {
     pub fn new(node: NodeId) -> Stored {
         let role = Role::Fresh { promised: Ballot::default(), attempt: None };
-        Stored { node, role, discard: None, members: Vec::new(), cluster_release: None }
+        Stored {
+            node,
+            role,
+            discard: None,
+            members: Vec::new(),
+            cluster_release: None,
+            rollout: Rollout::default(),
+            revision_ceiling: None,
+        }
+    }
+
+    /// For a member whose data did not come from a join. What was known of the last cluster's members no longer holds.
+    pub fn restarted_as(&self, membership: Membership) -> Stored {
+        let role = Role::Member(membership);
+        Stored { role, discard: None, members: Vec::new(), cluster_release: None, ..self.clone() }
     }
 
     pub fn with_role(&self, role: Role) -> Stored {

@@ -42,7 +42,7 @@ impl Release {
 }
 
 /// The version of an etcd binary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub release: Release,
     pub patch: u32,
