@@ -3,25 +3,78 @@
 
 use std::time::Duration;
 
-use super::context::{Context, Read};
-use crate::model::{Blocker, Change, Code, Member, MemberId, Moment, Revision, Roster, listed, majority};
+use super::{
+    context::{Context, Read},
+    doubt, hold, restart,
+};
+use crate::model::{
+    Blocker, Change, Code, Member, MemberId, Moment, Permit, Rebuff, Revision, Roster, listed, majority,
+};
 
 /// The oldest read that may justify a change. It stops an agent that was paused from acting on what it knew before.
 const CHECK_LIFETIME: Duration = Duration::from_secs(3);
 
-/// A change that the voters were checked for during this agent's turn. Only [`confirm`] makes one.
+/// A change that was found not to cost quorum. Only this module makes one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Checked(Change);
+pub struct Checked {
+    change: Change,
+    permit: Option<Permit>,
+}
 
 impl Checked {
+    fn new(context: &Context, change: &Change) -> Checked {
+        Checked { change: change.clone(), permit: restart::permit_for(context, change) }
+    }
+
     pub fn change(&self) -> &Change {
-        &self.0
+        &self.change
+    }
+
+    pub fn permit(&self) -> Option<Permit> {
+        self.permit
     }
 }
 
 /// Whether the change looks safe by the latest results. If not, there is no point in taking a turn for it.
 pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
-    judge(roster, change, |voter| is_serving(context, roster, voter))
+    judge(&roster.members, change, |voter| is_serving(context, roster, voter.id))?;
+    hold::check(context, change)
+}
+
+/// The same for an agent that has no read.
+pub(super) fn foresee_by_reports(context: &Context, change: &Change) -> Result<(), Blocker> {
+    judge(context.members(), change, |voter| is_reported_live(context, voter, context.recently()))
+}
+
+/// Counts only voters whose agents have answered since this one claimed the turn.
+pub(super) fn confirm_by_reports(context: &Context, change: &Change) -> Option<Checked> {
+    let is_live = |voter: &Member| is_reported_live(context, voter, start_of_check(context));
+    let is_listed = context.voters().any(|voter| voter.id == change.member());
+    (is_listed && judge(context.members(), change, is_live).is_ok()).then(|| Checked::new(context, change))
+}
+
+/// No quorum counts on a member that is outside one.
+pub(super) fn outside_quorum(context: &Context, change: &Change) -> Option<Checked> {
+    context.is_stalled().then(|| Checked::new(context, change))
+}
+
+fn is_reported_live(context: &Context, voter: &Member, since: Moment) -> bool {
+    let cluster = context.stored.role.cluster().unwrap_or_default();
+    let mut reports = context.reports().filter(|(peer, _)| peer.agent_asked_since(since));
+    let Some((peer, report)) = reports.find(|(_, report)| report.member_of(cluster) == Some(voter.id)) else {
+        return false;
+    };
+    // An older agent does not say that it is denied.
+    let denies_us = peer.etcd_asked_since(since) && peer.client_rebuff() == Some(Rebuff::Denied);
+    let is_denied = report.rebuff == Some(Rebuff::Denied) || denies_us;
+    // While certificates are rejected, nothing more can be known of a voter than that it runs.
+    let shares_our_trouble = context.own_rebuff() == Some(Rebuff::Rejected)
+        && (report.rebuff == Some(Rebuff::Rejected) || doubt::runs_on_our_ca(context, voter));
+    report.serving || is_denied || shares_our_trouble
+}
+
+fn start_of_check(context: &Context) -> Moment {
+    Moment(context.seen.now.0.saturating_sub(CHECK_LIFETIME)).max(context.memory.acted)
 }
 
 pub(super) fn is_serving(context: &Context, roster: &Roster, voter: MemberId) -> bool {
@@ -38,9 +91,9 @@ pub(super) fn confirm(
     change: &Change,
     intent: Option<Revision>,
 ) -> Option<Checked> {
-    let since = Moment(context.seen.now.0.saturating_sub(CHECK_LIFETIME)).max(context.memory.acted);
+    let since = start_of_check(context);
     let in_turn = |read: &Read| read.asked >= since && read.roster.intent == roster.intent;
-    let is_live = |voter: MemberId| {
+    let is_live = |&Member { id: voter, .. }: &Member| {
         let vouched = context.reports().any(|(peer, report)| {
             let in_turn = peer.agent_asked_since(since) && intent.is_some() && report.intent_read == intent;
             in_turn && report.leader == etcd.leader && report.member_of(roster.cluster) == Some(voter)
@@ -53,7 +106,7 @@ pub(super) fn confirm(
         view.zip(intent).is_some_and(|(view, intent)| view.revision >= intent)
     };
     let ready = !matches!(change, Change::Promote { .. }) || learner_follows();
-    (ready && judge(roster, change, is_live).is_ok()).then(|| Checked(change.clone()))
+    (ready && judge(&roster.members, change, is_live).is_ok()).then(|| Checked::new(context, change))
 }
 
 /// Of the voters other than `member` that have answered a linearizable read since a moment, the one furthest along.
@@ -71,11 +124,12 @@ pub(super) fn is_from(read: Read, roster: &Roster, voter: MemberId) -> bool {
     (read.roster.cluster, read.etcd.member) == (roster.cluster, voter)
 }
 
-fn judge(roster: &Roster, change: &Change, is_live: impl Fn(MemberId) -> bool) -> Result<(), Blocker> {
+fn judge(members: &[Member], change: &Change, is_live: impl Fn(&Member) -> bool) -> Result<(), Blocker> {
     let subject = change.member();
-    let subject_votes = roster.voters().any(|voter| voter.id == subject);
+    let voters = || members.iter().filter(|member| !member.learner);
+    let subject_votes = voters().any(|voter| voter.id == subject);
     let (live, silent): (Vec<&Member>, Vec<&Member>) =
-        roster.voters().filter(|voter| voter.id != subject).partition(|voter| is_live(voter.id));
+        voters().filter(|voter| voter.id != subject).partition(|voter| is_live(voter));
     let rest = live.len() + silent.len();
 
     let needed = match change {

@@ -4,16 +4,24 @@ use std::{net::IpAddr, time::Duration};
 
 use super::{
     memory::Memory,
+    report,
     step::{Decision, Step},
-    upkeep,
 };
 use crate::model::{
     Ask, Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment, Observation, Origin,
-    Peer, Phase, Placement, Process, Recovery, Release, Report, Role, Roster, Stored, listed, majority,
+    Peer, Phase, Placement, Process, Rebuff, Recovery, Report, Role, Roster, Setup, Stop, Stored, Token, listed,
+    majority,
 };
 
 /// Every port is asked again well within this, so an older result means that the agent itself was held up.
 const MAX_AGE: Duration = Duration::from_secs(8);
+/// An election takes at most two timeouts, unless the vote is split.
+const ELECTIONS_TO_STALL: u32 = 4;
+/// The agent's probes cannot tell a shorter outage from a slow answer.
+const SHORTEST_STALL: Duration = Duration::from_secs(4);
+const STALLS_TO_START: u32 = 5;
+/// How much of its database etcd opens and checks in a second, on a slow disk.
+const OPENING_RATE: u64 = 16 << 20;
 
 pub(super) struct Context<'a> {
     pub stored: &'a Stored,
@@ -61,8 +69,62 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub fn launch(&self, placement: &Placement, relayed: bool) -> Launch {
-        Launch { placement: placement.clone(), settings: self.seen.local.settings, relayed }
+    pub fn wanted(&self) -> Result<&'a Setup, Blocker> {
+        self.seen.local.wanted.as_ref().map_err(Blocker::clone)
+    }
+
+    pub fn kept(&self) -> Option<&'a Setup> {
+        self.stored.rollout.kept.as_ref()
+    }
+
+    /// The running etcd's launch, until its trial has passed.
+    pub fn on_trial(&self) -> Option<&'a Launch> {
+        let (launch, _) = self.running()?;
+        (launch.trial.is_some() && self.kept() != Some(&launch.setup)).then_some(launch)
+    }
+
+    /// The setup that this member has on trial, or has stopped for.
+    pub fn own_trial(&self) -> Option<Token> {
+        match self.seen.local.last_stop {
+            Some(Stop::Planned(Some(permit))) => Some(permit.setup),
+            _ => self.on_trial().map(|launch| launch.setup.id()),
+        }
+    }
+
+    /// The setup whose timers and quota are in force here.
+    pub fn setup_in_force(&self) -> Option<&'a Setup> {
+        let running = self.running().map(|(launch, _)| &launch.setup).filter(|setup| **setup != Setup::default());
+        running.or(self.kept()).or(self.seen.local.wanted.as_ref().ok())
+    }
+
+    /// How long etcd must have had no leader, or been mute, before it counts as outside a quorum.
+    pub fn stall(&self) -> Duration {
+        let election = self.setup_in_force().map(Setup::election_timeout).unwrap_or_default();
+        (election * ELECTIONS_TO_STALL).max(SHORTEST_STALL)
+    }
+
+    /// How long an etcd gets to open its data and find its place in the cluster.
+    pub fn patience(&self) -> Duration {
+        let opening = Duration::from_secs(self.seen.local.contents.database_bytes / OPENING_RATE);
+        self.stall() * STALLS_TO_START + opening
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.memory.failed_for() >= self.stall()
+    }
+
+    /// Whether this node is outside a quorum, and not merely between two leaders or unable to tell.
+    pub fn is_certainly_out(&self) -> bool {
+        self.running().is_none() || self.is_stalled()
+    }
+
+    /// Whether etcd is expected to serve again by itself, and soon.
+    pub fn is_starting(&self) -> bool {
+        self.running().is_some_and(|(_, started)| started >= self.memory.last_served) && !self.is_stalled()
+    }
+
+    pub fn is_asked(&self, ask: Ask) -> bool {
+        self.seen.request.is_some_and(|request| request.ask == ask)
     }
 
     /// This node's own etcd, as long as the results are about the process that runs now.
@@ -80,6 +142,17 @@ impl<'a> Context<'a> {
         // A member that is about to be defragmented may still answer, and nobody may count on it.
         let own = self.own().filter(|own| own.etcd_asked_since(self.recently()) && !self.seen.local.defragmenting)?;
         own.roster().filter(|roster| Some(roster.cluster) == self.stored.role.cluster())
+    }
+
+    /// How the running etcd has turned this agent away, if it has.
+    pub fn own_rebuff(&self) -> Option<Rebuff> {
+        let (_, started) = self.running()?;
+        self.own().filter(|own| own.etcd_asked_since(started.max(self.recently())))?.client_rebuff()
+    }
+
+    /// Whether this node's etcd took its latest linearizable read as far as the agent is allowed to go.
+    pub fn is_answered(&self) -> bool {
+        self.own_roster().is_some() || self.own_rebuff() == Some(Rebuff::Denied)
     }
 
     /// Every host that is not this node, under whatever address.
@@ -141,6 +214,36 @@ impl<'a> Context<'a> {
         self.read().map(|read| &read.roster.members).or(from_own_etcd).unwrap_or(&self.stored.members)
     }
 
+    pub fn voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        self.members().iter().filter(|member| !member.learner)
+    }
+
+    /// The voters other than this node's own member.
+    pub fn fellow_voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let own = self.stored.role.membership().map(|membership| membership.member);
+        self.voters().filter(move |voter| Some(voter.id) != own)
+    }
+
+    /// One current report for each of those whose agent answers: the latest.
+    pub fn fellow_reports(&self) -> impl Iterator<Item = (&'a Peer, &'a Report)> + '_ {
+        let cluster = self.read().map(|read| read.roster.cluster).or(self.stored.role.cluster());
+        self.fellow_voters().filter_map(move |voter| {
+            let claims =
+                self.reports().filter(|(_, report)| cluster.and_then(|id| report.member_of(id)) == Some(voter.id));
+            claims.max_by_key(|(peer, _)| peer.agent.as_ref().map(|probe| probe.asked))
+        })
+    }
+
+    /// Whether another voter is seen, or says, that it is within a quorum.
+    pub fn does_a_fellow_serve(&self) -> bool {
+        let is_fellow = |read: Read| {
+            Some(read.roster.cluster) == self.stored.role.cluster()
+                && self.fellow_voters().any(|voter| voter.id == read.etcd.member)
+        };
+        let says_so = |report: &Report| report.serving || report.rebuff == Some(Rebuff::Denied);
+        self.reads().any(is_fellow) || self.fellow_reports().any(|(_, report)| says_so(report))
+    }
+
     /// Whether the member's etcd answers at all, to this agent or to its own.
     pub fn shows_life(&self, cluster: ClusterId, member: &Member) -> bool {
         let answers = |peer: &Peer| match peer.etcd_view() {
@@ -172,38 +275,11 @@ impl<'a> Context<'a> {
     }
 
     pub fn report(&self) -> Report {
-        let (local, roster) = (&self.seen.local, self.own_roster());
-        let outdated = |launch: &Launch| {
-            let misplaced = local.placement.as_ref().is_ok_and(|wanted| !launch.placement.covers(wanted));
-            misplaced || launch.relayed || launch.settings != local.settings
-        };
-        Report {
-            node: self.stored.node,
-            instance: local.instance,
-            role: self.stored.role.clone(),
-            advertised: self.advertised().to_vec(),
-            size: self.seen.policy.size,
-            etcd_runs: self.running().is_some(),
-            etcd_answers: self.own().is_some_and(|own| own.etcd_cluster().is_some()),
-            serving: roster.is_some(),
-            intent_read: roster.and_then(|roster| roster.intent.as_ref()).map(|intent| intent.revision),
-            leader: roster.and(self.own()).and_then(|own| own.etcd_view()?.leader),
-            restart_pending: self.running().is_some_and(|(launch, _)| outdated(launch)),
-            dead: self.memory.silences.dead(self.seen),
-            abandoned_intent: self.memory.silences.abandoned_intent(self.seen.now),
-            wants_turn: self.memory.wants_turn,
-            fragmented: local.defragmenting || upkeep::is_due(self),
-            recovering: self.recovery().is_some(),
-            committed: self.memory.committed,
-        }
+        report::of(self)
     }
 
     pub fn store(&self, role: Role) -> Step {
         Step::Store(self.stored.with_role(role))
-    }
-
-    pub fn check_release(&self, cluster: Option<Release>) -> Result<(), Blocker> {
-        self.seen.local.release.zip(cluster).map_or(Ok(()), |(own, cluster)| own.check_against(cluster))
     }
 
     /// Whether every host has been asked on every port since a moment.

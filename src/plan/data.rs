@@ -3,6 +3,7 @@
 use super::{
     context::Context,
     step::{Decision, Step},
+    trial,
 };
 use crate::model::{Blocker, Code, Data, Discard, Membership, NodeId, Phase, Role, Stage, Staging, Stored};
 
@@ -58,7 +59,7 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
                         charter,
                         supersedes: Vec::new(),
                     };
-                    (phase, Stored { role: Role::Member(membership), ..Stored::new(stored.node) })
+                    (phase, stored.restarted_as(membership))
                 }
             };
             Some(Decision::act(phase, Blocker::passing(Code::Starting, "etcd is starting"), Step::Store(next)))
@@ -108,15 +109,22 @@ fn staged_step(context: &Context) -> Option<(&'static str, Step)> {
     Some(("putting the recovered data in place", step))
 }
 
-/// Saves what a quorum has shown, for use when there is none.
+/// Saves what a quorum has shown, for use when there is none, and what is known of setups.
 pub(super) fn remember(context: &Context) -> Option<Step> {
-    let (stored, read) = (context.stored, context.read().filter(|read| context.is_up_to_date(*read))?);
-    let role = match &stored.role {
-        Role::Member(membership) => Role::Member(Membership { proven: true, ..membership.clone() }),
-        Role::Outsider { .. } => Role::Outsider { cluster: Some(read.roster.cluster) },
-        Role::Fresh { .. } | Role::Retired { .. } => return None,
-    };
-    let cluster_release = read.etcd.cluster_release.or(stored.cluster_release);
-    let next = Stored { role, members: read.roster.members.clone(), cluster_release, ..stored.clone() };
-    (next != *stored).then_some(Step::Store(next))
+    let mut next = context.stored.clone();
+    next.rollout.marks.clone_from(&context.memory.marks);
+    if let Some(setup) = trial::newly_served(context) {
+        next.rollout.kept = Some(setup.clone());
+    }
+    let has_a_cluster = matches!(next.role, Role::Member(_) | Role::Outsider { .. });
+    if let Some(read) = context.read().filter(|read| has_a_cluster && context.is_up_to_date(*read)) {
+        match &mut next.role {
+            Role::Member(membership) => membership.proven = true,
+            role => *role = Role::Outsider { cluster: Some(read.roster.cluster) },
+        }
+        next.members.clone_from(&read.roster.members);
+        next.cluster_release = read.etcd.cluster_release.or(next.cluster_release);
+        next.revision_ceiling = next.revision_ceiling.max(Some(read.etcd.revision.ceiling()));
+    }
+    (next != *context.stored).then_some(Step::Store(next))
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::{
     context::Context,
+    setup,
     step::{Decision, Start, Step},
     survey::{self, Draft},
 };
@@ -200,8 +201,8 @@ fn sealed(context: &Context, charter: &Charter) -> Decision {
             return found_cluster(context, read.roster.cluster);
         }
     }
-    let placement = match context.fit_to_start() {
-        Ok(placement) => placement,
+    let launch = match context.fit_to_start().and_then(|placement| setup::launch(context, placement, false)) {
+        Ok(launch) => launch,
         Err(blocker) => return Decision::wait(Phase::Founding, blocker),
     };
     let first = charter.ballot.proposer;
@@ -209,7 +210,7 @@ fn sealed(context: &Context, charter: &Charter) -> Decision {
     if !first_is_up && context.memory.sealed_since.is_some_and(|since| context.seen.now.since(since) < HEAD_START) {
         return starting("waiting for the first founder to start");
     }
-    let step = Step::StartEtcd { launch: context.launch(placement, false), start: Start::Found(charter.clone()) };
+    let step = Step::StartEtcd { launch, start: Start::Found(charter.clone()) };
     context.start_etcd(Phase::Founding, step)
 }
 

@@ -2,6 +2,7 @@
 
 use super::{
     context::{Context, Read},
+    doubt, setup,
     step::{Call, Decision, Step},
     successor, survey,
 };
@@ -12,7 +13,11 @@ pub(super) fn decide(context: &Context) -> Decision {
         Ok(placement) => placement,
         Err(blocker) => return Decision::wait(Phase::Waiting, blocker),
     };
-    let Some(read) = context.read() else { return Decision::wait(Phase::Waiting, no_cluster(context)) };
+    let setup = setup::without_permit(context);
+    let Some(read) = context.read() else {
+        let unusable = setup.err().filter(|blocker| blocker.code == Code::EtcdBinary);
+        return Decision::wait(Phase::Waiting, unusable.unwrap_or_else(|| no_cluster(context)));
+    };
     let roster = read.roster;
 
     if let Some(learner) = context.memory.added.and_then(|added| roster.member(added)).filter(|it| !it.has_started()) {
@@ -31,8 +36,15 @@ pub(super) fn decide(context: &Context) -> Decision {
             Step::Store(stored),
         );
     }
-    if let Err(blocker) = context.check_release(read.etcd.cluster_release) {
+    if let Err(blocker) = setup {
         return Decision::wait(Phase::Waiting, blocker);
+    }
+    // A learner that cannot start would also keep the downgrade from ever ending.
+    if context.reads().any(|other| other.roster.cluster == roster.cluster && other.etcd.is_downgrading) {
+        let message =
+            format!("cluster {} has a downgrade enabled, and no new member can start meanwhile", roster.cluster);
+        let hint = "Finish it by giving every member the older etcd, or run `talosctl etcd downgrade cancel`.";
+        return Decision::wait(Phase::Waiting, Blocker::new(Code::Downgrading, message, hint));
     }
     if let Some(member) = roster.members.iter().find(|member| member.is_registered_at(&placement.advertised)) {
         return reclaim_address(context, read, member);
@@ -80,6 +92,12 @@ fn reclaim_address(context: &Context, read: Read, member: &Member) -> Decision {
         let message = format!("asking whether any node claims member {member}");
         return Decision::wait(Phase::Joining, Blocker::passing(Code::Discovering, message));
     }
+    // The member may have moved to a host that cannot be understood. The voters' agents see whether it still takes part.
+    if let Some(blocker) = doubt::unknown_host(context)
+        && !context.is_confirmed_dead(read.roster, member)
+    {
+        return Decision::wait(Phase::Waiting, blocker);
+    }
     replace(member, "has lost its data")
 }
 
@@ -100,6 +118,9 @@ pub(super) fn no_cluster(context: &Context) -> Blocker {
     if clusters.len() > 1 {
         let message = format!("discovery leads to several working clusters: {}", listed(clusters));
         return Blocker::new(Code::SplitCluster, message, successor::CHOOSE);
+    }
+    if let Some(blocker) = doubt::among_candidates(context) {
+        return blocker;
     }
     if let Some(cluster) = context.others().find_map(|peer| peer.etcd_cluster()) {
         let message = format!("cluster {cluster} answers, but has no quorum");

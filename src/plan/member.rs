@@ -1,20 +1,16 @@
 //! A node that has a member: it keeps etcd running, becomes a voter, and follows its own address and settings.
 
-use std::time::Duration;
-
 use super::{
     context::{Context, Read},
-    founding, joining, moved,
+    doubt, founding, joining, moved,
+    restart::{self, Restart},
+    setup,
     step::{Decision, Start, Step},
-    successor, upkeep,
+    successor, trial, upkeep,
 };
 use crate::model::{
-    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Origin, Peer, Phase, Placement, Role,
-    Stored, listed,
+    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Origin, Peer, Phase, Role, Stored, listed,
 };
-
-/// How long etcd must have served nothing before it counts as outside a working quorum. An election takes less.
-pub(super) const STALL: Duration = Duration::from_secs(4);
 
 pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
     if let Some(decision) = end_of_membership(context, membership).or_else(|| successor::follow(context, membership)) {
@@ -59,10 +55,12 @@ fn end_of_membership(context: &Context, membership: &Membership) -> Option<Decis
             // The operator is still to be told that it worked.
             Some(Ask::Remove(member)) if member == membership.member => None,
             // Nobody chose the moment, so the data stays for as long as the machine does.
-            Some(Ask::Leave) if context.seen.local.is_terminating => {
+            _ if context.seen.local.is_terminating => {
                 end(Role::Retired { cluster }, Some(Discard::Replaced), "this member has left")
             }
-            Some(Ask::Leave) => end(Role::Retired { cluster }, Some(Discard::Left), "this member has left"),
+            Some(Ask::Leave | Ask::Vacate) => {
+                end(Role::Retired { cluster }, Some(Discard::Left), "this member has left")
+            }
             _ if read.roster.replaced.contains(&membership.member) => {
                 end(Role::Outsider { cluster }, Some(Discard::Replaced), "this member was replaced")
             }
@@ -88,8 +86,8 @@ fn start(
 ) -> Result<Decision, Blocker> {
     let placement = context.fit_to_start()?;
     let read = context.read();
-    let last_known = context.stored.cluster_release.max(context.seen.local.data_release);
-    context.check_release(read.and_then(|read| read.etcd.cluster_release).max(last_known))?;
+    let relayed = membership.has_data && read.is_none() && moved::needs_relay(context, membership);
+    let launch = setup::launch(context, placement, relayed)?;
     moved::await_own_address(context, entry)?;
 
     let start = if membership.has_data {
@@ -115,8 +113,7 @@ fn start(
         let read = read.filter(|read| context.is_up_to_date(*read)).ok_or_else(|| joining::no_cluster(context))?;
         Start::Join { member: membership.member, members: read.roster.members.clone() }
     };
-    let relayed = membership.has_data && read.is_none() && moved::needs_relay(context, membership);
-    Ok(context.start_etcd(phase, Step::StartEtcd { launch: context.launch(placement, relayed), start }))
+    Ok(context.start_etcd(phase, Step::StartEtcd { launch, start }))
 }
 
 fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> Decision {
@@ -136,12 +133,16 @@ fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> 
     if context.seen.policy.size.is_some_and(|size| read.roster.voters().count() >= size) {
         return passing(Code::ClusterFull, "the cluster filled up during the join").wanting(Change::Replace { member });
     }
-    if (*launch != context.launch(placement, false) || is_asked_to_restart(context)) && can_restart(context).is_ok() {
+    let can_restart = restart::can_restart(context).is_ok();
+    // A trial that began as a learner's only way to run goes on when it votes.
+    let is_outdated =
+        setup::launch(context, placement, false).is_ok_and(|next| *launch != Launch { trial: launch.trial, ..next });
+    if (is_outdated || restart::is_asked_for(context)) && can_restart {
         return Decision::act(phase, Blocker::passing(Code::Starting, "etcd's settings changed"), Step::StopEtcd);
     }
     // The snapshot swallows the answer to etcd's first request, and its client port stays mute until that times out.
     let is_mute = context.own().is_none_or(|own| own.etcd_view().is_none());
-    if context.seen.local.applied_snapshot && is_mute && phase == Phase::Learner && can_restart(context).is_ok() {
+    if context.seen.local.applied_snapshot && is_mute && phase == Phase::Learner && can_restart {
         return Decision::act(
             phase,
             Blocker::passing(Code::CatchingUp, "etcd restarts on the leader's snapshot"),
@@ -168,8 +169,7 @@ fn voter(
     launch: &Launch,
     phase: Phase,
 ) -> Decision {
-    let stalled = is_stalled(context);
-    let unhealthy = context.own_roster().is_none().then(|| not_serving(context, membership, stalled));
+    let unhealthy = context.own_roster().is_none().then(|| not_serving(context, membership));
     let blocker = context.fit_to_start().err().or_else(|| successor::split(context, membership)).or(unhealthy);
     let steady = Decision { phase, blocker, step: None, want: None };
     let Some(placement) = context.placement().ok().filter(|_| !context.seen.local.defragmenting) else { return steady };
@@ -178,68 +178,40 @@ fn voter(
     }
 
     let member = membership.member;
-    let relayed = moved::needs_relay(context, membership) && (launch.relayed || (stalled && context.read().is_none()));
-    let restart = restart_for(context, launch, placement, relayed).filter(|_| can_restart(context).is_ok());
-    if restart.is_some() && stalled {
-        return Decision { step: Some(Step::StopEtcd), ..steady };
-    }
+    let is_lost = context.is_stalled() && context.read().is_none();
+    let relayed = moved::needs_relay(context, membership) && (launch.relayed || is_lost);
+    let restart = match restart::needed(context, member, placement, relayed) {
+        Some(Restart::Now(step)) => return Decision { step: Some(step), ..steady },
+        Some(Restart::InTurn(change)) => Some(change),
+        None => None,
+    };
+    let step = if trial::must_go_back(context) { None } else { trial::step(context) };
+    let steady = Decision { step, ..steady };
     // The address comes first, and through any voter: a member that the leader cannot find may never serve without it.
     if let Some(urls) = context.read().and_then(|read| moved::new_urls(read.roster, member, placement)) {
         return steady.wanting(Change::Move { member, urls });
     }
-    let Some(roster) = context.own_roster() else { return steady };
+    let Some(roster) = context.own_roster() else { return Decision { want: restart, ..steady } };
     let dead_learner = roster.learners().find(|learner| context.is_confirmed_dead(roster, learner));
-    let restart = restart.map(|restart| Change::Restart { member, urgent: restart == Restart::Urgent });
     let want = dead_learner.map(|learner| Change::Replace { member: learner.id }).or(restart);
     let want = want.or_else(|| upkeep::may_defragment(context).then_some(Change::Defragment { member }));
-    Decision { want, step: upkeep::disarm(context), ..steady }
+    Decision { want, step: steady.step.or_else(|| upkeep::disarm(context)), ..steady }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Restart {
-    /// etcd listens or dials in the wrong place.
-    Urgent,
-    Settings,
-}
-
-fn restart_for(context: &Context, launch: &Launch, placement: &Placement, relayed: bool) -> Option<Restart> {
-    if !launch.placement.covers(placement) || launch.relayed != relayed {
-        Some(Restart::Urgent)
-    } else {
-        (launch.settings != context.seen.local.settings || is_asked_to_restart(context)).then_some(Restart::Settings)
-    }
-}
-
-pub(super) fn is_stalled(context: &Context) -> bool {
-    context.memory.failed_for() >= STALL
-}
-
-/// Whether this node is outside a quorum, and not merely between two leaders.
-pub(super) fn is_certainly_out(context: &Context) -> bool {
-    context.running().is_none() || is_stalled(context)
-}
-
-fn is_asked_to_restart(context: &Context) -> bool {
-    let request = context.seen.request.filter(|request| request.ask == Ask::Restart);
-    request.zip(context.running()).is_some_and(|(request, (_, started))| started < request.received)
-}
-
-/// A running etcd is never stopped for a start that is known to fail.
-pub(super) fn can_restart(context: &Context) -> Result<(), Blocker> {
-    context.fit_to_start()?;
-    context.check_release(context.stored.cluster_release)
-}
-
-fn not_serving(context: &Context, membership: &Membership, stalled: bool) -> Blocker {
+fn not_serving(context: &Context, membership: &Membership) -> Blocker {
     if let Some(blocker) = context.etcd_failed() {
         return blocker;
     }
     if context.seen.local.defragmenting {
         return Blocker::passing(Code::Changing, "etcd is being defragmented");
     }
-    let just_started = context.running().is_some_and(|(_, started)| started >= context.memory.last_served);
-    if just_started && !stalled {
+    if context.is_starting() && context.own_rebuff().is_none() {
         return Blocker::passing(Code::Starting, "etcd is starting");
+    }
+    if let Some(blocker) = doubt::in_own_cluster(context)
+        && (context.read().is_none() || context.own_rebuff().is_some())
+    {
+        return blocker;
     }
     let cluster = membership.cluster;
     if let Some(other) = context.clusters_with_quorum().into_iter().find(|other| *other != cluster) {
@@ -250,8 +222,7 @@ fn not_serving(context: &Context, membership: &Membership, stalled: bool) -> Blo
         let message = format!("cluster {cluster} has a quorum, but this member is not part of it");
         return Blocker::new(Code::NoQuorum, message, "If this lasts, check TCP port 2380 between the members.");
     }
-    let others = context.members().iter().filter(|member| member.id != membership.member && !member.learner);
-    let message = match listed(others.filter(|member| !context.shows_life(cluster, member))).as_str() {
+    let message = match listed(context.fellow_voters().filter(|member| !context.shows_life(cluster, member))).as_str() {
         "" => format!("cluster {cluster} has no quorum"),
         silent => format!("cluster {cluster} has no quorum: no sign of {silent}"),
     };

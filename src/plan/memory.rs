@@ -4,12 +4,15 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{
     context::Context,
+    cure,
+    hold::Holds,
     step::{Call, CallError, Reply},
+    trial::{self, Outcome, Soak},
     upkeep,
 };
 use crate::model::{
-    Change, ClusterId, EtcdView, Member, MemberId, Moment, Observation, Probe, Process, Request, Revision, Stage,
-    Staging, Stored,
+    Change, ClusterId, EtcdView, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request, Revision,
+    Stage, Staging, Stored, Token,
 };
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
@@ -19,6 +22,8 @@ const TURN_LIFETIME: Duration = Duration::from_secs(10);
 /// How long an intent stands before others clear it. A holder that has not ended it by then is dead or cut off, and
 /// its last call is over.
 const INTENT_LIFETIME: Duration = TURN_LIFETIME.saturating_add(CALL_LIFETIME);
+/// How long turns go through the reports once etcd has refused to write the key.
+const KEY_REFUSAL_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Memory {
@@ -41,7 +46,7 @@ pub(super) struct Memory {
     pub removal_sent: Option<(MemberId, Moment)>,
     pub last_error: Option<String>,
     pub wants_turn: bool,
-    /// When this node's etcd last answered a linearizable read.
+    /// When this node's etcd last answered a linearizable read, if only to deny it.
     pub last_served: Moment,
     /// When the first and the last of an unbroken run of failed reads of it were asked for.
     failing: Option<(Moment, Moment)>,
@@ -63,6 +68,16 @@ pub(super) struct Memory {
     /// When a defragmentation was last seen to be under way.
     pub defragmented: Option<Moment>,
     pub disarmed: Option<Moment>,
+    key_refused: Option<Moment>,
+    /// The stored marks, with those that have yet to be stored. A disk that takes no writes must not block the way back.
+    pub marks: Marks,
+    pub soak: Soak,
+    pub holds: Holds,
+    /// Since when this member has not served, while it heard a majority of the voters' agents.
+    pub out_since: Option<Moment>,
+    /// The last setup whose trial ended without a verdict, and when.
+    pub given_up: Option<(Token, Moment)>,
+    pub voters_before_termination: Option<usize>,
 }
 
 /// Since when each member has given no sign of life, and since when the intent has stood.
@@ -91,14 +106,17 @@ impl Memory {
         self.notice_upkeep(stored, seen);
 
         let context = Context::new(stored, seen, self);
-        let (serving, silences) = (context.own_roster().is_some(), self.silences.advanced(&context));
+        let (serving, silences) = (context.is_answered(), self.silences.advanced(&context));
         let own_list = match context.own().and_then(|own| own.raft_view()) {
             _ if context.read().is_some() || stored.role.membership().is_none() => Some(Vec::new()),
             view => view.map(|view| view.members.clone()).filter(|members| !members.is_empty()),
         };
         let since_start =
             |probe: &&Probe<EtcdView>| context.running().is_some_and(|(_, started)| probe.asked >= started);
-        let failed = context.own().filter(|own| own.roster().is_none() && !seen.local.defragmenting);
+        // Being turned away says nothing of a quorum.
+        let failed = context
+            .own()
+            .filter(|own| own.roster().is_none() && own.client_rebuff().is_none() && !seen.local.defragmenting);
         let failed = failed.and_then(|own| own.etcd.as_ref()).filter(since_start);
         self.failing = failed.map(|probe| (self.failing.map_or(probe.asked, |(first, _)| first), probe.asked));
         (self.silences, self.planned) = (silences, seen.now);
@@ -108,6 +126,44 @@ impl Memory {
         if serving {
             self.last_served = seen.now;
         }
+        if seen.local.is_terminating && self.voters_before_termination.is_none() {
+            self.voters_before_termination = Some(stored.members.iter().filter(|member| !member.learner).count());
+        }
+        self.notice_marks(stored, seen);
+        self.notice_trials(stored, seen);
+    }
+
+    fn notice_marks(&mut self, stored: &Stored, seen: &Observation) {
+        let mut marks = std::mem::take(&mut self.marks);
+        marks.merge(&stored.rollout.marks);
+        let cluster = stored.role.cluster();
+        for (_, report) in Context::new(stored, seen, self).reports() {
+            if cluster.is_some() && report.role.cluster() == cluster {
+                marks.merge(&report.marks);
+            }
+        }
+        if seen.asks_again
+            && let Ok(wanted) = &seen.local.wanted
+        {
+            marks.lift(wanted);
+            self.given_up = None;
+        }
+        self.marks = marks;
+    }
+
+    fn notice_trials(&mut self, stored: &Stored, seen: &Observation) {
+        let context = Context::new(stored, seen, self);
+        let out_since = cure::is_out_and_informed(&context).then(|| self.out_since.unwrap_or(seen.now));
+        (self.soak, self.holds, self.out_since) =
+            (self.soak.advanced(&context), self.holds.advanced(&context), out_since);
+
+        let mut marks = self.marks.clone();
+        match trial::outcome(&Context::new(stored, seen, self)) {
+            Some(Outcome::Failed { setup, account }) => marks.fail(setup, account),
+            Some(Outcome::Inconclusive { setup }) => self.given_up = Some((setup.id(), seen.now)),
+            None => {}
+        }
+        self.marks = marks;
     }
 
     fn notice_recovery(&mut self, stored: &Stored, seen: &Observation) {
@@ -141,6 +197,10 @@ impl Memory {
     }
 
     pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
+        // It changes nothing that a rule reads, so earlier reads stay good.
+        if *call == Call::TryWrite {
+            return self.soak.record_write(result, now);
+        }
         self.acted = now;
         self.last_error = result.as_ref().err().map(|error| format!("cannot {call} yet: {error}"));
         if let Call::Apply(checked) = call
@@ -154,6 +214,7 @@ impl Memory {
                 self.add_refused = *result == Err(CallError::Unhealthy);
             }
             (Call::TakeIntent(_), Ok(_)) => (self.turn_since, self.has_had_a_turn) = (Some(self.planned), true),
+            (Call::TakeIntent(_), Err(CallError::Invalid(_) | CallError::Denied(_))) => self.key_refused = Some(now),
             // Even unanswered, this call may end the turn at any moment.
             (Call::DropIntent { .. }, _) => self.turn_since = None,
             (Call::Disarm, Ok(_)) => self.disarmed = Some(now),
@@ -173,6 +234,10 @@ impl Memory {
     /// Whether this agent may act under an intent that names it. If not, it gives the turn back and asks again.
     pub fn has_turn(&self, now: Moment) -> bool {
         self.turn_since.is_some_and(|since| now.since(since) < TURN_LIFETIME)
+    }
+
+    pub fn is_key_refused(&self, now: Moment) -> bool {
+        self.key_refused.is_some_and(|refused| now.since(refused) < KEY_REFUSAL_LIFETIME)
     }
 
     /// Whether a call from this agent may still take effect.

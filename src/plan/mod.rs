@@ -3,31 +3,45 @@
 
 mod check;
 mod context;
+mod cure;
 mod data;
+mod doubt;
 mod founding;
+mod hold;
 mod joining;
+mod keyless;
 mod member;
 mod memory;
 mod moved;
 mod outlook;
+mod pause;
 mod recovery;
+mod report;
 mod request;
+mod restart;
+mod review;
+mod setup;
 mod step;
 mod successor;
 mod survey;
+mod termination;
+mod trial;
 mod turn;
 mod upkeep;
+mod versions;
 
 use context::Context;
 use memory::Memory;
 pub use moved::Route;
 pub use outlook::Outlook;
 pub use recovery::Holding;
+pub use review::Review;
 use step::Decision;
 pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
+pub use termination::Termination;
 use turn::Turn;
 
-use crate::model::{Ask, Blocker, Code, Discard, Moment, Observation, Phase, Role, Stored};
+use crate::model::{Ask, Blocker, Code, Discard, Moment, Observation, Phase, Proposal, Role, Stored};
 
 /// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry out its step.
 /// After a [`Step::Call`], tell [`Planner::record`] how it ended before planning again.
@@ -64,17 +78,28 @@ impl Planner {
         // Last, so that a disk that takes no writes holds up nothing else.
         let step = step.or_else(|| data::remember(&context));
         let mut report = context.report();
+        let permit = step.as_ref().and_then(Step::permit);
+        let is_holding = permit.is_some() || hold::is_holding(&context);
+        report.version = Some(seen.local.agent_version.to_owned());
+        report.trial = permit.map(|permit| permit.setup).or(report.trial);
+        report.holds_key |= matches!(step, Some(Step::Call { call: Call::TakeIntent(_), .. }));
+        report.only_holds = is_holding && !wants_turn;
 
         if wants_turn && !self.memory.wants_turn {
             self.memory.acted = seen.now;
         }
         self.memory.wants_turn = wants_turn;
-        report.wants_turn = wants_turn;
+        report.wants_turn = wants_turn || is_holding;
         Plan { step, phase, blocker, answer, report, busy }
     }
 
     pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
         self.memory.record(call, result, now);
+    }
+
+    /// Goes by what the last call of [`Planner::next`] noticed.
+    pub fn review(&self, stored: &Stored, seen: &Observation, proposal: &Proposal) -> Review {
+        review::review(&Context::new(stored, seen, &self.memory), proposal)
     }
 
     pub fn outlook(&self, stored: &Stored, seen: &Observation) -> Outlook {
@@ -83,7 +108,7 @@ impl Planner {
 }
 
 fn decide(context: &Context) -> Decision {
-    let leaving = context.seen.request.is_some_and(|request| request.ask == Ask::Leave);
+    let leaving = context.is_asked(Ask::Leave);
     match &context.stored.role {
         role @ (Role::Fresh { attempt: None, .. } | Role::Outsider { .. }) if context.seen.local.is_terminating => {
             Decision::act(Phase::Retired, retirement(), context.store(Role::Retired { cluster: role.cluster() }))

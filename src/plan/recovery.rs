@@ -12,12 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     context::Context,
-    member,
-    request::explained,
+    doubt,
     step::{Answer, Decision, Step},
 };
 use crate::model::{
-    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Role, Stage, Staging, Stored, Url, listed,
+    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Revision, Role, Stage, Staging, Url, listed,
 };
 
 /// How long an agent that answers gets to measure its data.
@@ -76,9 +75,10 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
         Staging::Failed(cause) => return refused(format!("{cause}. Nothing was changed.")),
         _ => {}
     }
-    let peer_urls = match context.fit_to_start() {
+    // The installed etcd and the tool beside it make the new data.
+    let peer_urls = match context.wanted().and(context.fit_to_start()) {
         Ok(placement) => Url::peers(&placement.advertised),
-        Err(blocker) => return refused(explained(blocker)),
+        Err(blocker) => return refused(blocker.explained()),
     };
     if let Err(why) = objection(context, recovery) {
         return refused(why);
@@ -112,11 +112,13 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
                     proven: true,
                     supersedes: supersedes.clone(),
                 };
-                Progress::Act(Step::Store(Stored { role: Role::Member(own), ..Stored::new(context.stored.node) }))
+                Progress::Act(Step::Store(context.stored.restarted_as(own)))
             }
         },
         _ if is_running && !recovery.from_snapshot => Progress::Act(Step::StopEtcd),
-        _ => Progress::Act(Step::Stage { peer_urls, supersedes: clusters }),
+        _ => {
+            Progress::Act(Step::Stage { peer_urls, supersedes: clusters, revision_ceiling: revision_ceiling(context) })
+        }
     }
 }
 
@@ -130,6 +132,14 @@ fn objection(context: &Context, recovery: Recovery) -> Result<(), String> {
     }
     if let Some((peer, _)) = reports().find(|(_, report)| report.recovering) {
         return Err(format!("{} is recovering too. See its status.", peer.address));
+    }
+    if !recovery.is_forced
+        && let Some(blocker) = doubt::about_any_quorum(context, since)
+    {
+        return Err(format!(
+            "this node cannot tell whether a quorum answers: {} If it is certain that none does, give --force.",
+            blocker.explained()
+        ));
     }
     let mut roles = reports().map(|(_, report)| &report.role).chain([&context.stored.role]);
     let is_bound = |role: &Role| matches!(role.charter(), Some((_, Stage::Accepted | Stage::Sealed)));
@@ -158,12 +168,13 @@ fn is_informed(context: &Context) -> bool {
     let is_measured =
         now.since(since) >= MEASURING || holdings.all(|it| it.committed.is_some() || it.member_id.is_none());
     // An etcd that has just started, or has just lost its leader, may be about to have a quorum.
-    let is_certain = member::is_certainly_out(context);
+    // One that turns the agent away never shows which, and only a forced recovery gets this far beside it.
+    let is_certain = context.is_certainly_out() || context.own_rebuff().is_some();
     // So may other members that run. None starts while it sees this recovery, so one wait before the decision is enough.
     let may_elect =
         context.others().any(|peer| peer.etcd_cluster().is_some() || peer.report().is_some_and(|it| it.etcd_runs));
     let is_last = matches!(context.seen.local.staging, Staging::Done { .. });
-    let since = if may_elect && is_last { since + member::STALL } else { since };
+    let since = if may_elect && is_last { since + context.stall() } else { since };
     is_certain && is_measured && !context.seen.discovery.pending && context.has_heard_since(since)
 }
 
@@ -186,6 +197,12 @@ fn compare(context: &Context, recovery: Recovery) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn revision_ceiling(context: &Context) -> Option<Revision> {
+    let reported = context.reports().filter_map(|(_, report)| report.revision_ceiling);
+    let answered = context.seen.peers.iter().filter_map(|peer| Some(peer.etcd_view()?.revision.ceiling()));
+    reported.chain(answered).chain(context.stored.revision_ceiling).max()
 }
 
 fn known_clusters(context: &Context) -> Vec<ClusterId> {

@@ -3,24 +3,26 @@
 use super::{
     check,
     context::{Context, Read},
-    founding, member, recovery,
+    doubt, founding, pause, recovery,
     step::{Answer, Call, Decision, Step},
 };
-use crate::model::{Ask, Blocker, Change, Code, MemberId, Request, Role, Stage};
+use crate::model::{Ask, Change, Code, MemberId, Moment, Request, Role, Stage};
 
 /// Adds what the command needs to what the node's own rules have decided.
 pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
-    let Some(request) = context.seen.request else { return decision };
-    match (request.ask, context.stored.role.membership()) {
-        (Ask::Recover(asked), _) => recovery::pursue(context, asked, decision),
-        // A copied disk has the original's member ID, which is not its own to remove.
-        (Ask::Leave, _) if decision.is_blocked_by(Code::Clone) => decision,
-        (Ask::Leave, _) if context.running().is_none() && !context.has_heard_since(request.received) => decision,
-        (Ask::Leave, Some(own)) => decision.wanting(Change::Leave { member: own.member }),
-        (Ask::Remove(member), _) if context.read().is_some_and(|read| read.roster.member(member).is_some()) => {
+    let Some(request) = context.seen.request else {
+        let is_terminating = context.seen.local.is_terminating;
+        return if is_terminating { leave(context, decision, context.memory.network_since) } else { decision };
+    };
+    match request.ask {
+        Ask::Recover(asked) => recovery::pursue(context, asked, decision),
+        Ask::Leave | Ask::Vacate => leave(context, decision, request.received),
+        Ask::Defragment => pause::pursue_defragment(context, decision),
+        Ask::Reboot => pause::pursue_reboot(context, decision),
+        Ask::Remove(member) if context.read().is_some_and(|read| read.roster.member(member).is_some()) => {
             decision.wanting(Change::Leave { member })
         }
-        (Ask::Forfeit, _) => {
+        Ask::Forfeit => {
             let hand_over = led_from_here(context, request).and_then(|own| {
                 let successor = fresh_successor(context, request, own)?;
                 Some(Step::Call { via: own.via, call: Call::HandOver(successor) })
@@ -31,12 +33,26 @@ pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
     }
 }
 
+fn leave(context: &Context, decision: Decision, asked: Moment) -> Decision {
+    let Some(own) = context.stored.role.membership() else { return decision };
+    // A copied disk has the original's member ID, which is not its own to remove.
+    let may_be_a_copy = context.running().is_none() && !context.has_heard_since(asked);
+    if may_be_a_copy || decision.is_blocked_by(Code::Clone) {
+        return decision;
+    }
+    decision.wanting(Change::Leave { member: own.member })
+}
+
 pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
     let request = context.seen.request?;
     let refused = |why: &str| Some(Answer::Refused(why.to_owned()));
     match (request.ask, &context.stored.role) {
         (Ask::Bootstrap, _) => bootstrap(context, request, decision),
         (Ask::Recover(asked), _) => recovery::answer(context, asked),
+        (Ask::Reboot, _) => pause::answer_reboot(context, request, decision),
+        (Ask::Vacate, role) if role.membership().is_none() || decision.is_blocked_by(Code::Clone) => {
+            Some(Answer::Done("this node has no member of its own".to_owned()))
+        }
         (_, Role::Fresh { .. }) => refused("this node is in no cluster"),
         (Ask::Leave, Role::Outsider { .. }) => None,
         (Ask::Leave, Role::Retired { .. }) => {
@@ -44,18 +60,17 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
             finished.then(|| Answer::Done("this node has left, and stays out until it is reset".to_owned()))
         }
         (Ask::Leave, _) if decision.is_blocked_by(Code::Clone) => {
-            decision.blocker.clone().map(explained).map(Answer::Refused)
+            decision.blocker.as_ref().map(|blocker| Answer::Refused(blocker.explained()))
         }
-        (Ask::Leave, Role::Member(own)) => refusal(context, request, Change::Leave { member: own.member }),
+        (Ask::Leave | Ask::Vacate, Role::Member(own)) => {
+            refusal(context, request, Change::Leave { member: own.member })
+        }
         (Ask::Remove(member), Role::Outsider { .. } | Role::Member(_)) => remove(context, request, member),
         (Ask::Forfeit, Role::Member(_)) => forfeit(context, request),
-        (Ask::Restart, Role::Member(own)) => restart(context, request, own.member),
+        (Ask::Restart, Role::Member(own)) => pause::answer_restart(context, request, own.member),
+        (Ask::Defragment, Role::Member(_)) => pause::answer_defragment(context, request),
         _ => refused("this node has no member"),
     }
-}
-
-pub(super) fn explained(blocker: Blocker) -> String {
-    format!("{}. {}", blocker.message, blocker.hint)
 }
 
 fn bootstrap(context: &Context, request: Request, decision: &Decision) -> Option<Answer> {
@@ -74,8 +89,8 @@ fn bootstrap(context: &Context, request: Request, decision: &Decision) -> Option
             let blocker = founding::draft(context, charter.map(|(charter, _)| charter.ballot)).err()?;
             match blocker.code {
                 Code::Discovering | Code::Agreeing => None,
-                Code::ClusterExists => Some(Answer::AlreadyExists(explained(blocker))),
-                _ => Some(Answer::Refused(explained(blocker))),
+                Code::ClusterExists => Some(Answer::AlreadyExists(blocker.explained())),
+                _ => Some(Answer::Refused(blocker.explained())),
             }
         }
         (_, Some(cluster)) => Some(Answer::AlreadyExists(format!("cluster {cluster} already exists"))),
@@ -96,29 +111,10 @@ fn has_sent_removal(context: &Context, request: Request, member: MemberId) -> bo
     context.memory.removal_sent.is_some_and(|(sent, at)| sent == member && at >= request.received)
 }
 
-fn restart(context: &Context, request: Request, member: MemberId) -> Option<Answer> {
-    if let Err(blocker) = member::can_restart(context) {
-        return Some(Answer::Refused(explained(blocker)));
-    }
-    if context.running()?.1 < request.received {
-        // Outside a quorum it restarts freely, once that is certain.
-        context.own_roster()?;
-        return refusal(context, request, Change::Restart { member, urgent: false });
-    }
-    // Where the cluster has no quorum, being back outside one is all that a restart can achieve.
-    let has_leader = context.own()?.etcd_view().is_some_and(|view| view.leader.is_some());
-    let is_back = has_leader
-        || (member::is_stalled(context) && context.read().is_none() && context.own()?.etcd_cluster().is_some());
-    let is_small = context.members().iter().filter(|member| !member.learner).count() < 3;
-    let warning = if is_small { "; with fewer than three voters, that paused the cluster" } else { "" };
-    is_back.then(|| Answer::Done(format!("etcd was restarted{warning}")))
-}
-
 /// Done, with the new leader's name; or with no name if this member did not lead.
 fn forfeit(context: &Context, request: Request) -> Option<Answer> {
     let Some(own) = own_read(context, request) else {
-        return member::is_certainly_out(context)
-            .then(|| Answer::Refused("this member is not within a quorum".to_owned()));
+        return unread(context, "this member is not within a quorum");
     };
     if led_from_here(context, request).is_none() {
         let leader = own.roster.member(own.etcd.leader?).filter(|_| context.memory.acted > request.received);
@@ -148,7 +144,7 @@ fn has_heard_everyone(context: &Context, request: Request) -> bool {
 }
 
 /// Refuses only on answers from after the request, and never while the change may yet happen.
-fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer> {
+pub(super) fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer> {
     // Only a later read shows whether a removal worked, and etcd can stall for seconds while it drops a silent member.
     let is_shown = context.read().is_some_and(|read| context.is_up_to_date(read));
     if context.memory.sent_in_doubt(context.seen.now)
@@ -163,8 +159,18 @@ fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer
         return None;
     }
     let Some(read) = context.read() else {
-        return member::is_certainly_out(context).then(|| Answer::Refused("the cluster has no quorum".to_owned()));
+        return unread(context, "the cluster has no quorum");
     };
     read.roster.member(change.member())?;
-    check::foresee(context, read.roster, &change).err().map(|blocker| Answer::Refused(explained(blocker)))
+    let blocker = check::foresee(context, read.roster, &change).err()?;
+    (blocker.code != Code::Queued).then(|| Answer::Refused(blocker.explained()))
+}
+
+/// The refusal of a command that needs a read, once it is known that none will come.
+fn unread(context: &Context, if_no_quorum: &str) -> Option<Answer> {
+    if !context.is_certainly_out() && context.own_rebuff().is_none() {
+        return None;
+    }
+    let doubt = doubt::in_own_cluster(context);
+    Some(Answer::Refused(doubt.map_or_else(|| if_no_quorum.to_owned(), |blocker| blocker.explained())))
 }

@@ -2,8 +2,8 @@ use std::{fmt, net::IpAddr};
 
 use super::check::Checked;
 use crate::model::{
-    Blocker, Change, Charter, Claim, ClusterId, Code, Discard, Launch, Member, MemberId, Phase, Report, Revision,
-    Stored, Url, listed,
+    Blocker, Change, Charter, Claim, ClusterId, Code, Discard, Launch, Member, MemberId, Permit, Phase, Report,
+    Revision, Stored, Url, listed,
 };
 
 /// The planner's whole answer: what to do next, and what to tell people and other agents.
@@ -40,6 +40,10 @@ pub enum Step {
     StopEtcd,
     /// Stops a working voter.
     StopVoter(Checked),
+    /// Stops a member that is outside a quorum, to see whether the pending setup is the cure.
+    StopForCure(Permit),
+    /// For a node whose etcd has stopped.
+    Reboot,
     /// Begins to defragment this node's member.
     Defragment(Checked),
     DiscardData(Discard),
@@ -47,6 +51,8 @@ pub enum Step {
     Stage {
         peer_urls: Vec<Url>,
         supersedes: Vec<ClusterId>,
+        /// Above every revision that a reachable node has seen.
+        revision_ceiling: Option<Revision>,
     },
     /// Puts the staged data where etcd's was.
     InstallStaged,
@@ -55,6 +61,17 @@ pub enum Step {
         via: IpAddr,
         call: Call,
     },
+}
+
+impl Step {
+    /// For a stop that a trial is to follow. The next observations carry it, as [`Stop::Planned`](crate::model::Stop).
+    pub fn permit(&self) -> Option<Permit> {
+        match self {
+            Step::StopVoter(checked) => checked.permit(),
+            Step::StopForCure(permit) => Some(*permit),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +96,8 @@ pub enum Call {
     Apply(Checked),
     /// Clears every NOSPACE alarm, and no other.
     Disarm,
+    /// A write that changes nothing of importance, to see whether a member on trial takes one.
+    TryWrite,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,6 +114,12 @@ pub enum CallError {
     /// The call certainly had no effect.
     #[error("{0}")]
     Refused(String),
+    /// As `Refused`, because etcd takes no such request from anyone.
+    #[error("{0}")]
+    Invalid(String),
+    /// As `Refused`, because etcd's authentication does not allow it to this agent.
+    #[error("{0}")]
+    Denied(String),
     /// The call may have had its effect, or may yet have it.
     #[error("no answer: {0}")]
     InDoubt(String),
@@ -106,9 +131,11 @@ impl fmt::Display for Step {
             Step::Store(_) => f.write_str("save state"),
             Step::StartEtcd { start: Start::Found(_), .. } => f.write_str("start etcd as a founder"),
             Step::StartEtcd { start: Start::Join { .. }, .. } => f.write_str("start etcd as a learner"),
+            Step::StartEtcd { launch, .. } if launch.trial.is_some() => f.write_str("start etcd on trial"),
             Step::StartEtcd { launch, .. } if launch.relayed => f.write_str("start etcd behind the relay"),
             Step::StartEtcd { .. } => f.write_str("start etcd"),
-            Step::StopEtcd | Step::StopVoter(_) => f.write_str("stop etcd"),
+            Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => f.write_str("stop etcd"),
+            Step::Reboot => f.write_str("reboot"),
             Step::DiscardData(Discard::Left) => f.write_str("delete etcd's data"),
             Step::DiscardData(reason) => write!(f, "set etcd's data aside as {reason}"),
             Step::Defragment(_) => f.write_str("begin to defragment"),
@@ -129,6 +156,7 @@ impl fmt::Display for Call {
             Call::HandOver(member) => write!(f, "hand leadership to {member}"),
             Call::Apply(checked) => checked.change().fmt(f),
             Call::Disarm => f.write_str("disarm the NOSPACE alarm"),
+            Call::TryWrite => f.write_str("try a write"),
         }
     }
 }

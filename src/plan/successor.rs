@@ -2,7 +2,7 @@
 
 use super::{
     context::Context,
-    member,
+    doubt,
     step::{Decision, Step},
 };
 use crate::model::{Blocker, Code, Discard, Membership, Phase, Report, Role, Stored, listed};
@@ -20,9 +20,12 @@ pub(super) fn follow(context: &Context, membership: &Membership) -> Option<Decis
     if is_served {
         return None;
     }
+    if let Some(blocker) = doubt::in_own_cluster(context) {
+        return Some(Decision::wait(Phase::Waiting, blocker));
+    }
     let message = format!("cluster {successor} supersedes this member's cluster {}", membership.cluster);
     let blocker = Blocker::passing(Code::Changing, message);
-    let is_certain = member::is_certainly_out(context);
+    let is_certain = context.is_certainly_out();
     if !is_certain || context.seen.discovery.pending || !context.others().all(|peer| peer.asked_since(since)) {
         return Some(Decision::wait(Phase::Waiting, blocker));
     }

@@ -62,6 +62,10 @@ pub(super) fn advice(failure: &Failure) -> &'static str {
         Cause::UnknownCa | Cause::CertificateRejected => "Give every node the same CAs, and check their clocks.",
         Cause::Expired | Cause::NotYetValid => "Check the clocks of both nodes.",
         Cause::NameMismatch => "Its certificate must cover the address or the name that discovery gives.",
+        Cause::Tls => "Check that both nodes have the same CAs, and that etcd's TLS flags admit the agent.",
+        Cause::Denied => "That cluster has etcd's authentication on. Give this node's name a user with the role root.",
+        Cause::UnreadableReport => "Give every node the same release of quorumd.",
+        Cause::Maintenance => "Give that node its config.",
         Cause::NoLeader | Cause::Learner => "Bring back a majority of that cluster's voters.",
         _ => "Start those nodes, open TCP ports 2379, 2380 and 50000 between them, or correct the discovery list.",
     }
@@ -119,6 +123,7 @@ pub(super) fn by_operator(context: &Context, own: Option<Ballot>, received: Mome
 /// Requires a result from every port of every host, asked for after `since`, and none that forbids founding.
 fn complete(context: &Context, own: Option<Ballot>, since: Moment, override_silence: bool) -> Result<(), Blocker> {
     context.fit_to_start()?;
+    context.wanted()?;
     veto(context, own)?;
     let discovery = &context.seen.discovery;
     if !discovery.failed_sources.is_empty() {

@@ -3,13 +3,15 @@
 //! The key has no lease, because etcd cannot fence a membership call. It goes when the change is visibly over, when its
 //! holder gives it up, or when the voters' agents confirm that it has stood for longer than any holder may use it.
 
+use std::net::IpAddr;
+
 use super::{
     check::{self, Checked},
     context::{Context, Read},
+    keyless,
     step::{Call, Step},
-    upkeep,
 };
-use crate::model::{Blocker, Change, Claim, Code, Intent, Member, Report};
+use crate::model::{Blocker, Change, Claim, Code, Intent};
 
 pub(super) enum Turn {
     Idle,
@@ -26,7 +28,9 @@ pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
     if context.seen.local.defragmenting {
         return if context.memory.wants_turn { Turn::WithoutKey(None) } else { Turn::Busy };
     }
-    let Some(read) = context.read() else { return Turn::Idle };
+    let Some(read) = context.read() else {
+        return want.map_or(Turn::Idle, |change| keyless::without_reads(context, change));
+    };
     let want = want.map(|change| check::foresee(context, read.roster, change).map(|()| change)).transpose();
     let wanted = want.clone().ok().flatten();
 
@@ -51,33 +55,52 @@ pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
 }
 
 fn begin(context: &Context, read: Read, change: &Change) -> Turn {
-    if read.roster.no_space || !read.roster.corrupt.is_empty() {
-        return without_key(context, read, change);
+    let is_refused = context.memory.is_key_refused(context.seen.now) && !change.needs_key();
+    if read.roster.no_space || !read.roster.corrupt.is_empty() || is_refused {
+        return keyless::without_writes(context, read, change);
     }
     let Some(address) = context.advertised().first().copied() else { return Turn::Idle };
     let claim = Claim { holder: context.stored.node, address, change: change.clone() };
-    Turn::Act(Step::Call { via: read.via, call: Call::TakeIntent(claim) })
+    Turn::Act(Step::Call { via: writer(context, read), call: Call::TakeIntent(claim) })
+}
+
+/// The voter to send a write to. One that is on trial may refuse it.
+fn writer(context: &Context, latest: Read) -> IpAddr {
+    let cluster = latest.roster.cluster;
+    let own = context.stored.role.membership().map(|membership| membership.member);
+    let is_on_trial = |read: &Read| match context.claimant(cluster, read.etcd.member) {
+        Some(report) => report.trial.is_some(),
+        None => own == Some(read.etcd.member) && context.on_trial().is_some(),
+    };
+    let proven = context.reads().filter(|read| read.roster.cluster == cluster && !is_on_trial(read));
+    proven.max_by_key(|read| read.asked).unwrap_or(latest).via
 }
 
 fn own_turn(context: &Context, read: Read, intent: &Intent, claim: &Claim, wanted: Option<&Change>) -> Turn {
     if claim.change.is_settled_in(read.roster) {
-        return end(read, intent);
+        return end(context, read, intent);
     }
     if wanted == Some(&claim.change) && context.memory.has_turn(context.seen.now) {
-        // A turn that began under an alarm since cleared is still someone's turn.
-        if context.reports().any(|(_, report)| report.wants_turn) {
+        if may_another_have_turn(context) {
             return Turn::Busy;
         }
         let checked = check::confirm(context, read, &claim.change, Some(intent.revision));
         return checked.and_then(|checked| apply(context, read, checked)).map_or(Turn::Busy, Turn::Act);
     }
     let may_still_land = context.memory.in_doubt(context.seen.now) && !claim.change.is_pause();
-    if may_still_land { Turn::Busy } else { end(read, intent) }
+    if may_still_land { Turn::Busy } else { end(context, read, intent) }
+}
+
+/// A turn that is taken through reports, or a trial, shows only there. So each voter's agent that answers at all has to
+/// have done so since the key was taken.
+fn may_another_have_turn(context: &Context) -> bool {
+    let is_stale = context.fellow_reports().any(|(peer, _)| !peer.agent_asked_since(context.memory.acted));
+    is_stale || context.reports().any(|(_, report)| report.claims_turn())
 }
 
 fn other_turn(context: &Context, read: Read, intent: &Intent, wanted: Option<&Change>) -> Turn {
     if is_over(context, read, intent) {
-        return end(read, intent);
+        return end(context, read, intent);
     }
     if wanted.is_none() {
         return Turn::Idle;
@@ -95,59 +118,15 @@ fn is_over(context: &Context, read: Read, intent: &Intent) -> bool {
     settled || context.voters_confirm(read.roster, |report| report.abandoned_intent == Some(intent.revision))
 }
 
-fn end(read: Read, intent: &Intent) -> Turn {
+fn end(context: &Context, read: Read, intent: &Intent) -> Turn {
     let unmark = match intent.claim.as_ref().map(|claim| &claim.change) {
         Some(Change::Replace { member }) if read.roster.member(*member).is_some() => Some(*member),
         _ => None,
     };
-    Turn::Act(Step::Call { via: read.via, call: Call::DropIntent { revision: intent.revision, unmark } })
+    Turn::Act(Step::Call { via: writer(context, read), call: Call::DropIntent { revision: intent.revision, unmark } })
 }
 
-/// Under an alarm an agent says in its report that it wants the turn, and has it once every other voter's agent
-/// has since said that it does not. The lower node ID wins a tie. Only members take part.
-fn without_key(context: &Context, read: Read, change: &Change) -> Turn {
-    let roster = read.roster;
-    let own = context.stored.role.membership().map(|membership| membership.member);
-    let blocked = |why: &str| {
-        Turn::Blocked(match roster.no_space {
-            true => {
-                Blocker::new(Code::NoSpace, format!("etcd is out of space, so to {change} {why}"), upkeep::MAKE_ROOM)
-            }
-            false => {
-                Blocker::new(Code::Corrupt, format!("the CORRUPT alarm is raised, so to {change} {why}"), upkeep::MEND)
-            }
-        })
-    };
-    if own.is_none() || matches!(change, Change::Promote { .. } | Change::Replace { .. }) {
-        return blocked("must wait");
-    }
-    // A dead voter has to be removable, or it would block every other cure for the alarm.
-    let is_departed = |voter: &Member| {
-        let is_silent =
-            !context.shows_life(roster.cluster, voter) && context.claimant(roster.cluster, voter.id).is_none();
-        is_silent && *change == Change::Leave { member: voter.id }
-    };
-    let others = || roster.voters().filter(|voter| Some(voter.id) != own && !is_departed(voter));
-    let Some(reports) = others().map(|voter| context.claimant(roster.cluster, voter.id)).collect::<Option<Vec<_>>>()
-    else {
-        return blocked("needs an answer from every voter's agent");
-    };
-    let outranks = |report: &&Report| report.wants_turn && report.node < context.stored.node;
-    if reports.iter().any(outranks) {
-        return Turn::Busy;
-    }
-    let yields = |voter: &Member| {
-        context.reports().any(|(peer, report)| {
-            let since_claim = peer.agent_asked_since(context.memory.acted);
-            since_claim && !report.wants_turn && report.member_of(roster.cluster) == Some(voter.id)
-        })
-    };
-    let has_turn = context.memory.wants_turn && others().all(yields);
-    let checked = has_turn.then(|| check::confirm(context, read, change, None)).flatten();
-    Turn::WithoutKey(checked.and_then(|checked| apply(context, read, checked)))
-}
-
-fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
+pub(super) fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
     let member = checked.change().member();
     let successor = check::successor(context, read.roster, member, context.memory.acted);
     let leading = context.reads().find(|it| check::is_from(*it, read.roster, member) && it.etcd.leader == Some(member));

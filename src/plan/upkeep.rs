@@ -7,7 +7,7 @@ use super::{
     context::Context,
     step::{Call, Step},
 };
-use crate::model::{Blocker, Code, Database, Moment, Roster, listed, readable_size};
+use crate::model::{Blocker, Code, Database, Moment, Roster, Setup, listed, readable_size};
 
 pub(super) const MAKE_ROOM: &str =
     "Delete keys and compact, or raise quota-backend-bytes, until the alarm is disarmed.";
@@ -68,7 +68,7 @@ pub(super) fn may_defragment(context: &Context) -> bool {
     let is_whole = roster.no_space
         || (roster.learners().next().is_none()
             && context.seen.policy.size.is_none_or(|size| roster.voters().count() >= size));
-    is_whole && (is_last || !leads) && !context.seen.local.snapshotting
+    is_whole && (is_last || !leads) && !context.seen.local.snapshotting && context.on_trial().is_none()
 }
 
 /// The leader's agent disarms once every voter has a tenth of the quota free.
@@ -92,8 +92,13 @@ pub(super) fn disarm(context: &Context) -> Option<Step> {
         .then_some(Step::Call { via: own.address, call: Call::Disarm })
 }
 
+/// The running etcd's, since the config may ask for one that never comes into force.
+fn quota(context: &Context) -> u64 {
+    context.setup_in_force().unwrap_or(&Setup::default()).quota()
+}
+
 fn limit(context: &Context) -> u64 {
-    context.seen.policy.upkeep.quota / 10 * 9
+    quota(context) / 10 * 9
 }
 
 pub(super) fn corruption(roster: &Roster) -> Option<Blocker> {
@@ -104,7 +109,7 @@ pub(super) fn corruption(roster: &Roster) -> Option<Blocker> {
 }
 
 pub(super) fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
-    let mut warnings = Vec::from_iter(corruption(roster).map(super::request::explained));
+    let mut warnings = Vec::from_iter(corruption(roster).map(|blocker| blocker.explained()));
     let upkeep = context.seen.policy.upkeep;
     if roster.no_space {
         let in_use =
@@ -115,7 +120,7 @@ pub(super) fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
                 format!("First bring back {silent}, or remove it with `talosctl etcd remove-member`.")
             }
             in_use if in_use > limit(context) => {
-                format!("Its data fills over 90% of the quota of {}. {MAKE_ROOM}", readable_size(upkeep.quota))
+                format!("Its data fills over 90% of the quota of {}. {MAKE_ROOM}", readable_size(quota(context)))
             }
             _ if !upkeep.disarm => {
                 "upkeep.disarm is off: once there is room, run `talosctl etcd alarm disarm`.".to_owned()
