@@ -1,6 +1,7 @@
 //! `cluster.etcd.extraArgs`, and the flags that it may not set.
 
-use super::{ExtraArgs, field::Field, problem::Problem};
+use super::{field::Field, problem::Problem};
+use crate::model::ExtraArgs;
 
 /// Talos denies these too.
 const MANAGED: [&str; 17] = [

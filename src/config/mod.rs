@@ -19,7 +19,7 @@ mod talosconfig;
 mod tests;
 mod yaml;
 
-use std::{cell::RefCell, collections::BTreeMap, fs::File, io::Read, net::SocketAddr, path::Path, time::Duration};
+use std::{cell::RefCell, fs::File, io::Read, net::SocketAddr, path::Path, time::Duration};
 
 pub use clouds::{Aws, Hcloud};
 use documents::Documents;
@@ -30,13 +30,12 @@ pub use snapshots::{Credentials, Encryption, S3, Secret, Snapshots, parse_base_u
 pub use talosconfig::{Talosconfig, talosconfig};
 
 use crate::{
-    model::{Policy, Upkeep},
+    model::{Cas, ExtraArgs, Policy, Token, Upkeep},
     net::{Address, AddressRules, Host, Network},
-    pki::Authority,
+    pki::{Authority, fingerprint},
 };
 
 pub const MAX_BYTES: usize = 4 << 20;
-const DEFAULT_QUOTA: u64 = 2 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -58,6 +57,8 @@ pub struct Config {
     pub warnings: Vec<Problem>,
     /// The whole config without its secrets.
     pub redacted: String,
+    /// The same for two configs that differ only in comments, layout or the order of keys.
+    pub hash: Token,
 }
 
 /// Where a node that booted over the network keeps its state.
@@ -68,9 +69,6 @@ pub struct Install {
     /// In Talos it outranks `disk`, which may then be a default that names the wrong one.
     pub has_selector: bool,
 }
-
-/// etcd flags without their dashes. A flag with several values is repeated.
-pub type ExtraArgs = BTreeMap<String, Vec<String>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
@@ -95,6 +93,7 @@ pub struct Quorum {
     pub snapshots: Snapshots,
     pub defragment: bool,
     pub disarm: bool,
+    pub soak: Duration,
     pub metrics: Option<SocketAddr>,
 }
 
@@ -117,6 +116,7 @@ impl Config {
 
         config.warnings = warnings.take();
         config.redacted = redact::redacted(&nodes);
+        config.hash = crate::hash_of(&nodes.iter().map(yaml::Node::content).collect::<Vec<_>>());
         config.warnings.sort_by_key(|warning| warning.line);
         if !config.quorum.has_discovery() {
             let leads =
@@ -127,21 +127,8 @@ impl Config {
         Ok(config)
     }
 
-    /// Refuses a change that would cut a member off from its cluster. A CA is replaced in steps: first trusted
-    /// beside the old one, then made the issuer, and then trusted alone.
-    pub fn check_change(&self, next: &Config, held: &[Address]) -> Result<(), String> {
-        let overlap = |old: &[CertificateDer<'static>], new: &[CertificateDer<'static>]| {
-            old.contains(&new[0]) && new.contains(&old[0])
-        };
-
-        if !overlap(&self.etcd_ca.trusted, &next.etcd_ca.trusted) {
-            return Err(
-                "cluster.etcd.ca: the other members would not trust this one; rotate the CA in steps".to_owned()
-            );
-        }
-        if !overlap(&self.machine_cas(), &next.machine_cas()) {
-            return Err("machine.ca: the other nodes would not trust this one; rotate the CA in steps".to_owned());
-        }
+    /// Refuses subnets that would leave a member without an address.
+    pub fn check_subnets(&self, next: &Config, held: &[Address]) -> Result<(), String> {
         match (self.addresses.select(held, &[], &[]), next.addresses.select(held, &[], &[])) {
             (Ok(_), Err(blocker)) => Err(format!("with the new subnets {}", blocker.message)),
             _ => Ok(()),
@@ -149,13 +136,15 @@ impl Config {
     }
 
     pub fn policy(&self) -> Policy {
-        let Quorum { size, auto_bootstrap, replace_after, defragment, disarm, .. } = self.quorum;
-        let given = self.extra_args.get("quota-backend-bytes").and_then(|values| values.last()?.parse::<i64>().ok());
-        // To etcd, zero is the default and less is no limit.
-        let quota =
-            given.filter(|quota| *quota != 0).map_or(DEFAULT_QUOTA, |quota| quota.try_into().unwrap_or(u64::MAX));
-        let upkeep = Upkeep { defragment, disarm, quota };
-        Policy { size, auto_bootstrap, replace_after, has_subnets: self.addresses.has_subnets(), upkeep }
+        let Quorum { size, auto_bootstrap, replace_after, defragment, disarm, soak, .. } = self.quorum;
+        let upkeep = Upkeep { defragment, disarm };
+        Policy { size, auto_bootstrap, replace_after, has_subnets: self.addresses.has_subnets(), upkeep, soak }
+    }
+
+    pub fn cas(&self) -> Cas {
+        let etcd = self.etcd_ca.trusted.iter().map(fingerprint).collect();
+        let machine = self.machine_ca.trusted.iter().chain(&self.accepted_cas).map(fingerprint).collect();
+        Cas { etcd, machine }
     }
 
     /// Every CA that the API trusts, the issuing one first.

@@ -17,9 +17,10 @@ use crate::{
 };
 
 const REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
+const SOAK: Duration = Duration::from_secs(10);
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(720 * 3600);
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "apiVersion",
     "kind",
     "size",
@@ -29,6 +30,7 @@ const KEYS: [&str; 10] = [
     "certificates",
     "snapshots",
     "upkeep",
+    "rollout",
     "metrics",
 ];
 
@@ -64,14 +66,26 @@ fn embedded(extension: &Field) -> Result<Quorum, Problem> {
 }
 
 fn settings(document: &Field) -> Result<Quorum, Problem> {
-    let [api_version, kind, size, bootstrap, replace_after, discovery, certificates, snapshots, upkeep, metrics] =
-        document.exactly(KEYS)?;
+    let [
+        api_version,
+        kind,
+        size,
+        bootstrap,
+        replace_after,
+        discovery,
+        certificates,
+        snapshots,
+        upkeep,
+        rollout,
+        metrics,
+    ] = document.exactly(KEYS)?;
     api_version.parse("v1alpha1", |text| (text == "v1alpha1").then_some(()))?;
     kind.parse("QuorumConfig", |text| (text == "QuorumConfig").then_some(()))?;
     let [static_hosts, srv, hcloud, aws] = discovery.exactly(["static", "srv", "hcloud", "aws"])?;
     let [domain] = srv.exactly(["domain"])?;
     let [lifetime, extra_sans, client_group] = certificates.exactly(["lifetime", "extraSANs", "clientGroup"])?;
     let [defragment, disarm] = upkeep.exactly(["defragment", "disarm"])?;
+    let [soak] = rollout.exactly(["soak"])?;
     let [listen] = metrics.exactly(["listen"])?;
     let is_free = |socket: &SocketAddr| ![0, CLIENT_PORT, PEER_PORT, AGENT_PORT].contains(&socket.port());
 
@@ -91,6 +105,7 @@ fn settings(document: &Field) -> Result<Quorum, Problem> {
         snapshots: snapshots::read(&snapshots)?,
         defragment: defragment.flag()?.unwrap_or(true),
         disarm: disarm.flag()?.unwrap_or(true),
+        soak: soak.duration(Duration::from_secs(1))?.unwrap_or(SOAK),
         metrics: listen.parse("an address and a port of its own, such as 127.0.0.1:2384", |text| {
             text.parse().ok().filter(is_free)
         })?,

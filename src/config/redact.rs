@@ -19,7 +19,7 @@ const HARMLESS: &str = "apiVersion kind version name hostname auto endpoint podS
     cluster.etcd.subnet cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets cluster.etcd.extraArgs.* \
     addresses.address routes.* mtu vlanID parent links nameservers.address \
     size bootstrap replaceAfter discovery.static discovery.srv.domain discovery.hcloud.labelSelector discovery.hcloud.network \
-    discovery.aws.* discovery.aws.tags.* certificates.* metrics.listen upkeep.* \
+    discovery.aws.* discovery.aws.tags.* certificates.* metrics.listen upkeep.* rollout.soak \
     snapshots.every snapshots.keep snapshots.s3.bucket snapshots.s3.prefix snapshots.s3.region snapshots.s3.endpoint \
     snapshots.s3.encryption.mode";
 

@@ -37,6 +37,7 @@ sections! {
         certificates: Option<Certificates>,
         snapshots: Option<Snapshots>,
         upkeep: Option<Upkeep>,
+        rollout: Option<Rollout>,
         metrics: Option<Metrics>,
     }
     /// Where the other nodes are. The sources combine.
@@ -112,6 +113,11 @@ sections! {
         #[schemars(extend("default" = true))]
         disarm: Option<bool>,
     }
+    Rollout {
+        /// How long a new etcd binary, flag or CA serves on one member before it goes to the next. At least 1s.
+        #[schemars(extend("default" = "10s"))]
+        soak: Option<String>,
+    }
     Metrics {
         /// An address and a port, such as 127.0.0.1:2384.
         listen: Option<String>,
@@ -148,5 +154,5 @@ fn the_reader_has_exactly_the_schemas_keys() {
         );
         sections += 1;
     }
-    assert_eq!(sections, 12);
+    assert_eq!(sections, 13);
 }

@@ -74,6 +74,7 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
         quorum,
         warnings: Vec::new(),
         redacted: String::new(),
+        hash: Default::default(),
     })
 }
 

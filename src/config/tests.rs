@@ -21,7 +21,11 @@ const EXAMPLE: &str = include_str!("../../machine-config/automatic.yaml");
 
 fn parse(text: &str) -> Result<Config, Problem> {
     // The copy for bug reports follows the spelling.
-    Config::parse(with_cas(text).as_bytes()).map(|config| Config { redacted: String::new(), ..config })
+    Config::parse(with_cas(text).as_bytes()).map(|config| Config {
+        redacted: String::new(),
+        hash: Default::default(),
+        ..config
+    })
 }
 
 fn edited(from: &str, to: &str) -> String {

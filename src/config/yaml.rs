@@ -36,6 +36,23 @@ pub struct Entry {
     pub node: Node,
 }
 
+impl Node {
+    /// What it says, with sorted keys and without its lines.
+    pub fn content(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Scalar(text) => (**text).into(),
+            Value::List(items) => items.iter().map(Node::content).collect(),
+            Value::Map(entries) => {
+                let mut map: serde_json::Map<_, _> =
+                    entries.iter().map(|entry| (entry.key.to_string(), entry.node.content())).collect();
+                map.sort_keys();
+                map.into()
+            }
+        }
+    }
+}
+
 /// A collection whose end has not been read yet. A mapping's children are its keys and values in turn.
 struct Open {
     line: usize,
