@@ -51,6 +51,15 @@ pub async fn defragment(channel: &Channel) -> Result<(), Status> {
     channel.call("/etcdserverpb.Maintenance/Defragment", Request::new(pb::Ignored {})).await.map(|pb::Ignored {}| ())
 }
 
+pub async fn downgrade(
+    channel: &Channel,
+    action: pb::downgrade_request::Action,
+    version: String,
+) -> Result<pb::DowngradeResponse, Status> {
+    let request = Request::new(pb::DowngradeRequest { action: action.into(), version });
+    ask(channel, "/etcdserverpb.Maintenance/Downgrade", request).await
+}
+
 /// The agents' keys, by a linearizable read.
 pub struct Keys(pub Vec<pb::KeyValue>);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::{Code, Status};
 
-use super::{INTENT_KEY, REPLACED_PREFIX, admin, needing_leader};
+use super::{INTENT_KEY, REPLACED_PREFIX, TRIAL_KEY, admin, is_denial, needing_leader};
 use crate::{
     model::{Change, MemberId, Revision, Url},
     plan::{Call, CallError, Reply},
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The size of a trial's write: that of an ordinary Kubernetes object.
+const TRIAL_WRITE: usize = 4 << 10;
 
 pub async fn perform(channel: &Channel, call: &Call) -> Result<Reply, CallError> {
     match tokio::time::timeout(CALL_TIMEOUT, send(channel, call)).await {
@@ -50,6 +52,11 @@ async fn send(channel: &Channel, call: &Call) -> Result<Reply, Status> {
             if_intent_is(channel, *revision, keys.map(admin::delete).collect()).await?;
         }
         Call::HandOver(member) => on_member("/etcdserverpb.Maintenance/MoveLeader", *member).await?,
+        Call::TryWrite => {
+            // The size is in the key that is compared, which never exists, so that the database stays small.
+            let absent = format!("{TRIAL_KEY:.<TRIAL_WRITE$}");
+            admin::if_unchanged(channel, &absent, Revision(0), vec![admin::put(TRIAL_KEY, "")]).await?;
+        }
         Call::Disarm => {
             for alarm in admin::alarms(channel).await?.into_iter().filter(|it| it.alarm == admin::NO_SPACE) {
                 admin::change_alarm(channel, pb::alarm_request::Action::Deactivate, alarm).await?;
@@ -81,9 +88,9 @@ fn classify(status: &Status) -> CallError {
     let message = shortened(status.message().trim_start_matches("etcdserver: "), 400);
     match status.code() {
         _ if message == "unhealthy cluster" || message.ends_with("not enough started members") => CallError::Unhealthy,
-        Code::FailedPrecondition | Code::NotFound | Code::InvalidArgument | Code::PermissionDenied => {
-            CallError::Refused(message)
-        }
+        _ if is_denial(status) => CallError::Denied(message),
+        Code::InvalidArgument => CallError::Invalid(message),
+        Code::FailedPrecondition | Code::NotFound => CallError::Refused(message),
         _ => CallError::InDoubt(message),
     }
 }

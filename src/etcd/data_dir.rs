@@ -13,7 +13,7 @@ use rustix::fs::StatVfsMountFlags;
 use super::{Backend, wal};
 use crate::{
     disk::{self, At, DiskError, entries, optional},
-    model::{Blocker, Code, Data, Discard, Release},
+    model::{Blocker, Code, Data, Discard, MemberId, Release},
     paths::Paths,
 };
 
@@ -119,9 +119,40 @@ impl DataDir {
         }
     }
 
-    /// Only while etcd is stopped.
-    pub fn cluster_release(&self) -> Option<Release> {
-        Backend::of(&File::open(self.database()).ok()?)?.cluster_release()
+    /// The cluster's version or the storage's, whichever is higher. Only while etcd is stopped.
+    pub fn release(&self) -> Option<Release> {
+        let file = File::open(self.database()).ok()?;
+        let backend = Backend::of(&file)?;
+        backend.cluster_release().max(backend.storage_release())
+    }
+
+    pub fn listed_learners(&self) -> Vec<MemberId> {
+        let file = File::open(self.database()).ok();
+        file.as_ref().and_then(Backend::of).map(|backend| backend.learners()).unwrap_or_default()
+    }
+
+    pub fn database_bytes(&self) -> u64 {
+        fs::metadata(self.database()).map_or(0, |file| file.len())
+    }
+
+    /// The entry from which a start replays the log. A raft snapshot is named `TERM-INDEX.snap`.
+    pub fn snapshot_index(&self) -> u64 {
+        let index_of = |path: &PathBuf| {
+            let (_, index) = path.file_name()?.to_str()?.strip_suffix(".snap")?.split_once('-')?;
+            u64::from_str_radix(index, 16).ok()
+        };
+        entries(&self.member().join("snap")).unwrap_or_default().iter().filter_map(index_of).max().unwrap_or(0)
+    }
+
+    /// The index of the last v2 request in the log. It reads every segment.
+    pub fn last_v2_entry(&self) -> Result<Option<u64>, DiskError> {
+        let mut last = None;
+        for segment in self.segments()? {
+            // etcd deletes old segments as it goes.
+            let found = optional(File::open(&segment).and_then(wal::last_v2_entry)).at("read", &segment)?;
+            last = last.max(found.flatten());
+        }
+        Ok(last)
     }
 
     /// The last log entry that the member knows to be committed. etcd does not sync that knowledge to its WAL at once,

@@ -1,14 +1,12 @@
 //! etcd's command line, for the release that will run. Pure.
 
 use std::{
-    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr},
     path::Path,
 };
 
 use crate::{
-    config::ExtraArgs,
-    model::{CLIENT_PORT, NodeId, PEER_PORT, Placement, Release, Url},
+    model::{CLIENT_PORT, ExtraArgs, NodeId, PEER_PORT, Placement, Release, Url},
     plan::Start,
 };
 
@@ -18,6 +16,8 @@ pub struct Invocation<'a> {
     pub name: &'a str,
     pub data: &'a Path,
     pub pki: &'a Path,
+    /// The name of the file in `pki` with the CAs that etcd trusts.
+    pub ca_file: &'a str,
     pub extra_args: &'a ExtraArgs,
     pub placement: &'a Placement,
     pub start: &'a Start,
@@ -34,7 +34,7 @@ pub enum FlagError {
 impl Invocation<'_> {
     /// One argument for each value, as `--flag=value`, so that no value can be taken for a flag.
     pub fn arguments(&self) -> Result<Vec<String>, FlagError> {
-        let mut flags: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut flags = ExtraArgs::new();
         let mut set = |flag: &str, value: &str| drop(flags.insert(flag.to_owned(), vec![value.to_owned()]));
         let file = |name: &str| self.pki.join(name).display().to_string();
 
@@ -43,7 +43,7 @@ impl Invocation<'_> {
         for (prefix, pair) in [("", "server"), ("peer-", "peer")] {
             set(&format!("{prefix}cert-file"), &file(&format!("{pair}.crt")));
             set(&format!("{prefix}key-file"), &file(&format!("{pair}.key")));
-            set(&format!("{prefix}trusted-ca-file"), &file("ca.crt"));
+            set(&format!("{prefix}trusted-ca-file"), &file(self.ca_file));
             set(&format!("{prefix}client-cert-auth"), "true");
         }
         let listen = match &self.placement.listen[..] {
@@ -65,20 +65,8 @@ impl Invocation<'_> {
             // On a restart too: should the data vanish just then, etcd must fail rather than found a cluster.
             set("initial-cluster-state", "existing");
         }
-        for (flag, value) in tuning(self.release) {
-            set(flag, value);
-        }
-
-        for (flag, values) in self.extra_args {
-            // etcd takes the last value of a gate, so the user's come after ours.
-            let ours = flags.remove(flag).filter(|_| flag == "feature-gates");
-            let merged = ours.map(|ours| vec![[&ours[..], values].concat().join(",")]);
-            flags.insert(flag.clone(), merged.unwrap_or_else(|| values.clone()));
-        }
-        Ok(flags
-            .iter()
-            .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
-            .collect())
+        flags.extend(shared_flags(self.release, self.extra_args));
+        Ok(as_arguments(&flags))
     }
 
     /// This member's peer URLs, and every member's. The own entry is found by ID. The others are named by theirs,
@@ -105,6 +93,29 @@ impl Invocation<'_> {
         });
         Ok((own.iter().map(Url::to_string).collect::<Vec<_>>().join(","), pairs.collect::<Vec<_>>().join(",")))
     }
+}
+
+/// The arguments that every member has, whatever its address and its place in the cluster.
+pub fn shared_arguments(release: Release, extra_args: &ExtraArgs) -> Vec<String> {
+    as_arguments(&shared_flags(release, extra_args))
+}
+
+fn shared_flags(release: Release, extra_args: &ExtraArgs) -> ExtraArgs {
+    let mut flags: ExtraArgs =
+        tuning(release).iter().map(|(flag, value)| (flag.to_string(), vec![value.to_string()])).collect();
+    for (flag, values) in extra_args {
+        let merged = match flags.get(flag) {
+            // etcd takes the last value of a gate, so the user's come after ours.
+            Some(ours) if flag == "feature-gates" => vec![[&ours[..], values].concat().join(",")],
+            _ => values.clone(),
+        };
+        flags.insert(flag.clone(), merged);
+    }
+    flags
+}
+
+fn as_arguments(flags: &ExtraArgs) -> Vec<String> {
+    flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}"))).collect()
 }
 
 fn at_port(addresses: &[IpAddr], port: u16) -> String {

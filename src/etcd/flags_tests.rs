@@ -7,8 +7,18 @@ fn arguments(minor: u32, name: &str, start: &Start, extra: &[(&str, &[&str])]) -
     let owned = |(flag, values): &(&str, &[&str])| (flag.to_string(), values.iter().map(|it| it.to_string()).collect());
     let placement = &Placement { advertised: vec!["fd00::1".parse().unwrap()], listen: Vec::new() };
     let (data, pki, extra_args) = (Path::new("/data"), Path::new("/pki"), &extra.iter().map(owned).collect());
-    Invocation { release: Release::v3(minor), node: NodeId(1), name, data, pki, extra_args, placement, start }
-        .arguments()
+    Invocation {
+        release: Release::v3(minor),
+        node: NodeId(1),
+        name,
+        data,
+        pki,
+        ca_file: "ca.crt",
+        extra_args,
+        placement,
+        start,
+    }
+    .arguments()
 }
 
 fn values<'a>(arguments: &'a [String], flag: &str) -> Vec<&'a str> {

@@ -14,6 +14,8 @@ use crate::{
     text::shortened,
 };
 
+/// Part of what etcd says when it stops because its member was removed.
+pub const REMOVED: &str = "permanently removed";
 const ROTATE_AT: u64 = 8 << 20;
 /// Enough for a Go stack dump after a panic.
 const SEARCHED: u64 = 256 << 10;
@@ -74,13 +76,13 @@ impl Entry {
     }
 }
 
-fn fatal_line(log: &str) -> Option<String> {
+pub fn fatal_line(log: &str) -> Option<String> {
     let mut lines = log.lines().filter(|line| !line.trim().is_empty());
     // Only etcd's refusal to accept its flags is logged as a warning; other warnings are no reason to stop.
     let is_fatal = |entry: &Entry| {
         matches!(&*entry.level, "fatal" | "panic")
             || entry.msg == "failed to verify flags"
-            || entry.error.as_ref().is_some_and(|error| error.contains("permanently removed"))
+            || entry.error.as_ref().is_some_and(|error| error.contains(REMOVED))
     };
     lines.find_map(|line| match serde_json::from_str::<Entry>(line) {
         Ok(entry) if is_fatal(&entry) => Some(entry.into_reason()),

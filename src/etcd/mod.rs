@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod backend;
+mod binaries;
 mod binary;
 mod calls;
 mod data_dir;
@@ -13,17 +14,20 @@ mod view;
 mod wal;
 
 pub use backend::Backend;
+pub use binaries::Binaries;
 pub use binary::{Binary, Inspector};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::Invocation;
-pub use process::Supervisor;
+pub use process::{Particulars, Supervisor};
 pub use view::{Reader, raft_view};
 
 const KEY_PREFIX: &str = "/quorumd/";
 /// The first key that sorts after all of those with the prefix.
 const KEYS_END: &str = "/quorumd0";
 const INTENT_KEY: &str = "/quorumd/intent";
+/// Written while a member is on trial, to see that it takes writes.
+const TRIAL_KEY: &str = "/quorumd/trial";
 /// Followed by a member's ID.
 const REPLACED_PREFIX: &str = "/quorumd/replaced/";
 
@@ -34,6 +38,12 @@ pub const SUPERSEDED_PREFIX: &str = "/quorumd/superseded/";
 pub const ORIGIN_KEY: &str = "/quorumd/cluster";
 /// Says which member uploads a snapshot, and for which interval.
 pub const UPLOAD_KEY: &str = "/quorumd/upload";
+
+/// Whether etcd's own authentication refused a call.
+fn is_denial(status: &tonic::Status) -> bool {
+    matches!(status.code(), tonic::Code::PermissionDenied | tonic::Code::Unauthenticated)
+        || status.message() == "etcdserver: user name is empty"
+}
 
 /// Makes etcd refuse at once when it has no leader, instead of holding the request for 7 s.
 fn needing_leader<T>(message: T) -> tonic::Request<T> {

@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Binary, admin, log::Log};
+use super::{Binary, admin, is_denial, log::Log};
 use crate::{
     disk::{At, DiskError},
     model::{Release, Url, Version},
@@ -23,8 +23,6 @@ use crate::{
     text::shortened,
 };
 
-/// Far above any revision that the lost cluster can have reached, so that no client sees time run backwards.
-const REVISION_BUMP: u64 = 1_000_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// etcd wants a host and a port even for a Unix socket, and makes a file of that name.
 const CLIENT_SOCKET: &str = "localhost:1";
@@ -36,6 +34,8 @@ pub enum OfflineError {
     TooOld(Version),
     #[error("recovery needs {}", .0.display())]
     Missing(PathBuf),
+    #[error("this data has etcd's authentication on, which keeps the agent from recording a recovery in it")]
+    Denied,
     #[error("{program} cannot use the data: {reason}")]
     Failed { program: &'static str, reason: String },
     #[error(transparent)]
@@ -87,12 +87,11 @@ impl Workshop {
     }
 
     /// Makes the data directory of a new cluster, whose IDs no other has. The snapshot's hash is not checked here.
-    pub async fn restore(&self, snapshot: &Path, data: &Path) -> Result<(), OfflineError> {
+    pub async fn restore(&self, snapshot: &Path, data: &Path, bump: i64) -> Result<(), OfflineError> {
         let (program, failed) = (restorer(&self.binary)?, |reason| OfflineError::Failed { program: "etcdutl", reason });
         let mut command = self.command(&program, data);
         command.args(["snapshot", "restore"]).arg(snapshot).args(["--skip-hash-check", "--mark-compacted"]);
-        command
-            .args([format!("--bump-revision={REVISION_BUMP}"), format!("--initial-cluster-token={}", crate::random())]);
+        command.args([format!("--bump-revision={bump}"), format!("--initial-cluster-token={}", crate::random())]);
         let output =
             timeout(TIME_LIMIT, command.output()).await.map_err(|_| failed(too_slow()))?.at("run", &program)?;
         if output.status.success() {
@@ -117,24 +116,27 @@ impl Workshop {
         command.args(["--initial-cluster-state=existing", "--quota-backend-bytes=-1", "--logger=zap"]);
         let mut child = command.spawn().at("run", &self.binary.path)?;
         let reason = tokio::select! {
-            channel = self.connect() => return Ok(Private { child, channel }),
+            channel = self.connect() => return Ok(Private { child, channel: channel? }),
             ended = child.wait() => log.last_words(offset).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
             () = sleep(TIME_LIMIT) => too_slow(),
         };
         Err(OfflineError::Failed { program: "etcd", reason })
     }
 
-    async fn connect(&self) -> Channel {
-        let attempt = async || {
+    async fn connect(&self) -> Result<Channel, OfflineError> {
+        let open = async || {
             let (_directory, socket) = paths::shortened(&self.folder, CLIENT_SOCKET).ok()?;
-            let channel = Channel::over(UnixStream::connect(socket).await.ok()?, "http://localhost").await.ok()?;
-            admin::status(&channel).await.is_ok_and(|status| status.leader != 0).then_some(channel)
+            Channel::over(UnixStream::connect(socket).await.ok()?, "http://localhost").await.ok()
         };
         loop {
-            match attempt().await {
-                Some(channel) => return channel,
-                None => sleep(Duration::from_millis(20)).await,
+            if let Some(channel) = open().await {
+                match admin::Keys::read(&channel).await {
+                    Ok(_) => return Ok(channel),
+                    Err(status) if is_denial(&status) => return Err(OfflineError::Denied),
+                    Err(_) => {}
+                }
             }
+            sleep(Duration::from_millis(20)).await;
         }
     }
 }

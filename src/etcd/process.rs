@@ -5,9 +5,9 @@ use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::PathBuf,
-    process::{Child, Command, Stdio},
-    time::Duration,
+    path::{Path, PathBuf},
+    process::Child,
+    time::{Duration, SystemTime},
 };
 
 use rustix::{
@@ -18,10 +18,13 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::{Binary, log::Log};
+use super::{
+    Binary,
+    log::{Log, REMOVED},
+};
 use crate::{
     disk::{self, At, DiskError},
-    model::{CLIENT_PORT, Launch, Moment, Process},
+    model::{CLIENT_PORT, Launch, Moment, Permit, Process, Stop, Token},
     paths::{BOOT_ID, Paths},
 };
 
@@ -35,9 +38,22 @@ const STABLE: Duration = Duration::from_secs(30);
 #[serde(rename_all = "camelCase")]
 struct Record {
     boot: String,
-    launch: Launch,
+    launch: Particulars,
     log_offset: u64,
     relay_port: Option<u16>,
+}
+
+/// A launch, with what the agent needs to know of it and the planner does not.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Particulars {
+    #[serde(flatten)]
+    pub launch: Launch,
+    /// Hashes the binary's path and every setting. Agents that know no setups go by this alone.
+    pub settings: Token,
+    /// When the CA that was the issuer at the start ends.
+    #[serde(default)]
+    pub ca_expires: Option<SystemTime>,
 }
 
 struct Running {
@@ -57,6 +73,7 @@ pub struct Supervisor {
     pause: Duration,
     retry_at: Moment,
     pub last_failure: Option<String>,
+    pub last_stop: Option<Stop>,
 }
 
 impl Supervisor {
@@ -70,6 +87,7 @@ impl Supervisor {
             pause: FIRST_PAUSE,
             retry_at: Moment::default(),
             last_failure: None,
+            last_stop: None,
         };
         supervisor.running = supervisor.adopt();
         supervisor
@@ -88,13 +106,25 @@ impl Supervisor {
 
     pub fn state(&self) -> Process {
         match &self.running {
-            Some(running) => Process::Running { launch: running.record.launch.clone(), since: running.since },
+            Some(running) => Process::Running { launch: running.record.launch.launch.clone(), since: running.since },
             None => Process::Stopped { retry_at: self.retry_at },
         }
     }
 
     pub fn launch(&self) -> Option<&Launch> {
+        self.particulars().map(|particulars| &particulars.launch)
+    }
+
+    pub fn particulars(&self) -> Option<&Particulars> {
         self.running.as_ref().map(|running| &running.record.launch)
+    }
+
+    /// Adds what has been found out about the running etcd since it started.
+    pub fn amend(&mut self, amend: impl FnOnce(&mut Particulars)) {
+        let Some(running) = &mut self.running else { return };
+        amend(&mut running.record.launch);
+        // Without it, the next agent finds out the same again.
+        running.record.save(&self.record_path).ok();
     }
 
     /// Whether this process has outlived the time in which a failure at start shows.
@@ -116,29 +146,25 @@ impl Supervisor {
         &mut self,
         binary: &Binary,
         arguments: &[String],
-        launch: &Launch,
+        particulars: Particulars,
         relay_port: Option<u16>,
         now: Moment,
     ) -> Result<(), DiskError> {
         let log = self.log.open()?;
         let stat = File::create(&self.stat_path).at("create", &self.stat_path)?;
-        let record = Record { boot: boot_id(), launch: launch.clone(), log_offset: self.log.size(), relay_port };
-        let json = serde_json::to_vec(&record).map_err(io::Error::other).at("write", &self.record_path)?;
-        disk::replace(&self.record_path, &json, 0o600, Default::default())?;
+        let listen = particulars.launch.placement.listen.clone();
+        let record = Record { boot: boot_id(), launch: particulars, log_offset: self.log.size(), relay_port };
+        record.save(&self.record_path)?;
 
-        let mut command = Command::new(&binary.path);
-        command.args(arguments).env_clear().current_dir("/").stdin(Stdio::null());
+        let mut command = binary.command().at("run", &binary.path)?;
+        command.args(arguments);
         command.stdout(log.try_clone().at("open", &self.log.0)?).stderr(log);
         if let Some(port) = relay_port {
             command.env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"));
             // etcd's JSON gateway dials its own client port, and would go through the proxy too.
             let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-            let own =
-                launch.placement.listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
+            let own = listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
             command.env("NO_PROXY", own.collect::<Vec<_>>().join(","));
-        }
-        if let Some(user) = binary.user {
-            command.uid(user).gid(user);
         }
         // SAFETY: `detach` only makes system calls, on a buffer on its stack. It takes no lock and does not allocate.
         unsafe { command.pre_exec(move || detach(&stat)) };
@@ -147,6 +173,7 @@ impl Supervisor {
         let handle = watch(Pid::from_child(&child)).inspect_err(|_| drop(child.kill().and_then(|()| child.wait())));
         self.running =
             Some(Running { record, since: now, handle: handle.at("watch", &binary.path)?, child: Some(child) });
+        self.last_stop = None;
         Ok(())
     }
 
@@ -170,17 +197,18 @@ impl Supervisor {
         if now.since(ended.since) >= STABLE {
             self.pause = FIRST_PAUSE;
         }
-        self.back_off(reason, now);
+        self.back_off(ended.record.launch.launch, reason, now);
         true
     }
 
-    pub fn back_off(&mut self, reason: String, now: Moment) {
+    pub fn back_off(&mut self, launch: Launch, reason: String, now: Moment) {
+        self.last_stop = Some(if reason.contains(REMOVED) { Stop::Removed } else { Stop::Exited(launch) });
         (self.last_failure, self.retry_at) = (Some(reason), now + self.pause);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
     /// Asks etcd to stop, and kills it after `grace`. Its data is safe either way.
-    pub async fn stop(&mut self, grace: Duration) {
+    pub async fn stop(&mut self, grace: Duration, permit: Option<Permit>) {
         for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, LONGEST_PAUSE)] {
             let Some(running) = &self.running else { return };
             // It fails only if the process has already ended.
@@ -188,8 +216,16 @@ impl Supervisor {
             if tokio::time::timeout(patience, self.ended()).await.is_ok() {
                 self.running.take().and_then(|ended| ended.child?.wait().ok());
                 (self.last_failure, self.pause) = (None, FIRST_PAUSE);
+                self.last_stop = Some(Stop::Planned(permit));
             }
         }
+    }
+}
+
+impl Record {
+    fn save(&self, path: &Path) -> Result<(), DiskError> {
+        let json = serde_json::to_vec(self).map_err(io::Error::other).at("write", path)?;
+        disk::replace(path, &json, 0o600, Default::default())
     }
 }
 

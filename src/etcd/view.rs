@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 use tonic::Request;
 
-use super::{INTENT_KEY, REPLACED_PREFIX, SUPERSEDED_PREFIX, admin::Keys};
+use super::{INTENT_KEY, REPLACED_PREFIX, SUPERSEDED_PREFIX, admin::Keys, is_denial};
 use crate::{
     model::{
         Cause, ClusterId, Database, EtcdView, Failure, Intent, Member, MemberId, RaftView, Release, Revision, Roster,
@@ -24,16 +24,16 @@ pub struct Reader {
     /// As of a moment before the next read of the keys.
     members: Vec<Member>,
     release: Option<(Option<Release>, Instant)>,
+    peer_pages: rpc::Pages,
 }
 
 impl Reader {
     pub fn new(channel: Channel) -> Reader {
-        Reader { channel, members: Vec::new(), release: None }
+        Reader { channel, members: Vec::new(), release: None, peer_pages: rpc::Pages::default() }
     }
 
     pub async fn view(&mut self, peer_port: &Target, peer_tls: &Arc<ClientConfig>) -> Result<EtcdView, Failure> {
-        let status: pb::StatusResponse =
-            self.ask("/etcdserverpb.Maintenance/Status", Request::new(pb::Ignored {})).await?;
+        let status = self.status().await?;
         let header = status.header.ok_or_else(|| unreadable("its status has no header"))?;
         let (cluster, leader) = (ClusterId(header.cluster_id), Some(MemberId(status.leader)).filter(|id| id.0 != 0));
         let roster = match leader {
@@ -41,6 +41,9 @@ impl Reader {
             None => Err(Failure::from_listener(Cause::NoLeader, "it has no leader")),
             Some(_) => self.roster(cluster, &status.errors).await,
         };
+        if let Some(denial) = roster.as_ref().err().filter(|failure| failure.cause == Cause::Denied) {
+            return Err(denial.clone());
+        }
         // A cluster that is behind this member's own version is being upgraded, and may catch up at any moment.
         let own = Version::parse(&status.version).map(|version| version.release);
         self.release.take_if(|(known, _)| known.is_some() && *known < own);
@@ -54,9 +57,26 @@ impl Reader {
             raft_index,
             revision: Revision(header.revision),
             cluster_release,
+            storage_release: Release::of_cluster(&status.storage_version),
+            is_downgrading: false,
             database: Database { size: bytes(status.db_size), in_use: bytes(status.db_size_in_use) },
             roster,
         })
+    }
+
+    async fn status(&self) -> Result<pb::StatusResponse, Failure> {
+        let status = self.ask("/etcdserverpb.Maintenance/Status", Request::new(pb::Ignored {})).await;
+        // etcd denies its status at any time, but a read only once it has a leader. A denial has to mean the second.
+        if status.as_ref().is_err_and(|failure| failure.cause == Cause::Denied) {
+            self.ask::<_, pb::RangeResponse>("/etcdserverpb.KV/Range", Keys::request()).await?;
+        }
+        status
+    }
+
+    /// False too if the peer port does not say, as before 3.5.
+    pub async fn is_downgrading(&mut self, peer_port: &Target, peer_tls: &Arc<ClientConfig>) -> bool {
+        let page = self.peer_pages.get(peer_port, peer_tls, "/downgrade/enabled").await;
+        page.is_ok_and(|page| page.body().trim_ascii() == b"true")
     }
 
     /// The member list is a local read, made current by the linearizable read before it. The keys and the list are of
@@ -117,7 +137,11 @@ impl Reader {
         R: prost::Message + Default + 'static,
     {
         let name = method.rsplit('/').next().unwrap_or(method);
-        answered(name, async { self.channel.call(method, request).await.map_err(failure_of) }).await
+        let explain = |status: tonic::Status| match is_denial(&status) {
+            true => Failure::from_listener(Cause::Denied, "etcd's authentication does not admit this node"),
+            false => failure_of(status),
+        };
+        answered(name, async { self.channel.call(method, request).await.map_err(explain) }).await
     }
 }
 

@@ -9,9 +9,10 @@ use prost::Message;
 use crate::model::{ClusterId, MemberId};
 
 const METADATA: i64 = 1;
+const ENTRY: i64 = 2;
 const HARD_STATE: i64 = 3;
-/// Both kinds that matter are a few dozen bytes. Longer records are log entries.
-const MAX_READ: u64 = 256;
+/// Longer records are clients' writes.
+const MAX_READ: u64 = 2048;
 
 #[derive(Message)]
 struct Record {
@@ -33,6 +34,24 @@ struct Metadata {
 struct HardState {
     #[prost(uint64, tag = 3)]
     commit: u64,
+}
+
+#[derive(Message)]
+struct Entry {
+    /// Zero for a request, as opposed to a change of membership.
+    #[prost(int32, tag = 1)]
+    kind: i32,
+    #[prost(uint64, tag = 3)]
+    index: u64,
+    #[prost(bytes = "vec", tag = 4)]
+    data: Vec<u8>,
+}
+
+/// A request of the v2 API. Later requests leave this field out, or have a message in it.
+#[derive(Message)]
+struct V2Request {
+    #[prost(string, tag = 2)]
+    method: String,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -66,15 +85,27 @@ pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
 
 /// The commit index in a segment's last record of raft's state. Every segment begins with one.
 pub fn last_commit(file: impl Read + Seek) -> io::Result<Option<u64>> {
-    let (mut reader, mut commit) = (BufReader::new(file), None);
+    highest(file, HARD_STATE, |data| HardState::decode(data).ok().map(|state| state.commit))
+}
+
+/// The index of a segment's last v2 request. etcd writes one at each start, up to 3.5.
+pub fn last_v2_entry(file: impl Read + Seek) -> io::Result<Option<u64>> {
+    highest(file, ENTRY, |data| {
+        let entry = Entry::decode(data).ok().filter(|entry| entry.kind == 0)?;
+        let request = V2Request::decode(&entry.data[..]).ok()?;
+        ["PUT", "POST", "DELETE", "QGET", "SYNC"].contains(&&*request.method).then_some(entry.index)
+    })
+}
+
+/// The highest number that is found in the records of one kind.
+fn highest(file: impl Read + Seek, kind: i64, number_in: impl Fn(&[u8]) -> Option<u64>) -> io::Result<Option<u64>> {
+    let (mut reader, mut highest) = (BufReader::new(file), None);
     loop {
         match next_record(&mut reader) {
-            Ok(Some(Record { kind: HARD_STATE, data })) => {
-                commit = commit.max(HardState::decode(&data[..]).ok().map(|it| it.commit))
-            }
+            Ok(Some(record)) if record.kind == kind => highest = highest.max(number_in(&record.data)),
             Ok(Some(_)) => {}
             Err(error) if !is_torn(&error) => return Err(error),
-            _ => return Ok(commit),
+            _ => return Ok(highest),
         }
     }
 }
