@@ -4,6 +4,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, SanType, SerialNumber,
@@ -12,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
 use super::{Identity, PkiError};
-use crate::net::Host;
+use crate::{model::Token, net::Host};
 
 /// A peer whose clock is behind by up to this much still accepts a new certificate.
 const BACKDATE: Duration = Duration::from_secs(24 * 3600);
@@ -134,6 +135,11 @@ impl fmt::Debug for Authority {
 /// For every leaf. etcd signs each handshake with its key, and P-384 would cost it ten times as much.
 pub fn new_key() -> Result<KeyPair, PkiError> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
+/// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
+pub fn fingerprint(certificate: &CertificateDer) -> Token {
+    crate::short_hash(digest(&SHA256, certificate))
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {

@@ -14,7 +14,7 @@ use std::{
 use rcgen::KeyPair;
 use rustix::process::{getegid, geteuid, getgroups};
 
-use super::{Authority, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity};
+use super::{Authority, CA_FILE, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity};
 use crate::{
     config::Config,
     disk::{self, Owner},
@@ -138,7 +138,7 @@ impl Keeper {
     fn issue(&self, subject: &Subject, now: SystemTime) -> Result<Credentials, PkiError> {
         disk::make_passing_dir(&self.directory, 0o755)?;
         disk::replace(
-            &self.directory.join("ca.crt"),
+            &self.directory.join(CA_FILE),
             subject.etcd_ca.trusted_pem().as_bytes(),
             0o644,
             Owner::default(),

@@ -2,11 +2,18 @@
 
 mod authority;
 mod keeper;
+mod maintenance;
 mod tls;
 
-pub use authority::{Algorithm, Authority, Leaf, PemPair, certificates, new_ca, organizations, private_key, to_pem};
+pub use authority::{
+    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, new_ca, organizations, private_key, to_pem,
+};
 pub use keeper::{Keeper, Subject, client_group, kept_or_new_key};
-pub use tls::{Credentials, Identity, open_server};
+pub use maintenance::{InMaintenance, open_server};
+pub use tls::{Credentials, Identity};
+
+/// In the folder of certificates: the etcd CAs of the current config.
+pub const CA_FILE: &str = "ca.crt";
 
 /// The `O=` that marks a certificate as a node's own. Only those take part in founding.
 pub const NODE_ROLE: &str = "quorumd:node";

@@ -2,18 +2,16 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use ::aws_lc_rs::digest::{SHA256, digest};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{Certificate, CertificateParams, KeyPair, PublicKeyData};
+use rcgen::{Certificate, KeyPair};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    client::Resumption,
+    client::{Resumption, WebPkiServerVerifier},
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::{PkiError, authority::new_key};
+use super::{PkiError, maintenance::Recognizer};
 
 /// Everything that this node needs to prove itself and to verify others.
 pub struct Credentials {
@@ -37,9 +35,11 @@ impl Identity {
     }
 
     pub fn client(&self, trusted: &[CertificateDer<'static>], protocol: &str) -> Result<Arc<ClientConfig>, PkiError> {
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots(trusted)?, provider()).build();
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots(trusted)?);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Recognizer(verifier.or(Err(PkiError::Certificate))?)));
         let mut config = builder.with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![protocol.into()];
         // A resumed session would not look at the endpoint's certificate again.
@@ -52,7 +52,7 @@ impl Identity {
         self.server_with(verifier.or(Err(PkiError::Certificate))?)
     }
 
-    fn server_with(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<Arc<ServerConfig>, PkiError> {
+    pub(super) fn server_with(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<Arc<ServerConfig>, PkiError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let builder = builder.with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(self.chain.clone(), self.key.clone_key())?;
@@ -61,14 +61,6 @@ impl Identity {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
-}
-
-/// For maintenance mode: a server that asks for no certificate, and the fingerprint by which talosctl can pin it.
-pub fn open_server() -> Result<(Arc<ServerConfig>, String), PkiError> {
-    let key = new_key()?;
-    let identity = Identity::new(&CertificateParams::new(["quorumd".to_owned()])?.self_signed(&key)?, &key);
-    let fingerprint = BASE64_STANDARD.encode(digest(&SHA256, &key.subject_public_key_info()));
-    Ok((identity.server_with(WebPkiClientVerifier::no_client_auth())?, fingerprint))
 }
 
 fn provider() -> Arc<CryptoProvider> {

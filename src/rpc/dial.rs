@@ -8,6 +8,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{
     model::{Cause, Failure},
+    pki::InMaintenance,
     text::{shortened, with_causes},
 };
 
@@ -84,6 +85,9 @@ fn explain(error: &rustls::Error) -> (Cause, String) {
         rustls::Error::InvalidCertificate(
             Bad::UnknownIssuer | Bad::BadSignature | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
         ) => (Cause::UnknownCa, "its certificate is not signed by the CA in this node's config".to_owned()),
+        rustls::Error::InvalidCertificate(Bad::Other(other)) if other.0.is::<InMaintenance>() => {
+            (Cause::Maintenance, InMaintenance.to_string())
+        }
         rustls::Error::InvalidCertificate(bad) => {
             let cause = match bad {
                 Bad::NotValidForName | Bad::NotValidForNameContext { .. } => Cause::NameMismatch,
