@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     path::Path,
     sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -18,9 +19,15 @@ use crate::{
         admin::{self, Keys},
         offline::Workshop,
     },
-    model::{ClusterId, Data, Staging, readable_size},
-    rpc::{Channel, proto::etcd::alarm_request::Action},
+    model::{ClusterId, Data, Revision, Staging, readable_size},
+    rpc::{
+        Channel,
+        proto::etcd::{alarm_request::Action, downgrade_request},
+    },
 };
+
+/// 1 January 2026, since 1970.
+const CLOCK_ORIGIN: Duration = Duration::from_secs(1_767_225_600);
 
 /// What a recovery starts from.
 pub enum Origin {
@@ -35,6 +42,13 @@ pub struct Restoration {
     pub s3: Option<S3>,
     pub cloud: Arc<Cloud>,
     pub supersedes: Vec<ClusterId>,
+    pub revision_ceiling: Option<Revision>,
+}
+
+/// What a snapshot's database says of itself.
+struct Summary {
+    last_revision: Option<Revision>,
+    is_downgrading: bool,
 }
 
 impl Restoration {
@@ -61,14 +75,19 @@ impl Restoration {
                 self.replay(&snapshot).await?;
             }
         }
-        self.check(&snapshot)?;
+        let summary = self.check(&snapshot)?;
 
         tell("restoring the data");
-        self.workshop.restore(&snapshot, &restored).await?;
+        let bump = revision_bump(summary.last_revision, self.revision_ceiling, SystemTime::now());
+        self.workshop.restore(&snapshot, &restored, bump).await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
         tell("trying the restored data");
         let etcd = self.workshop.serve(&restored, false).await?;
         let supersedes = record_succession(&etcd.channel, self.supersedes.clone()).await?;
+        // No member could join the new cluster meanwhile.
+        if summary.is_downgrading {
+            cancel_downgrade(&etcd.channel).await?;
+        }
         etcd.stop().await.at("stop etcd in", &restored)?;
 
         let staged = self.data_dir.staged_path();
@@ -100,7 +119,7 @@ impl Restoration {
         Ok(disk::remove_tree(&copy)?)
     }
 
-    fn check(&self, snapshot: &Path) -> Result<(), BackupError> {
+    fn check(&self, snapshot: &Path) -> Result<Summary, BackupError> {
         let file = File::open(snapshot).at("open", snapshot)?;
         let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
         if let Some(Err(blocker)) =
@@ -115,7 +134,26 @@ impl Restoration {
                 readable_size(needed - disk::room(snapshot))
             )));
         }
-        Ok(())
+        Ok(Summary { last_revision: backend.last_revision(), is_downgrading: backend.is_downgrading() })
+    }
+}
+
+/// By how much to raise the data's revision, so that no client sees it fall. An earlier recovery may have raised it far
+/// beyond this data's. Where every node that knew of that is lost, the clock tells: it gives a million revisions a
+/// second, and no cluster writes as many.
+fn revision_bump(last: Option<Revision>, ceiling: Option<Revision>, now: SystemTime) -> i64 {
+    let elapsed = now.duration_since(SystemTime::UNIX_EPOCH + CLOCK_ORIGIN).unwrap_or_default();
+    let by_clock = i64::try_from(elapsed.as_micros()).unwrap_or(0);
+    let floor = ceiling.map_or(by_clock, |ceiling| ceiling.0.max(by_clock));
+    let behind = floor.saturating_sub(last.map_or(0, |last| last.0)).max(0);
+    behind.saturating_add(Revision::BUMP)
+}
+
+async fn cancel_downgrade(etcd: &Channel) -> Result<(), BackupError> {
+    match admin::downgrade(etcd, downgrade_request::Action::Cancel, String::new()).await {
+        // A lone member of the target version ends it by itself.
+        Err(status) if !status.message().contains("no inflight downgrade") => Err(status.into()),
+        _ => Ok(()),
     }
 }
 
@@ -150,4 +188,20 @@ fn sync_tree(path: &Path) -> Result<(), disk::DiskError> {
         disk::entries(path)?.iter().try_for_each(|entry| sync_tree(entry))?;
     }
     File::open(path).and_then(|file| file.sync_all()).at("sync", path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_recovery_from_older_data_ends_higher_by_the_clock_or_without_one() {
+        let recover = |last: i64, ceiling, now| last + revision_bump(Some(Revision(last)), ceiling, now);
+        let today = SystemTime::UNIX_EPOCH + CLOCK_ORIGIN + Duration::from_secs(1 << 25);
+        let first = recover(500, None, today);
+        assert!(recover(7, None, today + Duration::from_secs(1)) > first);
+        assert!(recover(7, Some(Revision(first).ceiling()), SystemTime::UNIX_EPOCH) > first + Revision::BUMP);
+        assert_eq!(recover(first, None, today), first + Revision::BUMP);
+        assert_eq!(recover(7, None, SystemTime::UNIX_EPOCH), 7 + Revision::BUMP);
+    }
 }
