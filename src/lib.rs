@@ -36,6 +36,17 @@ fn random() -> model::Token {
     model::Token(u64::from_le_bytes(bytes))
 }
 
+/// The first 64 bits of a SHA-256.
+fn short_hash(digest: aws_lc_rs::digest::Digest) -> model::Token {
+    model::Token(digest.as_ref().iter().take(8).fold(0, |token, byte| token << 8 | u64::from(*byte)))
+}
+
+/// Hashes a value's JSON, which comes out the same in every release.
+fn hash_of(value: &impl serde::Serialize) -> model::Token {
+    let json = serde_json::to_vec(value).unwrap_or_default();
+    short_hash(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &json))
+}
+
 /// Property tests draw the same cases on every run.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -67,6 +67,11 @@ impl Paths {
         self.state().join("displaced")
     }
 
+    /// Copies of the etcd binaries that this node may have to go back to.
+    pub fn binaries(&self) -> PathBuf {
+        self.state().join("binaries")
+    }
+
     pub fn platform_facts(&self) -> PathBuf {
         self.state().join("platform.json")
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Blocker, Cause, ClusterId, Code, Member, MemberId, NodeId, Phase},
+    model::{Blocker, Cause, ClusterId, Code, Member, MemberId, NodeId, Phase, Token},
     plan::Holding,
 };
 
@@ -28,6 +28,11 @@ pub struct Status {
     pub version: String,
     pub etcd_version: Option<String>,
     pub etcd_running: bool,
+    /// It differs from the installed binary's until a trial has passed.
+    #[serde(default)]
+    pub running_etcd_version: Option<String>,
+    #[serde(default)]
+    pub config_hash: Option<Token>,
     #[serde(default)]
     pub alarms: Vec<String>,
     #[serde(default)]
@@ -105,6 +110,8 @@ impl Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             etcd_version: None,
             etcd_running: false,
+            running_etcd_version: None,
+            config_hash: None,
             alarms: Vec::new(),
             supersedes: Vec::new(),
             holdings: Vec::new(),

@@ -52,7 +52,8 @@ pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskE
         data_dir.discard(Discard::Left)?;
     }
     data_dir.drop_staged()?;
-    for folder in [paths.set_aside(), paths.set_aside_in_data(), paths.snapshots(), paths.upload().with_file_name("")] {
+    let upload = paths.upload().with_file_name("");
+    for folder in [paths.set_aside(), paths.set_aside_in_data(), paths.snapshots(), paths.binaries(), upload] {
         disk::remove_tree(&folder)?;
     }
     if erase == Erase::Everything {

@@ -2,11 +2,11 @@
 
 use std::{error::Error, mem::discriminant, time::Duration};
 
-use super::{Agent, pace::Pace, probes::OWN_ETCD, relay::Relay};
+use super::{Agent, Ending, Power, pace::Pace, probes::OWN_ETCD, relay::Relay};
 use crate::{
     disk::DiskError,
     etcd::{self, DataDir, Invocation},
-    model::{Blocker, Code, Launch, MemberId, Moment, Origin, Peer},
+    model::{Blocker, Code, Launch, MemberId, Moment, Origin, Peer, Permit},
     plan::{Call, CallError, Start, Step},
 };
 
@@ -65,19 +65,22 @@ impl Agent {
             Step::StartEtcd { launch, start } => {
                 // It counts as a failed run, so that the planner goes on with other things during the back-off.
                 if let Err(error) = self.start_etcd(launch, start).await {
-                    self.etcd.back_off(format!("it cannot be started: {error}"), self.clock.now());
+                    self.etcd.back_off(launch.clone(), format!("it cannot be started: {error}"), self.clock.now());
                     return Err(None);
                 }
             }
-            Step::StopEtcd => self.stop_etcd(STALLED_GRACE).await,
-            Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE).await,
+            Step::StopEtcd | Step::StopForCure(_) => self.stop_etcd(STALLED_GRACE, step.permit()).await,
+            Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE, step.permit()).await,
+            Step::Reboot => self.ending = Some(Ending { erase: None, power: Power::Reboot, actor: crate::random() }),
             Step::DiscardData(reason) => {
                 let reason = *reason;
                 self.on_disk(move |data_dir| data_dir.discard(reason)).await?;
                 self.etcd.last_failure = None;
             }
             Step::Defragment(_) => self.defragment(),
-            Step::Stage { peer_urls, supersedes } => self.stage(peer_urls, supersedes),
+            Step::Stage { peer_urls, supersedes, revision_ceiling } => {
+                self.stage(peer_urls, supersedes, *revision_ceiling)
+            }
             Step::InstallStaged => self.on_disk(DataDir::install_staged).await?,
             Step::DropStaged => self.on_disk(DataDir::drop_staged).await?,
             Step::Call { via, call } => {
@@ -102,14 +105,15 @@ impl Agent {
     }
 
     async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Box<dyn Error>> {
-        let binary = self.binary.clone().map_err(|blocker| blocker.message)?;
+        let (binary, particulars, ca_file) = self.prepare(launch).await?;
         let invocation = Invocation {
             release: binary.version.release,
             node: self.store.stored().node,
             name: &self.names.short,
             data: &self.handle.paths.etcd_data(),
             pki: &self.handle.paths.pki(),
-            extra_args: &self.config.extra_args,
+            ca_file,
+            extra_args: &launch.setup.flags,
             placement: &launch.placement,
             start,
         };
@@ -120,18 +124,20 @@ impl Agent {
             self.relay = Some(relay.map_err(|error| format!("the relay has no port: {error}"))?);
         }
         let relay_port = self.relay.as_ref().map(|relay| relay.port);
-        let started = self.etcd.start(&binary, &arguments, launch, relay_port, self.clock.now());
+        let started = self.etcd.start(&binary, &arguments, particulars, relay_port, self.clock.now());
         self.probes.forget_own();
         Ok(started?)
     }
 
-    async fn stop_etcd(&mut self, grace: Duration) {
+    async fn stop_etcd(&mut self, grace: Duration, permit: Option<Permit>) {
         self.probes.forget_own();
         // Nobody may count on this voter while it goes down.
         self.handle.report.send_modify(|report| {
-            report.iter_mut().for_each(|report| (report.serving, report.intent_read) = (false, None));
+            if let Some(report) = report {
+                (report.serving, report.intent_read, report.rebuff) = (false, None, None);
+            }
         });
-        self.etcd.stop(grace).await;
+        self.etcd.stop(grace, permit).await;
     }
 
     /// The relay lives exactly as long as the etcd that was told to use it, including one that was adopted.
@@ -152,7 +158,7 @@ impl Agent {
         {
             tracing::info!(%successor, "handed over leadership");
         }
-        self.stop_etcd(if is_serving { VOTER_GRACE } else { STALLED_GRACE }).await;
+        self.stop_etcd(if is_serving { VOTER_GRACE } else { STALLED_GRACE }, None).await;
         tracing::info!("stopped");
     }
 

@@ -20,11 +20,11 @@ use crate::{
     cloud::Cloud,
     config::Config,
     metrics::Counters,
-    model::{Ask, Blocker, CLIENT_PORT, Phase, Report},
+    model::{Ask, Blocker, CLIENT_PORT, Phase, Recovery, Report},
     net::Host,
     paths::Paths,
     pki::Credentials,
-    plan::Answer,
+    plan::{Answer, Termination},
     platform::Facts,
     ring::Ring,
     rpc::{
@@ -45,7 +45,7 @@ const CALLER_MEMORY: Duration = Duration::from_secs(60);
 pub enum Command {
     Ask(Ask, oneshot::Sender<Answer>),
     Apply(Box<NewConfig>, oneshot::Sender<Result<String, ApplyError>>),
-    Recover { origin: Origin, is_dry_run: bool, reply: oneshot::Sender<Answer> },
+    Recover { origin: Origin, recovery: Recovery, reply: oneshot::Sender<Answer> },
     End(Ending),
 }
 
@@ -100,6 +100,8 @@ pub struct Handle {
     pub(super) heartbeat: watch::Sender<Option<Instant>>,
     /// The cloud is about to take this machine away.
     pub(super) is_terminating: watch::Sender<bool>,
+    /// The planner's word on that.
+    pub(super) termination: watch::Sender<Option<Termination>>,
     pub(super) report: watch::Sender<Option<Report>>,
     /// Tells the loop to look again.
     pub(super) wake: Arc<Notify>,
@@ -139,6 +141,7 @@ impl Handle {
             cloud,
             heartbeat: watch::Sender::default(),
             is_terminating: watch::Sender::default(),
+            termination: watch::Sender::default(),
             wake: Arc::default(),
             callers: watch::Sender::default(),
             commands,
@@ -174,8 +177,8 @@ impl Handle {
         self.command(|reply| Command::Apply(Box::new(new), reply)).await
     }
 
-    pub async fn recover(&self, origin: Origin, is_dry_run: bool) -> Option<Answer> {
-        self.command(|reply| Command::Recover { origin, is_dry_run, reply }).await
+    pub async fn recover(&self, origin: Origin, recovery: Recovery) -> Option<Answer> {
+        self.command(|reply| Command::Recover { origin, recovery, reply }).await
     }
 
     /// A connection of its own to this node's etcd.

@@ -1,7 +1,7 @@
 //! A node that has no config. It asks its platform for one. If that certainly has none, and the node has nothing to lose,
 //! it takes one from anyone.
 
-use std::{fs, pin::pin, sync::Arc, time::Duration};
+use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use rustls::ServerConfig;
 use tokio::sync::mpsc;
@@ -16,9 +16,9 @@ use super::{
 use crate::{
     config::Config,
     disk::{self, optional},
-    etcd::DataDir,
+    etcd::{Binaries, DataDir},
     host::install,
-    model::{Blocker, Code, Data, NodeId, Phase},
+    model::{Ask, Blocker, Code, Data, NodeId, Phase},
     net::HostNames,
     paths::Paths,
     pki,
@@ -41,6 +41,7 @@ pub struct Waiting<'a> {
     pub node: NodeId,
     pub source: &'a Source,
     pub platform: &'a Platform,
+    pub etcd: &'a Path,
     /// The config is wanted for its disk, and is then handed on.
     pub installs: bool,
 }
@@ -115,6 +116,9 @@ impl Waiting<'_> {
                 self.show(&mut front, None)?;
             }
             match command {
+                Command::Ask(Ask::Vacate, reply) => {
+                    drop(reply.send(Answer::Done("this node has no member".to_owned())))
+                }
                 Command::Ask(_, reply) | Command::Recover { reply, .. } => {
                     drop(reply.send(Answer::Refused("this node has no config".to_owned())))
                 }
@@ -152,6 +156,11 @@ impl Waiting<'_> {
     async fn apply(&self, new: &NewConfig) -> Result<&'static str, ApplyError> {
         if new.is_insecure && !self.handle.in_maintenance() {
             return Err(ApplyError::Closed);
+        }
+        let mut binaries = Binaries::new(self.etcd.to_owned(), &self.handle.paths);
+        binaries.look_at_installed().await;
+        if let Some(refusal) = binaries.refusal_of(&new.config.extra_args).await {
+            return Err(ApplyError::Flags(refusal));
         }
         if !new.is_dry_run {
             return self

@@ -1,6 +1,7 @@
 //! The loop: observe, plan, act. An event only means "look again".
 
 mod clock;
+mod contents;
 mod ending;
 mod execute;
 mod handle;
@@ -8,12 +9,14 @@ mod journal;
 mod lifecycle;
 mod maintenance;
 mod observe;
+mod offers;
 mod pace;
 mod prober;
 mod probes;
 mod publish;
 mod relay;
 mod settings;
+mod setups;
 mod start;
 mod store;
 mod work;
@@ -21,16 +24,19 @@ mod work;
 use std::{sync::Arc, time::Duration};
 
 use clock::Clock;
+use contents::LogScan;
 pub use ending::{Ending, Erase, Power, ask_systemd};
 use execute::Setback;
 use handle::Command;
 pub use handle::{Event, Handle, Happening};
 use journal::Journal;
+use offers::Offers;
+pub use offers::{ApplyError, NewConfig};
 use pace::Pace;
 use probes::{OWN_ETCD, Probes};
 use relay::Relay;
 use settings::Source;
-pub use settings::{ApplyError, NewConfig};
+use setups::Setups;
 use start::Signals;
 pub use start::{Options, run};
 use store::Store;
@@ -44,8 +50,8 @@ use crate::{
     backup::Origin,
     config::Config,
     discovery::Finder,
-    etcd::{Binary, DataDir, Inspector, Supervisor},
-    model::{Ask, Blocker, Data, Moment, Observation, Process, Recovery, Request, Staging, Token},
+    etcd::{Binaries, DataDir, Supervisor},
+    model::{Ask, Cas, Data, Moment, Observation, Process, Recovery, Request, Staging, Token},
     net::{Address, HostNames},
     pki::Keeper,
     plan::{Answer, Outlook, Plan, Planner},
@@ -55,10 +61,14 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Agent {
     config: Arc<Config>,
+    cas: Cas,
     source: Source,
     manages_network: bool,
-    /// Why the config file was last not taken.
-    reload_error: Option<String>,
+    offers: Offers,
+    /// An operator has given the same config again, and the planner has yet to hear of it.
+    asks_again: bool,
+    /// Set by the step that ends the loop.
+    ending: Option<Ending>,
     clock: Clock,
     instance: Token,
     handle: Arc<Handle>,
@@ -83,11 +93,12 @@ struct Agent {
     finder: Finder,
     probes: Probes,
 
-    inspector: Inspector,
-    binary: Result<Binary, Blocker>,
+    binaries: Binaries,
+    setups: Setups,
     etcd: Supervisor,
     data_dir: DataDir,
     data: Data,
+    log_scan: Option<LogScan>,
     relay: Option<Relay>,
 
     journal: Journal,
@@ -99,15 +110,18 @@ impl Agent {
     async fn run(&mut self, mut commands: mpsc::Receiver<Command>, mut signals: Signals) -> Option<Ending> {
         let ending = loop {
             let pause = self.turn().await;
+            if self.ending.is_some() {
+                break self.ending;
+            }
             tokio::select! {
                 biased;
                 () = signals.stop.wait() => break None,
                 _ = signals.reload.recv() => self.reload(),
-                Some(command) = commands.recv(), if self.request.is_none() => match command {
+                Some(command) = commands.recv(), if self.request.is_none() && !self.offers.is_busy() => match command {
                     command if command.is_abandoned() => {}
                     Command::Ask(ask, reply) => self.accept(ask, reply),
-                    Command::Apply(new, reply) => drop(reply.send(self.apply(*new))),
-                    Command::Recover { origin, is_dry_run, reply } => self.accept_recovery(origin, is_dry_run, reply),
+                    Command::Apply(new, reply) => self.apply(*new, reply).await,
+                    Command::Recover { origin, recovery, reply } => self.accept_recovery(origin, recovery, reply),
                     Command::End(ending) => break Some(ending),
                 },
                 () = self.etcd.ended() => {}
@@ -134,6 +148,9 @@ impl Agent {
             plan.blocker = seen.local.fault.clone().or(Some(blocker));
         }
         self.publish(&seen, &plan);
+        if self.review_offers(&seen) {
+            return Duration::ZERO;
+        }
         self.answer(&seen, &plan);
         let pace = Pace::choose(&plan, seen.now.since(self.changed_at));
         self.probes.set_pace(pace);
@@ -167,11 +184,11 @@ impl Agent {
         self.stir();
     }
 
-    fn accept_recovery(&mut self, origin: Origin, is_dry_run: bool, reply: oneshot::Sender<Answer>) {
+    fn accept_recovery(&mut self, origin: Origin, recovery: Recovery, reply: oneshot::Sender<Answer>) {
         if let Some(reason) = self.lacks_restorer() {
             return drop(reply.send(Answer::Refused(reason)));
         }
-        self.accept(Ask::Recover(Recovery { from_snapshot: !matches!(origin, Origin::OwnData), is_dry_run }), reply);
+        self.accept(Ask::Recover(recovery), reply);
         self.recovering = Some(Recovering::from(origin));
     }
 
@@ -179,6 +196,9 @@ impl Agent {
         if matches!(seen.local.staging, Staging::Working(_)) {
             self.request_since = seen.now;
         }
+        // Nobody would expect a pause that they have stopped waiting for.
+        let is_pause = |ask| matches!(ask, Ask::Defragment | Ask::Reboot);
+        self.request.take_if(|(request, reply)| is_pause(request.ask) && reply.is_closed());
         let overdue = seen.request.filter(|_| seen.now.since(self.request_since) >= REQUEST_TIMEOUT).map(|_| {
             let reason = plan.blocker.as_ref().map_or("etcd has not agreed", |blocker| &blocker.message);
             Answer::Refused(format!("not done after {REQUEST_TIMEOUT:?}: {reason}. See status before you try again."))

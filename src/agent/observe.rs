@@ -2,23 +2,20 @@
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc, time::SystemTime};
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use super::Agent;
 use crate::{
     backup::{self, Folder},
     config::Config,
     discovery::{Lead, Standing},
-    model::{
-        Blocker, Code, Data, Discovery, Local, Member, Moment, Observation, Origin, Placement, Role, Token, Url, listed,
-    },
+    model::{Blocker, Code, Data, Discovery, Local, Member, Moment, Observation, Origin, Placement, Role, Url, listed},
     net::{Address, Flaw, Host, HostNames, is_link_local},
     pki::Subject,
 };
 
 impl Agent {
     pub(super) async fn observe(&mut self) -> Observation {
-        self.binary = self.inspector.current().await;
+        self.refresh_binaries().await;
+        self.scan_log().await;
         let committed = self.committed(self.clock.now()).await;
         let now = self.clock.now();
         self.tend_etcd(now);
@@ -32,17 +29,25 @@ impl Agent {
         let discovery = self.discover(&held, now);
 
         let has_started = self.etcd.launch().is_some() || matches!(self.data, Data::Member { .. });
-        let fault = self.data_dir.fault(has_started).or(certificates.err()).or(self.binary.clone().err());
+        let fault = self.data_dir.fault(has_started).or(certificates.err());
         let is_terminating = *self.handle.is_terminating.borrow();
         let local = Local {
             instance: self.instance,
             placement,
-            settings: self.settings(&self.config),
-            release: self.binary.as_ref().ok().map(|binary| binary.version.release),
+            agent_version: env!("CARGO_PKG_VERSION"),
+            config: self.config.hash,
+            cas: self.cas.clone(),
+            identity: self.identity(&self.config),
+            wanted: self.wanted(),
+            flag_refusal: self.setups.flag_refusal.clone(),
+            kept_problem: self.setups.kept.clone().and_then(Result::err),
             fault,
             data: self.data.clone(),
-            data_release: self.etcd.launch().is_none().then(|| self.data_dir.cluster_release()).flatten(),
+            contents: self.contents(),
             process: self.etcd.state(),
+            last_stop: self.etcd.last_stop.clone(),
+            runs_on_expired_ca: self.runs_on_expired_ca(),
+            has_ca_expired: self.config.etcd_ca.not_after < SystemTime::now(),
             last_failure: self.etcd.last_failure.clone(),
             room: self.data_dir.room(),
             is_terminating,
@@ -54,7 +59,8 @@ impl Agent {
             staging,
         };
         let (policy, request) = (self.config.policy(), self.request.as_ref().map(|(request, _)| *request));
-        Observation { now, policy, local, discovery, peers: self.probes.peers(), request, entropy: crate::random() }
+        let (peers, asks_again) = (self.probes.peers(), std::mem::take(&mut self.asks_again));
+        Observation { now, policy, local, discovery, peers, request, asks_again, entropy: crate::random() }
     }
 
     fn tend_etcd(&mut self, now: Moment) {
@@ -103,7 +109,7 @@ impl Agent {
         placement
     }
 
-    fn names(&self, config: &Config) -> HostNames {
+    pub(super) fn names(&self, config: &Config) -> HostNames {
         let facts = self.handle.facts.borrow();
         HostNames::of_this_host(config.hostname.as_deref().or(facts.hostname.as_deref()), self.store.stored().node)
     }
@@ -115,8 +121,7 @@ impl Agent {
         let current = held.iter().filter(|it| !is_link_local(it.ip) && it.flaw != Some(Flaw::Duplicate));
         let registered = self.registered().iter().filter_map(|url| Host::parse(url.host()?));
         let hosts = current.map(|address| Host::Address(address.ip)).chain(registered);
-        // Without a binary to go by, an etcd that still runs must keep its access to the keys.
-        let reader = self.binary.as_ref().map_or_else(|_| self.keeper.reader(), |binary| binary.user);
+        let reader = self.key_reader();
         match self.keeper.refresh(Subject::new(&self.config, &self.names, hosts, reader), wall, now) {
             Ok(None) => {}
             Ok(Some(credentials)) => {
@@ -139,7 +144,8 @@ impl Agent {
     fn discover(&mut self, held: &[Address], now: Moment) -> Discovery {
         let stored = self.store.stored();
         let callers = self.handle.take_callers();
-        if matches!(stored.role, Role::Retired { .. }) {
+        // A retired node asks nobody, unless its machine's end waits for a successor.
+        if matches!(stored.role, Role::Retired { .. }) && !*self.handle.is_terminating.borrow() {
             self.probes.follow(Vec::new());
             return Discovery::default();
         }
@@ -164,15 +170,6 @@ impl Agent {
             self.probes.poke(Some(*address));
         }
         discovery
-    }
-
-    /// Must come out the same in every release, or an upgrade of the agent alone would restart etcd.
-    pub(super) fn settings(&self, config: &Config) -> Token {
-        let binary = self.binary.as_ref().ok().map(|it| (it.path.to_string_lossy(), it.version.to_string(), it.user));
-        let listen = listed(&config.addresses.listen);
-        let inputs = (binary, self.names(config).short, &config.extra_args, listen, config.etcd_ca.trusted_pem());
-        let hash = digest(&SHA256, &serde_json::to_vec(&inputs).unwrap_or_default());
-        Token(hash.as_ref().iter().take(8).fold(0, |token, byte| token << 8 | u64::from(*byte)))
     }
 }
 

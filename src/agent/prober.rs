@@ -87,9 +87,12 @@ impl Prober {
         *kept = Some(channel);
 
         self.findings.send_modify(|findings| findings.skew = skew(sent, description.clock, wall_millis()));
-        let unreadable = |detail| Failure::from_listener(Cause::Protocol, detail);
+        let unreadable = |detail| Failure::from_listener(Cause::UnreadableReport, detail);
         if description.format != REPORT_FORMAT {
-            return Err(unreadable(format!("its report has format {}; upgrade this node", description.format)));
+            return Err(unreadable(format!(
+                "its report has format {}, which this release cannot read",
+                description.format
+            )));
         }
         serde_json::from_slice(&description.report).map_err(|_| unreadable("its report cannot be read".to_owned()))
     }
@@ -117,9 +120,19 @@ impl Prober {
             Some(reader) => reader,
             None => Reader::new(Channel::connect(&self.candidate.client_port(), &credentials.etcd_client, None).await?),
         };
-        let view = reader.view(&self.candidate.peer_port(), &credentials.etcd_peer).await?;
-        *kept = Some(reader);
-        Ok(view)
+        let peer_port = self.candidate.peer_port();
+        let mut result = reader.view(&peer_port, &credentials.etcd_peer).await;
+        let may_join = self.handle.report.borrow().as_ref().is_none_or(|own| own.role.membership().is_none());
+        if let Ok(view @ EtcdView { roster: Ok(_), .. }) = &mut result
+            && may_join
+        {
+            view.is_downgrading = reader.is_downgrading(&peer_port, &credentials.etcd_peer).await;
+        }
+        // A denial comes over a sound connection.
+        if result.as_ref().err().is_none_or(|failure| failure.cause == Cause::Denied) {
+            *kept = Some(reader);
+        }
+        result
     }
 
     /// Only while the client port gives no answer.

@@ -8,7 +8,7 @@ use std::{
 use super::{Agent, observe::date};
 use crate::{
     disk,
-    model::{CLIENT_PORT, Observation},
+    model::{CLIENT_PORT, Observation, Version},
     pki,
     plan::Plan,
     status::{Endpoint, MemberHealth, Status},
@@ -24,6 +24,10 @@ impl Agent {
         }
         if plan.report.serving || (plan.report.etcd_answers && self.etcd.is_stable(seen.now)) {
             self.etcd.last_failure = None;
+        }
+        self.setups.notice(&plan.report, seen.now);
+        if *self.handle.termination.borrow() != self.outlook.termination {
+            self.handle.termination.send_replace(self.outlook.termination.clone());
         }
         self.write_endpoints();
         let status = self.status(seen, plan);
@@ -55,7 +59,14 @@ impl Agent {
             warnings: self.warnings(seen),
             node_id: stored.node,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            etcd_version: self.binary.as_ref().ok().map(|binary| binary.version.to_string()),
+            etcd_version: self.binaries.installed.as_ref().ok().map(|binary| binary.version.to_string()),
+            running_etcd_version: self
+                .etcd
+                .launch()
+                .and_then(|launch| launch.setup.version)
+                .as_ref()
+                .map(Version::to_string),
+            config_hash: Some(self.config.hash),
             etcd_running: self.etcd.launch().is_some(),
             alarms: alarms.into_iter().filter(|(is_raised, _)| *is_raised).map(|(_, name)| name.to_owned()).collect(),
             supersedes: outlook.supersedes.clone(),
@@ -66,8 +77,8 @@ impl Agent {
 
     fn warnings(&self, seen: &Observation) -> Vec<String> {
         let mut warnings = self.outlook.warnings.clone();
-        warnings.extend(self.reload_error.iter().chain(&self.defragment_error).cloned());
-        warnings.extend(self.source.warnings());
+        warnings.extend(self.offers.reload_error.iter().chain(&self.defragment_error).cloned());
+        warnings.extend(self.source.warnings().chain(self.binaries.warning()));
         for (store, status) in self.handle.snapshots.borrow().iter() {
             warnings.extend(status.problem.as_ref().map(|problem| format!("{store} snapshots: {problem}")));
         }

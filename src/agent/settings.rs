@@ -1,18 +1,16 @@
-//! Where the config comes from, and taking a new one.
+//! Where the config comes from.
 //!
 //! The latest word wins. A config from `apply-config` is stored with the hash of the `--config` file that it supersedes,
 //! and holds until that file changes. It is then moved aside, since the node may have the only copy.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::Agent;
 use crate::{
     config::{self, Config, Problem},
     disk::{self, At, DiskError},
-    net::Address,
     paths::Paths,
 };
 
@@ -23,25 +21,6 @@ const MARK: &str = "\n# Supersedes the --config file with SHA-256 ";
 pub struct ConfigError {
     path: PathBuf,
     problem: Problem,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ApplyError {
-    #[error("this would cut the node off from its cluster: {0}")]
-    CutsOff(String),
-    #[error("this node is not in maintenance mode, so it takes a config only with credentials")]
-    Closed,
-    #[error(transparent)]
-    Disk(#[from] DiskError),
-    #[error("{0}")]
-    Install(String),
-}
-
-pub struct NewConfig {
-    pub config: Config,
-    pub text: Vec<u8>,
-    pub is_dry_run: bool,
-    pub is_insecure: bool,
 }
 
 pub struct Source {
@@ -129,59 +108,4 @@ impl Source {
 /// The last line of a stored config that supersedes a file with this text.
 fn mark(superseded: &[u8]) -> Vec<u8> {
     format!("{MARK}{}\n", BASE64_STANDARD.encode(digest(&SHA256, superseded))).into()
-}
-
-impl Agent {
-    pub(super) fn reload(&mut self) {
-        let loaded = self.source.load().map_err(|error| error.to_string());
-        match loaded.and_then(|it| it.ok_or("it is gone".to_owned())).and_then(|it| self.check(&it).map(|()| it)) {
-            Ok(config) => self.take_config(config),
-            Err(cause) => self.reload_error = Some(format!("the new config was not taken: {cause}")),
-        }
-    }
-
-    /// Returns what it does, or in a dry run what it would do.
-    pub(super) fn apply(&mut self, new: NewConfig) -> Result<String, ApplyError> {
-        if new.is_insecure {
-            return Err(ApplyError::Closed);
-        }
-        self.check(&new.config).map_err(ApplyError::CutsOff)?;
-        let (old, held) = (&self.config, self.addresses.borrow().clone());
-        let placed = |config: &Config| config.addresses.select(&held, &self.advertised, &[]).ok();
-        let is_same_etcd = self.settings(old) == self.settings(&new.config) && placed(old) == placed(&new.config);
-        let effect = match self.etcd.launch() {
-            Some(_) if !is_same_etcd => "etcd restarts when its turn comes and the other voters are healthy",
-            _ => "etcd needs no restart",
-        };
-        if new.is_dry_run {
-            return Ok(format!("Dry run: the config is valid, and nothing was changed. With it, {effect}."));
-        }
-        self.source.store(&new.text)?;
-        self.take_config(new.config);
-        Ok(format!("Applied without a reboot: {effect}."))
-    }
-
-    fn check(&self, next: &Config) -> Result<(), String> {
-        match self.store.stored().role.membership() {
-            Some(_) => {
-                // networkd is about to add these.
-                let coming =
-                    next.network.links.values().flat_map(|link| &link.addresses).filter(|_| self.manages_network);
-                let coming = coming.map(|(address, _)| Address { ip: address.addr(), link: String::new(), flaw: None });
-                self.config
-                    .check_change(next, &self.addresses.borrow().iter().cloned().chain(coming).collect::<Vec<_>>())
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn take_config(&mut self, config: Config) {
-        tracing::info!("took a new config");
-        self.source.move_displaced_aside();
-        (self.config, self.reload_error) = (Arc::new(config), None);
-        self.handle.config.send_replace(Some(self.config.clone()));
-        self.finder.network_changed();
-        self.probes.redial();
-        self.stir();
-    }
 }

@@ -26,10 +26,10 @@ use crate::{
     config::Config,
     discovery::Finder,
     disk::{self, At, DiskError},
-    etcd::{DataDir, Inspector, Supervisor},
+    etcd::{Binaries, DataDir, Supervisor},
     host::{self, install},
     metrics,
-    model::{Blocker, Code, Data},
+    model::Data,
     net::{self, HostNames},
     paths::Paths,
     pki::{Keeper, PkiError},
@@ -143,7 +143,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
             Outcome::Configured(Box::new(config))
         }
         None => {
-            Waiting { handle: &handle, node, source: &source, platform: &platform, installs }
+            Waiting { handle: &handle, node, source: &source, platform: &platform, etcd: &etcd, installs }
                 .for_config(&mut commands, &mut signals)
                 .await?
         }
@@ -166,7 +166,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         }
         // An etcd that an earlier agent left running has to stop too.
         Outcome::Stopped(ending) => {
-            Supervisor::new(&paths).stop(VOTER_GRACE).await;
+            Supervisor::new(&paths).stop(VOTER_GRACE, None).await;
             ending
         }
     };
@@ -192,10 +192,13 @@ async fn assemble(
     let (paths, node) = (handle.paths.clone(), store.stored().node);
     let (clock, members) = (Clock::start(), store.stored().members.iter().map(|it| (it.clone(), false)).collect());
     Ok(Agent {
+        cas: config.cas(),
         config,
         source,
         manages_network,
-        reload_error: None,
+        offers: Default::default(),
+        asks_again: false,
+        ending: None,
         clock,
         instance: crate::random(),
         store,
@@ -215,11 +218,12 @@ async fn assemble(
         keeper: Keeper::new(paths.pki()),
         finder: Finder::new(handle.wake.clone(), handle.cloud.clone()),
         probes: Probes::new(handle.clone(), clock),
-        inspector: Inspector::new(etcd, [paths.pki(), paths.etcd_data()].map(|it| it.with_file_name("")).into()),
-        binary: Err(Blocker::passing(Code::Starting, "etcd has yet to be inspected")),
+        binaries: Binaries::new(etcd, &paths),
+        setups: Default::default(),
         etcd: Supervisor::new(&paths),
         data_dir: DataDir::new(&paths),
         data: Data::Empty,
+        log_scan: None,
         relay: None,
         journal: Journal::default(),
         endpoints: String::new(),

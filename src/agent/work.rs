@@ -12,7 +12,8 @@ use crate::{
         admin,
         offline::{self, Workshop},
     },
-    model::{CLIENT_PORT, ClusterId, Data, Moment, Staging, Url},
+    model::{Ask, CLIENT_PORT, ClusterId, Data, Moment, Revision, Staging, Url},
+    plan::Answer,
 };
 
 /// A first election takes less, and measuring would only slow it down.
@@ -43,11 +44,11 @@ pub struct Extent {
 impl Agent {
     /// Why this node cannot restore at all. It is known before the operator confirms, or etcd is stopped.
     pub(super) fn lacks_restorer(&self) -> Option<String> {
-        offline::restorer(self.binary.as_ref().ok()?).err().map(|error| error.to_string())
+        offline::restorer(self.binaries.installed.as_ref().ok()?).err().map(|error| error.to_string())
     }
 
-    pub(super) fn stage(&mut self, peer_urls: &[Url], supersedes: &[ClusterId]) {
-        let (Some(recovering), Ok(binary)) = (&mut self.recovering, self.binary.clone()) else { return };
+    pub(super) fn stage(&mut self, peer_urls: &[Url], supersedes: &[ClusterId], revision_ceiling: Option<Revision>) {
+        let (Some(recovering), Ok(binary)) = (&mut self.recovering, self.binaries.installed.clone()) else { return };
         let Some(origin) = recovering.origin.take() else { return };
         let workshop = Workshop {
             binary,
@@ -57,8 +58,14 @@ impl Agent {
             client_urls: self.advertised.iter().map(|address| Url::new(*address, CLIENT_PORT)).collect(),
         };
         let (data_dir, s3) = (self.data_dir.clone(), self.config.quorum.snapshots.s3.clone());
-        let restoration =
-            Restoration { workshop, data_dir, s3, cloud: self.handle.cloud.clone(), supersedes: supersedes.to_vec() };
+        let restoration = Restoration {
+            workshop,
+            data_dir,
+            s3,
+            cloud: self.handle.cloud.clone(),
+            supersedes: supersedes.to_vec(),
+            revision_ceiling,
+        };
         let (staging, wake) = (recovering.staging.clone(), self.handle.wake.clone());
         staging.send_replace(Staging::Working("building the new cluster's data".to_owned()));
         recovering.task.spawn(async move {
@@ -69,13 +76,23 @@ impl Agent {
         });
     }
 
+    /// An operator who asked for it gets the answer from the work itself, so that other commands need not wait for it.
     pub(super) fn defragment(&mut self) {
         let handle = self.handle.clone();
+        let asked = self.request.take_if(|(request, _)| request.ask == Ask::Defragment);
         self.defragmentation.spawn(async move {
-            let work =
-                tokio::time::timeout(DEFRAGMENT_LIMIT, async { admin::defragment(&handle.etcd().await?).await }).await;
+            let work = async { admin::defragment(&handle.etcd().await?).await };
+            let result = match tokio::time::timeout(DEFRAGMENT_LIMIT, work).await {
+                Ok(result) => result.map_err(|status| status.message().to_owned()),
+                Err(_) => Err("it took over an hour".to_owned()),
+            };
+            if let Some((_, reply)) = asked {
+                let done = |()| Answer::Done("the database was defragmented".to_owned());
+                // The operator may have stopped waiting.
+                reply.send(result.clone().map_or_else(Answer::Refused, done)).ok();
+            }
             handle.wake.notify_one();
-            work.map_err(|_| "it took over an hour".to_owned())?.map_err(|status| status.message().to_owned())
+            result
         });
     }
 

@@ -53,7 +53,7 @@ methods! {
     "quorumd.v1.Agent" {
         Status => [ADMIN, OPERATOR, READER];
         Found as "Bootstrap", Leave, Recover => [ADMIN];
-        Support => [ADMIN, OPERATOR];
+        GuardedReboot as "Reboot", Support => [ADMIN, OPERATOR];
         Snapshot, ListSnapshots => [ADMIN, OPERATOR, BACKUP];
     }
     "machine.MachineService" {

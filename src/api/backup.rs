@@ -17,6 +17,7 @@ use crate::{
     config::S3,
     disk::{self, At},
     etcd::{DataDir, ROOM_TO_START},
+    model::Recovery,
     rpc::proto::{
         machine::{Data, Nothing},
         quorumd::{
@@ -142,5 +143,7 @@ pub async fn recover(handle: &Handle, request: RecoverRequest) -> Result<String,
             Origin::Object { url, skips_hash }
         }
     };
-    outcome(handle.recover(origin, request.dry_run).await)
+    let from_snapshot = !matches!(origin, Origin::OwnData);
+    let recovery = Recovery { from_snapshot, is_dry_run: request.dry_run, is_forced: request.force };
+    outcome(handle.recover(origin, recovery).await)
 }

@@ -21,6 +21,10 @@ pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Me
         }
         Method::Found => single(Outcome { message: order(handle, Ask::Bootstrap).await? }),
         Method::Leave => single(Outcome { message: order(handle, Ask::Leave).await? }),
+        Method::GuardedReboot => {
+            owns_machine(handle)?;
+            single(Outcome { message: order(handle, Ask::Reboot).await? })
+        }
         Method::Snapshot => backup::send(handle, decode(request)?).await?,
         Method::ListSnapshots => single(backup::list(handle).await),
         Method::Recover => single(Outcome { message: backup::recover(handle, decode(request)?).await? }),
@@ -33,6 +37,13 @@ pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Me
             single(StatusReply { json: json.map_err(|error| Status::internal(error.to_string()))? })
         }
     })
+}
+
+pub fn owns_machine(handle: &Handle) -> Result<(), Status> {
+    let refusal = || {
+        Status::failed_precondition("this agent was not started with --owns-machine, so it leaves the machine alone")
+    };
+    handle.owns_machine.then_some(()).ok_or_else(refusal)
 }
 
 /// Has the planner carry out an operator's command.

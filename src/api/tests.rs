@@ -142,7 +142,7 @@ fn every_method_takes_its_roles_and_no_others() {
             for stranger in strangers {
                 assert!(connect(lab, stranger.as_ref()).await.is_none(), "it gets as far as a call");
             }
-            assert_eq!(declared_methods().len(), 34);
+            assert_eq!(declared_methods().len(), 35);
             for (letter, role) in roles {
                 let channel = connect(lab, Some(&lab.machine_ca.issue_for_role(role))).await.unwrap();
                 for method in declared_methods() {

@@ -27,7 +27,7 @@ use crate::{
     net::Host,
     paths::Paths,
     platform,
-    rpc::proto::quorumd::{BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome},
+    rpc::proto::quorumd::{BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome, REBOOT, RebootRequest},
     text::printable,
 };
 
@@ -79,6 +79,8 @@ enum Command {
     Bootstrap,
     /// Leave the cluster, delete this member's data, and stay out until reset
     Leave,
+    /// Reboot the machine once every other voter is healthy and no other change is under way
+    Reboot,
     /// Save a verified snapshot, or list and download stored ones
     Snapshot(snapshot::Options),
     /// After quorum is lost for good: make a new cluster from this node's data, or from a snapshot
@@ -182,6 +184,7 @@ async fn execute(Arguments { root, command, remote }: Arguments) -> Result<(), F
         Command::Support(options) => return support::run(&remote.destinations(paths)?, &options).await,
         Command::Bootstrap => remote.connect_to_one(paths).await?.call(BOOTSTRAP, BootstrapRequest {}).await?,
         Command::Leave => remote.connect_to_one(paths).await?.call(LEAVE, LeaveRequest {}).await?,
+        Command::Reboot => remote.connect_to_one(paths).await?.call(REBOOT, RebootRequest {}).await?,
     };
     Ok(say(&outcome.message)?)
 }

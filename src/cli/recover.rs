@@ -29,12 +29,15 @@ pub struct Options {
     /// Accept a snapshot without checking its hash, such as a copy of etcd's member/snap/db
     #[arg(long, requires = "from")]
     skip_hash_check: bool,
+    /// Go past nodes that listen and cannot say whether a quorum answers. A quorum that does answer still refuses
+    #[arg(long)]
+    force: bool,
     /// Go ahead without asking
     #[arg(long)]
     yes: bool,
 }
 
-pub async fn run(agent: &Connection, Options { from, skip_hash_check, yes }: Options) -> Result<(), Failed> {
+pub async fn run(agent: &Connection, Options { from, skip_hash_check, force, yes }: Options) -> Result<(), Failed> {
     let path = from.as_deref().filter(|from| !from.starts_with("s3://")).map(Path::new);
     let source = match path {
         Some(path) => Some(Source::Uploaded(
@@ -42,7 +45,7 @@ pub async fn run(agent: &Connection, Options { from, skip_hash_check, yes }: Opt
         )),
         None => from.clone().map(Source::Url),
     };
-    let request = RecoverRequest { source, skip_hash_check, dry_run: true };
+    let request = RecoverRequest { source, skip_hash_check, dry_run: true, force };
 
     let verdict = agent.call::<_, Outcome>(RECOVER, request.clone()).await;
     let StatusReply { json } = agent.call(STATUS, StatusRequest {}).await?;
@@ -84,7 +87,8 @@ fn plan(node: &str, from: Option<&str>) -> [String; 4] {
     [
         format!("{node} becomes the only voter of a new cluster, made from {source}."),
         loss.to_owned(),
-        "The revision rises by 1,000,000,000 and all earlier ones are compacted, so watchers start over.".to_owned(),
+        "The revision rises by at least 1,000,000,000 and all earlier ones are compacted, so watchers start over."
+            .to_owned(),
         "Former members set their data aside and join. Make sure that those which do not answer are really down."
             .to_owned(),
     ]

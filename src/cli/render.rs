@@ -27,8 +27,9 @@ pub fn status(status: &Status) -> String {
     fact(
         "etcd",
         status
-            .etcd_version
+            .running_etcd_version
             .as_ref()
+            .or(status.etcd_version.as_ref())
             .map(|it| format!("{it}, {}", if status.etcd_running { "running" } else { "stopped" })),
     );
     for (store, it) in &status.snapshots {

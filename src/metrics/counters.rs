@@ -44,7 +44,7 @@ impl Counters {
 
     pub fn stepped(&self, step: &Step, has_worked: bool) {
         let action = match step {
-            Step::StopVoter(_) => "restart",
+            Step::StopVoter(_) | Step::StopForCure(_) => "restart",
             Step::Call { call: Call::AddLearner(_), .. } => "add-learner",
             Step::Call { call: Call::HandOver(_), .. } => "hand-over",
             Step::Call { call: Call::Disarm, .. } => "disarm",

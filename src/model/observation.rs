@@ -49,7 +49,7 @@ pub struct Local {
     /// The hash of the config's content.
     pub config: Token,
     pub cas: Cas,
-    /// Stands for what etcd reads when it starts and is this node's alone: its name, its user and its listening subnets.
+    /// Stands for what etcd reads when it starts and is this node's alone: its name and its listening subnets.
     pub identity: Token,
     /// The installed binary with the config's settings, or why that binary is of no use.
     pub wanted: Result<Setup, Blocker>,

@@ -66,7 +66,7 @@ pub(super) fn candidate<'a>(context: &Context<'a>) -> Result<&'a Setup, Blocker>
     let wanted = context.wanted()?;
     versions::check_new(context, wanted)?;
     if let Some(refusal) = &context.seen.local.flag_refusal {
-        let message = format!("etcd refuses its flags: {refusal}");
+        let message = format!("the etcd binary refuses its flags: {refusal}");
         return Err(Blocker::new(Code::HeldBack, message, "Correct cluster.etcd.extraArgs."));
     }
     check_unmarked(context, wanted)?;

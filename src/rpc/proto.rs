@@ -10,6 +10,7 @@ pub mod quorumd {
     pub const STATUS: &str = "/quorumd.v1.Agent/Status";
     pub const BOOTSTRAP: &str = "/quorumd.v1.Agent/Bootstrap";
     pub const LEAVE: &str = "/quorumd.v1.Agent/Leave";
+    pub const REBOOT: &str = "/quorumd.v1.Agent/Reboot";
     pub const SNAPSHOT: &str = "/quorumd.v1.Agent/Snapshot";
     pub const LIST_SNAPSHOTS: &str = "/quorumd.v1.Agent/ListSnapshots";
     pub const RECOVER: &str = "/quorumd.v1.Agent/Recover";

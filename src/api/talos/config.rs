@@ -36,7 +36,9 @@ pub async fn apply(handle: &Handle, caller: &Caller, request: ApplyRequest) -> R
 
     let new = NewConfig { config, text, is_dry_run: request.dry_run, is_insecure: caller.roles.is_none() };
     let details = handle.apply(new).await.ok_or_else(stopping)?.map_err(|error| match error {
-        ApplyError::CutsOff(_) | ApplyError::Install(_) => Status::invalid_argument(printable(&error.to_string())),
+        ApplyError::CutsOff(_) | ApplyError::Flags(_) | ApplyError::Install(_) => {
+            Status::invalid_argument(printable(&error.to_string()))
+        }
         ApplyError::Closed => Status::permission_denied(error.to_string()),
         ApplyError::Disk(_) => Status::unavailable(error.to_string()),
     })?;

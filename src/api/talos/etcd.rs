@@ -1,4 +1,4 @@
-//! Calls that go straight to this node's etcd, since none of them changes who votes.
+//! Calls that go straight to this node's etcd, since none of them changes who votes or pauses a member.
 
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
@@ -13,8 +13,7 @@ use crate::{
     rpc::proto::{
         etcd::{self as pb, alarm_request, downgrade_request::Action},
         machine::{
-            Data, EtcdAlarms, EtcdDowngrade, EtcdMembers, EtcdStatus, Name, Nothing, etcd_alarms, etcd_members,
-            etcd_status,
+            Data, EtcdAlarms, EtcdDowngrade, EtcdMembers, EtcdStatus, Name, etcd_alarms, etcd_members, etcd_status,
         },
     },
 };
@@ -85,17 +84,12 @@ pub async fn alarms(handle: &Handle, disarms: bool) -> Result<EtcdAlarms, Status
     Ok(EtcdAlarms { member_alarms })
 }
 
-pub async fn defragment(handle: &Handle) -> Result<Nothing, Status> {
-    admin::defragment(&handle.etcd().await?).await.map(|()| Nothing {})
-}
-
 pub async fn downgrade(handle: &Handle, action: Action, version: String) -> Result<EtcdDowngrade, Status> {
     let release = Version::parse(&format!("{version}.0")).map(|it| it.release).filter(|it| it.to_string() == version);
     if action != Action::Cancel && release.is_none_or(|release| release < Release::v3(5)) {
         return Err(Status::invalid_argument("the version must be MAJOR.MINOR, and 3.5 or later"));
     }
-    let request = pb::DowngradeRequest { action: action.into(), version };
-    let reply: pb::DowngradeResponse = ask(handle, "/etcdserverpb.Maintenance/Downgrade", request).await?;
+    let reply = admin::downgrade(&handle.etcd().await?, action, version).await?;
     Ok(EtcdDowngrade { cluster_version: Some(Name { name: reply.version }) })
 }
 

@@ -6,8 +6,8 @@ use tonic::Status;
 
 use crate::{
     agent::{Ending, Erase, Handle, Power},
-    api::own::order,
-    model::{Ask, Code},
+    api::own::{order, owns_machine},
+    model::Ask,
     paths::BOOT_ID,
     rpc::proto::{
         machine::{Data, ResetRequest, Text, Version, reset_request::Mode, version},
@@ -69,22 +69,13 @@ pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, S
         ["EPHEMERAL"] if only_ours => Erase::AllButConfig,
         _ => return Err(Status::invalid_argument("quorumd can wipe EPHEMERAL, or EPHEMERAL and STATE, and no disk")),
     };
-    let status = handle.status.borrow().clone();
-    let is_member = status.member_id.is_some() && status.blocker.as_ref().is_none_or(|it| it.code != Code::Clone);
-    if request.graceful && is_member {
+    if request.graceful {
         let advise = |it: Status| {
             Status::new(it.code(), format!("{} With --graceful=false it is wiped regardless.", it.message()))
         };
-        order(&handle, Ask::Leave).await.map_err(advise)?;
+        order(&handle, Ask::Vacate).await.map_err(advise)?;
     }
     Ok(end(handle, Some(erase), if request.reboot { Power::Reboot } else { Power::Off }))
-}
-
-fn owns_machine(handle: &Handle) -> Result<(), Status> {
-    let refusal = || {
-        Status::failed_precondition("this agent was not started with --owns-machine, so it leaves the machine alone")
-    };
-    handle.owns_machine.then_some(()).ok_or_else(refusal)
 }
 
 /// Returns the ID under which the events come.

@@ -35,8 +35,11 @@ pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request
     Ok(match method {
         Method::Bootstrap => match decode(request.clone())? {
             BootstrapRequest { recover_etcd: true, recover_skip_hash_check: skip_hash_check } => {
-                let request =
-                    RecoverRequest { source: Some(Source::Uploaded(Vec::new())), skip_hash_check, dry_run: false };
+                let request = RecoverRequest {
+                    source: Some(Source::Uploaded(Vec::new())),
+                    skip_hash_check,
+                    ..Default::default()
+                };
                 backup::recover(&handle, request).await.map(|_| item(Nothing {}))?
             }
             _ => done(Ask::Bootstrap).await?,
@@ -45,6 +48,7 @@ pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request
         Method::EtcdRemoveMemberByID => {
             done(Ask::Remove(MemberId(decode::<MemberRequest>(request)?.member_id))).await?
         }
+        Method::EtcdDefragment => done(Ask::Defragment).await?,
         Method::EtcdForfeitLeadership => item(Text { text: order(&handle, Ask::Forfeit).await? }),
         Method::ServiceRestart if name()? == "etcd" => item(Text { text: order(&handle, Ask::Restart).await? }),
         Method::ServiceRestart => return Err(Status::invalid_argument("only the service etcd can be restarted")),
@@ -54,7 +58,6 @@ pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request
         Method::EtcdAlarmList | Method::EtcdAlarmDisarm => {
             item(etcd::alarms(&handle, method == Method::EtcdAlarmDisarm).await?)
         }
-        Method::EtcdDefragment => item(etcd::defragment(&handle).await?),
         Method::EtcdDowngradeValidate => item(etcd::downgrade(&handle, Downgrade::Validate, name()?).await?),
         Method::EtcdDowngradeEnable => item(etcd::downgrade(&handle, Downgrade::Enable, name()?).await?),
         Method::EtcdDowngradeCancel => item(etcd::downgrade(&handle, Downgrade::Cancel, String::new()).await?),
