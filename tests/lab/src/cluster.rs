@@ -2,11 +2,14 @@
 
 use std::{
     collections::BTreeSet,
+    fs,
     path::PathBuf,
     sync::{Arc, Mutex, Weak},
     thread,
     time::{Duration, Instant},
 };
+
+use rustix::process::{Pid, Signal};
 
 use crate::{Checked, Gateway, Lab, Node, ensure, eventually, founding};
 
@@ -128,6 +131,27 @@ impl Cluster {
         }
         writer.await_more();
         Cluster { members: nodes[0].etcd.member_ids(), nodes, config, id, writer }
+    }
+
+    /// Replaces the config file, and has every agent read it.
+    pub fn reload(&self, text: &str) {
+        fs::write(&self.config, text).unwrap();
+        self.nodes.iter().for_each(|node| node.signal(Signal::HUP));
+    }
+
+    /// Waits until the condition holds of every host and no change is under way, then demands the whole cluster.
+    #[track_caller]
+    pub fn rolls_until(&self, is_done: impl Fn(&Node) -> bool) {
+        eventually("every member has the change", || ensure(self.nodes.iter().all(&is_done), ()));
+        for node in &self.nodes {
+            node.cli("status --wait 120s --cluster").succeeds();
+        }
+        assert!(self.nodes.iter().all(is_done), "a member went back");
+        self.is_whole();
+    }
+
+    pub fn etcd_pids(&self) -> [Option<Pid>; 3] {
+        self.nodes.each_ref().map(Node::etcd_pid)
     }
 
     /// Waits until these are the voters, then demands the same cluster with every write.

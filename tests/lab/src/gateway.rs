@@ -37,7 +37,7 @@ impl Gateway {
         Gateway { address, tls: Arc::new(tls) }
     }
 
-    fn connect(&self, port: u16) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
+    pub(crate) fn connect(&self, port: u16) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
         let mut plain = TcpStream::connect_timeout(&SocketAddr::new(self.address, port), Duration::from_secs(1))?;
         plain.set_read_timeout(Some(TIMEOUT)).and_then(|()| plain.set_nodelay(true))?;
         let mut tls = ClientConnection::new(self.tls.clone(), self.address.into()).map_err(io::Error::other)?;
@@ -87,6 +87,19 @@ impl Gateway {
         Ok(list(&self.call("kv/range", range)?["kvs"]).map(|pair| (text(&pair["key"]), text(&pair["value"]))).collect())
     }
 
+    /// Each value that the key has had from this revision on. It takes a call for each revision.
+    pub fn history(&self, key: &str, from: u64) -> Checked<Vec<String>> {
+        let mut values = Vec::new();
+        for revision in from..=self.revision()? {
+            let reply = self.call("kv/range", json!({"key": BASE64_STANDARD.encode(key), "revision": revision}))?;
+            for pair in list(&reply["kvs"]).filter(|pair| number(&pair["mod_revision"]) == revision) {
+                let value = BASE64_STANDARD.decode(pair["value"].as_str().unwrap_or("")).unwrap();
+                values.push(String::from_utf8(value).unwrap());
+            }
+        }
+        Ok(values)
+    }
+
     /// Sorted by ID.
     pub fn members(&self) -> Checked<Vec<Member>> {
         self.get("no such key")?;
@@ -112,9 +125,18 @@ impl Gateway {
         Ok([&status["header"]["cluster_id"], &status["header"]["member_id"], &status["leader"]].map(number))
     }
 
+    pub fn version(&self) -> Checked<String> {
+        Ok(self.call("maintenance/status", json!({}))?["version"].as_str().unwrap().to_owned())
+    }
+
     /// The size of its database file.
     pub fn size(&self) -> Checked<u64> {
         Ok(number(&self.call("maintenance/status", json!({}))?["dbSize"]))
+    }
+
+    /// The part of that file which holds data.
+    pub fn size_in_use(&self) -> Checked<u64> {
+        Ok(number(&self.call("maintenance/status", json!({}))?["dbSizeInUse"]))
     }
 
     pub fn revision(&self) -> Checked<u64> {
@@ -125,6 +147,18 @@ impl Gateway {
     pub fn add_ballast(&self, number: usize) -> Checked {
         let key = BASE64_STANDARD.encode(format!("ballast/{number}"));
         self.call("kv/put", json!({"key": key, "value": "AAAA".repeat(350_000)})).map(drop)
+    }
+
+    /// Writes ballast until etcd refuses it for its quota. The values are small, so that few pages are left free.
+    pub fn fill(&self) {
+        for number in 0.. {
+            let key = BASE64_STANDARD.encode(format!("ballast/{number}"));
+            let written = self.call("kv/put", json!({"key": key, "value": "AAAA".repeat(16_000)}));
+            if written.is_err_and(|error| error.contains("space exceeded")) {
+                return;
+            }
+            assert!(number < 2000, "the quota was never reached");
+        }
     }
 
     /// Deletes the ballast and compacts, which leaves the file as large as it was.

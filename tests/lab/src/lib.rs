@@ -10,15 +10,19 @@ mod dns;
 mod gateway;
 mod guest;
 mod http;
+mod installation;
 mod kubernetes;
 mod mock;
 mod node;
 mod s3;
 mod sandbox;
+mod session;
 mod wait;
+mod watch;
 
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Output},
     sync::{
@@ -35,12 +39,15 @@ pub use dns::Dns;
 pub use gateway::{Gateway, Member};
 pub use guest::{Guest, Hardware, Image};
 pub use http::{http, http_with, https};
+pub use installation::{Build, Installation, Launch};
 pub use kubernetes::ApiServer;
 pub use mock::{Fault, Mock};
 pub use node::Node;
 pub use s3::S3;
 pub use sandbox::{outer_pid, program, test};
+pub use session::Session;
 pub use wait::{Checked, ensure, eventually, throughout, within};
+pub use watch::{Pulse, Watch};
 
 pub const SUBNET: &str = "10.77.0.0/24";
 /// The lab's own address on the private bridge. It refuses connections to the nodes' ports.
@@ -82,6 +89,16 @@ impl Lab {
         path
     }
 
+    /// Writes a new shell script.
+    pub fn script(&self, name: &str, body: &str) -> PathBuf {
+        let source = self.file(name, format!("#!/bin/sh\n{body}\n"));
+        let script = source.with_extension("sh");
+        // A file that this process has written may still be open in a child of another thread, and then cannot be run.
+        run(Command::new("cp").arg(source).arg(&script)).succeeds();
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        script
+    }
+
     /// A machine config for the private subnet, with these lines in its `QuorumConfig`.
     pub fn config(&self, quorum: &str) -> PathBuf {
         self.file("config.yaml", self.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum))
@@ -95,6 +112,11 @@ impl Lab {
             "machine:\n  type: controlplane\n  ca: {machine_ca}\ncluster:\n  etcd:\n    ca: {etcd_ca}\n    {etcd}\n\
              ---\napiVersion: v1alpha1\nkind: QuorumConfig\n{quorum}\n"
         )
+    }
+
+    /// The text of a config for the private subnet, with these entries in `extraArgs`.
+    pub fn config_with_flags(&self, flags: &str, quorum: &str) -> String {
+        self.config_text(&format!("advertisedSubnets: [{SUBNET}]\nextraArgs: {{{flags}}}"), quorum)
     }
 
     /// talosctl, with a certificate for one role.
@@ -129,6 +151,11 @@ pub fn listing(numbers: &[u8]) -> String {
 /// `QuorumConfig` lines by which the numbered hosts found a cluster.
 pub fn founding(numbers: &[u8]) -> String {
     format!("size: {}\nbootstrap: auto\n{}", numbers.len(), listing(numbers))
+}
+
+/// The `QuorumConfig` line that sets how long a member is on trial.
+pub fn soak(seconds: u64) -> String {
+    format!("rollout: {{soak: {seconds}s}}\n")
 }
 
 /// What a program printed, and whether it succeeded.

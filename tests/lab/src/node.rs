@@ -26,7 +26,7 @@ pub struct Node {
     pub etcd_binary: PathBuf,
     /// Its etcd, at its private address.
     pub etcd: Gateway,
-    netns: String,
+    pub(crate) netns: String,
     process: Option<Child>,
 }
 
@@ -163,19 +163,17 @@ impl Node {
         self.process.is_some()
     }
 
-    /// The lab has a PID namespace of its own, so these can only be processes that it started.
     fn pids(&self) -> Vec<Pid> {
-        let own = fs::metadata(format!("/run/netns/{}", self.netns)).unwrap().ino();
-        let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        all.filter(|pid| fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|it| it.ino() == own))
-            .filter_map(Pid::from_raw)
-            .collect()
+        pids_in(&self.netns)
     }
 
     pub fn etcd_pid(&self) -> Option<Pid> {
-        self.pids()
-            .into_iter()
-            .find(|pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("--data-dir=")))
+        etcd_in(&self.netns)
+    }
+
+    /// Whether its etcd runs with this text among its flags.
+    pub fn has_flag(&self, text: &str) -> bool {
+        self.etcd_proc("cmdline").contains(text)
     }
 
     /// A file of the etcd process in `/proc`, with a line for each NUL. Empty while there is no such process.
@@ -220,6 +218,17 @@ impl Node {
         run(self.lab.talosctl("os:admin").args(["-e", &address, "-n", &address]).args(words.split_whitespace()))
     }
 
+    /// etcdctl, as the user `root`. The JSON gateway cannot name a user once etcd's authentication is on.
+    pub fn etcdctl(&self, words: &str) -> Ran {
+        let (lab, ca) = (&self.lab, &self.lab.etcd_ca);
+        let root = ca.issue(&[], |params| params.distinguished_name.push(rcgen::DnType::CommonName, "root"));
+        let mut command = Command::new(lab.tool("etcd-3.5/etcdctl"));
+        for (flag, content) in [("cacert", &ca.0.crt), ("cert", &root.crt), ("key", &root.key)] {
+            command.arg(format!("--{flag}")).arg(lab.file(flag, content));
+        }
+        run(command.args(["--endpoints", &self.url(2379)]).args(words.split_whitespace()))
+    }
+
     pub fn status(&self) -> Checked<Value> {
         let ran = self.cli("status --json");
         serde_json::from_str(&ran.stdout).map_err(|_| ran.stderr)
@@ -249,6 +258,35 @@ impl Node {
     #[track_caller]
     pub fn warns(&self, text: &str) {
         self.until(&format!("warns of {text}"), |status| status["warnings"].to_string().contains(text));
+    }
+
+    /// Waits for a `clusterBlocker` with this code.
+    #[track_caller]
+    pub fn finds_cluster(&self, code: &str) -> Value {
+        self.until(&format!("finds its cluster {code}"), |status| status["clusterBlocker"]["code"] == code)
+    }
+
+    fn stored_state(&self) -> Checked<Value> {
+        let text = fs::read(self.root.join("var/lib/quorumd/state.json")).map_err(|error| error.to_string())?;
+        Ok(serde_json::from_slice(&text).unwrap())
+    }
+
+    /// Waits until it has stored that its cluster is at this minor version of etcd 3.
+    #[track_caller]
+    pub fn knows_cluster_release(&self, minor: u32) {
+        eventually(&format!("the cluster is at 3.{minor}"), || {
+            let state = self.stored_state()?;
+            ensure(state["clusterRelease"]["minor"] == minor, state)
+        });
+    }
+
+    /// Waits until it has stored a setup to go back to.
+    #[track_caller]
+    pub fn keeps_a_setup(&self) {
+        eventually("a setup is kept", || {
+            let state = self.stored_state()?;
+            ensure(!state["rollout"]["kept"].is_null(), state)
+        });
     }
 
     pub fn member_id(&self) -> u64 {
@@ -291,6 +329,23 @@ impl Node {
         let folders = fs::read_dir(self.root.join("var/lib/quorumd/set-aside")).into_iter().flatten();
         folders.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
     }
+}
+
+/// The lab has a PID namespace of its own, so these can only be processes that it started.
+fn pids_in(netns: &str) -> Vec<Pid> {
+    let own = fs::metadata(format!("/run/netns/{netns}")).unwrap().ino();
+    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    all.filter(|pid| fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|namespace| namespace.ino() == own))
+        .filter_map(Pid::from_raw)
+        .collect()
+}
+
+/// An etcd that is only being asked about its flags does not count.
+pub(crate) fn etcd_in(netns: &str) -> Option<Pid> {
+    pids_in(netns).into_iter().find(|pid| {
+        let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        words.contains("--data-dir=") && !words.contains("--version")
+    })
 }
 
 impl AsRef<Gateway> for Node {
