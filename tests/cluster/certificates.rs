@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, fs, time::SystemTime};
 
-use lab::{Ca, Cluster, ensure, eventually, founding, ip_sans, run, settle};
+use lab::{Ca, Cluster, ensure, eventually, founding, ip_sans, run, settle, soak};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -65,7 +65,7 @@ fn a_ca_near_or_past_its_end_is_reported() {
 #[test]
 fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
     in_lab(|lab| {
-        let (mut cluster, old) = (Cluster::found(lab, ""), &lab.etcd_ca);
+        let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
         let (new, text) =
             (Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256), fs::read_to_string(&cluster.config).unwrap());
         let bundle =

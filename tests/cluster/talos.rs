@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use lab::{ApiServer, Ca, Cluster, HUB, Node, SUBNET, ensure, eventually, founding, listing, run, settle};
+use lab::{ApiServer, Ca, Cluster, HUB, Node, SUBNET, ensure, eventually, founding, listing, run, settle, soak};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -208,7 +208,7 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
 #[test]
 fn apply_config_validates_first_and_restarts_only_if_it_must() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let ([mut node], config) = (lab.nodes([1]), lab.config(&(founding(&[1]) + &soak(1))));
         node.start(&config);
         settle([&node]);
         let (pid, text) = (node.etcd_pid(), fs::read_to_string(&config).unwrap());
@@ -235,8 +235,11 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         apply(&node, &with_flag, "").succeeds();
         let has_flag = |node: &Node, wanted: bool| {
             eventually("etcd's flags follow", || {
-                node.etcd.put("probe", "").and(ensure(node.etcd_proc("cmdline").contains("7777") == wanted, ()))
+                node.etcd.put("probe", "").and(ensure(node.has_flag("7777") == wanted, ()))
             });
+            // A start uses the flags that last served, so only the end of any trial shows which config counts.
+            node.cli("status --wait 120s --cluster").succeeds();
+            assert_eq!(node.has_flag("7777"), wanted);
         };
         has_flag(&node, true);
         node.power_cut();
