@@ -1,56 +1,108 @@
 //! Defragmentation and alarms.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc, time::SystemTime};
 
-use lab::{Cluster, Lab, Node, SUBNET, ensure, eventually, founding, throughout};
+use lab::{Cluster, Lab, Node, Watch, ensure, eventually, founding, soak, throughout};
+use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::in_lab;
 
 const MIB: u64 = 1 << 20;
 
-/// Its data is over the quota, as after the quota was lowered.
+fn quota_config(lab: &Lab, mebibytes: u64, more: &str) -> String {
+    lab.config_with_flags(&format!("quota-backend-bytes: {}", mebibytes * MIB), &(founding(&[1, 2, 3]) + more))
+}
+
+/// Its data has reached the quota.
 fn with_quota(lab: &Arc<Lab>, more: &str) -> Cluster {
-    let mut cluster = Cluster::found(lab, more);
-    (0..14).for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
-    let etcd = format!("advertisedSubnets: [{SUBNET}]\nextraArgs: {{quota-backend-bytes: {}}}", 12 * MIB);
-    let config = lab.file("config.yaml", lab.config_text(&etcd, &(founding(&[1, 2, 3]) + more)));
-    cluster.nodes.iter_mut().for_each(Node::power_cut);
-    cluster.nodes.iter_mut().for_each(|node| node.start(&config));
+    let cluster = Cluster::start(lab.nodes([1, 2, 3]), lab.file("config.yaml", quota_config(lab, 12, more)));
+    cluster.nodes[0].etcd.fill();
     cluster.nodes.iter().for_each(|node| node.warns("NOSPACE"));
     cluster
 }
 
-/// When its log says so, as text that sorts by time.
-fn logged_at(node: &Node, words: &str) -> String {
-    let find = || node.log().lines().find(|line| line.contains(words)).map(|line| line[..27].to_owned());
-    eventually(words, || find().ok_or_else(String::new))
+/// When its database was last rewritten. etcd makes a new file, fills it, and renames it over the old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rewrite {
+    began: SystemTime,
+    ended: SystemTime,
+}
+
+pub fn last_rewrite(node: &Node) -> Rewrite {
+    let folder = node.root.join("var/lib/etcd/member/snap");
+    let began = fs::metadata(folder.join("db")).and_then(|file| file.created()).unwrap();
+    let ended = fs::metadata(folder).and_then(|folder| folder.modified()).unwrap();
+    Rewrite { began, ended }
+}
+
+/// Demands that, from this revision on, each member took a turn to be defragmented, and that no two were at once.
+pub fn each_was_defragmented_in_turn(cluster: &Cluster, from: u64) {
+    let intents = eventually("the intent's history", || cluster.nodes[0].etcd.history("/quorumd/intent", from));
+    let claims: Vec<Value> = intents.iter().map(|intent| serde_json::from_str(intent).unwrap()).collect();
+    for member in &cluster.members {
+        let is_its_turn = |claim: &Value| {
+            claim["change"]["kind"] == "defragment" && claim["change"]["member"] == format!("{member:016x}")
+        };
+        assert!(claims.iter().any(is_its_turn), "{member:016x} took no turn: {intents:?}");
+    }
+    let mut rewrites = cluster.nodes.each_ref().map(last_rewrite);
+    rewrites.sort();
+    assert!(rewrites.windows(2).all(|pair| pair[0].ended <= pair[1].began), "{rewrites:?}");
 }
 
 #[test]
 fn members_are_defragmented_one_at_a_time_in_full_health_and_the_leader_last() {
     in_lab(|lab| {
-        let mut cluster = Cluster::found(lab, "");
+        // A busy machine must not change who leads.
+        let config = |more: &str| lab.config_with_flags("election-timeout: 4000", &(founding(&[1, 2, 3]) + more));
+        let without_upkeep = lab.file("config.yaml", config("upkeep: {defragment: false}"));
+        let mut cluster = Cluster::start(lab.nodes([1, 2, 3]), without_upkeep);
+        cluster.writer.pause();
+        (0..40).for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
+        cluster.nodes[0].etcd.drop_ballast();
+        // The leader waits only for members that are due, so all have to be due before any may begin.
+        for node in &cluster.nodes {
+            eventually("the compaction has freed the file", || {
+                // etcd counts a page as free only after a later transaction.
+                node.etcd.put("probe", "")?;
+                node.etcd.size_in_use().and_then(|size| ensure(size < 2 * MIB, size))
+            });
+        }
+
         let leader = cluster.leader();
-        (0..40).for_each(|number| eventually("ballast", || cluster.nodes[leader].etcd.add_ballast(number)));
-        let leader = cluster.leader();
-        let (follower, down) = ((leader + 1) % 3, (leader + 2) % 3);
+        let down = (leader + 1) % 3;
+        let revision = eventually("the revision", || cluster.nodes[leader].etcd.revision());
+        let before = cluster.nodes.each_ref().map(last_rewrite);
         cluster.nodes[down].power_cut();
-        cluster.nodes[leader].etcd.drop_ballast();
+        fs::write(&cluster.config, config("")).unwrap();
+        for index in (0..3).filter(|index| *index != down) {
+            cluster.nodes[index].signal(Signal::HUP);
+        }
         throughout("nobody pauses while a voter is down", 4, || {
-            ensure(!cluster.nodes[follower].log().contains("defragment"), ())
+            ensure(cluster.nodes.each_ref().map(last_rewrite) == before, ())
         });
 
         cluster.nodes[down].start(&cluster.config);
         for node in &cluster.nodes {
             eventually("the file has shrunk", || node.etcd.size().and_then(|size| ensure(size < 8 * MIB, size)));
         }
-        let span = |index: usize| {
-            ["begin to defragment", "defragmentation is over"].map(|words| logged_at(&cluster.nodes[index], words))
-        };
-        let mut spans = [follower, down, leader].map(|index| (span(index), index));
-        spans.sort();
-        assert!(spans.windows(2).all(|pair| pair[0].0[1] < pair[1].0[0]) && spans[2].1 == leader, "{spans:?}");
+        each_was_defragmented_in_turn(&cluster, revision);
+        let rewrites = cluster.nodes.each_ref().map(last_rewrite);
+        assert_eq!(rewrites.iter().max(), Some(&rewrites[leader]), "the leader was not last");
         cluster.is_whole();
+    });
+}
+
+#[test]
+fn a_higher_quota_passes_its_trial_while_no_member_takes_a_write() {
+    in_lab(|lab| {
+        let cluster = with_quota(lab, "");
+        let watch = Watch::start(&cluster.nodes);
+        // Longer than a member on trial may refuse writes when there is no alarm.
+        cluster.reload(&quota_config(lab, 256, &soak(5)));
+        cluster.rolls_until(|node| node.has_flag(&(256 * MIB).to_string()));
+        watch.saw_one_down_at_most();
     });
 }
 
@@ -74,14 +126,15 @@ fn nospace_is_disarmed_once_there_is_room_and_explained_until_then() {
 fn upkeep_can_be_turned_off() {
     in_lab(|lab| {
         let cluster = with_quota(lab, "upkeep: {defragment: false, disarm: false}");
+        let before = cluster.nodes.each_ref().map(last_rewrite);
         cluster.nodes[0].etcd.drop_ballast();
         cluster.nodes.iter().for_each(|node| node.warns("upkeep.defragment is off"));
+        throughout("no database is rewritten", 4, || ensure(cluster.nodes.each_ref().map(last_rewrite) == before, ()));
         cluster.nodes.iter().for_each(|node| _ = node.talosctl("etcd defrag").succeeds());
         cluster.nodes[0].warns("upkeep.disarm is off");
         throughout("the alarm stays", 5, || {
             ensure(cluster.nodes[0].etcd.alarm("GET", "NONE", 0).contains("NOSPACE"), ())
         });
-        assert!(cluster.nodes.iter().all(|node| !node.log().contains("begin to defragment")));
     });
 }
 
