@@ -1,9 +1,18 @@
-use std::{collections::BTreeSet, fs, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    fs,
+    time::{Duration, SystemTime},
+};
 
-use lab::{Ca, Cluster, ensure, eventually, founding, ip_sans, run, settle, soak};
+use lab::{Ca, Cluster, Gateway, Node, ensure, eventually, founding, ip_sans, run, settle, soak, throughout};
 use rustix::process::Signal;
 
 use crate::in_lab;
+
+/// It issues from the first CA, and trusts both.
+fn bundle(issuer: &Ca, also: &Ca) -> Ca {
+    Ca(lab::Pair { crt: issuer.0.crt.clone() + &also.0.crt, ..issuer.0.clone() })
+}
 
 #[test]
 fn certificates_follow_addresses_without_a_restart() {
@@ -52,7 +61,7 @@ fn a_ca_near_or_past_its_end_is_reported() {
             let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.not_after = end.into());
             lab.file("config.yaml", lab.config_text("", &founding(&[1])).replace(&lab.etcd_ca.as_yaml(), &ca.as_yaml()))
         };
-        let day = std::time::Duration::from_secs(24 * 3600);
+        let day = Duration::from_secs(24 * 3600);
         node.start(&ending(SystemTime::now() - day));
         node.waits_for("certificates", "the etcd CA expired");
         node.power_cut();
@@ -68,8 +77,6 @@ fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
         let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
         let (new, text) =
             (Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256), fs::read_to_string(&cluster.config).unwrap());
-        let bundle =
-            |issuer: &Ca, also: &Ca| Ca(lab::Pair { crt: issuer.0.crt.clone() + &also.0.crt, ..issuer.0.clone() });
         let apply = |cluster: &Cluster, ca: &Ca| {
             fs::write(&cluster.config, text.replace(&old.as_yaml(), &ca.as_yaml())).unwrap();
             cluster.nodes.iter().for_each(|node| node.signal(Signal::HUP));
@@ -85,7 +92,87 @@ fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
             }
             cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
         }
-        cluster.nodes.iter_mut().for_each(|node| node.etcd = lab::Gateway::new(node.address(), &new));
+        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &new));
+        cluster.is_whole();
+    });
+}
+
+#[test]
+fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
+    const NOT_TAKEN: &str = "the new config was not taken";
+    in_lab(|lab| {
+        let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
+        let new = Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let text = fs::read_to_string(&cluster.config).unwrap();
+        let [first, second, third] =
+            [bundle(old, &new), bundle(&new, old), new.clone()].map(|ca| text.replace(&old.as_yaml(), &ca.as_yaml()));
+        let [eager @ .., laggard] = &mut cluster.nodes;
+        let give = |nodes: &[Node], config: &std::path::Path, step: &str| {
+            fs::write(config, step).unwrap();
+            nodes.iter().for_each(|node| node.signal(Signal::HUP));
+        };
+        let is_too_early = |step: &str| {
+            let pids = || eager.each_ref().map(Node::etcd_pid);
+            let before = pids();
+            let file = lab.file("step.yaml", step);
+            eager[0].talosctl(&format!("apply-config -f {}", file.display())).fails_with("cut the node off");
+            give(eager, &cluster.config, step);
+            eager.iter().for_each(|node| node.warns(NOT_TAKEN));
+            throughout("neither restarts", 3, || ensure(pids() == before, ()));
+        };
+        let is_taken = || {
+            for node in eager.iter() {
+                node.until("has taken the step", |status| {
+                    !status["warnings"].to_string().contains(NOT_TAKEN) && status["clusterBlocker"].is_null()
+                });
+            }
+        };
+        let takes_writes_from = |node: &Node, ca: &Ca| Gateway::new(node.address(), ca).put("probe", "");
+
+        // A silent voter holds up the first step, so no running etcd trusts the new CA.
+        laggard.power_cut();
+        give(eager, &cluster.config, &first);
+        eager.iter().for_each(|node| node.warns("when its turn comes"));
+        is_too_early(&second);
+        let own_config = lab.file("config.yaml", &first);
+        laggard.start(&own_config);
+        for node in eager.iter() {
+            eventually("it issues from the new CA", || takes_writes_from(node, &new));
+        }
+        is_taken();
+
+        // The laggard still issues from the old CA.
+        is_too_early(&third);
+        give(std::slice::from_ref(laggard), &own_config, &second);
+        for node in eager.iter() {
+            eventually("it has dropped the old CA", || {
+                let is_refused = takes_writes_from(node, &bundle(old, &new)).is_err();
+                takes_writes_from(node, &new).and(ensure(is_refused, "the old CA gives access"))
+            });
+        }
+        is_taken();
+
+        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &new));
+        cluster.is_whole();
+    });
+}
+
+#[test]
+fn an_expired_etcd_ca_is_replaced_in_one_step() {
+    in_lab(|lab| {
+        let end = SystemTime::now() + Duration::from_secs(20);
+        let expiring = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.not_after = end.into());
+        let text = fs::read_to_string(lab.config(&(founding(&[1, 2, 3]) + &soak(1)))).unwrap();
+        let mut nodes = lab.nodes([1, 2, 3]);
+        nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &expiring));
+        let config = lab.file("config.yaml", text.replace(&lab.etcd_ca.as_yaml(), &expiring.as_yaml()));
+        let mut cluster = Cluster::start(nodes, config);
+        for node in &cluster.nodes {
+            node.until("says that the CA has expired", |status| status.to_string().contains("the etcd CA expired"));
+        }
+
+        cluster.reload(&text);
+        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &lab.etcd_ca));
         cluster.is_whole();
     });
 }

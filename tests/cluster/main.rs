@@ -3,19 +3,24 @@
 mod addresses;
 mod backups;
 mod certificates;
+mod checks;
 mod clouds;
 mod data;
 mod discovery;
+mod doubt;
 mod founding;
 mod healing;
 mod joining;
 mod kubernetes;
+mod pauses;
 mod platforms;
 mod process;
 mod recovery;
 mod rolling;
 mod talos;
+mod trials;
 mod upkeep;
+mod versions;
 mod watching;
 
 use std::sync::Arc;

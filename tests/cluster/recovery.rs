@@ -150,6 +150,28 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
 }
 
 #[test]
+fn a_second_recovery_from_an_older_snapshot_does_not_lower_the_revision() {
+    in_lab(|lab| {
+        let ([mut node], snapshot) = (lab.nodes([1]), lab.dir.join("old.db").display().to_string());
+        node.start(&lab.config(&founding(&[1])));
+        node.cli("status --wait 120s").succeeds();
+        node.cli(&format!("snapshot {snapshot}")).succeeds();
+
+        let mut reached = 0;
+        for _ in 0..2 {
+            node.wipe();
+            node.start(&lab.config(&listing(&[1])));
+            node.waits_for("needs-bootstrap", "");
+            node.cli(&format!("recover --yes --from {snapshot}")).succeeds();
+            let revision = eventually("its revision", || node.etcd.revision());
+            assert!(revision > reached, "the revision fell from {reached} to {revision}");
+            (0..30).for_each(|_| eventually("a write", || node.etcd.put("later", "")));
+            reached = eventually("its revision", || node.etcd.revision());
+        }
+    });
+}
+
+#[test]
 fn a_cluster_that_was_only_cut_off_keeps_its_data_and_reports_the_split() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, "");

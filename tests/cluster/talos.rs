@@ -173,6 +173,8 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
         eventually("it listens", || TcpStream::connect((node.address(), 50000)).map_err(|error| error.to_string()));
 
         apply(&node, &lab.file("bad.yaml", "machine: {type: worker}"), "").fails_with("line 1: machine.type");
+        let misspelt = lab.file("misspelt.yaml", lab.config_with_flags("snapshot-cuont: 7777", &founding(&[1])));
+        apply(&node, &misspelt, "").fails_with("snapshot-cuont");
         apply(&node, &config, "--mode try").fails_with("the mode try");
         apply(&node, &config, &format!("--cert-fingerprint {}=", "A".repeat(43))).fails_with("fingerprint");
         apply(&node, &config, "--dry-run").succeeds();
@@ -253,6 +255,24 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         fs::write(&config, text).unwrap();
         node.start(&config);
         has_flag(&node, false);
+    });
+}
+
+#[test]
+fn an_applied_config_that_an_edit_displaces_is_kept() {
+    in_lab(|lab| {
+        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        node.start(&config);
+        settle([&node]);
+        let text = fs::read_to_string(&config).unwrap();
+        let applied = lab.file("applied.yaml", format!("{text}replaceAfter: 77m\n"));
+        node.talosctl(&format!("apply-config -f {}", applied.display())).succeeds();
+
+        fs::write(&config, format!("{text}# edited\n")).unwrap();
+        node.signal(Signal::HUP);
+        let displaced = "var/lib/quorumd/displaced/0001.yaml";
+        node.warns(displaced);
+        assert!(fs::read_to_string(node.root.join(displaced)).unwrap().contains("replaceAfter: 77m"));
     });
 }
 

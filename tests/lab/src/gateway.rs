@@ -173,6 +173,21 @@ impl Gateway {
         crate::eventually("an alarm call", || self.call("maintenance/alarm", request.clone()))["alarms"].to_string()
     }
 
+    /// Enables a downgrade to this release, or cancels the one that is enabled.
+    pub fn set_downgrade(&self, release: Option<&str>) {
+        let request = match release {
+            Some(release) => json!({"action": "ENABLE", "version": release}),
+            None => json!({"action": "CANCEL"}),
+        };
+        crate::eventually("the downgrade's state has changed", || {
+            // etcd 3.5 carries out this call and never answers it.
+            let answer = self.call("maintenance/downgrade", request.clone());
+            let peer_port = SocketAddr::new(self.address, 2380).to_string();
+            let (_, enabled) = crate::https(&peer_port, (*self.tls).clone(), "GET /downgrade/enabled", "")?;
+            crate::ensure(enabled == release.is_some().to_string(), answer)
+        });
+    }
+
     pub fn add_learner(&self, peer_url: &str) -> Checked<u64> {
         Ok(number(
             &self.call("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true}))?["member"]["ID"],
