@@ -1,6 +1,7 @@
 use std::{
     collections::BTreeSet,
     fs,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -107,7 +108,7 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
         let [first, second, third] =
             [bundle(old, &new), bundle(&new, old), new.clone()].map(|ca| text.replace(&old.as_yaml(), &ca.as_yaml()));
         let [eager @ .., laggard] = &mut cluster.nodes;
-        let give = |nodes: &[Node], config: &std::path::Path, step: &str| {
+        let give = |nodes: &[Node], config: &Path, step: &str| {
             fs::write(config, step).unwrap();
             nodes.iter().for_each(|node| node.signal(Signal::HUP));
         };
@@ -184,7 +185,7 @@ fn the_operator_keeps_access_while_the_machine_ca_is_replaced() {
         let (new, text) = (Ca::new("talos next", &rcgen::PKCS_ED25519), fs::read_to_string(&cluster.config).unwrap());
         let folder = lab.dir.join("admin");
         let talosconfig = format!("--talosconfig {}/talosconfig", folder.display());
-        let renew = |config: &std::path::Path| {
+        let renew = |config: &Path| {
             let words = format!("gen talosconfig lab --force -o {} --config {}", folder.display(), config.display());
             cluster.nodes[0].cli(&words).succeeds();
         };

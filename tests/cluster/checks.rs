@@ -1,5 +1,7 @@
 //! Settings that are seen not to work before etcd is stopped for them.
 
+use std::fs;
+
 use lab::{Node, ensure, eventually, founding, settle, soak, throughout};
 use rustix::process::Signal;
 
@@ -28,7 +30,7 @@ fn an_unknown_flag_and_a_quota_below_the_data_stop_no_etcd() {
         (0..6).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
         node.until("has nothing pending", |status| status["clusterBlocker"].is_null());
         let reload = |flags: &str| {
-            std::fs::write(&config, with_flags(flags)).unwrap();
+            fs::write(&config, with_flags(flags)).unwrap();
             node.signal(Signal::HUP);
         };
 

@@ -1,12 +1,8 @@
 //! Whatever pauses a member takes the cluster's one turn.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{fs, path::PathBuf, time::Instant};
 
-use lab::{Cluster, Node, ensure, eventually, run};
+use lab::{Cluster, Lab, ensure, eventually, run};
 
 use crate::{
     in_lab,
@@ -15,15 +11,13 @@ use crate::{
 
 const REFUSAL: &str = "needs every voter healthy";
 
-/// Starts an agent that owns its machine, and whose only program is a stand-in for systemctl. Gives the file in
-/// which that records its arguments.
-fn start_owning_machine(node: &mut Node, config: &Path) -> PathBuf {
-    let (folder, calls) = (node.lab.dir.join("stubs"), node.lab.dir.join("systemctl-calls"));
+/// Makes a folder with nothing but a stand-in for systemctl. Gives it, and the file that records the arguments.
+fn stub_systemctl(lab: &Lab) -> (PathBuf, PathBuf) {
+    let (folder, calls) = (lab.dir.join("stubs"), lab.dir.join("systemctl-calls"));
     fs::create_dir(&folder).unwrap();
-    let stub = node.lab.script("systemctl", &format!(r#"echo "$*" >>{}"#, calls.display()));
+    let stub = lab.script("systemctl", &format!(r#"echo "$*" >>{}"#, calls.display()));
     fs::rename(stub, folder.join("systemctl")).unwrap();
-    node.spawn(node.agent().arg("--config").arg(config).arg("--owns-machine").env("PATH", folder));
-    calls
+    (folder, calls)
 }
 
 #[test]
@@ -55,10 +49,17 @@ fn an_operators_defragmentation_needs_full_health_and_takes_turns() {
 fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "");
+        let (stubs, calls) = stub_systemctl(lab);
+        // No agent that is asked to reboot can find the real systemctl.
+        let restart = |cluster: &mut Cluster, flags: &[&str]| {
+            let node = &mut cluster.nodes[0];
+            node.power_cut();
+            node.spawn(node.agent().arg("--config").arg(&cluster.config).args(flags).env("PATH", &stubs));
+            cluster.is_whole();
+        };
+        restart(&mut cluster, &[]);
         cluster.nodes[0].cli("reboot").fails_with("--owns-machine");
-        cluster.nodes[0].power_cut();
-        let calls = start_owning_machine(&mut cluster.nodes[0], &cluster.config);
-        cluster.is_whole();
+        restart(&mut cluster, &["--owns-machine"]);
 
         let pid = cluster.nodes[0].etcd_pid();
         cluster.nodes[2].power_cut();
@@ -75,9 +76,7 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
         });
         assert!(cluster.nodes[0].etcd_pid().is_none());
 
-        cluster.nodes[0].power_cut();
-        cluster.nodes[0].start(&cluster.config);
-        cluster.is_whole();
+        restart(&mut cluster, &["--owns-machine"]);
     });
 }
 

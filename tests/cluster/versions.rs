@@ -1,6 +1,6 @@
 //! The rules between etcd's releases, with scripts that claim to be other ones.
 
-use std::{fs, sync::Arc};
+use std::{fs, path::Path, sync::Arc};
 
 use lab::{Build, Cluster, Installation, Lab, Node, ensure, eventually, founding, listing, settle, soak, throughout};
 use rustix::process::Signal;
@@ -12,7 +12,7 @@ fn config(lab: &Lab, flags: &str) -> String {
 }
 
 /// A cluster of one, on a build that claims this version.
-fn lone_member(lab: &Arc<Lab>, version: &'static str, config: &std::path::Path) -> (Node, Installation) {
+fn lone_member(lab: &Arc<Lab>, version: &'static str, config: &Path) -> (Node, Installation) {
     let mut nodes = lab.nodes([1]);
     let installation = Installation::on(&mut nodes);
     installation.install(version, Build::Claims(version));
