@@ -1,0 +1,128 @@
+//! The four hosts, and the operator who mends them and waits for them.
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use lab::{Checked, Lab, Node, ensure, listing, soak, try_settle, within};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::changes::{SOAK_SECONDS, Setup};
+
+pub const CONVERGENCE: Duration = Duration::from_secs(180);
+/// A status may go on telling of a bad setup for a moment after it was mended.
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Run {
+    pub nodes: [Node; 4],
+    pub config: PathBuf,
+    pub setup: Setup,
+    pub random: Rng,
+    pub last_address: u8,
+    pub lacks_address: [bool; 4],
+    pub replaces_voters: bool,
+    /// The cluster's ID and the indices of its voters, when it last converged.
+    pub cluster: u64,
+    pub voters: Vec<usize>,
+}
+
+impl Run {
+    pub fn found(lab: &Arc<Lab>, seed: u64) -> Run {
+        let mut nodes = lab.nodes([1, 2, 3, 4]);
+        let setup = Setup::on(&mut nodes);
+        let mut run = Run {
+            nodes,
+            config: lab.config(""),
+            setup,
+            random: Rng::with_seed(seed),
+            last_address: 4,
+            lacks_address: [false; 4],
+            replaces_voters: true,
+            cluster: 0,
+            voters: Vec::new(),
+        };
+        run.mend();
+        run.converge();
+        run
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Node> {
+        self.voters.iter().map(|index| &self.nodes[*index])
+    }
+
+    /// Gives every node the config of this moment. An unchanged one is not sent, since that would ask for another try.
+    pub fn publish_config(&mut self) {
+        let number = |node: &Node| node.address().to_string().rsplit('.').next().unwrap().parse().unwrap();
+        let discovery = listing(&self.nodes.each_ref().map(number));
+        let replace_after = if self.replaces_voters { "5s" } else { "1h" };
+        let quorum = format!("size: 3\nbootstrap: auto\nreplaceAfter: {replace_after}\n{discovery}");
+        let lab = &self.nodes[0].lab;
+        let text = lab.config_with_flags(&self.setup.flags(), &(quorum + &soak(SOAK_SECONDS)));
+        if fs::read_to_string(&self.config).unwrap() == text {
+            return;
+        }
+        fs::rename(lab.file("config.yaml", text), &self.config).unwrap();
+        // An agent that has yet to answer may have yet to handle signals, and is about to read the config anyway.
+        for node in &mut self.nodes {
+            if node.is_on() && within(Duration::from_secs(30), || node.status()).is_ok() {
+                node.signal(Signal::HUP);
+            }
+        }
+    }
+
+    pub fn mend(&mut self) {
+        self.setup.mend();
+        self.publish_config();
+        for (node, lacks_address) in self.nodes.iter_mut().zip(&mut self.lacks_address) {
+            node.reconnect();
+            if std::mem::take(lacks_address) {
+                node.add_address();
+            }
+            if !node.is_on() {
+                node.start(&self.config);
+            }
+        }
+    }
+
+    /// Waits for a mended cluster. A kill during a trial marks even a good setup, so the operator then asks for
+    /// another try. Returns how often that was.
+    pub fn converge(&mut self) -> u64 {
+        let (mut retries, mut unmarked_at) = (0, Instant::now());
+        let converged = within(CONVERGENCE, || {
+            let statuses = self.nodes.iter().map(Node::status).collect::<Checked<Vec<Value>>>()?;
+            if !statuses.iter().any(tells_of_failed_trial) {
+                unmarked_at = Instant::now();
+            } else if unmarked_at.elapsed() >= RETRY_AFTER {
+                self.nodes.iter().for_each(|node| node.signal(Signal::HUP));
+                retries += 1;
+                unmarked_at = Instant::now();
+            }
+            self.converged(&statuses)
+        });
+        (self.cluster, self.voters) = converged.expect("the cluster did not converge");
+        retries
+    }
+
+    /// The cluster's ID and its voters, once there are three on the good setup with nothing pending, and one spare.
+    fn converged(&self, statuses: &[Value]) -> Checked<(u64, Vec<usize>)> {
+        let has_setup = self.nodes.each_ref().map(|node| self.setup.has_reached(node));
+        let is_done = |status: &Value| status["blocker"].is_null() && status["clusterBlocker"].is_null();
+        let voters: Vec<usize> = (0..4).filter(|index| has_setup[*index] && is_done(&statuses[*index])).collect();
+        let has_spare = statuses.iter().any(|status| status["phase"] == "standby");
+        let summary =
+            |status: &Value| format!("{} {} {}", status["phase"], status["blocker"], status["clusterBlocker"]);
+        ensure(voters.len() == 3 && has_spare, Vec::from_iter(statuses.iter().map(summary).zip(has_setup)))?;
+
+        let nodes: Vec<&Node> = voters.iter().map(|index| &self.nodes[*index]).collect();
+        Ok((try_settle(&nodes)?, voters))
+    }
+}
+
+fn tells_of_failed_trial(status: &Value) -> bool {
+    status["blocker"]["code"] == "trial-failed" || status["clusterBlocker"]["code"] == "trial-failed"
+}
