@@ -10,15 +10,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lab::{Bare, HUB, Lab, Node, S3, SUBNET, eventually, founding, https, listing, run, settle};
+use lab::{Bare, HUB, Lab, Node, Pulse, S3, SUBNET, ensure, eventually, founding, https, listing, run, settle, soak};
+use rustix::process::Signal;
+use serde_json::json;
 
 type Case = fn(&Arc<Lab>, &mut [Node]);
 
-const CASES: [(&str, Case); 7] = [
+const CASES: [(&str, Case); 8] = [
     ("founding", founders),
     ("joining", joining),
     ("address", address),
     ("wiped", wiped),
+    ("rolling", rolling),
     ("idle", idle),
     ("crowd", crowd),
     ("database", database),
@@ -176,6 +179,71 @@ fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
     println!("wiped node to voter: median {:.2} s, slowest {:.2} s", median(&times), slowest(&times));
 }
 
+/// The wait between two members, for the agent and for the careful operator alike.
+const SOAK_SECONDS: u64 = 3;
+
+fn rolling(lab: &Arc<Lab>, nodes: &mut [Node]) {
+    let nodes = &mut nodes[..3];
+    let (mut floor, mut ours) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        Bare::cluster(nodes);
+        floor.push(longest_gap(nodes, restart_carefully));
+        wipe(nodes);
+
+        let with_flags = |flags: &str| lab.config_with_flags(flags, &(founding(&[1, 2, 3]) + &soak(SOAK_SECONDS)));
+        let config = lab.file("config.yaml", with_flags(""));
+        nodes.iter_mut().for_each(|node| node.start(&config));
+        settle(&*nodes);
+        ours.push(longest_gap(nodes, |nodes| {
+            std::fs::write(&config, with_flags("snapshot-count: 100001")).unwrap();
+            nodes.iter().for_each(|node| node.signal(Signal::HUP));
+            eventually("the roll", || ensure(nodes.iter().all(|node| node.has_flag("100001")), ()));
+            for node in &*nodes {
+                eventually("it takes a write", || node.etcd.put("probe", ""));
+            }
+            sleep(Duration::from_secs(SOAK_SECONDS));
+        }));
+        wipe(nodes);
+    }
+    println!(
+        "longest gap between writes in a rolling restart: median {:.0} ms, {:.2}x a careful one of bare etcd ({:.0} ms)",
+        median(&ours),
+        median(&ours) / median(&floor),
+        median(&floor)
+    );
+    println!("each round, in ms: {ours:.0?} and {floor:.0?}");
+}
+
+/// The longest time without an acknowledged write during the work, in milliseconds.
+fn longest_gap(nodes: &mut [Node], work: impl FnOnce(&mut [Node])) -> f64 {
+    // What follows a founding, such as the copy of the binary, is no part of a restart.
+    sleep(Duration::from_secs(5));
+    // Several writers for each member, since a write that meets a change of leader hangs until it times out.
+    let pulse = Pulse::start(&*nodes, 3, Duration::from_millis(25));
+    work(nodes);
+    1000.0 * pulse.longest_gap().as_secs_f64()
+}
+
+/// The followers first, and the leader once it has handed over.
+fn restart_carefully(nodes: &mut [Node]) {
+    let bare = Bare::founding(&*nodes);
+    let members: Vec<u64> = nodes.iter().map(Node::member_id).collect();
+    let [_, _, leader_id] = eventually("the leader", || nodes[0].etcd.ids());
+    let leader = members.iter().position(|member| *member == leader_id).unwrap();
+    let [first, second] = [(leader + 1) % 3, (leader + 2) % 3];
+    for index in [first, second, leader] {
+        let mut command = bare.command(&nodes[index]);
+        if index == leader {
+            let request = json!({"targetID": members[first].to_string()});
+            nodes[leader].etcd.call("maintenance/transfer-leadership", request).unwrap();
+        }
+        nodes[index].end_agent(Signal::TERM);
+        nodes[index].spawn(&mut command);
+        eventually("it takes a write", || nodes[index].etcd.put("probe", ""));
+        sleep(Duration::from_secs(SOAK_SECONDS));
+    }
+}
+
 fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let (nodes, config) = (&mut nodes[..3], lab.config(&founding(&[1, 2, 3])));
     nodes.iter_mut().for_each(|node| node.start(&config));
@@ -232,7 +300,7 @@ fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
         let saving = seconds(|| _ = node.cli(&format!("snapshot {copy}")).succeeds());
 
         std::fs::rename(config("1m"), &path).unwrap();
-        node.signal(rustix::process::Signal::HUP);
+        node.signal(Signal::HUP);
         let newest =
             || node.status().ok().and_then(|status| status["snapshots"]["s3"]["newest"].as_str().map(str::to_owned));
         let name = lab::within(Duration::from_secs(600), || newest().ok_or_else(String::new)).unwrap();
