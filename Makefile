@@ -7,7 +7,7 @@ ETCD ?= target/tools/etcd-3.5
 TARGET := x86_64-unknown-linux-gnu
 STATIC := target/$(TARGET)/release/quorumd
 
-.PHONY: build static dist dist-test tools test cloud-test demo chaos simulate mutants fuzz bench image image-test qemu
+.PHONY: build static dist dist-test tools test test-newer-etcd cloud-test demo chaos simulate mutants fuzz bench image image-test qemu
 
 build:
 	cargo build --locked --release --bin quorumd
@@ -21,6 +21,12 @@ tools:
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)
+
+# No package has these releases, so ETCD_3_6_DIR and ETCD_3_7_DIR name folders with their etcd and etcdutl.
+test-newer-etcd:
+	tests/fetch-tools etcd-3.6 etcd-3.7 etcd-3.5
+	cargo build --locked --bin quorumd --example newer-etcd
+	target/debug/examples/newer-etcd target/debug/quorumd
 
 cloud-test:
 	tests/fetch-tools etcd-3.5 weed moto
