@@ -7,6 +7,8 @@ tests:
       - {series: 'quorumd_blocker{instance="cp1", code="no-quorum"}', values: 1x30}
       - {series: 'quorumd_blocker{instance="cp2", code="starting"}', values: 1x9 stale}
       - {series: 'quorumd_blocker{instance="cp2", code="etcd-failed"}', values: _x10 1x20}
+      - {series: 'quorumd_cluster_blocker{instance="cp2", code="on-trial"}', values: 1x30}
+      - {series: 'quorumd_cluster_blocker{instance="cp3", code="trial-failed"}', values: 1x30}
       - {series: 'quorumd_snapshot_age_seconds{instance="cp1", store="local"}', values: 3000+60x30}
       - {series: 'quorumd_snapshot_age_seconds{instance="cp1", store="s3"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf}
       - {series: 'quorumd_snapshot_interval_seconds{instance="cp1", store="local"}', values: 3600x30}
@@ -34,3 +36,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: cp1, store: s3}
             exp_annotations: {summary: cp1 knows of no recent s3 snapshot.}
+      - eval_time: 18m
+        alertname: QuorumdChangeNotTaken
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp3, code: trial-failed}
+            exp_annotations: {summary: "cp3 sees a flag, a binary or a CA that failed its trial or is held back."}

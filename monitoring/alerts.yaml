@@ -32,11 +32,18 @@ groups:
           summary: "{{ $labels.instance }} is not a healthy voter. `quorumd status` says why."
 
       - alert: QuorumdClusterDegraded
-        expr: quorumd_cluster_blocker{code="degraded"} == 1
+        expr: quorumd_cluster_blocker{code=~"degraded|denied|wrong-ca|unreadable-report"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} sees a voter that is down or missing, or a change that is stuck."
+
+      - alert: QuorumdChangeNotTaken
+        expr: quorumd_cluster_blocker{code=~"trial-failed|held-back"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} sees a flag, a binary or a CA that failed its trial or is held back."
 
       - alert: QuorumdEtcdAlarm
         expr: quorumd_etcd_alarm == 1
