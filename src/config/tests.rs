@@ -68,6 +68,15 @@ fn the_spelling_of_a_stream_does_not_matter() {
 }
 
 #[test]
+fn the_hash_follows_the_content_and_not_the_spelling() {
+    let hash = |text: &str| Config::parse(with_cas(text).as_bytes()).unwrap().hash;
+    let with = |more: &str| hash(&format!("{EXAMPLE}{more}"));
+    assert_eq!(hash(&format!("# managed elsewhere\n{}", EXAMPLE.replace('\n', "\r\n"))), hash(EXAMPLE));
+    assert_eq!(with("upkeep: {disarm: true, defragment: true}"), with("upkeep:\n  defragment: true\n  disarm: 'true'"));
+    assert_ne!(with("rollout: {soak: 2s}"), with("rollout: {soak: 3s}"));
+}
+
+#[test]
 fn an_error_names_its_line_key_and_cause() {
     let extra = |flag: &str| format!("    extraArgs: {{{flag}}} #!\n    advertisedSubnets:");
     let cases = [
