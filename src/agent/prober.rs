@@ -217,3 +217,24 @@ impl Prober {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn reports_of_release_29c26e9_open_and_ours_keep_all_their_fields() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/29c26e9/reports");
+        for (name, is_serving) in [("fresh", false), ("serving", true), ("no-quorum", false), ("standby", false)] {
+            let released: Value =
+                serde_json::from_slice(&std::fs::read(format!("{folder}/{name}.json")).unwrap()).unwrap();
+            let report: Report = serde_json::from_value(released.clone()).unwrap();
+            assert_eq!((report.serving, &report.trust, report.trial), (is_serving, &None, None), "{name}");
+            let mut ours = serde_json::to_value(&report).unwrap();
+            ours.as_object_mut().unwrap().retain(|key, _| released.get(key).is_some());
+            assert_eq!(ours, released, "{name}");
+        }
+    }
+}

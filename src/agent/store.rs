@@ -107,6 +107,15 @@ mod tests {
     }
 
     #[test]
+    fn the_state_of_release_29c26e9_opens_whole() {
+        let paths = Paths::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/29c26e9").as_ref());
+        let on_disk: serde_json::Value = serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
+        let content = Store::open(&paths).unwrap().stored;
+        assert!(content.role.membership().is_some() && content.rollout.is_empty());
+        assert_eq!(serde_json::to_value(Versioned { format: FORMAT, content }).unwrap(), on_disk);
+    }
+
+    #[test]
     fn newer_or_damaged_state_is_refused_untouched() {
         let root = tempfile::tempdir().unwrap();
         let paths = Paths::new(root.path());

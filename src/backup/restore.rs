@@ -150,9 +150,10 @@ fn revision_bump(last: Option<Revision>, ceiling: Option<Revision>, now: SystemT
 }
 
 async fn cancel_downgrade(etcd: &Channel) -> Result<(), BackupError> {
-    match admin::downgrade(etcd, downgrade_request::Action::Cancel, String::new()).await {
-        // A lone member of the target version ends it by itself.
-        Err(status) if !status.message().contains("no inflight downgrade") => Err(status.into()),
+    let cancel = admin::downgrade(etcd, downgrade_request::Action::Cancel, String::new());
+    // etcd 3.5 carries the call out and never answers it. A lone member may also have ended the downgrade by itself.
+    match tokio::time::timeout(Duration::from_secs(3), cancel).await {
+        Ok(Err(status)) if !status.message().contains("no inflight downgrade") => Err(status.into()),
         _ => Ok(()),
     }
 }

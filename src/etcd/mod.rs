@@ -10,6 +10,8 @@ mod flags;
 mod log;
 pub mod offline;
 mod process;
+#[cfg(test)]
+mod real_files_tests;
 mod view;
 mod wal;
 
@@ -41,8 +43,10 @@ pub const UPLOAD_KEY: &str = "/quorumd/upload";
 
 /// Whether etcd's own authentication refused a call.
 fn is_denial(status: &tonic::Status) -> bool {
+    // These come under codes that other errors have too.
+    let about_the_user = ["etcdserver: user name is empty", "etcdserver: user name not found"];
     matches!(status.code(), tonic::Code::PermissionDenied | tonic::Code::Unauthenticated)
-        || status.message() == "etcdserver: user name is empty"
+        || about_the_user.contains(&status.message())
 }
 
 /// Makes etcd refuse at once when it has no leader, instead of holding the request for 7 s.

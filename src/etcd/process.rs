@@ -260,3 +260,19 @@ fn identity(stat: &str) -> Option<(Pid, u64)> {
 fn boot_id() -> String {
     fs::read_to_string(BOOT_ID).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_release_29c26e9_opens_and_keeps_all_that_its_agent_reads() {
+        let released: serde_json::Value =
+            serde_json::from_str(include_str!("../../tests/state/29c26e9/run/quorumd/etcd.json")).unwrap();
+        let record: Record = serde_json::from_value(released.clone()).unwrap();
+        assert_eq!(record.launch.launch.trial, None);
+        let mut written = serde_json::to_value(&record).unwrap();
+        written["launch"].as_object_mut().unwrap().retain(|key, _| released["launch"].get(key).is_some());
+        assert_eq!(written, released);
+    }
+}

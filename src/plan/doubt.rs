@@ -73,14 +73,17 @@ pub(super) fn about_any_quorum(context: &Context, since: Moment) -> Option<Block
 /// balancer, which listens whatever is behind it.
 fn unexplained(peer: &Peer) -> Option<Blocker> {
     let has_told = |failure: &Failure| matches!(failure.cause, Cause::NoLeader | Cause::Learner);
-    let is_known = matches!(peer.origin, Origin::Member | Origin::Listed);
-    if !is_known || peer.report().is_some() || peer.etcd_failures().any(has_told) {
+    if peer.origin == Origin::Hint || peer.report().is_some() || peer.etcd_failures().any(has_told) {
         return None;
     }
     let mut failures = peer.etcd_failures().chain(peer.agent_failure());
-    let failure = failures.find(|failure| failure.listening && failure.cause != Cause::Maintenance)?;
+    let failure = failures.find(|failure| match peer.origin {
+        // This agent knows since when its etcd has been mute. Only an error that it does not know leaves it in doubt.
+        Origin::Own => failure.cause == Cause::Protocol,
+        _ => failure.listening && failure.cause != Cause::Maintenance,
+    })?;
     let message = format!("{} listens, but gives no answer that can be used ({failure})", peer.address);
-    Some(Blocker::new(Code::PeersUnreachable, message, "Start its agent, or stop that node."))
+    Some(Blocker::new(Code::PeersUnreachable, message, "Start its agent, or stop its etcd."))
 }
 
 /// Whether a voter's etcd was started with the CAs of this node's config.
