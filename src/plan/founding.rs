@@ -191,7 +191,13 @@ fn sealed(context: &Context, charter: &Charter) -> Decision {
             None => starting("waiting for the founders to start the cluster"),
         };
     };
-    if context.running().is_some() {
+    if let Some((_, started)) = context.running() {
+        // This etcd has no WAL yet, so no quorum counts on it.
+        let hangs = context.seen.now.since(started) >= context.patience();
+        if hangs && matches!(setup::pending(context), Ok(Some(_))) {
+            let blocker = Blocker::passing(Code::Starting, "etcd's settings changed");
+            return Decision::act(Phase::Founding, blocker, Step::StopEtcd);
+        }
         return starting("etcd is starting");
     }
     // The cluster went on while this node was away, or its place there has been used by data that is now lost.
