@@ -123,7 +123,11 @@ fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> 
         Ok(placement) => placement,
         Err(blocker) => return wait(blocker),
     };
-    let Some(read) = context.read() else { return wait(joining::no_cluster(context)) };
+    let Some(read) = context.read() else {
+        // The stored list may be from before this member's promotion, and its own trial may be why no quorum answers.
+        let goes_back = trial::must_go_back(context) && context.is_stalled();
+        return Decision { step: goes_back.then_some(Step::StopEtcd), ..wait(joining::no_cluster(context)) };
+    };
     let member = entry.id;
     // Updating a learner's URL makes etcd 3.5 list it as a voter, so it starts over instead.
     if !entry.is_registered_at(&placement.advertised) {
