@@ -38,7 +38,18 @@ impl Checked {
 /// Whether the change looks safe by the latest results. If not, there is no point in taking a turn for it.
 pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
     judge(&roster.members, change, |voter| is_serving(context, roster, voter.id))?;
+    if lacks_successor(context, roster, change, context.recently()) {
+        let message = format!("to {change} needs a new leader, and no other voter answers at its address");
+        return Err(Blocker::new(Code::QuorumAtRisk, message, "Check TCP port 2379 between the members."));
+    }
     hold::check(context, change)
+}
+
+/// Whether the leader would pause with nobody to hand over to. Voters that follow it may not reach each other.
+fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: Moment) -> bool {
+    let member = change.member();
+    let leads = context.reads().any(|read| is_from(read, roster, member) && read.etcd.leader == Some(member));
+    change.is_pause() && leads && roster.voters().count() >= 3 && successor(context, roster, member, since).is_none()
 }
 
 /// The same for an agent that has no read.
@@ -106,6 +117,7 @@ pub(super) fn confirm(
         view.zip(intent).is_some_and(|(view, intent)| view.revision >= intent)
     };
     let ready = !matches!(change, Change::Promote { .. }) || learner_follows();
+    let ready = ready && !lacks_successor(context, roster, change, context.memory.acted);
     (ready && judge(&roster.members, change, is_live).is_ok()).then(|| Checked::new(context, change))
 }
 
