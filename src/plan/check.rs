@@ -52,7 +52,12 @@ fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: M
     change.is_pause() && leads && roster.voters().count() >= 3 && successor(context, roster, member, since).is_none()
 }
 
-/// The same for an agent that has no read.
+/// Without the key no agent can vouch for its voter, so only this agent's own reads count.
+pub(super) fn foresee_by_reads(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
+    judge(&roster.members, change, |voter| context.reads().any(|read| is_from(read, roster, voter.id)))
+}
+
+/// For an agent that has no read.
 pub(super) fn foresee_by_reports(context: &Context, change: &Change) -> Result<(), Blocker> {
     judge(context.members(), change, |voter| is_reported_live(context, voter, context.recently()))
 }

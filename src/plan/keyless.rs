@@ -47,6 +47,10 @@ pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> 
     if context.stored.role.membership().is_none() || change.needs_key() {
         return Turn::Blocked(blocker(context, roster, change, "must wait"));
     }
+    // A claim that no check can follow would keep the turn from the voter that is about to make itself readable.
+    if let Err(blocker) = check::foresee_by_reads(context, roster, change) {
+        return Turn::Blocked(blocker);
+    }
     // A dead voter has to be removable, or it would block every other cure for the alarm.
     let is_departed = |voter: &Member| {
         let is_silent =
