@@ -69,6 +69,8 @@ pub(super) struct Memory {
     pub defragmented: Option<Moment>,
     pub disarmed: Option<Moment>,
     key_refused: Option<Moment>,
+    /// How many writes of the key a voter has refused, as it would anyone's.
+    pub key_refusals: usize,
     /// The stored marks, with those that have yet to be stored. A disk that takes no writes must not block the way back.
     pub marks: Marks,
     pub soak: Soak,
@@ -208,13 +210,17 @@ impl Memory {
         {
             self.removal_sent = Some((*member, now));
         }
+        if let (Call::TakeIntent(_) | Call::DropIntent { .. }, Err(CallError::Invalid(_))) = (call, result) {
+            self.key_refused = Some(now);
+            self.key_refusals += 1;
+        }
         match (call, result) {
             (Call::AddLearner(_), _) => {
                 self.added = if let Ok(Reply::Added(member)) = result { Some(*member) } else { None };
                 self.add_refused = *result == Err(CallError::Unhealthy);
             }
             (Call::TakeIntent(_), Ok(_)) => (self.turn_since, self.has_had_a_turn) = (Some(self.planned), true),
-            (Call::TakeIntent(_), Err(CallError::Invalid(_) | CallError::Denied(_))) => self.key_refused = Some(now),
+            (Call::TakeIntent(_), Err(CallError::Denied(_))) => self.key_refused = Some(now),
             // Even unanswered, this call may end the turn at any moment.
             (Call::DropIntent { .. }, _) => self.turn_since = None,
             (Call::Disarm, Ok(_)) => self.disarmed = Some(now),

@@ -64,7 +64,7 @@ fn begin(context: &Context, read: Read, change: &Change) -> Turn {
     Turn::Act(Step::Call { via: writer(context, read), call: Call::TakeIntent(claim) })
 }
 
-/// The voter to send a write to. One that is on trial may refuse it.
+/// The voter to send a write to. One that is on trial may refuse it, and so may one whose first launch had a bad flag.
 fn writer(context: &Context, latest: Read) -> IpAddr {
     let cluster = latest.roster.cluster;
     let own = context.stored.role.membership().map(|membership| membership.member);
@@ -72,6 +72,10 @@ fn writer(context: &Context, latest: Read) -> IpAddr {
         Some(report) => report.trial.is_some(),
         None => own == Some(read.etcd.member) && context.on_trial().is_some(),
     };
+    if context.memory.is_key_refused(context.seen.now) {
+        let voters: Vec<Read> = context.reads().filter(|read| read.roster.cluster == cluster).collect();
+        return voters[context.memory.key_refusals % voters.len()].via;
+    }
     let proven = context.reads().filter(|read| read.roster.cluster == cluster && !is_on_trial(read));
     proven.max_by_key(|read| read.asked).unwrap_or(latest).via
 }
