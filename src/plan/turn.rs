@@ -34,9 +34,10 @@ pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
     let want = want.map(|change| check::foresee(context, read.roster, change).map(|()| change)).transpose();
     let wanted = want.clone().ok().flatten();
 
-    // Under the CORRUPT alarm a key that is over cannot be deleted either.
-    let standing =
-        read.roster.intent.as_ref().filter(|intent| read.roster.corrupt.is_empty() || !is_over(context, read, intent));
+    // Under the CORRUPT alarm a key that is over cannot be deleted either. Nor can it while the voters refuse writes,
+    // and a restart may be the cure for that.
+    let is_stuck = !read.roster.corrupt.is_empty() || wanted.is_some_and(|change| must_do_without_key(context, change));
+    let standing = read.roster.intent.as_ref().filter(|intent| !is_stuck || !is_over(context, read, intent));
     let turn = match standing {
         _ if !context.is_up_to_date(read) && context.memory.wants_turn => Turn::WithoutKey(None),
         _ if !context.is_up_to_date(read) => Turn::Busy,
@@ -54,9 +55,12 @@ pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
     }
 }
 
+fn must_do_without_key(context: &Context, change: &Change) -> bool {
+    context.memory.is_key_refused(context.seen.now) && !change.needs_key()
+}
+
 fn begin(context: &Context, read: Read, change: &Change) -> Turn {
-    let is_refused = context.memory.is_key_refused(context.seen.now) && !change.needs_key();
-    if read.roster.no_space || !read.roster.corrupt.is_empty() || is_refused {
+    if read.roster.no_space || !read.roster.corrupt.is_empty() || must_do_without_key(context, change) {
         return keyless::without_writes(context, read, change);
     }
     let Some(address) = context.advertised().first().copied() else { return Turn::Idle };
