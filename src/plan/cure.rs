@@ -1,6 +1,6 @@
 //! A member outside a quorum may try the pending setup without a turn, since that may be the cure.
 
-use super::{context::Context, setup};
+use super::{context::Context, hold, setup};
 use crate::model::{Moment, Permit, Setup, Stop, Trial, majority};
 
 /// After a trial that did not help, a member rests for this many times its patience.
@@ -41,6 +41,9 @@ fn permit(context: &Context, wanted: &Setup, trial: Trial) -> Option<Permit> {
     let mut trials = context.fellow_reports().filter_map(|(_, report)| report.trial).peekable();
     // A cluster that works must not have two members on trial. One that does not may need the cure on several.
     if trials.peek().is_some() && context.does_a_fellow_serve() {
+        return None;
+    }
+    if hold::may_have_caused_outage(context, id) {
         return None;
     }
     let rest = if trials.any(|theirs| theirs == id) { 1 } else { REST };

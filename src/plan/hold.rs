@@ -46,6 +46,14 @@ pub(super) fn is_holding(context: &Context) -> bool {
     context.own_trial().is_some() && !is_overdue
 }
 
+/// Whether another voter's trial of this setup began just as this member ceased to serve, and may yet come to a verdict.
+pub(super) fn may_have_caused_outage(context: &Context, setup: Token) -> bool {
+    context.memory.holds.0.values().any(|hold| {
+        let came_with_outage = hold.since.since(context.memory.last_served) < context.stall();
+        hold.setup == Some(setup) && came_with_outage && context.seen.now.since(hold.since) < limit(context)
+    })
+}
+
 /// Why this pause has to wait for another member. A restart that cannot wait for full health waits for no trial either.
 pub(super) fn check(context: &Context, change: &Change) -> Result<(), Blocker> {
     if !matches!(change, Change::Restart { urgent: false, .. } | Change::Defragment { .. }) {
