@@ -59,12 +59,12 @@ pub(super) fn foresee_by_reads(context: &Context, roster: &Roster, change: &Chan
 
 /// For an agent that has no read.
 pub(super) fn foresee_by_reports(context: &Context, change: &Change) -> Result<(), Blocker> {
-    judge(context.members(), change, |voter| is_reported_live(context, voter, context.recently()))
+    judge(context.members(), change, |voter| is_reported_live(context, change, voter, context.recently()))
 }
 
 /// Counts only voters whose agents have answered since this one claimed the turn.
 pub(super) fn confirm_by_reports(context: &Context, change: &Change) -> Option<Checked> {
-    let is_live = |voter: &Member| is_reported_live(context, voter, start_of_check(context));
+    let is_live = |voter: &Member| is_reported_live(context, change, voter, start_of_check(context));
     let is_listed = context.voters().any(|voter| voter.id == change.member());
     (is_listed && judge(context.members(), change, is_live).is_ok()).then(|| Checked::new(context, change))
 }
@@ -74,12 +74,18 @@ pub(super) fn outside_quorum(context: &Context, change: &Change) -> Option<Check
     context.is_stalled().then(|| Checked::new(context, change))
 }
 
-fn is_reported_live(context: &Context, voter: &Member, since: Moment) -> bool {
+fn is_reported_live(context: &Context, change: &Change, voter: &Member, since: Moment) -> bool {
     let cluster = context.stored.role.cluster().unwrap_or_default();
     let mut reports = context.reports().filter(|(peer, _)| peer.agent_asked_since(since));
     let Some((peer, report)) = reports.find(|(_, report)| report.member_of(cluster) == Some(voter.id)) else {
         return false;
     };
+    // There is no hand-over here, and a voter that listens on a lost address may reach this member and no other.
+    let listens = peer.etcd_view().is_some() || peer.etcd_failures().any(|failure| failure.listening);
+    let is_urgent = matches!(change, Change::Restart { urgent: true, .. });
+    if !is_urgent && !(listens && peer.etcd_asked_since(since)) {
+        return false;
+    }
     // An older agent does not say that it is denied.
     let denies_us = peer.etcd_asked_since(since) && peer.client_rebuff() == Some(Rebuff::Denied);
     let is_denied = report.rebuff == Some(Rebuff::Denied) || denies_us;
