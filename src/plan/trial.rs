@@ -68,6 +68,8 @@ impl Soak {
         let asked = context.own().and_then(|own| own.etcd.as_ref()).map(|probe| probe.asked);
         match asked.filter(|asked| *asked >= started.max(context.recently())) {
             _ if context.on_trial().is_none() => {}
+            // etcd answers nothing meanwhile, whatever its setup.
+            _ if context.seen.local.defragmenting => (soak.served, soak.idle, soak.outdone) = (None, None, None),
             // The agent was held up, or the network has changed.
             None => (soak.served, soak.idle, soak.outdone) = (None, None, None),
             Some(asked) if context.is_answered() => {
