@@ -55,7 +55,9 @@ pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> 
     let is_departed = |voter: &Member| {
         let is_silent =
             !context.shows_life(roster.cluster, voter) && context.claimant(roster.cluster, voter.id).is_none();
-        is_silent && *change == Change::Leave { member: voter.id }
+        // Or two dead voters would each block the other's removal.
+        let is_dead = matches!(change, Change::Leave { .. }) && context.is_confirmed_dead(roster, voter);
+        is_silent && (is_dead || *change == Change::Leave { member: voter.id })
     };
     match standing(context, context.fellow_voters().filter(|voter| !is_departed(voter))) {
         Standing::Unheard => Turn::Blocked(blocker(context, roster, change, ALL_AGENTS)),
