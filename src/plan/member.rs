@@ -197,8 +197,11 @@ fn voter(
     }
     let Some(roster) = context.own_roster() else { return Decision { want: restart, ..steady } };
     let dead_learner = roster.learners().find(|learner| context.is_confirmed_dead(roster, learner));
-    let want = dead_learner.map(|learner| Change::Replace { member: learner.id }).or(restart);
-    let want = want.or_else(|| upkeep::may_defragment(context).then_some(Change::Defragment { member }));
+    let removal = dead_learner.map(|learner| Change::Replace { member: learner.id });
+    let pause = restart.or_else(|| upkeep::may_defragment(context).then_some(Change::Defragment { member }));
+    // The removal needs the key, and the pause may be what lets that be written again.
+    let lacks_key = roster.no_space || !roster.corrupt.is_empty() || context.memory.is_key_refused(context.seen.now);
+    let want = if lacks_key { pause.or(removal) } else { removal.or(pause) };
     Decision { want, step: steady.step.or_else(|| upkeep::disarm(context)), ..steady }
 }
 
