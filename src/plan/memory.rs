@@ -22,6 +22,8 @@ const TURN_LIFETIME: Duration = Duration::from_secs(10);
 /// How long an intent stands before others clear it. A holder that has not ended it by then is dead or cut off, and
 /// its last call is over.
 const INTENT_LIFETIME: Duration = TURN_LIFETIME.saturating_add(CALL_LIFETIME);
+/// Long enough for every other agent to have read that the key is free.
+const YIELD: Duration = Duration::from_secs(4);
 /// How long turns go through the reports once etcd has refused to write the key.
 const KEY_REFUSAL_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -39,6 +41,8 @@ pub(super) struct Memory {
     has_had_a_turn: bool,
     /// When this agent asked for the turn that it was given, until it starts to give it back.
     turn_since: Option<Moment>,
+    /// When it last gave back a turn that had run out.
+    turn_lapsed: Option<Moment>,
     pub added: Option<MemberId>,
     /// etcd's strict check refused the last attempt to add a learner.
     pub add_refused: bool,
@@ -214,6 +218,9 @@ impl Memory {
             self.key_refused = Some(now);
             self.key_refusals += 1;
         }
+        if matches!(call, Call::DropIntent { .. }) && self.turn_since.is_some() && !self.has_turn(now) {
+            self.turn_lapsed = Some(now);
+        }
         match (call, result) {
             (Call::AddLearner(_), _) => {
                 self.added = if let Ok(Reply::Added(member)) = result { Some(*member) } else { None };
@@ -240,6 +247,11 @@ impl Memory {
     /// Whether this agent may act under an intent that names it. If not, it gives the turn back and asks again.
     pub fn has_turn(&self, now: Moment) -> bool {
         self.turn_since.is_some_and(|since| now.since(since) < TURN_LIFETIME)
+    }
+
+    /// Whether others go first. What kept the last turn from being used may need one of theirs.
+    pub fn is_yielding(&self, now: Moment) -> bool {
+        self.turn_lapsed.is_some_and(|lapsed| now.since(lapsed) < YIELD)
     }
 
     pub fn is_key_refused(&self, now: Moment) -> bool {

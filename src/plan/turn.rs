@@ -63,6 +63,9 @@ fn begin(context: &Context, read: Read, change: &Change) -> Turn {
     if read.roster.no_space || !read.roster.corrupt.is_empty() || must_do_without_key(context, change) {
         return keyless::without_writes(context, read, change);
     }
+    if context.memory.is_yielding(context.seen.now) {
+        return Turn::Busy;
+    }
     let Some(address) = context.advertised().first().copied() else { return Turn::Idle };
     let claim = Claim { holder: context.stored.node, address, change: change.clone() };
     Turn::Act(Step::Call { via: writer(context, read), call: Call::TakeIntent(claim) })
