@@ -182,7 +182,9 @@ fn voter(
     }
 
     let member = membership.member;
-    let is_lost = context.is_stalled() && context.read().is_none();
+    // No relay helps an etcd that is mute, and a restart would end its trial before the verdict.
+    let hangs_on_trial = context.on_trial().is_some() && context.own().is_none_or(|own| own.etcd_cluster().is_none());
+    let is_lost = context.is_stalled() && context.read().is_none() && !hangs_on_trial;
     let relayed = moved::needs_relay(context, membership) && (launch.relayed || is_lost);
     let restart = match restart::needed(context, member, placement, relayed) {
         Some(Restart::Now(step)) => return Decision { step: Some(step), ..steady },
