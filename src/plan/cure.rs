@@ -1,6 +1,6 @@
 //! A member outside a quorum may try the pending setup without a turn, since that may be the cure.
 
-use super::{context::Context, hold, setup};
+use super::{context::Context, hold, setup, trial};
 use crate::model::{Moment, Permit, Setup, Stop, Trial, majority};
 
 /// After a trial that did not help, a member rests for this many times its patience.
@@ -19,7 +19,9 @@ pub(super) fn is_out_and_informed(context: &Context) -> bool {
 pub(super) fn after_stall(context: &Context) -> Option<Permit> {
     let (_, started) = context.running()?;
     let since = context.memory.out_since?.max(started);
-    if !context.is_stalled() || context.on_trial().is_some() || context.seen.now.since(since) < context.patience() {
+    // A trial that has ended goes on running where there is no way back.
+    let awaits_verdict = context.on_trial().is_some() && trial::outcome(context).is_none();
+    if !context.is_stalled() || awaits_verdict || context.seen.now.since(since) < context.patience() {
         return None;
     }
     let wanted = setup::pending(context).ok()??;
