@@ -150,16 +150,23 @@ pub(super) fn outcome<'a>(context: &Context<'a>) -> Option<Outcome<'a>> {
         return Some(failed(context, launch, &format!("etcd refuses writes: {reason}")));
     }
     let is_to_blame = launch.trial == Some(Trial::FromHealth) || soak.has_served;
-    if is_to_blame && Span::length(soak.outdone) >= context.patience() {
+    // With a short `replaceAfter` the others do not wait that long, and this node would join and try again for ever.
+    let limit = if is_replaced(context) { context.stall() } else { context.patience() };
+    if is_to_blame && Span::length(soak.outdone) >= limit {
         let failure = context.own().and_then(|own| own.etcd_failures().next());
         let cause = failure.map(|failure| format!(" ({failure})")).unwrap_or_default();
-        let reason = format!("etcd did not serve for {} s{cause}", context.patience().as_secs());
+        let reason = format!("etcd did not serve for {} s{cause}", limit.as_secs());
         return Some(failed(context, launch, &reason));
     }
     // Without this, a setup that hangs would stay for good on a member that the others need for their quorum.
     let may_yet_fail = is_to_blame && soak.outdone.is_some();
     (!may_yet_fail && Span::length(soak.idle) >= context.patience())
         .then_some(Outcome::Inconclusive { setup: &launch.setup })
+}
+
+fn is_replaced(context: &Context) -> bool {
+    let (Some(own), Some(read)) = (context.stored.role.membership(), context.read()) else { return false };
+    read.roster.replaced.contains(&own.member)
 }
 
 fn outcome_of_exit<'a>(context: &Context<'a>, launch: &'a Launch) -> Option<Outcome<'a>> {
