@@ -42,7 +42,8 @@ fn limit(context: &Context) -> Duration {
 
 /// Whether this member's own trial still holds off agents that go by `wants_turn` alone.
 pub(super) fn is_holding(context: &Context) -> bool {
-    let is_overdue = context.running().is_some_and(|(_, started)| context.seen.now.since(started) >= limit(context));
+    let since = context.running().map(|(_, started)| started).or(context.memory.permitted_since);
+    let is_overdue = since.is_some_and(|since| context.seen.now.since(since) >= limit(context));
     context.own_trial().is_some() && !is_overdue
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     Change, ClusterId, EtcdView, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request, Revision,
-    Stage, Staging, Stored, Token,
+    Stage, Staging, Stop, Stored, Token,
 };
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
@@ -79,6 +79,8 @@ pub(super) struct Memory {
     pub marks: Marks,
     pub soak: Soak,
     pub holds: Holds,
+    /// When this member stopped for a trial that it has yet to start.
+    pub permitted_since: Option<Moment>,
     /// Since when this member has not served, while it heard a majority of the voters' agents.
     pub out_since: Option<Moment>,
     /// The last setup whose trial ended without a verdict, and when.
@@ -162,6 +164,9 @@ impl Memory {
         let out_since = cure::is_out_and_informed(&context).then(|| self.out_since.unwrap_or(seen.now));
         (self.soak, self.holds, self.out_since) =
             (self.soak.advanced(&context), self.holds.advanced(&context), out_since);
+
+        let is_permitted = matches!(seen.local.last_stop, Some(Stop::Planned(Some(_))));
+        self.permitted_since = is_permitted.then(|| self.permitted_since.unwrap_or(seen.now));
 
         let mut marks = self.marks.clone();
         match trial::outcome(&Context::new(stored, seen, self)) {
