@@ -44,7 +44,13 @@ fn limit(context: &Context) -> Duration {
 pub(super) fn is_holding(context: &Context) -> bool {
     let since = context.running().map(|(_, started)| started).or(context.memory.permitted_since);
     let is_overdue = since.is_some_and(|since| context.seen.now.since(since) >= limit(context));
-    context.own_trial().is_some() && !is_overdue
+    // A released agent waits with the key in hand, and would act on a read from before the trial's exit.
+    let has_just_ended =
+        context.memory.last_on_trial.is_some_and(|last| context.seen.now.since(last) < context.stall());
+    match context.own_trial() {
+        Some(_) => !is_overdue,
+        None => has_just_ended && !context.is_answered(),
+    }
 }
 
 /// Whether another voter's trial of this setup began just as this member ceased to serve, and may yet come to a verdict.

@@ -81,6 +81,8 @@ pub(super) struct Memory {
     pub holds: Holds,
     /// When this member stopped for a trial that it has yet to start.
     pub permitted_since: Option<Moment>,
+    /// When its etcd was last seen to run on trial.
+    pub last_on_trial: Option<Moment>,
     /// Since when this member has not served, while it heard a majority of the voters' agents.
     pub out_since: Option<Moment>,
     /// The last setup whose trial ended without a verdict, and when.
@@ -165,6 +167,9 @@ impl Memory {
         (self.soak, self.holds, self.out_since) =
             (self.soak.advanced(&context), self.holds.advanced(&context), out_since);
 
+        if Context::new(stored, seen, self).on_trial().is_some() {
+            self.last_on_trial = Some(seen.now);
+        }
         let is_permitted = matches!(seen.local.last_stop, Some(Stop::Planned(Some(_))));
         self.permitted_since = is_permitted.then(|| self.permitted_since.unwrap_or(seen.now));
 
