@@ -29,8 +29,10 @@ pub(super) fn routes(context: &Context, membership: &Membership) -> Vec<Route> {
     routes.collect()
 }
 
+/// A learner that has moved starts its join over, so the relay is of no use to it.
 pub(super) fn needs_relay(context: &Context, membership: &Membership) -> bool {
-    routes(context, membership).iter().any(|route| route.moved_to.is_some())
+    let leads_to_voter = |route: &Route| context.voters().any(|voter| voter.peer_urls.contains(&route.registered));
+    routes(context, membership).iter().any(|route| route.moved_to.is_some() && leads_to_voter(route))
 }
 
 /// The peer URLs that the member should be registered at, if they differ from those it has.
