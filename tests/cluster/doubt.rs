@@ -60,7 +60,8 @@ fn a_member_with_another_etcd_ca_refuses_recovery_and_takes_the_right_config() {
         node.power_cut();
         node.start(&config);
         node.waits_for("wrong-ca", "");
-        node.cli("recover --yes").fails_with(DOUBT);
+        // The other agents share its machine CA, so they can tell it.
+        node.cli("recover --yes --force").fails_with("has a quorum");
 
         fs::write(&config, right).unwrap();
         node.signal(Signal::HUP);

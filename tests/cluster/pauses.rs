@@ -38,8 +38,11 @@ fn an_operators_defragmentation_needs_full_health_and_takes_turns() {
             node.cli("status --wait 120s --cluster").succeeds();
         }
         let revision = eventually("the revision", || cluster.nodes[0].etcd.revision());
-        let words = "-e 10.77.0.1 -n 10.77.0.1,10.77.0.2,10.77.0.3 etcd defrag";
-        run(lab.talosctl("os:admin").args(words.split(' '))).succeeds();
+        std::thread::scope(|scope| {
+            for node in &cluster.nodes {
+                scope.spawn(|| node.talosctl("etcd defrag").succeeds());
+            }
+        });
         each_was_defragmented_in_turn(&cluster, revision);
         cluster.is_whole();
     });
