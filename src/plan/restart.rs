@@ -74,10 +74,10 @@ pub(super) fn is_asked_for(context: &Context) -> bool {
 /// A running etcd is never stopped for a start that is known to fail.
 pub(super) fn can_restart(context: &Context) -> Result<(), Blocker> {
     context.fit_to_start()?;
-    if setup::way_back(context).is_ok() {
-        return Ok(());
-    }
+    let (next, _) = setup::without_permit(context)?;
     // With no way back, the start is on the wanted setup. That is no worse if it is what runs now.
-    setup::pending(context)?;
-    setup::without_permit(context).map(drop)
+    if context.wanted() == Ok(&next) && setup::way_back(context).is_err() {
+        setup::pending(context)?;
+    }
+    Ok(())
 }

@@ -31,18 +31,24 @@ fn choose(context: &Context) -> Result<(Setup, Option<Trial>), Blocker> {
 /// The setup for a start that has no permit.
 pub(super) fn without_permit(context: &Context) -> Result<(Setup, Option<Trial>), Blocker> {
     let wanted = context.wanted();
-    if let Ok(fallback) = way_back(context) {
+    let has_data = context.stored.role.membership().is_some_and(|membership| membership.has_data);
+    // To a node that joins, the kept binary is as new as any: it may have served in another cluster.
+    let fallback = way_back(context).ok().filter(|fallback| has_data || versions::check_new(context, fallback).is_ok());
+    if let Some(fallback) = fallback {
         // It is the wanted one if only the trust differs, and that could not go back.
         let trial = (wanted == Ok(&fallback)).then_some(Trial::FromOutage);
         return Ok((fallback, trial));
     }
     let wanted = wanted?;
     versions::check_new(context, wanted)?;
+    // The binary cannot wait for a turn, but new flags still can.
+    let flags = context.kept().map_or(&wanted.flags, |kept| &kept.flags);
+    let setup = Setup { flags: flags.clone(), ..wanted.clone() };
     // A member with data has nothing else to run. A node without any can wait.
-    if !context.stored.role.membership().is_some_and(|membership| membership.has_data) {
-        check_unmarked(context, wanted)?;
+    if !has_data {
+        check_unmarked(context, &setup)?;
     }
-    Ok((wanted.clone(), context.kept().map(|_| Trial::FromOutage)))
+    Ok((setup, context.kept().map(|_| Trial::FromOutage)))
 }
 
 /// The setup that last served, as far as it can be restored today. The error says why it cannot be.
