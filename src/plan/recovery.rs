@@ -16,7 +16,8 @@ use super::{
     step::{Answer, Decision, Step},
 };
 use crate::model::{
-    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Revision, Role, Stage, Staging, Url, listed,
+    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Revision, Role, Stage, Staging, Url, Version,
+    listed,
 };
 
 /// How long an agent that answers gets to measure its data.
@@ -112,7 +113,12 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
                     proven: true,
                     supersedes: supersedes.clone(),
                 };
-                Progress::Act(Step::Store(context.stored.restarted_as(own)))
+                let release_of = |version: Version| version.release;
+                let mut next = context.stored.restarted_as(own);
+                // A binary that is newer than the one which made the data would raise its version, for good.
+                let installed = context.wanted().ok().and_then(|wanted| wanted.version);
+                next.rollout.kept.take_if(|kept| kept.version.map(release_of) > installed.map(release_of));
+                Progress::Act(Step::Store(next))
             }
         },
         _ if is_running && !recovery.from_snapshot => Progress::Act(Step::StopEtcd),
