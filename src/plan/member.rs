@@ -138,9 +138,13 @@ fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> 
         return passing(Code::ClusterFull, "the cluster filled up during the join").wanting(Change::Replace { member });
     }
     let can_restart = restart::can_restart(context).is_ok();
-    // A trial that began as a learner's only way to run goes on when it votes.
-    let is_outdated =
-        setup::launch(context, placement, false).is_ok_and(|next| *launch != Launch { trial: launch.trial, ..next });
+    // A trial that began as a learner's cure, or as its only way to run, goes on when it votes.
+    let stays_on_trial =
+        launch.trial.is_some() && context.wanted() == Ok(&launch.setup) && !trial::must_go_back(context);
+    let is_outdated = setup::launch(context, placement, false).is_ok_and(|next| {
+        let setup = if stays_on_trial { launch.setup.clone() } else { next.setup };
+        *launch != Launch { setup, trial: launch.trial, ..next }
+    });
     if (is_outdated || restart::is_asked_for(context)) && can_restart {
         return Decision::act(phase, Blocker::passing(Code::Starting, "etcd's settings changed"), Step::StopEtcd);
     }
