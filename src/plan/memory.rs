@@ -11,8 +11,8 @@ use super::{
     upkeep,
 };
 use crate::model::{
-    Change, ClusterId, EtcdView, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request, Revision,
-    Stage, Staging, Stop, Stored, Token,
+    Change, ClusterId, EtcdView, Launch, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request,
+    Revision, Stage, Staging, Stop, Stored, Token,
 };
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
@@ -78,6 +78,8 @@ pub(super) struct Memory {
     /// The stored marks, with those that have yet to be stored. A disk that takes no writes must not block the way back.
     pub marks: Marks,
     pub soak: Soak,
+    /// The launch that exited last, and when the next may start.
+    judged_exit: Option<(Launch, Moment)>,
     pub holds: Holds,
     /// When this member stopped for a trial that it has yet to start.
     pub permitted_since: Option<Moment>,
@@ -172,6 +174,16 @@ impl Memory {
         }
         let is_permitted = matches!(seen.local.last_stop, Some(Stop::Planned(Some(_))));
         self.permitted_since = is_permitted.then(|| self.permitted_since.unwrap_or(seen.now));
+
+        // An exit is judged once, while the full disk or the lost address that caused it can still be seen.
+        let exit = match (&seen.local.last_stop, &seen.local.process) {
+            (Some(Stop::Exited(launch)), Process::Stopped { retry_at }) => Some((launch.clone(), *retry_at)),
+            _ => None,
+        };
+        if exit.is_some() && exit == self.judged_exit {
+            return;
+        }
+        self.judged_exit = exit;
 
         let mut marks = self.marks.clone();
         match trial::outcome(&Context::new(stored, seen, self)) {
