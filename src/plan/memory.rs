@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     Change, ClusterId, EtcdView, Launch, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request,
-    Revision, Stage, Staging, Stop, Stored, Token,
+    Revision, Setup, Stage, Staging, Stop, Stored, Token,
 };
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
@@ -24,6 +24,8 @@ const TURN_LIFETIME: Duration = Duration::from_secs(10);
 const INTENT_LIFETIME: Duration = TURN_LIFETIME.saturating_add(CALL_LIFETIME);
 /// Long enough for every other agent to have read that the key is free.
 const YIELD: Duration = Duration::from_secs(4);
+/// How long after a binary is replaced a reload still belongs to that.
+const INSTALLING: Duration = Duration::from_secs(10);
 /// How long turns go through the reports once etcd has refused to write the key.
 const KEY_REFUSAL_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -77,6 +79,9 @@ pub(super) struct Memory {
     pub key_refusals: usize,
     /// The stored marks, with those that have yet to be stored. A disk that takes no writes must not block the way back.
     pub marks: Marks,
+    wanted: Option<Setup>,
+    /// When the wanted setup came, if it had failed elsewhere by then.
+    came_failed: Option<Moment>,
     pub soak: Soak,
     /// The launch that exited last, and when the next may start.
     judged_exit: Option<(Launch, Moment)>,
@@ -154,11 +159,17 @@ impl Memory {
                 marks.merge(&report.marks);
             }
         }
-        if seen.asks_again
-            && let Ok(wanted) = &seen.local.wanted
-        {
-            marks.lift(wanted);
-            self.given_up = None;
+        if let Ok(wanted) = &seen.local.wanted {
+            if self.wanted.as_ref() != Some(wanted) {
+                let has_failed = self.wanted.is_some() && marks.failure_of(wanted).is_some();
+                self.came_failed = has_failed.then_some(seen.now);
+                self.wanted = Some(wanted.clone());
+            }
+            // A reload that comes with a new binary is part of installing it, and does not ask to overlook a failure.
+            if seen.asks_again && self.came_failed.is_none_or(|came| seen.now.since(came) >= INSTALLING) {
+                marks.lift(wanted);
+                self.given_up = None;
+            }
         }
         self.marks = marks;
     }
