@@ -36,7 +36,7 @@ impl Holds {
 }
 
 /// Time for a trial to start, begin its soak again twice, and come to a verdict.
-fn limit(context: &Context) -> Duration {
+pub(super) fn limit(context: &Context) -> Duration {
     (context.seen.policy.soak + context.patience()) * 3
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     context::Context,
-    setup,
+    hold, setup,
     step::{Call, CallError, Reply, Step},
 };
 use crate::model::{Launch, Moment, Rebuff, Rollout, Setup, Stop, Stored, Trial, listed};
@@ -23,6 +23,8 @@ pub(super) struct Soak {
     idle: Option<Span>,
     /// The part of that run in which the other voters served.
     outdone: Option<Span>,
+    /// For how long the other voters have served, whatever this one did.
+    calm: Option<Span>,
     write_tried: Option<Moment>,
     write_taken: Option<Moment>,
     /// A run of writes that etcd refused, and its reason.
@@ -66,8 +68,13 @@ impl Soak {
         let mut soak = if self.started == Some(started) { self.clone() } else { Soak::default() };
         soak.started = Some(started);
         let asked = context.own().and_then(|own| own.etcd.as_ref()).map(|probe| probe.asked);
-        match asked.filter(|asked| *asked >= started.max(context.recently())) {
-            _ if context.on_trial().is_none() => {}
+        let asked = asked.filter(|asked| *asked >= started.max(context.recently()));
+        if context.on_trial().is_none() {
+            return soak;
+        }
+        let is_calm = !context.seen.local.defragmenting && do_others_serve(context);
+        soak.calm = asked.and_then(|asked| is_calm.then(|| Span::extended(soak.calm, asked)));
+        match asked {
             // etcd answers nothing meanwhile, whatever its setup.
             _ if context.seen.local.defragmenting => (soak.served, soak.idle, soak.outdone) = (None, None, None),
             // The agent was held up, or the network has changed.
@@ -81,7 +88,7 @@ impl Soak {
                 soak.served = None;
                 soak.refused = None;
                 soak.idle = Some(Span::extended(soak.idle, asked));
-                soak.outdone = do_others_serve(context).then(|| Span::extended(soak.outdone, asked));
+                soak.outdone = is_calm.then(|| Span::extended(soak.outdone, asked));
             }
         }
         soak
@@ -157,6 +164,10 @@ pub(super) fn outcome<'a>(context: &Context<'a>) -> Option<Outcome<'a>> {
         let cause = failure.map(|failure| format!(" ({failure})")).unwrap_or_default();
         let reason = format!("etcd did not serve for {} s{cause}", limit.as_secs());
         return Some(failed(context, launch, &reason));
+    }
+    // It may fail too often to pass, and never for long enough to fail.
+    if is_to_blame && Span::length(soak.calm) >= hold::limit(context) && !has_passed(context) {
+        return Some(failed(context, launch, "etcd's reads or writes kept failing, so it never got through the soak"));
     }
     // Without this, a setup that hangs would stay for good on a member that the others need for their quorum.
     let may_yet_fail = is_to_blame && soak.outdone.is_some();
