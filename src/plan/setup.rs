@@ -1,6 +1,6 @@
 //! Which setup etcd starts on: the one that last served, unless a trial is permitted or there is no way back.
 
-use super::{context::Context, cure, versions};
+use super::{context::Context, cure, hold, versions};
 use crate::model::{Blocker, Code, Launch, Permit, Placement, Setup, Stop, Token, Trial, readable_size};
 
 pub(super) const ASK_AGAIN: &str =
@@ -16,6 +16,7 @@ pub(super) fn launch(context: &Context, placement: &Placement, relayed: bool) ->
 
 fn choose(context: &Context) -> Result<(Setup, Option<Trial>), Blocker> {
     let permit = match context.seen.local.last_stop {
+        Some(Stop::Planned(_)) if is_permit_stale(context) => None,
         Some(Stop::Planned(permit)) => permit,
         _ => cure::after_crash(context),
     };
@@ -26,6 +27,11 @@ fn choose(context: &Context) -> Result<(Setup, Option<Trial>), Blocker> {
         return Ok((wanted.clone(), Some(trial)));
     }
     without_permit(context)
+}
+
+/// A start that was held up for this long has no turn any more, and another member may have begun a trial.
+fn is_permit_stale(context: &Context) -> bool {
+    context.memory.permitted_since.is_some_and(|since| context.seen.now.since(since) >= hold::limit(context))
 }
 
 /// The setup for a start that has no permit.
