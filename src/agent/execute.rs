@@ -65,7 +65,7 @@ impl Agent {
             Step::StartEtcd { launch, start } => {
                 // It counts as a failed run, so that the planner goes on with other things during the back-off.
                 if let Err(error) = self.start_etcd(launch, start).await {
-                    self.etcd.back_off(launch.clone(), format!("it cannot be started: {error}"), self.clock.now());
+                    self.etcd.back_off(format!("it cannot be started: {error}"), self.clock.now());
                     return Err(None);
                 }
             }
@@ -105,6 +105,8 @@ impl Agent {
     }
 
     async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Box<dyn Error>> {
+        // A permit is good for one attempt.
+        self.etcd.last_stop = None;
         let (binary, particulars, ca_file) = self.prepare(launch).await?;
         let invocation = Invocation {
             release: binary.version.release,

@@ -151,8 +151,8 @@ impl Supervisor {
         now: Moment,
     ) -> Result<(), DiskError> {
         let log = self.log.open()?;
+        let launch = particulars.launch.clone();
         let stat = File::create(&self.stat_path).at("create", &self.stat_path)?;
-        let listen = particulars.launch.placement.listen.clone();
         let record = Record { boot: boot_id(), launch: particulars, log_offset: self.log.size(), relay_port };
         record.save(&self.record_path)?;
 
@@ -163,17 +163,23 @@ impl Supervisor {
             command.env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"));
             // etcd's JSON gateway dials its own client port, and would go through the proxy too.
             let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-            let own = listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
+            let own =
+                launch.placement.listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
             command.env("NO_PROXY", own.collect::<Vec<_>>().join(","));
         }
         // SAFETY: `detach` only makes system calls, on a buffer on its stack. It takes no lock and does not allocate.
         unsafe { command.pre_exec(move || detach(&stat)) };
 
-        let mut child = command.spawn().at("run", &binary.path)?;
+        // A binary that the kernel will not run is the setup's fault. A host that is short of something is not.
+        let blame_setup = |error: &io::Error| {
+            if !matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock) {
+                self.last_stop = Some(Stop::Exited(launch));
+            }
+        };
+        let mut child = command.spawn().inspect_err(blame_setup).at("run", &binary.path)?;
         let handle = watch(Pid::from_child(&child)).inspect_err(|_| drop(child.kill().and_then(|()| child.wait())));
         self.running =
             Some(Running { record, since: now, handle: handle.at("watch", &binary.path)?, child: Some(child) });
-        self.last_stop = None;
         Ok(())
     }
 
@@ -197,12 +203,13 @@ impl Supervisor {
         if now.since(ended.since) >= STABLE {
             self.pause = FIRST_PAUSE;
         }
-        self.back_off(ended.record.launch.launch, reason, now);
+        let launch = ended.record.launch.launch;
+        self.last_stop = Some(if reason.contains(REMOVED) { Stop::Removed } else { Stop::Exited(launch) });
+        self.back_off(reason, now);
         true
     }
 
-    pub fn back_off(&mut self, launch: Launch, reason: String, now: Moment) {
-        self.last_stop = Some(if reason.contains(REMOVED) { Stop::Removed } else { Stop::Exited(launch) });
+    pub fn back_off(&mut self, reason: String, now: Moment) {
         (self.last_failure, self.retry_at) = (Some(reason), now + self.pause);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
