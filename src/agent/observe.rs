@@ -15,10 +15,10 @@ use crate::{
 impl Agent {
     pub(super) async fn observe(&mut self) -> Observation {
         self.refresh_binaries().await;
-        self.scan_log().await;
         let committed = self.committed(self.clock.now()).await;
         let now = self.clock.now();
         self.tend_etcd(now);
+        self.scan_log(now);
         // In this order, so that work which is seen to be done has its result seen too.
         let staging = self.recovering.as_ref().map(|it| it.staging.borrow().clone()).unwrap_or_default();
         let staged = self.data_dir.staged();
