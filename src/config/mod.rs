@@ -25,6 +25,7 @@ pub use clouds::{Aws, Hcloud};
 use documents::Documents;
 pub use generate::{Blueprint, generate, renew_talosconfig};
 pub use problem::Problem;
+pub use redact::without_flag_secrets;
 use rustls::pki_types::CertificateDer;
 pub use snapshots::{Credentials, Encryption, S3, Secret, Snapshots, parse_base_url, region};
 pub use talosconfig::{Talosconfig, talosconfig};

@@ -7,6 +7,7 @@ use super::{
     problem::shown,
     yaml::{self, Node, Value},
 };
+use crate::model::ExtraArgs;
 
 const REMOVED: &str = "(removed)";
 
@@ -27,6 +28,21 @@ const HARMLESS: &str = "apiVersion kind version name hostname auto endpoint podS
 pub fn redacted(documents: &[Node]) -> String {
     let documents = documents.iter().map(|document| format!("{:#}\n", redact(document, &mut Vec::new())));
     documents.collect::<Vec<_>>().join("---\n")
+}
+
+/// Takes out of a text, such as etcd's reason for stopping, the value of each flag that may be a secret.
+pub fn without_flag_secrets(text: &str, flags: &ExtraArgs) -> String {
+    // Shorter ones are no secrets, and would match parts of other words.
+    const SHORTEST: usize = 6;
+    let mut text = text.to_owned();
+    for (flag, values) in flags {
+        let is_secret =
+            |value: &&String| value.len() >= SHORTEST && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value);
+        for value in values.iter().filter(is_secret) {
+            text = text.replace(value, REMOVED);
+        }
+    }
+    text
 }
 
 fn redact<'a>(node: &'a Node, path: &mut Vec<&'a str>) -> Json {

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::{flags::shared_arguments, log::fatal_line};
 use crate::{
+    config::without_flag_secrets,
     model::{Blocker, Code, ExtraArgs, Release, Token, Version},
     paths,
     text::shortened,
@@ -86,7 +87,8 @@ impl Binary {
         output.status.code().filter(|code| *code != 0)?;
         let text = String::from_utf8_lossy(&output.stderr);
         let reason = fatal_line(&text).or_else(|| text.lines().next().map(str::to_owned));
-        Some(shortened(&reason.unwrap_or_else(|| output.status.to_string()), 400))
+        let reason = reason.unwrap_or_else(|| output.status.to_string());
+        Some(shortened(&without_flag_secrets(&reason, extra_args), 400))
     }
 }
 

@@ -23,6 +23,7 @@ use super::{
     log::{Log, REMOVED},
 };
 use crate::{
+    config::without_flag_secrets,
     disk::{self, At, DiskError},
     model::{CLIENT_PORT, Launch, Moment, Permit, Process, Stop, Token},
     paths::{BOOT_ID, Paths},
@@ -204,6 +205,7 @@ impl Supervisor {
             self.pause = FIRST_PAUSE;
         }
         let launch = ended.record.launch.launch;
+        let reason = without_flag_secrets(&reason, &launch.setup.flags);
         self.last_stop = Some(if reason.contains(REMOVED) { Stop::Removed } else { Stop::Exited(launch) });
         self.back_off(reason, now);
         true

@@ -8,10 +8,16 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     os::unix::fs::MetadataExt,
     path::Path,
+    sync::Arc,
 };
 
 use crate::{
-    agent::Handle, config::Config, disk, host, model::readable_size, paths::Paths, rpc::proto::quorumd::SupportFile,
+    agent::Handle,
+    config::{Config, without_flag_secrets},
+    disk, host,
+    model::readable_size,
+    paths::Paths,
+    rpc::proto::quorumd::SupportFile,
 };
 
 /// Of each file, the end.
@@ -20,16 +26,17 @@ const MAX_LISTED: usize = 2000;
 
 /// Without an agent, it gives what the disk and the kernel have. A part that fails becomes a file that says why.
 pub async fn collect(paths: &Paths, agent: Option<&Handle>) -> Vec<SupportFile> {
-    let config = agent.and_then(|agent| agent.config.borrow().as_ref().map(|config| config.redacted.clone()));
-    let stored = || {
-        Config::read(&paths.stored_config())
-            .map(|config| config.redacted)
-            .map_err(|it| io::Error::other(it.to_string()))
+    let config = match agent.and_then(|agent| agent.config.borrow().clone()) {
+        Some(config) => Ok(config),
+        None => Config::read(&paths.stored_config()).map(Arc::new).map_err(|error| io::Error::other(error.to_string())),
     };
+    let flags = config.as_ref().map(|config| config.extra_args.clone()).unwrap_or_default();
+    // etcd logs its arguments at each start.
+    let without_secrets = |log: Vec<u8>| without_flag_secrets(&String::from_utf8_lossy(&log), &flags).into_bytes();
     let mut files: Vec<(&str, io::Result<Vec<u8>>)> = vec![
-        ("config.yaml", config.map_or_else(stored, Ok).map(String::into_bytes)),
-        ("state.json", tail(&paths.state_file())),
-        ("etcd.log", tail(&paths.etcd_log())),
+        ("config.yaml", config.map(|config| config.redacted.clone().into_bytes())),
+        ("state.json", tail(&paths.state_file()).and_then(|state| without_flag_values(&state))),
+        ("etcd.log", tail(&paths.etcd_log()).map(without_secrets)),
         ("system.txt", Ok(system().into())),
         ("disk.txt", Ok(disk_use(paths).into())),
     ];
@@ -50,6 +57,15 @@ pub async fn collect(paths: &Paths, agent: Option<&Handle>) -> Vec<SupportFile> 
         Err(error) => SupportFile { name: format!("{name}.error"), content: error.to_string().into() },
     };
     files.into_iter().map(file).collect()
+}
+
+/// The state holds the kept setup's flags, and their values may be secrets. A damaged one is not shown for that reason.
+fn without_flag_values(state: &[u8]) -> io::Result<Vec<u8>> {
+    let mut state: serde_json::Value = serde_json::from_slice(state)?;
+    if let Some(flags) = state.pointer_mut("/rollout/kept/flags").and_then(|flags| flags.as_object_mut()) {
+        flags.values_mut().for_each(|values| *values = "(removed)".into());
+    }
+    Ok(serde_json::to_vec_pretty(&state)?)
 }
 
 /// Earlier boots too, but for the lines that quote the kernel's command line.

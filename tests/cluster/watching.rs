@@ -92,7 +92,8 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         let [mut node] = lab.nodes([1]);
         let mut generate = Command::new(lab.tool("talosctl"));
         let patch = r#"{"machine": {"env": {"https_proxy": "http://me:pr0xypass@proxy"}, "registries": {"config": {"r.example":
-            {"auth": {"username": "me", "password": "hunter2"}}}}}, "cluster": {"etcd": {"advertisedSubnets": ["10.77.0.0/24"]}}}"#;
+            {"auth": {"username": "me", "password": "hunter2"}}}}}, "cluster": {"etcd": {"advertisedSubnets": ["10.77.0.0/24"],
+            "extraArgs": {"experimental-distributed-tracing-address": "me:fl4gpass@collector"}}}}"#;
         run(generate
             .args(["gen", "config", "lab", "https://10.77.0.250:6443", "--config-patch", patch])
             .current_dir(&lab.dir))
@@ -120,6 +121,7 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         run(etcdctl.args(["--endpoints=https://127.0.0.1:2379", "put", "/registry/secrets/one", "d4ta-in-etcd"]))
             .succeeds();
         node.warns("s3 snapshots");
+        node.keeps_a_setup();
 
         let is_secret = |key: &str| ["key", "token", "secret", "id", "secretboxEncryptionSecret"].contains(&key);
         let values = text.lines().filter_map(|line| line.trim().split_once(": ")).filter(|(key, _)| is_secret(key));
@@ -133,6 +135,7 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         let own = [
             "pr0xypass",
             "hunter2",
+            "fl4gpass",
             "s3ssion",
             "c0mmented-out",
             "0ther-service",
