@@ -37,6 +37,7 @@ use crate::{
 pub const REPORT_FORMAT: u32 = 1;
 /// Longer than the loop's longest step, which is stopping an etcd that will not stop.
 const LONGEST_TURN: Duration = Duration::from_secs(60);
+const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CALLERS: usize = 64;
 /// How long an agent that has called stays a hint.
 const CALLER_MEMORY: Duration = Duration::from_secs(60);
@@ -98,6 +99,8 @@ pub struct Handle {
     pub problems: watch::Sender<BTreeMap<&'static str, String>>,
     /// When the loop last came round.
     pub(super) heartbeat: watch::Sender<Option<Instant>>,
+    /// When the turn of the loop began that the status is from.
+    pub(super) status_observed: watch::Sender<Option<Instant>>,
     /// The cloud is about to take this machine away.
     pub(super) is_terminating: watch::Sender<bool>,
     /// The planner's word on that.
@@ -140,6 +143,7 @@ impl Handle {
             facts: watch::Sender::default(),
             cloud,
             heartbeat: watch::Sender::default(),
+            status_observed: watch::Sender::default(),
             is_terminating: watch::Sender::default(),
             termination: watch::Sender::default(),
             wake: Arc::default(),
@@ -152,6 +156,17 @@ impl Handle {
     /// Whether the loop is turning, or has yet to start.
     pub fn is_alive(&self) -> bool {
         self.heartbeat.borrow().is_none_or(|beat| beat.elapsed() < LONGEST_TURN)
+    }
+
+    /// Returns once the status is from an observation that began after this call, or the loop is too busy for one.
+    pub async fn look_again(&self) {
+        if self.heartbeat.borrow().is_none() {
+            return;
+        }
+        let asked = Some(Instant::now());
+        let mut observed = self.status_observed.subscribe();
+        self.wake.notify_one();
+        tokio::time::timeout(LOOK_TIMEOUT, observed.wait_for(|began| *began >= asked)).await.ok();
     }
 
     pub fn note_problem(&self, subject: &'static str, problem: Option<String>) {

@@ -8,7 +8,7 @@ use super::Agent;
 use crate::{
     config::Config,
     disk::DiskError,
-    model::{Moment, Observation, Proposal},
+    model::{Blocker, Code, Moment, Observation, Proposal},
     net::Address,
     plan::Review,
 };
@@ -54,11 +54,21 @@ impl Offers {
     pub fn is_busy(&self) -> bool {
         self.applied.is_some()
     }
+
+    /// A config that has yet to be taken is a pending change, like any other.
+    pub fn blocker(&self) -> Option<Blocker> {
+        self.reloaded.as_ref()?;
+        Some(match &self.reload_error {
+            Some(cause) => Blocker::new(Code::HeldBack, cause, "Give every node the step before this one."),
+            None => Blocker::passing(Code::Changing, "a new config is being checked"),
+        })
+    }
 }
 
 impl Agent {
     pub(super) fn reload(&mut self) {
         self.offers.reloaded = None;
+        self.offers.reload_error = None;
         let loaded = self.source.load().map_err(|error| error.to_string());
         let config = loaded.and_then(|config| config.ok_or("it is gone".to_owned()));
         match config.and_then(|config| self.check_subnets(&config).map(|()| config)) {
@@ -141,7 +151,7 @@ impl Agent {
             }
             Review::Refused(cause) => {
                 self.offers.reload_error =
-                    Some(format!("the new config was not taken: {cause}. It is once that is safe."));
+                    Some(format!("the new config was not taken: {cause}; it is taken once that is safe"));
             }
             Review::Undecided => {}
         }

@@ -33,6 +33,7 @@ impl Agent {
         let status = self.status(seen, plan);
         self.journal.follow(&status, &self.handle);
         self.handle.status.send_replace(Arc::new(status));
+        self.handle.status_observed.send_replace(*self.handle.heartbeat.borrow());
     }
 
     fn status(&self, seen: &Observation, plan: &Plan) -> Status {
@@ -55,7 +56,7 @@ impl Agent {
             peers: self.probes.endpoints().into_iter().chain(unresolved).collect(),
             members: members.collect(),
             leader: outlook.leader,
-            cluster_blocker: outlook.cluster_blocker.clone(),
+            cluster_blocker: outlook.cluster_blocker.clone().or_else(|| self.offers.blocker()),
             warnings: self.warnings(seen),
             node_id: stored.node,
             version: env!("CARGO_PKG_VERSION").to_owned(),

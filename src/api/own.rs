@@ -10,7 +10,7 @@ use crate::{
     agent::Handle,
     model::Ask,
     plan::Answer,
-    rpc::proto::quorumd::{Outcome, StatusReply},
+    rpc::proto::quorumd::{Outcome, StatusReply, StatusRequest},
     support,
 };
 
@@ -33,6 +33,9 @@ pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Me
             stream::iter(files).map(|file| Ok(file.encode_to_vec().into())).boxed()
         }
         _ => {
+            if decode::<StatusRequest>(request)?.fresh {
+                handle.look_again().await;
+            }
             let json = serde_json::to_string(&**handle.status.borrow());
             single(StatusReply { json: json.map_err(|error| Status::internal(error.to_string()))? })
         }

@@ -32,7 +32,7 @@ pub async fn run(paths: Paths) -> Result<(), Failed> {
                 .filter(|it| !it.is_empty())
                 .unwrap_or("none".to_owned()),
         );
-        match status::ask(&agent, &mut connection).await {
+        match status::ask(&agent, &mut connection, false).await {
             Ok((status, _)) => {
                 row("name", status.name);
                 row("phase", format!("{}{}", status.phase, if status.blocker.is_none() { ", healthy" } else { "" }));

@@ -48,7 +48,7 @@ pub async fn run(agent: &Connection, Options { from, skip_hash_check, force, yes
     let request = RecoverRequest { source, skip_hash_check, dry_run: true, force };
 
     let verdict = agent.call::<_, Outcome>(RECOVER, request.clone()).await;
-    let StatusReply { json } = agent.call(STATUS, StatusRequest {}).await?;
+    let StatusReply { json } = agent.call(STATUS, StatusRequest::default()).await?;
     let status: Status = serde_json::from_str(&json)?;
     io::stdout().write_all(render::holdings(&status).trim_start().as_bytes())?;
     say(&verdict?.message)?;

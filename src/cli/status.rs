@@ -48,7 +48,7 @@ pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), 
     let mut connections: Vec<Option<Connection>> = destinations.iter().map(|_| None).collect();
     loop {
         let asked = destinations.iter().zip(&mut connections).map(async |(destination, connection)| {
-            let answer = timeout(ANSWER_TIMEOUT, ask(destination, connection)).await;
+            let answer = timeout(ANSWER_TIMEOUT, ask(destination, connection, options.cluster)).await;
             let late = |_| Err(format!("{} gave no answer in {ANSWER_TIMEOUT:?}", destination.name()));
             (destination.name(), answer.map_or_else(late, |answer| answer.map_err(|error| error.to_string())))
         });
@@ -69,12 +69,16 @@ pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), 
     }
 }
 
-pub async fn ask(destination: &Destination, kept: &mut Option<Connection>) -> Result<(Status, Value), Failed> {
+pub async fn ask(
+    destination: &Destination,
+    kept: &mut Option<Connection>,
+    fresh: bool,
+) -> Result<(Status, Value), Failed> {
     let connection = match kept.take() {
         Some(connection) => connection,
         None => destination.connect().await?,
     };
-    let StatusReply { json } = connection.call(STATUS, StatusRequest {}).await?;
+    let StatusReply { json } = connection.call(STATUS, StatusRequest { fresh }).await?;
     *kept = Some(connection);
     let unreadable = |error| format!("the agent's status cannot be read: {error}");
     Ok((serde_json::from_str(&json).map_err(unreadable)?, serde_json::from_str(&json).map_err(unreadable)?))

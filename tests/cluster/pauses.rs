@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, time::Instant};
 
-use lab::{Cluster, Lab, ensure, eventually, run};
+use lab::{Cluster, Lab, ensure, eventually};
 
 use crate::{
     in_lab,

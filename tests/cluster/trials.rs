@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use lab::{Build, Cluster, Installation, Lab, Node, Watch, ensure, eventually, founding, settle, soak, throughout};
+use lab::{
+    Build, Ca, Cluster, Installation, Lab, Node, Pair, Watch, ensure, eventually, founding, settle, soak, throughout,
+};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -213,5 +215,73 @@ fn a_member_whose_kept_setup_no_longer_starts_tries_the_pending_one() {
         fs::remove_dir_all(folder).unwrap();
         cluster.nodes[2].start(&lab.file("config.yaml", config(lab, "", 1)));
         cluster.is_whole();
+    });
+}
+
+#[test]
+fn the_gate_sees_a_binary_that_was_just_replaced() {
+    in_lab(|lab| {
+        let (cluster, installation) = found(lab, 1);
+        installation.install("next", Build::Good);
+        cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
+        assert!(cluster.nodes.iter().all(|node| node.runs_build("next")));
+    });
+}
+
+#[test]
+fn installing_and_reloading_node_by_node_takes_a_failed_binary_no_further() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2, 3]);
+        let installations = Vec::from_iter(nodes.chunks_mut(1).map(Installation::on));
+        let cluster = Cluster::start(nodes, lab.file("config.yaml", config(lab, "", 1)));
+        cluster.nodes.iter().for_each(Node::keeps_a_setup);
+        installations[0].install("dying", Build::DiesAtOnce);
+        cluster.nodes[0].warns(FAILED);
+        cluster.is_whole();
+
+        for (node, installation) in cluster.nodes.iter().zip(&installations).skip(1) {
+            node.finds_cluster("trial-failed");
+            let draft = installation.path.with_extension("new");
+            fs::copy(&installations[0].path, &draft).and_then(|_| fs::rename(&draft, &installation.path)).unwrap();
+            node.signal(Signal::HUP);
+        }
+        all_report_failure(&cluster, &["binary"]);
+        throughout("nobody else tries it", 4, || ensure(installations[0].launches_of("dying").len() == 1, ()));
+    });
+}
+
+#[test]
+fn a_new_binary_with_no_way_back_starts_on_the_flags_that_served() {
+    in_lab(|lab| {
+        let (mut cluster, installation) = found(lab, 1);
+        cluster.reload(&config(lab, REFUSED_VALUE, 1));
+        all_report_failure(&cluster, &["heartbeat-interval"]);
+
+        // As when the OS is replaced, and no copy can be run.
+        cluster.nodes.iter_mut().for_each(Node::power_cut);
+        installation.install("next", Build::Good);
+        for node in &mut cluster.nodes {
+            fs::remove_dir_all(node.root.join("var/lib/quorumd/binaries")).unwrap();
+            node.start(&cluster.config);
+        }
+        all_report_failure(&cluster, &["heartbeat-interval"]);
+        assert!(cluster.nodes.iter().all(|node| node.runs_build("next")));
+    });
+}
+
+#[test]
+fn a_ca_that_etcd_cannot_read_comes_back_out_and_stays_out_of_later_starts() {
+    in_lab(|lab| {
+        let (mut cluster, _installation) = found(lab, 1);
+        // Go refuses a certificate that has an extension twice, and rustls does not look at one that it does not know.
+        let twice = vec![rcgen::CustomExtension::from_oid_content(&[2, 25, 1], vec![5, 0]); 2];
+        let odd = Ca::with("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.custom_extensions = twice);
+        let both = Ca(Pair { crt: lab.etcd_ca.0.crt.clone() + &odd.0.crt, ..lab.etcd_ca.0.clone() });
+        cluster.reload(&config(lab, "", 1).replace(&lab.etcd_ca.as_yaml(), &both.as_yaml()));
+        all_report_failure(&cluster, &["the etcd CA", "duplicate extension"]);
+
+        cluster.nodes.iter_mut().for_each(Node::power_cut);
+        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
+        all_report_failure(&cluster, &["the etcd CA"]);
     });
 }
