@@ -2,7 +2,7 @@
 
 use super::{
     context::{Context, Read},
-    doubt, founding, joining, moved,
+    cure, doubt, founding, joining, moved,
     restart::{self, Restart},
     setup,
     step::{Decision, Start, Step},
@@ -124,9 +124,10 @@ fn learner(context: &Context, entry: &Member, launch: &Launch, phase: Phase) -> 
         Err(blocker) => return wait(blocker),
     };
     let Some(read) = context.read() else {
-        // The stored list may be from before this member's promotion, and its own trial may be why no quorum answers.
+        // The stored list may be from before this member's promotion, and its own setup may be why no quorum answers.
         let goes_back = trial::must_go_back(context) && context.is_stalled();
-        return Decision { step: goes_back.then_some(Step::StopEtcd), ..wait(joining::no_cluster(context)) };
+        let step = if goes_back { Some(Step::StopEtcd) } else { cure::after_stall(context).map(Step::StopForCure) };
+        return Decision { step, ..wait(joining::no_cluster(context)) };
     };
     let member = entry.id;
     // Updating a learner's URL makes etcd 3.5 list it as a voter, so it starts over instead.
