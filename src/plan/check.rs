@@ -54,7 +54,15 @@ fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: M
 
 /// Without the key no agent can vouch for its voter, so only this agent's own reads count.
 pub(super) fn foresee_by_reads(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
+    if takes_reports_word(change) {
+        return Ok(());
+    }
     judge(&roster.members, change, |voter| context.reads().any(|read| is_from(read, roster, voter.id)))
+}
+
+/// Two voters that listen on lost addresses cannot read each other. With no key to vouch by, their reports have to do.
+fn takes_reports_word(change: &Change) -> bool {
+    matches!(change, Change::Restart { urgent: true, .. })
 }
 
 /// For an agent that has no read.
@@ -117,7 +125,11 @@ pub(super) fn confirm(
     let in_turn = |read: &Read| read.asked >= since && read.roster.intent == roster.intent;
     let is_live = |&Member { id: voter, .. }: &Member| {
         let vouched = context.reports().any(|(peer, report)| {
-            let in_turn = peer.agent_asked_since(since) && intent.is_some() && report.intent_read == intent;
+            let has_read = match intent {
+                Some(_) => report.intent_read == intent,
+                None => report.serving && takes_reports_word(change),
+            };
+            let in_turn = peer.agent_asked_since(since) && has_read;
             in_turn && report.leader == etcd.leader && report.member_of(roster.cluster) == Some(voter)
         });
         vouched || context.reads().filter(in_turn).any(|read| is_from(read, roster, voter))
