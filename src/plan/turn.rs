@@ -10,6 +10,7 @@ use super::{
     context::{Context, Read},
     keyless,
     step::{Call, Step},
+    trial,
 };
 use crate::model::{Blocker, Change, Claim, Code, Intent};
 
@@ -35,8 +36,10 @@ pub(super) fn take(context: &Context, want: Option<&Change>) -> Turn {
     let wanted = want.clone().ok().flatten();
 
     // Under the CORRUPT alarm a key that is over cannot be deleted either. Nor can it while the voters refuse writes,
-    // and a restart may be the cure for that.
-    let is_stuck = !read.roster.corrupt.is_empty() || wanted.is_some_and(|change| must_do_without_key(context, change));
+    // and a restart may be the cure for that. It waits until the way back is stored, which is the last of all steps.
+    let is_stuck = !read.roster.corrupt.is_empty()
+        || wanted.is_some_and(|change| must_do_without_key(context, change))
+        || (context.memory.is_key_refused(context.seen.now) && trial::newly_served(context).is_some());
     let standing = read.roster.intent.as_ref().filter(|intent| !is_stuck || !is_over(context, read, intent));
     let turn = match standing {
         _ if !context.is_up_to_date(read) && context.memory.wants_turn => Turn::WithoutKey(None),
