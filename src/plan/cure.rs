@@ -40,9 +40,9 @@ pub(super) fn after_crash(context: &Context) -> Option<Permit> {
 
 fn permit(context: &Context, wanted: &Setup, trial: Trial) -> Option<Permit> {
     let id = wanted.id();
-    let mut trials = context.fellow_reports().filter_map(|(_, report)| report.trial).peekable();
+    let mut trials = context.fellow_reports().filter_map(|(_, report)| report.trial);
     // A cluster that works must not have two members on trial. One that does not may need the cure on several.
-    if trials.peek().is_some() && context.does_a_fellow_serve() {
+    if hold::is_any_open(context, id) && context.does_a_fellow_serve() {
         return None;
     }
     if hold::may_have_caused_outage(context, id) {

@@ -53,6 +53,14 @@ pub(super) fn is_holding(context: &Context) -> bool {
     }
 }
 
+/// Whether another voter has this setup on trial, or has had another for no longer than a trial may take.
+pub(super) fn is_any_open(context: &Context, setup: Token) -> bool {
+    context.memory.holds.0.values().any(|hold| {
+        let is_in_time = context.seen.now.since(hold.since) < limit(context);
+        hold.setup.is_some_and(|theirs| theirs == setup || is_in_time)
+    })
+}
+
 /// Whether another voter's trial of this setup began just as this member ceased to serve, and may yet come to a verdict.
 pub(super) fn may_have_caused_outage(context: &Context, setup: Token) -> bool {
     context.memory.holds.0.values().any(|hold| {
