@@ -60,7 +60,8 @@ pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
 }
 
 fn is_cut_off(context: &Context) -> bool {
-    context.read().is_none() && doubt::in_own_cluster(context).is_some_and(|blocker| blocker.code == Code::WrongCa)
+    let is_out = context.read().is_none() || context.is_stalled();
+    is_out && doubt::in_own_cluster(context).is_some_and(|blocker| blocker.code == Code::WrongCa)
 }
 
 fn restarts_etcd(context: &Context, proposal: &Proposal) -> bool {
