@@ -1,0 +1,10 @@
+//! Single cases for the planner, each of which reads as a story. The simulator and the model checks cover the rest.
+
+mod alarms;
+mod doubt;
+mod pauses;
+mod review;
+mod scene;
+mod trials;
+mod trust;
+mod versions;

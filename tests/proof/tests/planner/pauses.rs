@@ -1,0 +1,63 @@
+//! Everything that pauses a member takes the turn, an operator's request included.
+
+use proof::{model::*, plan::Step};
+
+use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
+
+const PAUSES: [Ask; 3] = [Ask::Restart, Ask::Defragment, Ask::Reboot];
+
+fn has_paused(scene: &Scene) -> bool {
+    scene.has_stopped_etcd() || scene.has_taken(|step| matches!(step, Step::Defragment(_) | Step::Reboot))
+}
+
+fn unknown_turn() -> Option<Intent> {
+    Some(Intent { revision: Revision(7), claim: None })
+}
+
+#[test]
+fn a_pause_waits_for_the_turn() {
+    for ask in PAUSES {
+        let mut scene = Scene::voter();
+        scene.roster().intent = unknown_turn();
+        scene.ask(ask);
+        scene.run(20);
+        assert!(!has_paused(&scene) && scene.answer.is_none(), "{ask:?}");
+
+        scene.roster().intent = None;
+        scene.run(2);
+        assert!(has_paused(&scene), "{ask:?}");
+    }
+}
+
+#[test]
+fn a_pause_is_refused_while_another_voter_is_down() {
+    for ask in PAUSES {
+        let mut scene = Scene::voter();
+        scene.switch_off(FOLLOWER);
+        scene.ask(ask);
+        scene.run(20);
+        assert!(!has_paused(&scene), "{ask:?}");
+        assert_says(scene.refusal(), "needs every voter healthy");
+    }
+}
+
+#[test]
+fn a_leader_does_not_pause_while_its_followers_reach_nobody_else() {
+    let mut scene = Scene::leader();
+    scene.world.hosts[1].number = 8;
+    scene.world.hosts[FOLLOWER].number = 9;
+    scene.ask(Ask::Restart);
+    scene.run(20);
+    assert_says(scene.refusal(), "needs a new leader");
+}
+
+#[test]
+fn an_abandoned_turn_of_an_unknown_kind_is_cleared() {
+    let mut scene = Scene::voter();
+    scene.roster().intent = unknown_turn();
+    scene.report_of(LEADER).abandoned_intent = Some(Revision(7));
+    scene.run(20);
+    assert!(scene.roster().intent.is_some());
+    scene.run(10);
+    assert_eq!(scene.roster().intent, None);
+}
