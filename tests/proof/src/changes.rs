@@ -9,10 +9,9 @@ use std::time::Duration;
 use stateright::{Model, Property};
 
 use crate::{
-    etcd::Cluster,
     model::*,
     plan::{Call, CallError, Plan, Planner, Reply, Step},
-    world::{Broken, Host, UPKEEP, World, answer, seconds},
+    world::{Broken, Host, REVISION, SOAK, UPKEEP, World, answer, seconds},
 };
 
 const HOSTS: usize = 4;
@@ -23,6 +22,7 @@ const POLICY: Policy = Policy {
     replace_after: Some(Duration::from_secs(1)),
     has_subnets: true,
     upkeep: UPKEEP,
+    soak: SOAK,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -179,7 +179,7 @@ impl State {
         }
         *agent = Agent { is_off: true, late: agent.late.take(), ..Agent::default() };
         let host = &mut self.world.hosts[node];
-        host.etcd = None;
+        host.lose_power();
         if fault == Fault::Wipe {
             *host = Host::new(host.number, NodeId(host.stored.node.0 + 16));
         }
@@ -244,27 +244,11 @@ impl Model for Changes {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        let (id, hosts) = (ClusterId(1), (1..=HOSTS as u8).map(|number| Host::new(number, NodeId(number.into()))));
-        let mut world = World::new(hosts.collect());
-        world.clusters.push(Cluster::new(id, world.hosts[..3].iter().map(|host| Url::peers(&[host.address()]))));
+        let mut world = World::formed(HOSTS as u8, 3);
         world.clusters[0].next_revision = 0;
-        world.hosts[3].stored.role = Role::Outsider { cluster: Some(id) };
-        for (index, host) in world.hosts.iter_mut().enumerate().take(3) {
-            let member = MemberId(host.number.into());
-            host.stored.role = Role::Member(Membership {
-                cluster: id,
-                member,
-                has_data: true,
-                charter: None,
-                proven: true,
-                supersedes: Vec::new(),
-            });
-            host.data = Data::Member { cluster: id, member };
-            host.etcd = Some(Launch { placement: host.placement(), settings: Token(0), relayed: false });
-            host.settings = Token(self.restarting.contains(&index).into());
-            world.have_run.push((id, member));
+        for node in &self.restarting {
+            world.hosts[*node].identity = Token(1);
         }
-        world.elect().unwrap();
         let agent = |node| Agent {
             is_leaving: self.leaving.contains(&node),
             is_off: node == 3 && !self.has_spare,
@@ -306,7 +290,13 @@ impl Model for Changes {
         for agent in next.agents.iter_mut().filter(|agent| is_free && agent.late.is_none()) {
             agent.recorded.retain(|(_, added)| added.is_some());
         }
-        next.world.hosts.iter_mut().for_each(|host| host.stored.members.clone_from(&members));
+        for host in &mut next.world.hosts {
+            host.stored.members.clone_from(&members);
+            // The same goes for all that matters only to a recovery or a trial, of which there are none here.
+            host.stored.revision_ceiling = Some(REVISION.ceiling());
+            host.stored.rollout.kept = Some(host.wanted.clone());
+            host.last_stop = None;
+        }
         Some(next)
     }
 
@@ -329,7 +319,7 @@ impl Model for Changes {
                 })
             }),
             Property::sometimes("every change is made", |model: &Changes, state: &State| {
-                let is_current = |host: &Host| host.etcd.as_ref().is_none_or(|it| it.settings == host.settings);
+                let is_current = |host: &Host| host.etcd.as_ref().is_none_or(|launch| launch.identity == host.identity);
                 let has_left = |node: &usize| matches!(state.world.hosts[*node].stored.role, Role::Retired { .. });
                 let has_spare_joined = !model.has_spare || state.world.is_voter(3);
                 state.world.hosts.iter().all(is_current) && model.leaving.iter().all(has_left) && has_spare_joined

@@ -18,6 +18,8 @@ pub struct Cluster {
     pub roster: Roster,
     pub next_member: u64,
     pub next_revision: i64,
+    /// Its authentication is on, and knows no agent.
+    pub denies_agents: bool,
 }
 
 fn refused<T>(why: &str) -> Result<T, CallError> {
@@ -38,7 +40,7 @@ impl Cluster {
             corrupt: Vec::new(),
             supersedes: Vec::new(),
         };
-        Cluster { roster, next_member, next_revision: 1 }
+        Cluster { roster, next_member, next_revision: 1, denies_agents: false }
     }
 
     /// What a recovery makes. Its members' IDs follow its own, so that no two clusters share one.
@@ -49,6 +51,7 @@ impl Cluster {
             roster: Roster { members, supersedes, ..roster },
             next_member: cluster.0 + 1,
             next_revision: cluster.0 as i64,
+            denies_agents: false,
         }
     }
 
@@ -81,7 +84,8 @@ impl Cluster {
                     .map_or_else(|| refused("another intent"), Ok)?;
                 self.roster.replaced.retain(|member| Some(*member) != *unmark);
             }
-            Call::HandOver(_) => {}
+            Call::TryWrite if self.roster.no_space => refused("no space")?,
+            Call::HandOver(_) | Call::TryWrite => {}
             Call::Disarm => self.roster.no_space = false,
             Call::Apply(checked) => self.change(checked.change(), beliefs)?,
         }

@@ -8,7 +8,7 @@ use stateright::{Model, Property};
 use crate::{
     model::*,
     plan::{Plan, Planner, Start, Step},
-    world::{Host, answer, refusal, seconds},
+    world::{Host, SOAK, answer, refusal, seconds},
 };
 
 #[derive(Clone)]
@@ -68,6 +68,7 @@ impl Founding {
             replace_after: None,
             has_subnets: true,
             upkeep: Upkeep::default(),
+            soak: SOAK,
         }
     }
 

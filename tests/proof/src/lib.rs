@@ -8,8 +8,10 @@ pub mod plan;
 pub mod changes;
 pub mod etcd;
 pub mod founding;
+pub mod rollouts;
+pub mod setups;
 pub mod simulator;
-mod world;
+pub mod world;
 
 use std::{fmt::Debug, hash::Hash};
 

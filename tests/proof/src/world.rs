@@ -6,12 +6,16 @@ use crate::{
     etcd::{Beliefs, Cluster},
     model::*,
     plan::{Call, CallError, Reply, Start, Step},
+    setups::{self, Nature},
 };
 
 /// A promise that was broken.
 pub type Broken = &'static str;
 
-pub const UPKEEP: Upkeep = Upkeep { defragment: true, disarm: true, quota: 2 << 30 };
+pub const UPKEEP: Upkeep = Upkeep { defragment: true, disarm: true };
+/// Every member has applied every intent.
+pub const REVISION: Revision = Revision(i64::MAX);
+pub const SOAK: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host {
@@ -20,7 +24,12 @@ pub struct Host {
     pub stored: Stored,
     pub data: Data,
     pub etcd: Option<Launch>,
-    pub settings: Token,
+    /// How its last etcd ended, as long as the agent that saw it lives.
+    pub last_stop: Option<Stop>,
+    /// The installed binary with the config's flags and etcd CAs.
+    pub wanted: Setup,
+    /// A change of this needs a restart, and no trial.
+    pub identity: Token,
     pub staged: Data,
     /// The last entry that its data shows to be committed.
     pub committed: u64,
@@ -49,10 +58,16 @@ pub struct World {
     pub recovered: Vec<ClusterId>,
     /// For each host whose etcd is within a quorum, the leader that it follows.
     pub leaders: [Option<u8>; 8],
+    /// The size of every member's database.
+    pub database_bytes: u64,
 }
 
 pub fn refusal<T>(asked: Moment) -> Option<Probe<T>> {
     Some(Probe { asked, result: Err(Failure::silent(Cause::Refused, "")) })
+}
+
+pub fn rebuff<T>(asked: Moment, cause: Cause) -> Option<Probe<T>> {
+    Some(Probe { asked, result: Err(Failure::from_listener(cause, "")) })
 }
 
 pub fn answer<T>(asked: Moment, value: Option<T>) -> Option<Probe<T>> {
@@ -71,7 +86,9 @@ impl Host {
             stored: Stored::new(node),
             data: Data::Empty,
             etcd: None,
-            settings: Token(0),
+            last_stop: None,
+            wanted: setups::first(),
+            identity: Token(0),
             staged: Data::Empty,
             committed: 0,
             database: Fragmentation::Compact,
@@ -86,12 +103,56 @@ impl Host {
         Placement { advertised: vec![self.address()], listen: vec![self.address()] }
     }
 
-    /// The member that its etcd is running as.
+    /// The member that its etcd is running as, unless that hangs.
     pub fn running_as(&self) -> Option<(ClusterId, MemberId)> {
         match self.data {
-            Data::Member { cluster, member } if self.etcd.is_some() => Some((cluster, member)),
+            Data::Member { cluster, member } if self.etcd.is_some() && !self.hangs() => Some((cluster, member)),
             _ => None,
         }
+    }
+
+    pub fn hangs(&self) -> bool {
+        self.etcd.as_ref().is_some_and(|launch| Nature::of_binary(&launch.setup) == Nature::Hangs)
+    }
+
+    /// The setup that its etcd runs on, until that has passed its trial.
+    pub fn on_trial(&self) -> Option<&Setup> {
+        let launch = self.etcd.as_ref()?;
+        let is_kept = self.stored.rollout.kept.as_ref() == Some(&launch.setup);
+        (launch.trial.is_some() && !is_kept).then_some(&launch.setup)
+    }
+
+    /// Its etcd ends by itself, or is killed.
+    pub fn exit(&mut self) {
+        if let Some(launch) = self.etcd.take() {
+            self.last_stop = Some(Stop::Exited(launch));
+        }
+    }
+
+    pub fn lose_power(&mut self) {
+        (self.etcd, self.last_stop) = (None, None);
+    }
+
+    /// The same machine with the same config and binary, and an empty disk.
+    pub fn wiped(&self, node: NodeId) -> Host {
+        Host { wanted: self.wanted.clone(), ..Host::new(self.number, node) }
+    }
+
+    /// Certificates come from the config's issuer, and etcd goes by the trust that it was started with.
+    fn etcd_accepts(&self, other: &Host) -> bool {
+        self.etcd.as_ref().is_some_and(|launch| other.is_issued_by(&launch.setup.trust))
+    }
+
+    pub fn is_issued_by(&self, trusted: &[Token]) -> bool {
+        self.wanted.trust.first().is_none_or(|issuer| trusted.contains(issuer))
+    }
+
+    /// Why this host's agent gets no secure connection to an etcd that runs.
+    pub fn tls_failure(&self, server: &Host) -> Option<Cause> {
+        if !server.is_issued_by(&self.wanted.trust) {
+            return Some(Cause::UnknownCa);
+        }
+        (!server.etcd_accepts(self)).then_some(Cause::CertificateRejected)
     }
 
     pub fn is_defragmenting(&self) -> bool {
@@ -107,13 +168,21 @@ impl Host {
         let local = Local {
             instance: Token(self.stored.node.0),
             placement: self.has_address.then(|| self.placement()).ok_or_else(|| Blocker::new(Code::NoAddress, "", "")),
-            settings: self.settings,
-            release: None,
+            agent_version: "",
+            config: Token(0),
+            cas: Cas { etcd: self.wanted.trust.clone(), machine: Vec::new() },
+            identity: self.identity,
+            wanted: Ok(self.wanted.clone()),
+            flag_refusal: (Nature::of(&self.wanted) == Nature::UnknownFlag).then(String::new),
+            kept_problem: None,
             fault: None,
             data: self.data.clone(),
-            data_release: None,
+            contents: Contents::default(),
             process: self.etcd.clone().map_or(stopped, |launch| Process::Running { launch, since: etcd_since }),
-            last_failure: None,
+            last_stop: self.last_stop.clone(),
+            runs_on_expired_ca: false,
+            has_ca_expired: false,
+            last_failure: matches!(self.last_stop, Some(Stop::Exited(_))).then(String::new),
             room: u64::MAX,
             is_terminating: false,
             applied_snapshot: false,
@@ -126,7 +195,7 @@ impl Host {
         let round = if let Role::Fresh { promised, .. } = self.stored.role { promised.round } else { 0 };
         let (discovery, entropy) =
             (Discovery { lists_this_node: true, ..Discovery::default() }, self.stored.node.0 << 16 | round);
-        Observation { now, policy, local, discovery, peers, request: None, entropy: Token(entropy) }
+        Observation { now, policy, local, discovery, peers, request: None, asks_again: false, entropy: Token(entropy) }
     }
 }
 
@@ -140,7 +209,52 @@ impl World {
             founded: None,
             recovered: Vec::new(),
             leaders: [None; 8],
+            database_bytes: 1 << 30,
         }
+    }
+
+    /// A cluster that has served on the first setup. The hosts after its voters know of it.
+    pub fn formed(hosts: u8, voters: usize) -> World {
+        let id = ClusterId(1);
+        let mut world = World::new((1..=hosts).map(|number| Host::new(number, NodeId(number.into()))).collect());
+        world.clusters.push(Cluster::new(id, world.hosts[..voters].iter().map(|host| Url::peers(&[host.address()]))));
+        for host in &mut world.hosts[..voters] {
+            let member = MemberId(host.number.into());
+            let membership =
+                Membership { cluster: id, member, has_data: true, charter: None, proven: true, supersedes: Vec::new() };
+            host.data = membership.data();
+            host.stored.role = Role::Member(membership);
+            host.stored.rollout.kept = Some(host.wanted.clone());
+            host.etcd = Some(Launch {
+                placement: host.placement(),
+                relayed: false,
+                identity: host.identity,
+                setup: host.wanted.clone(),
+                trial: None,
+            });
+            world.have_run.push((id, member));
+        }
+        for host in &mut world.hosts[voters..] {
+            host.stored.role = Role::Outsider { cluster: Some(id) };
+        }
+        world.elect().unwrap();
+        for host in &mut world.hosts {
+            host.stored.members.clone_from(&world.clusters[0].roster.members);
+            host.stored.revision_ceiling = Some(REVISION.ceiling());
+        }
+        world
+    }
+
+    pub fn cluster_mut(&mut self, id: ClusterId) -> &mut Cluster {
+        self.clusters.iter_mut().find(|cluster| cluster.roster.cluster == id).unwrap()
+    }
+
+    pub fn denies_agents(&self, id: ClusterId) -> bool {
+        self.clusters.iter().any(|cluster| cluster.roster.cluster == id && cluster.denies_agents)
+    }
+
+    pub fn has_quorum(&self, id: ClusterId) -> bool {
+        self.quorum_of(id).next().is_some()
     }
 
     pub fn roster(&self, id: ClusterId) -> Option<&Roster> {
@@ -189,7 +303,9 @@ impl World {
                 .filter(|_| !self.hosts[host].is_defragmenting())
                 .map(|it| it.0)
         };
-        cluster(a).is_some() && cluster(a) == cluster(b) && (a == b || dials(a, b) || dials(b, a))
+        let accepts = |server: usize, client: usize| self.hosts[server].etcd_accepts(&self.hosts[client]);
+        let is_connected = || (dials(a, b) || dials(b, a)) && accepts(a, b) && accepts(b, a);
+        cluster(a).is_some() && cluster(a) == cluster(b) && (a == b || is_connected())
     }
 
     /// Lets etcd react to whatever has changed: a leader stays while it can, and the next is the first who can.
@@ -222,16 +338,24 @@ impl World {
     pub fn probe_etcd(&self, from: usize, to: usize, asked: Moment, peer: &mut Peer) {
         let is_heard = from == to || (self.reaches(from, to) && self.hosts[to].listens());
         let running = self.hosts[to].running_as().filter(|_| is_heard);
+        if running.is_some()
+            && let Some(cause) = self.hosts[from].tls_failure(&self.hosts[to])
+        {
+            (peer.etcd, peer.raft) = (rebuff(asked, cause), rebuff(asked, cause));
+            return;
+        }
         let view = running.zip(self.leaders[to]).map(|((cluster, member), leader)| EtcdView {
             cluster,
             member,
             leader: self.hosts[usize::from(leader)].running_as().map(|(_, leader)| leader),
             raft_index: self.hosts[to].committed,
-            revision: Revision(i64::MAX),
+            revision: REVISION,
             cluster_release: None,
+            storage_release: None,
+            is_downgrading: false,
             database: Database {
-                size: 1 << 30,
-                in_use: if self.hosts[to].database == Fragmentation::Compact { 1 << 30 } else { 0 },
+                size: self.database_bytes,
+                in_use: if self.hosts[to].database == Fragmentation::Compact { self.database_bytes } else { 0 },
             },
             roster: self
                 .roster(cluster)
@@ -241,6 +365,10 @@ impl World {
         });
         let raft =
             || running.map(|(cluster, _)| RaftView { cluster, members: self.roster(cluster).unwrap().members.clone() });
+        if view.as_ref().is_some_and(|view| self.denies_agents(view.cluster)) {
+            (peer.etcd, peer.raft) = (rebuff(asked, Cause::Denied), answer(asked, raft()));
+            return;
+        }
         peer.raft = if view.is_some() { None } else { answer(asked, raft()) };
         peer.etcd = answer(asked, view);
     }
@@ -259,7 +387,11 @@ impl World {
                 return Ok(());
             }
             Step::StartEtcd { launch, start } => self.start(host, launch, start)?,
-            Step::StopEtcd | Step::StopVoter(_) => self.hosts[host].etcd = None,
+            Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => {
+                self.hosts[host].etcd = None;
+                self.hosts[host].last_stop = Some(Stop::Planned(step.permit()));
+            }
+            Step::Reboot => self.hosts[host].lose_power(),
             Step::Defragment(_) => self.hosts[host].database = Fragmentation::Defragmenting,
             Step::Stage { .. } => self.hosts[host].staged = Data::Partial,
             Step::DropStaged if matches!(self.hosts[host].staged, Data::Member { cluster, .. } if self.recovered.contains(&cluster)) =>
@@ -292,8 +424,14 @@ impl World {
     }
 
     fn start(&mut self, host: usize, launch: &Launch, start: &Start) -> Result<(), Broken> {
+        let nature = Nature::of(&launch.setup);
+        if nature.exits_at_once() {
+            self.hosts[host].last_stop = Some(Stop::Exited(launch.clone()));
+            return Ok(());
+        }
         let stored = &self.hosts[host].stored;
         let identity = match start {
+            _ if nature == Nature::Hangs => None,
             Start::Resume => None,
             Start::Found(charter) => {
                 let id = ClusterId(charter.token.0);
@@ -308,6 +446,7 @@ impl World {
                 let can_ask = self.quorum_of(id).any(|(other, _)| self.serves(other) && self.reaches(host, other));
                 if !can_ask || self.roster(id).unwrap().member(*member).is_none() {
                     self.hosts[host].data = Data::Partial;
+                    self.hosts[host].last_stop = Some(Stop::Exited(launch.clone()));
                     return Ok(());
                 }
                 Some((id, *member))
@@ -321,16 +460,24 @@ impl World {
             (self.hosts[host].data, self.hosts[host].committed) = (Data::Member { cluster, member }, 0);
         }
         self.hosts[host].etcd = Some(launch.clone());
+        self.hosts[host].last_stop = None;
         if self.hosts[host].database == Fragmentation::Defragmenting {
             self.hosts[host].database = Fragmentation::Wasteful;
         }
         Ok(())
     }
 
+    pub fn refuses_writes(&self, host: usize) -> bool {
+        self.hosts[host].etcd.as_ref().is_some_and(|launch| setups::stifles_writes(&launch.setup))
+    }
+
     /// The host at which an agent's call arrives.
     pub fn callee(&self, from: usize, via: IpAddr) -> Option<usize> {
         let at_address = |to: &usize| self.hosts[*to].address() == via && self.reaches(from, *to);
-        if via.is_loopback() { Some(from) } else { (0..self.hosts.len()).find(at_address) }
+        let callee = if via.is_loopback() { from } else { (0..self.hosts.len()).find(at_address)? };
+        let is_rejected =
+            self.hosts[callee].etcd.is_some() && self.hosts[from].tls_failure(&self.hosts[callee]).is_some();
+        (!is_rejected).then_some(callee)
     }
 
     /// With `is_blind`, etcd has noticed no failure, so only the agents' own checks guard quorum.
@@ -339,6 +486,13 @@ impl World {
             return Err(CallError::InDoubt(String::new()));
         }
         let (id, _) = self.hosts[callee.unwrap()].running_as().unwrap();
+        if self.denies_agents(id) {
+            return Err(CallError::Denied(String::new()));
+        }
+        let is_write = matches!(call, Call::TryWrite | Call::TakeIntent(_) | Call::DropIntent { .. });
+        if is_write && self.refuses_writes(callee.unwrap()) {
+            return Err(CallError::Invalid("the request is too large".to_owned()));
+        }
         let connected: Vec<(usize, MemberId)> = self.quorum_of(id).collect();
         if let Call::HandOver(successor) = call
             && let Some((host, _)) = connected.iter().find(|(_, member)| member == successor)

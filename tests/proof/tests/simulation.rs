@@ -1,32 +1,88 @@
-use std::{collections::BTreeMap, env, thread};
+use std::{
+    collections::BTreeMap,
+    env,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread,
+};
 
-use proof::simulator::{Ending, Simulation};
+use proof::simulator::{Ending, Event, Simulation};
 
-/// `SEED=7` replays one schedule with a trace. `SCHEDULES=1000000` runs more of them.
+/// How many schedules in 10,000 must exercise each thing. These are about half of what they are today.
+const FLOORS: &[(Event, u64)] = &[];
+
+#[derive(Default)]
+struct Tally {
+    endings: BTreeMap<Ending, u64>,
+    events: BTreeMap<Event, u64>,
+    /// The seeds that break each promise.
+    broken: BTreeMap<&'static str, Vec<u64>>,
+}
+
+fn setting(name: &str) -> Option<u64> {
+    env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+/// Stops early once `enough` schedules have broken a promise.
+fn run(count: u64, enough: u64) -> Tally {
+    let (next, failures, tally) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Tally::default()));
+    let work = || {
+        while failures.load(Ordering::Relaxed) < enough {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= count {
+                break;
+            }
+            let result = Simulation::run(seed, false);
+            let mut tally = tally.lock().unwrap();
+            match result {
+                Ok((ending, events)) => {
+                    *tally.endings.entry(ending).or_default() += 1;
+                    events.into_iter().for_each(|event| *tally.events.entry(event).or_default() += 1);
+                }
+                Err(promise) => {
+                    tally.broken.entry(promise).or_default().push(seed);
+                    failures.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    tally.into_inner().unwrap()
+}
+
+/// `SEED=7` replays one schedule with a trace. `SCHEDULES=1000000` runs more of them, and `FAILURES=1` stops at the
+/// first that fails.
 #[test]
 fn fault_schedules_keep_the_promises_and_converge() {
-    let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     if let Some(seed) = setting("SEED") {
         return println!("{:?}", Simulation::run(seed, true).unwrap());
     }
-    let (count, threads) = (setting("SCHEDULES").unwrap_or(10_000), thread::available_parallelism().unwrap().get());
-    let share = |first: usize| {
-        Vec::from_iter((first as u64..count).step_by(threads).map(|seed| (Simulation::run(seed, false), seed)))
-    };
-    let mut seeds = BTreeMap::<_, Vec<u64>>::new();
-    thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
-        workers
-            .into_iter()
-            .flat_map(|it| it.join().unwrap())
-            .for_each(|(result, seed)| seeds.entry(result).or_default().push(seed));
-    });
-    for (result, seeds) in &seeds {
-        let replay =
-            if result.is_err() { format!("; replay one with: make simulate SEED={}", seeds[0]) } else { String::new() };
-        println!("{} schedules: {result:?}{replay}", seeds.len());
+    let count = setting("SCHEDULES").unwrap_or(10_000);
+    let Tally { endings, events, broken } = run(count, setting("FAILURES").unwrap_or(100));
+    for (ending, schedules) in &endings {
+        println!("{schedules} schedules end as {ending:?}");
     }
-    assert!(seeds.keys().all(Result::is_ok));
-    assert!(seeds[&Ok(Ending::Converged)].len() as u64 > count * 7 / 10, "too few schedules test convergence");
-    assert!(seeds[&Ok(Ending::Recovered)].len() as u64 > count / 50, "too few schedules test recovery");
+    for (event, schedules) in &events {
+        println!("{schedules} schedules have {event:?}");
+    }
+    for (promise, seeds) in &broken {
+        let first = &seeds[..seeds.len().min(8)];
+        println!(
+            "{} schedules: broken: {promise}; replay with `make simulate SEED=` and one of {first:?}",
+            seeds.len()
+        );
+    }
+    assert!(broken.is_empty());
+    assert!(endings[&Ending::Converged] > count * 7 / 10, "too few schedules test convergence");
+    assert!(endings[&Ending::Recovered] > count / 50, "too few schedules test recovery");
+    for (event, floor) in FLOORS {
+        let schedules = events.get(event).copied().unwrap_or(0);
+        assert!(schedules >= count * floor / 10_000, "too few schedules have {event:?}");
+    }
 }

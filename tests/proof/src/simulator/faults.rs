@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::Simulation;
 use crate::{
     model::*,
-    world::{Broken, Fragmentation, Host},
+    world::{Broken, Fragmentation},
 };
 
 macro_rules! faults {
@@ -17,7 +17,7 @@ macro_rules! faults {
 
 faults! {
     KillAgent: 1, Freeze: 1, KillEtcd: 1, PowerCut: 2, Boot: 2, Wipe: 2, LoseData: 1, Isolate: 1, OneWay: 1, Reconnect: 1,
-    LateAddress: 1, Renumber: 1, RenumberAll: 1, Swap: 1, NewSettings: 1, Compact: 1, Leave: 1, Remove: 1, Restart: 1,
+    LateAddress: 1, Renumber: 1, RenumberAll: 1, Swap: 1, NewIdentity: 1, Compact: 1, Leave: 1, Remove: 1, Restart: 1,
     Forfeit: 1, Recover: 2
 }
 
@@ -34,19 +34,22 @@ impl Simulation {
                 let until = self.now + Duration::from_secs(self.random.u64(..30));
                 self.agents[host].iter_mut().for_each(|agent| agent.frozen_until = until);
             }
-            KillEtcd => self.world.hosts[host].etcd = None,
-            PowerCut => (self.agents[host], self.world.hosts[host].etcd) = (None, None),
+            KillEtcd => self.kill_etcd(host),
+            PowerCut => {
+                self.agents[host] = None;
+                self.world.hosts[host].lose_power();
+            }
             Boot => self.boot(host),
             // If every node that knows of the cluster is wiped, the rest do found another: that is the stated limit.
-            Wipe | LoseData if self.history.wipes + 1 >= self.size => {}
+            Wipe | LoseData if !self.may_wipe() => {}
             Wipe => {
                 self.history.wipes += 1;
-                self.world.hosts[host] = Host::new(self.world.hosts[host].number, NodeId(self.random.u64(..1 << 40)));
-                self.boot(host);
+                self.wipe(host);
             }
             LoseData if self.world.hosts[host].stored.role.membership().is_some_and(|it| it.has_data) => {
                 self.history.wipes += 1;
-                (self.world.hosts[host].data, self.world.hosts[host].etcd) = (Data::Empty, None);
+                self.kill_etcd(host);
+                self.world.hosts[host].data = Data::Empty;
             }
             LoseData => {}
             Isolate => {
@@ -65,7 +68,7 @@ impl Simulation {
                 let numbers = (self.world.hosts[host].number, self.world.hosts[other].number);
                 (self.world.hosts[other].number, self.world.hosts[host].number) = numbers;
             }
-            NewSettings => self.world.hosts.iter_mut().for_each(|host| host.settings.0 += 1),
+            NewIdentity => self.world.hosts.iter_mut().for_each(|host| host.identity.0 += 1),
             Leave => {
                 self.history.asked_to_leave[host] = true;
                 self.ask(host, Ask::Leave);
@@ -89,9 +92,9 @@ impl Simulation {
             // A careless operator, who does not look whether the other nodes are really down.
             Recover if self.world.founded.is_some() => {
                 let from_snapshot = self.random.bool();
-                [host, other]
-                    .into_iter()
-                    .for_each(|it| self.ask(it, Ask::Recover(Recovery { from_snapshot, is_dry_run: false })));
+                let recovery = Recovery { from_snapshot, is_dry_run: false, is_forced: false };
+                self.ask(host, Ask::Recover(recovery));
+                self.ask(other, Ask::Recover(recovery));
             }
             Recover => {}
         }
@@ -101,8 +104,24 @@ impl Simulation {
 
     pub(super) fn ask(&mut self, host: usize, ask: Ask) {
         if let Some(agent) = self.agents[host].as_mut().filter(|agent| agent.request.is_none()) {
+            agent.has_removed = false;
             agent.request = Some(Request { ask, token: Token(0), received: Moment(self.now - agent.booted) });
         }
+    }
+
+    pub(super) fn may_wipe(&self) -> bool {
+        self.history.wipes + 1 < self.size
+    }
+
+    pub(super) fn wipe(&mut self, host: usize) {
+        self.world.hosts[host] = self.world.hosts[host].wiped(NodeId(self.random.u64(..1 << 40)));
+        self.operator.is_terminating[host] = false;
+        self.boot(host);
+    }
+
+    fn kill_etcd(&mut self, host: usize) {
+        self.trials.excused.extend(self.world.hosts[host].on_trial().cloned());
+        self.world.hosts[host].exit();
     }
 
     fn renumber(&mut self, host: usize) {

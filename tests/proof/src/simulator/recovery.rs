@@ -50,8 +50,16 @@ impl Simulation {
         if self.agents.iter().flatten().all(|agent| agent.request.is_none()) {
             self.history.repairs += 1;
             let (host, from_snapshot) = (self.random.usize(..self.agents.len()), self.history.repairs > 20);
-            self.ask(host, Ask::Recover(Recovery { from_snapshot, is_dry_run: false }));
+            self.ask(host, Ask::Recover(Recovery { from_snapshot, is_dry_run: false, is_forced: false }));
         }
+    }
+
+    /// Whether an operator has forced a recovery, and this host's etcd turns the recovering agent away.
+    pub(super) fn is_forced_past(&self, host: usize, agent: &Agent, other: usize) -> bool {
+        let ask = agent.request.map(|request| request.ask);
+        let is_rebuffed = agent.peers[other].client_rebuff().is_some();
+        let is_in_doubt = is_rebuffed || self.world.hosts[host].tls_failure(&self.world.hosts[other]).is_some();
+        matches!(ask, Some(Ask::Recover(Recovery { is_forced: true, .. }))) && is_in_doubt
     }
 
     /// Judges the step that decides a recovery by the hosts that its agent has been able to ask since the request.
@@ -71,7 +79,7 @@ impl Simulation {
         let is_awake =
             |other: &usize| self.agents[*other].as_ref().is_some_and(|it| it.frozen_until.max(it.booted) < asked);
         for other in (0..world.hosts.len()).filter(|other| world.reaches(host, *other)).filter(is_awake) {
-            if self.has_been_flawless(other) {
+            if self.has_been_flawless(other) && !self.is_forced_past(host, agent, other) {
                 return Err("a recovery went ahead beside a quorum");
             }
             let theirs = &world.hosts[other];

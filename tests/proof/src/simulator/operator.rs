@@ -1,0 +1,416 @@
+//! People who change things, well and badly, and who in the end put right what only they can.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{Agent, Event, Simulation, verdict::LONG_ENOUGH};
+use crate::{
+    model::*,
+    plan::Review,
+    setups::{self, Nature},
+    world::{Broken, Host},
+};
+
+const OLD_CA: Token = Token(0xa);
+const NEW_CA: Token = Token(0xb);
+/// The steps of a CA's replacement. Each list has the issuing one first.
+const CA_STEPS: [&[Token]; 4] = [&[OLD_CA], &[OLD_CA, NEW_CA], &[NEW_CA, OLD_CA], &[NEW_CA]];
+
+const FULL_DATABASE: u64 = 2 << 30;
+/// How long the agents are left to themselves before the operator mends what they cannot.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Deed {
+    GoodFlag,
+    Install(Nature),
+    AskAgain,
+    NextCaStep,
+    AnyCaStep,
+    ToggleAuthentication,
+    ForceRecovery,
+    FillDatabase,
+    RaiseQuota,
+    AbandonUnknownTurn,
+    Defragment,
+    Reboot,
+    Vacate,
+    Terminate,
+}
+
+/// Each schedule draws on a few of these, so that their deeds meet each other often.
+const THEMES: [&[Deed]; 6] = {
+    use {Deed::*, Nature::*};
+    [
+        &[GoodFlag, GoodFlag, Install(Sound)],
+        &[
+            Install(UnknownFlag),
+            Install(FatalValue),
+            Install(RefusesWrites),
+            Install(Hangs),
+            Install(DiesAtOnce),
+            Install(DiesLate),
+            AskAgain,
+        ],
+        &[NextCaStep, NextCaStep, NextCaStep, AnyCaStep],
+        &[ToggleAuthentication, ToggleAuthentication, GoodFlag, ForceRecovery],
+        &[FillDatabase, RaiseQuota],
+        &[AbandonUnknownTurn, Defragment, Reboot, Vacate, Terminate],
+    ]
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Operator {
+    deeds: Vec<Deed>,
+    /// Bit `n` is set if the agent of host `n` talks like a released one.
+    released: u8,
+    /// Tells each new setup from the earlier ones.
+    serial: u64,
+    /// The steps of the CA's replacement that every node begins on, and is to end on.
+    first_ca_step: usize,
+    last_ca_step: Option<usize>,
+    pub is_terminating: [bool; 8],
+    /// A machine whose agent has said that it may be reset, or taken away.
+    to_replace: Option<usize>,
+}
+
+/// A config with other CAs, which waits for the planner's review.
+pub(super) struct Offer {
+    step: usize,
+    received: Moment,
+    /// A SIGHUP asks until the config is accepted, and `apply-config` only once.
+    keeps_asking: bool,
+}
+
+impl Operator {
+    /// Two schedules in five have machine faults alone.
+    pub fn new(random: &mut Rng) -> Operator {
+        let themes = random.choice([0, 0, 1, 2, 3]).unwrap();
+        let mut deeds = Vec::new();
+        for _ in 0..themes {
+            // Bad setups are what trials are for.
+            let theme = random.choice([0, 1, 1, 1, 2, 3, 4, 5]).unwrap();
+            deeds.extend(THEMES[theme]);
+        }
+        let released = if random.u8(..6) == 0 { random.u8(..) } else { 0 };
+        Operator { deeds, released, first_ca_step: random.usize(..3), ..Operator::default() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.deeds.is_empty()
+    }
+
+    pub fn first_setup(&self) -> Setup {
+        let trust = if self.replaces_ca() { CA_STEPS[self.first_ca_step].to_vec() } else { Vec::new() };
+        Setup { trust, ..setups::first() }
+    }
+
+    fn replaces_ca(&self) -> bool {
+        self.deeds.contains(&Deed::NextCaStep)
+    }
+
+    pub fn is_released(&self, host: usize) -> bool {
+        self.released & 1 << host != 0
+    }
+
+    /// A released agent neither sends the newer fields nor reads them. Only that is modelled: behind the wire it is
+    /// today's planner, with trials of its own, where a real one would restart on any config and never go back.
+    pub fn on_the_wire(&self, report: Report, sender: usize, receiver: usize) -> Report {
+        if !self.is_released(sender) && !self.is_released(receiver) {
+            return report;
+        }
+        Report {
+            version: None,
+            config: None,
+            trust: None,
+            rebuff: None,
+            trial: None,
+            only_holds: false,
+            marks: Marks::default(),
+            held_back: None,
+            holds_key: false,
+            paused: false,
+            revision_ceiling: None,
+            keeps_v2_entries: false,
+            ..report
+        }
+    }
+}
+
+fn ca_step(host: &Host) -> usize {
+    CA_STEPS.iter().position(|step| *step == host.wanted.trust).unwrap_or(0)
+}
+
+fn is_sound(setup: &Setup) -> bool {
+    Nature::of(setup) == Nature::Sound
+}
+
+impl Simulation {
+    /// None of this is a machine's failure, so none of it excuses a lost quorum.
+    pub(super) fn meddle(&mut self) -> Result<(), Broken> {
+        let Some(deed) = self.random.choice(&self.operator.deeds).copied() else { return Ok(()) };
+        let host = self.random.usize(..self.agents.len());
+        // Most changes go to every node, and some to a few.
+        let reach = if self.random.u8(..4) > 0 { u8::MAX } else { self.random.u8(..) };
+        let hosts: Vec<usize> = (0..self.agents.len()).filter(|host| reach & 1 << host != 0).collect();
+        self.trace(format_args!("{deed:?} {host} ({hosts:?})"));
+        let cluster = self.world.hosts[host].running_as().map(|(id, _)| id);
+        match (deed, cluster) {
+            (Deed::GoodFlag, _) => {
+                self.configure(&hosts, |setup, serial| setups::with_flag(setup, "snapshot-count", serial))
+            }
+            (Deed::Install(nature), _) => self.configure(&hosts, |setup, serial| nature.given_to(setup, serial)),
+            (Deed::AskAgain, _) => self.ask_again(host),
+            (Deed::NextCaStep, _) => {
+                let lowest = self.world.hosts.iter().map(ca_step).min().unwrap();
+                self.offer_ca_step(&hosts, (lowest + 1).min(CA_STEPS.len() - 1));
+            }
+            (Deed::AnyCaStep, _) => {
+                let step = self.random.usize(..CA_STEPS.len());
+                self.offer_ca_step(&hosts, step);
+            }
+            (Deed::ToggleAuthentication, Some(id)) if self.world.serves(host) => {
+                self.world.cluster_mut(id).denies_agents ^= true;
+            }
+            (Deed::ForceRecovery, Some(_)) => {
+                let is_forced = self.random.bool();
+                let from_snapshot = self.random.bool();
+                self.ask(host, Ask::Recover(Recovery { from_snapshot, is_dry_run: false, is_forced }));
+            }
+            (Deed::FillDatabase, _) => self.world.database_bytes = FULL_DATABASE,
+            (Deed::RaiseQuota, _) => self.raise_quota(&hosts),
+            (Deed::AbandonUnknownTurn, Some(id)) if self.world.serves(host) => self.abandon_unknown_turn(id),
+            (Deed::Defragment, _) => self.ask(host, Ask::Defragment),
+            (Deed::Reboot, _) => self.ask(host, Ask::Reboot),
+            (Deed::Vacate | Deed::Terminate, _) if self.may_wipe() && self.world.founded.is_some() => {
+                self.history.wipes += 1;
+                self.history.asked_to_leave[host] = true;
+                match deed {
+                    Deed::Vacate => self.ask(host, Ask::Vacate),
+                    _ => self.operator.is_terminating[host] = true,
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn configure(&mut self, hosts: &[usize], change: impl Fn(&Setup, u64) -> Setup) {
+        self.operator.serial += 1;
+        for host in hosts {
+            let wanted = &mut self.world.hosts[*host].wanted;
+            *wanted = change(wanted, self.operator.serial);
+        }
+    }
+
+    fn raise_quota(&mut self, hosts: &[usize]) {
+        self.configure(hosts, |setup, _| setups::with_flag(setup, "quota-backend-bytes", 2 * FULL_DATABASE));
+    }
+
+    fn ask_again(&mut self, host: usize) {
+        if let Some(agent) = &mut self.agents[host] {
+            agent.asks_again = true;
+        }
+    }
+
+    /// An agent of a later release took the turn, and died.
+    fn abandon_unknown_turn(&mut self, id: ClusterId) {
+        let cluster = self.world.cluster_mut(id);
+        if cluster.roster.intent.is_none() && !cluster.roster.no_space {
+            cluster.roster.intent = Some(Intent { revision: Revision(cluster.next_revision), claim: None });
+            cluster.next_revision += 1;
+            self.events.insert(Event::UnknownTurn);
+        }
+    }
+
+    fn offer_ca_step(&mut self, hosts: &[usize], step: usize) {
+        let keeps_asking = self.random.bool();
+        for host in hosts {
+            if let Some(agent) = &mut self.agents[*host] {
+                agent.offer = Some(Offer { step, received: Moment(self.now - agent.booted), keeps_asking });
+            }
+        }
+    }
+
+    pub(super) fn review_offer(&mut self, host: usize, agent: &mut Agent, seen: &Observation) -> Result<(), Broken> {
+        let Some(offer) = &agent.offer else { return Ok(()) };
+        let trust = CA_STEPS[offer.step].to_vec();
+        let own = &self.world.hosts[host];
+        let proposal = Proposal {
+            received: offer.received,
+            cas: Cas { etcd: trust.clone(), machine: Vec::new() },
+            flags: own.wanted.flags.clone(),
+            identity: own.identity,
+            placement: None,
+        };
+        let review = agent.planner.review(&own.stored, seen, &proposal);
+        self.trace(format_args!("  {host} reviews CA step {}: {review:?}", offer.step));
+        match review {
+            Review::Undecided => return Ok(()),
+            Review::Refused(_) => {
+                self.events.insert(Event::CaStepRefused);
+                agent.offer.take_if(|offer| !offer.keeps_asking);
+                return Ok(());
+            }
+            Review::Accepted { .. } => agent.offer = None,
+        }
+
+        let guarded = self.guarded_cluster(host);
+        let is_new_issuer = own.wanted.trust.first() != trust.first();
+        if is_new_issuer && guarded.is_some() {
+            self.events.insert(Event::CaIssuerChanged);
+        }
+        let served = self.world.leaders;
+        self.world.hosts[host].wanted.trust = trust;
+        self.world.elect()?;
+        // A released agent does not say what it trusts, so beside one the order of the steps is the operator's duty.
+        let is_checkable = self.operator.released == 0 && self.now - self.history.last_failure() > LONG_ENOUGH / 2;
+        if is_checkable && self.has_long_served(host) && guarded.is_some_and(|id| !self.world.has_quorum(id)) {
+            return Err("no agent's own step takes the cluster below quorum: a CA step did");
+        }
+        if served != self.world.leaders {
+            self.history.last_fault = self.now;
+        }
+        self.note_health();
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, host: usize, event: Event) -> Result<(), Broken> {
+        if self.has_long_served(host) {
+            return Err("no step costs quorum: a machine was let go while its member voted");
+        }
+        self.events.insert(event);
+        self.operator.to_replace = Some(host);
+        Ok(())
+    }
+
+    pub(super) fn replace_if_released(&mut self, host: usize) -> Result<(), Broken> {
+        if self.operator.to_replace.take().is_none() {
+            return Ok(());
+        }
+        self.trace(format_args!("A new machine takes the place of {host}"));
+        if self.world.is_voter(host) {
+            self.history.last_fault = self.now;
+        }
+        self.wipe(host);
+        self.world.elect()
+    }
+
+    /// What the operator does on a mended network. A bad setup stays in the config wherever there is a way back.
+    pub(super) fn tidy_up(&mut self, waited: Duration) -> Result<(), Broken> {
+        if self.operator.is_idle() {
+            return Ok(());
+        }
+        let all: Vec<usize> = (0..self.agents.len()).collect();
+        if self.random.u8(..12) == 0 {
+            self.world.clusters.iter_mut().for_each(|cluster| cluster.denies_agents = false);
+        }
+        if self.operator.replaces_ca() {
+            self.align_cas();
+        }
+        let has_alarm = self.world.clusters.iter().any(|cluster| cluster.roster.no_space);
+        if has_alarm && self.world.hosts.iter().any(|host| host.wanted.quota() <= FULL_DATABASE) {
+            self.raise_quota(&all);
+        }
+        // A sound setup has a mark if its etcd was killed.
+        for host in &all {
+            let report = self.agents[*host].as_ref().and_then(|agent| agent.report.as_ref());
+            let wanted = &self.world.hosts[*host].wanted;
+            if is_sound(wanted) && report.is_some_and(|report| report.marks.failure_of(wanted).is_some()) {
+                self.ask_again(*host);
+            }
+        }
+        if waited < PATIENCE {
+            return Ok(());
+        }
+
+        // The last voter can never leave. What the cloud does to it then is a wipe like any other.
+        self.operator.is_terminating = [false; 8];
+        let has_no_way_back = |host: &Host| !host.stored.rollout.kept.as_ref().is_some_and(is_sound);
+        let is_stuck = |host: &Host| has_alarm || self.operator.replaces_ca() || has_no_way_back(host);
+        if self.world.hosts.iter().any(|host| !is_sound(&host.wanted) && is_stuck(host)) {
+            self.trace(format_args!("The operator corrects the config"));
+            self.configure(&all, |setup, serial| Nature::Sound.given_to(setup, serial));
+            self.events.insert(Event::ConfigCorrected);
+        }
+        if has_alarm || all.iter().any(|host| self.world.refuses_writes(*host)) {
+            self.remove_lost_voter();
+        }
+        if has_alarm {
+            self.make_room_if_stuck();
+        }
+        if waited > 4 * PATIENCE {
+            self.reboot_rejected_nodes()?;
+        }
+        Ok(())
+    }
+
+    /// An agent that its own etcd rejects cannot tell whether a silent voter makes a quorum with it, so it restarts
+    /// nothing. Where that voter is gone for good, only a reboot brings in the corrected CA.
+    fn reboot_rejected_nodes(&mut self) -> Result<(), Broken> {
+        for host in 0..self.agents.len() {
+            let own = &self.world.hosts[host];
+            let Some((cluster, _)) = own.running_as() else { continue };
+            if own.tls_failure(own).is_some() && self.lost_voter(cluster).is_some() {
+                self.trace(format_args!("The operator reboots {host}"));
+                self.history.last_fault = self.now;
+                self.world.hosts[host].lose_power();
+                self.boot(host);
+            }
+        }
+        self.world.elect()
+    }
+
+    /// Moves each node a step towards where most voters are.
+    fn align_cas(&mut self) {
+        let median = || {
+            let voters = (0..self.agents.len()).filter(|host| self.world.is_voter(*host));
+            let mut steps: Vec<usize> = voters.map(|host| ca_step(&self.world.hosts[host])).collect();
+            steps.sort();
+            steps.get(steps.len() / 2).copied().unwrap_or(0)
+        };
+        let target = self.operator.last_ca_step.unwrap_or_else(median);
+        let is_first_look = self.operator.last_ca_step.replace(target).is_none();
+        for (host, agent) in self.world.hosts.iter().zip(&mut self.agents) {
+            let Some(agent) = agent else { continue };
+            let current = ca_step(host);
+            let step = target.clamp(current.saturating_sub(1), current + 1);
+            if is_first_look || agent.offer.is_none() {
+                let received = Moment(self.now - agent.booted);
+                agent.offer = (step != current).then_some(Offer { step, received, keeps_asking: false });
+            }
+        }
+    }
+
+    /// While no key can be written the agents replace no voter, and the restart that is the cure needs them all.
+    fn remove_lost_voter(&mut self) {
+        let host = self.random.usize(..self.agents.len());
+        let Some((cluster, _)) = self.world.hosts[host].running_as() else { return };
+        if let Some(member) = self.lost_voter(cluster) {
+            self.ask(host, Ask::Remove(member));
+        }
+    }
+
+    /// A voter whose data no host has, or will have.
+    fn lost_voter(&self, cluster: ClusterId) -> Option<MemberId> {
+        let is_lost = |voter: &&Member| {
+            let data = Data::Member { cluster, member: voter.id };
+            let may_yet_start =
+                |host: &Host| host.stored.role.membership().is_none() && host.stored.role.charter().is_some();
+            !self.world.hosts.iter().any(|host| host.data == data || (!voter.has_started() && may_yet_start(host)))
+        };
+        self.world.roster(cluster)?.voters().find(is_lost).map(|voter| voter.id)
+    }
+
+    /// Without the key, a turn needs a read from every other voter. Two that listen on lost addresses cannot read each
+    /// other, so no restart can raise the quota, and the operator deletes keys.
+    fn make_room_if_stuck(&mut self) {
+        let is_misplaced = |host: &&Host| host.etcd.as_ref().is_some_and(|launch| launch.placement != host.placement());
+        if self.world.hosts.iter().filter(is_misplaced).count() > 1 {
+            self.trace(format_args!("The operator makes room"));
+            self.world.database_bytes = FULL_DATABASE / 2;
+            self.world.clusters.iter_mut().for_each(|cluster| cluster.roster.no_space = false);
+        }
+    }
+}

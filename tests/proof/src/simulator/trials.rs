@@ -1,0 +1,229 @@
+//! The promises about trials, and the record of what a schedule has exercised.
+
+use std::time::Duration;
+
+use super::{Agent, Simulation, verdict::LONG_ENOUGH};
+use crate::{model::*, plan::Step, setups::Nature, world::Broken};
+
+/// A trial whose agent is silent holds off the others for at least this long.
+const SHORTEST_HOLD: Duration = Duration::from_secs(60);
+
+/// Something that happened at least once in a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    WriteAcknowledged,
+    TrialPassed,
+    TrialPassedUnderAlarm,
+    TrialPassedWhileDenied,
+    TrialBesideReleasedAgent,
+    MarkedForExit,
+    MarkedForLateExit,
+    MarkedForHanging,
+    MarkedForRefusedWrites,
+    MarkedThoughSound,
+    TriedAgain,
+    CureTried,
+    TurnWithoutKey,
+    EndedOnKeptSetup,
+    ConfigCorrected,
+    AlarmCured,
+    CaStepRefused,
+    CaIssuerChanged,
+    RecoveryRefusedInDoubt,
+    RecoveryForced,
+    UnknownTurn,
+    DefragmentedOnRequest,
+    Rebooted,
+    Vacated,
+    Terminated,
+}
+
+#[derive(Default)]
+pub(super) struct Trials {
+    /// When each host's etcd was last started.
+    pub started: [Duration; 8],
+    /// When the turn began in which each host last stopped for a trial.
+    checked: [Duration; 8],
+    /// When a member last paused for something that waits for no trial.
+    last_urgent_stop: Duration,
+    tried: Vec<Setup>,
+    marked: Vec<Setup>,
+    /// Setups whose etcd was killed while on trial, which no agent can tell from an exit.
+    pub excused: Vec<Setup>,
+}
+
+impl Simulation {
+    pub(super) fn judge_trial(&mut self, host: usize, agent: &Agent, step: &Step) -> Result<(), Broken> {
+        match step {
+            Step::StopVoter(checked) => {
+                if agent.report.as_ref().is_some_and(Report::claims_turn) {
+                    self.events.insert(Event::TurnWithoutKey);
+                }
+                if matches!(checked.change(), Change::Restart { urgent: true, .. }) {
+                    self.trials.last_urgent_stop = self.now;
+                }
+                if checked.permit().is_some() {
+                    self.trials.checked[host] = self.turn_began(agent);
+                    self.judge_second_trial(host)?;
+                }
+            }
+            Step::StopForCure(_) => self.judge_cure(host)?,
+            Step::StartEtcd { launch, .. } => {
+                self.trials.started[host] = self.now;
+                self.judge_launch(host, agent, launch)?;
+            }
+            Step::Store(stored) if stored.rollout.kept != self.world.hosts[host].stored.rollout.kept => {
+                self.judge_kept(host)?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The other voters that have this host's wanted setup on trial.
+    fn rivals(&self, host: usize) -> impl Iterator<Item = usize> {
+        let own = &self.world.hosts[host];
+        (0..self.agents.len()).filter(move |other| {
+            let theirs = &self.world.hosts[*other];
+            let is_fellow = self.world.is_voter(*other) && theirs.stored.role.cluster() == own.stored.role.cluster();
+            *other != host && is_fellow && theirs.on_trial() == Some(&own.wanted)
+        })
+    }
+
+    /// Whether one host's agent has had every chance to hear of another's trial.
+    fn has_been_told(&self, host: usize, other: usize) -> bool {
+        let is_awake = self.agents[other].as_ref().is_some_and(|agent| agent.frozen_until < self.now);
+        let is_understood = !self.operator.is_released(host) && !self.operator.is_released(other);
+        is_awake
+            && is_understood
+            && self.world.reaches(host, other)
+            && self.now - self.history.last_fault > LONG_ENOUGH / 2
+    }
+
+    fn judge_second_trial(&self, host: usize) -> Result<(), Broken> {
+        let is_held =
+            |other: usize| self.now - self.trials.started[other] < SHORTEST_HOLD || self.has_been_told(host, other);
+        if self.has_long_served(host) && self.rivals(host).any(is_held) {
+            return Err("every change is a trial: a setup went to a second voter before it had passed");
+        }
+        Ok(())
+    }
+
+    fn judge_cure(&mut self, host: usize) -> Result<(), Broken> {
+        self.events.insert(Event::CureTried);
+        let cluster = self.world.hosts[host].stored.role.cluster().unwrap_or_default();
+        let is_working = self
+            .world
+            .quorum_of(cluster)
+            .any(|(other, _)| self.has_long_served(other) && self.has_been_told(host, other));
+        let is_known =
+            |other: usize| self.now - self.trials.started[other] > LONG_ENOUGH / 2 && self.has_been_told(host, other);
+        if is_working && self.rivals(host).any(is_known) {
+            return Err("every change is a trial: a cure went to a second voter of a working cluster");
+        }
+        Ok(())
+    }
+
+    fn judge_launch(&mut self, host: usize, agent: &Agent, launch: &Launch) -> Result<(), Broken> {
+        let own = &self.world.hosts[host];
+        if launch.trial.is_some() && !self.trials.tried.contains(&launch.setup) {
+            self.trials.tried.push(launch.setup.clone());
+        }
+        // A member with nothing kept has nothing else to run, and trust does not always go back.
+        let Some(kept) = &own.stored.rollout.kept else { return Ok(()) };
+        if (kept.binary, &kept.flags) == (launch.setup.binary, &launch.setup.flags) {
+            return Ok(());
+        }
+        if agent.report.as_ref().is_some_and(|report| report.marks.failure_of(&launch.setup).is_some()) {
+            return Err("every change is a trial: an agent tried a setup whose mark it held");
+        }
+        if Nature::of(&launch.setup) == Nature::UnknownFlag {
+            return Err("every change is a trial: a flag was tried that etcd had refused");
+        }
+        if self.trials.marked.contains(&launch.setup) {
+            self.events.insert(Event::TriedAgain);
+        }
+        if (0..self.agents.len()).any(|other| self.operator.is_released(other) && self.world.is_voter(other)) {
+            self.events.insert(Event::TrialBesideReleasedAgent);
+        }
+        match (&own.last_stop, launch.trial) {
+            (Some(Stop::Planned(Some(_))), Some(_)) => Ok(()),
+            (Some(Stop::Exited(_)), Some(Trial::FromCrash)) => self.judge_cure(host),
+            _ => Err("every change is a trial: a start with no turn did not use what last served"),
+        }
+    }
+
+    fn judge_kept(&mut self, host: usize) -> Result<(), Broken> {
+        let own = &self.world.hosts[host];
+        let (Some(setup), Some((id, _))) = (own.on_trial(), own.running_as()) else { return Ok(()) };
+        let is_alarmed = self.world.roster(id).is_some_and(|roster| roster.no_space);
+        let is_denied = self.world.denies_agents(id);
+        // Only a write shows that writes are refused. And a member that has kept a bad setup takes it along.
+        let is_unnoticeable = Nature::of(setup) == Nature::RefusesWrites && self.history.has_barred_writes;
+        let was_kept = own.stored.rollout.kept.as_ref().is_some_and(|kept| Nature::of(kept) == Nature::of(setup));
+        if Nature::of(setup) != Nature::Sound && !is_unnoticeable && !was_kept {
+            return Err("every change is a trial: a bad setup passed");
+        }
+        self.events.insert(Event::TrialPassed);
+        self.events.extend(is_alarmed.then_some(Event::TrialPassedUnderAlarm));
+        self.events.extend(is_denied.then_some(Event::TrialPassedWhileDenied));
+        Ok(())
+    }
+
+    pub(super) fn judge_marks(&mut self, marks: &Marks) -> Result<(), Broken> {
+        for setup in &self.trials.tried {
+            let Some(failure) = marks.failure_of(setup) else { continue };
+            if self.trials.marked.contains(setup) {
+                continue;
+            }
+            self.trace(format_args!("  marked: {failure}"));
+            self.events.insert(match Nature::of(setup) {
+                Nature::Sound if self.trials.excused.contains(setup) => Event::MarkedThoughSound,
+                Nature::Sound => return Err("a blip marks nothing: a sound setup was marked"),
+                Nature::Hangs => Event::MarkedForHanging,
+                Nature::DiesLate => Event::MarkedForLateExit,
+                Nature::RefusesWrites => Event::MarkedForRefusedWrites,
+                Nature::DiesAtOnce | Nature::UnknownFlag | Nature::FatalValue => Event::MarkedForExit,
+            });
+            self.trials.marked.push(setup.clone());
+        }
+        Ok(())
+    }
+
+    /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is a machine's failure.
+    pub(super) fn judge_late_death(&mut self, host: usize, guarded: Option<ClusterId>) -> Result<(), Broken> {
+        let Some(Stop::Exited(Launch { trial: Some(Trial::FromHealth), .. })) = self.world.hosts[host].last_stop else {
+            self.history.last_crash = self.now;
+            return Ok(());
+        };
+        let is_undisturbed = self.history.last_failure().max(self.trials.last_urgent_stop) < self.trials.checked[host];
+        if is_undisturbed && guarded.is_some_and(|id| !self.world.has_quorum(id)) {
+            return Err("no agent's own step takes the cluster below quorum: a trial did");
+        }
+        Ok(())
+    }
+
+    /// The only voter has nobody to take a turn with before it ends a trial.
+    pub(super) fn goes_back_alone(&self, host: usize) -> bool {
+        let own = &self.world.hosts[host];
+        let roster = own.running_as().and_then(|(id, _)| self.world.roster(id));
+        let is_failing = own.on_trial().is_some_and(|setup| self.trials.marked.contains(setup));
+        is_failing && roster.is_some_and(|roster| roster.voters().count() == 1)
+    }
+
+    /// A sound setup has reached this voter and passed there. In place of a bad one it runs what it had kept.
+    pub(super) fn has_right_setup(&self, host: usize) -> bool {
+        let own = &self.world.hosts[host];
+        let Some(launch) = &own.etcd else { return false };
+        let is_kept = own.stored.rollout.kept.as_ref() == Some(&launch.setup);
+        let is_due = Nature::of(&own.wanted) == Nature::Sound && launch.setup != own.wanted;
+        is_kept && !is_due && Nature::of(&launch.setup) == Nature::Sound
+    }
+
+    pub(super) fn note_ending(&mut self) {
+        let has_bad_config = |host: usize| Nature::of(&self.world.hosts[host].wanted) != Nature::Sound;
+        if (0..self.agents.len()).any(|host| self.world.serves(host) && has_bad_config(host)) {
+            self.events.insert(Event::EndedOnKeptSetup);
+        }
+    }
+}
