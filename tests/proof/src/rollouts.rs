@@ -34,8 +34,6 @@ const POLICY: Policy = Policy {
 pub struct Rollouts {
     /// What the voters are given. With `None` they restart, and try nothing.
     pub setup: Option<Nature>,
-    /// How many voters are given it.
-    pub changing: usize,
     pub begins_alarmed: bool,
     /// How often the alarm is raised or cleared.
     pub alarm_changes: u8,
@@ -372,7 +370,7 @@ impl Rollouts {
         self.begins_alarmed || self.alarm_changes > 0
     }
 
-    /// A sound change is on every voter that was given it. A bad one is marked on all, and runs on none.
+    /// A sound change is on every voter. A bad one is marked on all, and runs on none.
     fn is_over(&self, state: &State) -> bool {
         state.world.hosts.iter().all(|host| {
             let Some(launch) = &host.etcd else { return false };
@@ -391,7 +389,7 @@ impl Model for Rollouts {
     fn init_states(&self) -> Vec<State> {
         let mut world = World::formed(VOTERS as u8, VOTERS);
         world.clusters[0].roster.no_space = self.begins_alarmed;
-        for host in &mut world.hosts[..self.changing] {
+        for host in &mut world.hosts {
             match self.setup {
                 Some(nature) => host.wanted = nature.given_to(&host.wanted, 1),
                 None => host.identity = Token(1),

@@ -72,22 +72,21 @@ fn changes_with_a_spare() {
 }
 
 fn rollout(setup: Option<Nature>) -> Rollouts {
-    Rollouts { setup, changing: 3, begins_alarmed: false, alarm_changes: 0, power_cuts: 0, delays: 0 }
+    Rollouts { setup, begins_alarmed: false, alarm_changes: 0, power_cuts: 0, delays: 0 }
 }
 
 #[test]
 fn turns_under_an_alarm() {
     let restarts = Rollouts { begins_alarmed: true, ..rollout(None) };
-    check("all restart under an alarm, with two late reports", Rollouts { delays: 2, ..restarts });
     check("all restart as an alarm comes and goes", Rollouts { alarm_changes: 3, power_cuts: 1, ..restarts });
-    check("the same, with a late report", Rollouts { alarm_changes: 2, delays: 1, ..restarts });
+    check("the same, with two late reports", Rollouts { alarm_changes: 3, delays: 2, ..restarts });
 }
 
 #[test]
 fn trials_of_a_sound_setup() {
     let sound = rollout(Some(Nature::Sound));
     check("a sound setup, with a power cut and a late report", Rollouts { power_cuts: 1, delays: 1, ..sound });
-    check("a sound setup as an alarm comes and goes", Rollouts { alarm_changes: 2, ..sound });
+    check("a sound setup, with an alarm and a late report", Rollouts { alarm_changes: 2, delays: 1, ..sound });
 }
 
 #[test]

@@ -11,7 +11,33 @@ use std::{
 use proof::simulator::{Ending, Event, Simulation};
 
 /// How many schedules in 10,000 must exercise each thing. These are about half of what they are today.
-const FLOORS: &[(Event, u64)] = &[];
+const FLOORS: &[(Event, u64)] = &[
+    (Event::WriteAcknowledged, 5000),
+    (Event::TrialPassed, 1900),
+    (Event::TrialPassedUnderAlarm, 200),
+    (Event::TrialPassedWhileDenied, 80),
+    (Event::TrialBesideReleasedAgent, 300),
+    (Event::MarkedForExit, 700),
+    (Event::MarkedForLateExit, 450),
+    (Event::MarkedForHanging, 250),
+    (Event::MarkedForRefusedWrites, 300),
+    (Event::MarkedThoughSound, 20),
+    (Event::TriedAgain, 180),
+    (Event::CureTried, 200),
+    (Event::TurnWithoutKey, 500),
+    (Event::EndedOnKeptSetup, 550),
+    (Event::ConfigCorrected, 900),
+    (Event::AlarmCured, 240),
+    (Event::CaStepRefused, 250),
+    (Event::CaIssuerChanged, 50),
+    (Event::RecoveryRefusedInDoubt, 40),
+    (Event::RecoveryForced, 1),
+    (Event::UnknownTurn, 100),
+    (Event::DefragmentedOnRequest, 130),
+    (Event::Rebooted, 220),
+    (Event::Vacated, 120),
+    (Event::Terminated, 80),
+];
 
 #[derive(Default)]
 struct Tally {

@@ -337,9 +337,6 @@ impl Simulation {
         if has_alarm || all.iter().any(|host| self.world.refuses_writes(*host)) {
             self.remove_lost_voter();
         }
-        if has_alarm {
-            self.make_room_if_stuck();
-        }
         if waited > 4 * PATIENCE {
             self.reboot_rejected_nodes()?;
         }
@@ -401,16 +398,5 @@ impl Simulation {
             !self.world.hosts.iter().any(|host| host.data == data || (!voter.has_started() && may_yet_start(host)))
         };
         self.world.roster(cluster)?.voters().find(is_lost).map(|voter| voter.id)
-    }
-
-    /// Without the key, a turn needs a read from every other voter. Two that listen on lost addresses cannot read each
-    /// other, so no restart can raise the quota, and the operator deletes keys.
-    fn make_room_if_stuck(&mut self) {
-        let is_misplaced = |host: &&Host| host.etcd.as_ref().is_some_and(|launch| launch.placement != host.placement());
-        if self.world.hosts.iter().filter(is_misplaced).count() > 1 {
-            self.trace(format_args!("The operator makes room"));
-            self.world.database_bytes = FULL_DATABASE / 2;
-            self.world.clusters.iter_mut().for_each(|cluster| cluster.roster.no_space = false);
-        }
     }
 }

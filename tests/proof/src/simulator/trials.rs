@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use super::{Agent, Simulation, verdict::LONG_ENOUGH};
-use crate::{model::*, plan::Step, setups::Nature, world::Broken};
+use crate::{
+    model::*,
+    plan::Step,
+    setups::Nature,
+    world::{Broken, Host},
+};
 
 /// A trial whose agent is silent holds off the others for at least this long.
 const SHORTEST_HOLD: Duration = Duration::from_secs(60);
@@ -178,7 +183,9 @@ impl Simulation {
             }
             self.trace(format_args!("  marked: {failure}"));
             self.events.insert(match Nature::of(setup) {
-                Nature::Sound if self.trials.excused.contains(setup) => Event::MarkedThoughSound,
+                Nature::Sound if self.trials.excused.contains(setup) || self.is_cut_off_by_ca(setup) => {
+                    Event::MarkedThoughSound
+                }
                 Nature::Sound => return Err("a blip marks nothing: a sound setup was marked"),
                 Nature::Hangs => Event::MarkedForHanging,
                 Nature::DiesLate => Event::MarkedForLateExit,
@@ -188,6 +195,16 @@ impl Simulation {
             self.trials.marked.push(setup.clone());
         }
         Ok(())
+    }
+
+    /// Beside a released agent a CA step can go in too early. A member that it cuts off does not serve while the others
+    /// do, and that fails any trial.
+    fn is_cut_off_by_ca(&self, setup: &Setup) -> bool {
+        let running = || self.world.hosts.iter().filter(|host| host.etcd.is_some());
+        let is_at_odds =
+            |own: &Host| running().any(|other| own.tls_failure(other).or(other.tls_failure(own)).is_some());
+        let has_released = (0..self.agents.len()).any(|host| self.operator.is_released(host));
+        has_released && running().filter(|host| host.on_trial() == Some(setup)).any(is_at_odds)
     }
 
     /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is a machine's failure.

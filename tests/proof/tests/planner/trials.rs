@@ -4,7 +4,7 @@ use proof::{
     model::*,
     plan::{Call, Step},
     setups::{self, Nature},
-    world::World,
+    world::{World, seconds},
 };
 
 use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
@@ -73,6 +73,21 @@ fn an_operator_who_asks_again_gets_one_more_try() {
     scene.ask_again();
     scene.run(LONG);
     assert_eq!(scene.starts_on(&setup), 2);
+}
+
+#[test]
+fn an_exit_is_judged_once_however_long_the_next_start_takes() {
+    let mut scene = Scene::voter();
+    let setup = scene.install(Nature::Sound);
+    scene.run_until_on_trial();
+    scene.given(|seen| seen.local.process = Process::Stopped { retry_at: seconds(2 * LONG) });
+    scene.host().exit();
+    scene.run(5);
+    assert!(scene.has_marked(&setup));
+
+    scene.ask_again();
+    scene.run(5);
+    assert!(!scene.has_marked(&setup));
 }
 
 #[test]
