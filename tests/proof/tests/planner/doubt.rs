@@ -123,3 +123,15 @@ fn an_expired_ca_permits_the_restart_that_mends_it() {
     scene.run(2);
     assert_eq!(scene.running_setup().trust, [Token(0xb)]);
 }
+
+#[test]
+fn a_recovery_goes_past_the_highest_revision_that_any_agent_has_seen() {
+    let mut scene = Scene::voter();
+    scene.world.hosts[LEADER].exit();
+    scene.world.hosts[FOLLOWER].exit();
+    scene.host().stored.revision_ceiling = Some(Revision(5));
+    scene.report_of(LEADER).revision_ceiling = None;
+    scene.report_of(FOLLOWER).revision_ceiling = Some(Revision(9));
+    let scene = recover(scene, false);
+    assert!(scene.has_taken(|step| matches!(step, Step::Stage { revision_ceiling: Some(Revision(9)), .. })));
+}

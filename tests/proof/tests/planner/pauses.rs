@@ -1,6 +1,9 @@
 //! Everything that pauses a member takes the turn, an operator's request included.
 
-use proof::{model::*, plan::Step};
+use proof::{
+    model::*,
+    plan::{Step, Termination},
+};
 
 use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
 
@@ -60,4 +63,13 @@ fn an_abandoned_turn_of_an_unknown_kind_is_cleared() {
     assert!(scene.roster().intent.is_some());
     scene.run(10);
     assert_eq!(scene.roster().intent, None);
+}
+
+#[test]
+fn a_machine_is_not_let_go_while_its_member_cannot_leave() {
+    let mut scene = Scene::voter();
+    scene.switch_off(FOLLOWER);
+    scene.given(|seen| seen.local.is_terminating = true);
+    scene.run(20);
+    assert!(matches!(scene.termination(), Some(Termination::Waiting(why)) if why.contains("would cost quorum")));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proof::{
     model::*,
-    plan::{Answer, Plan, Planner, Review, Step},
+    plan::{Answer, Plan, Planner, Review, Step, Termination},
     setups::Nature,
     world::{Host, SOAK, UPKEEP, World, answer},
 };
@@ -187,14 +187,20 @@ impl Scene {
         }
     }
 
-    pub fn run_until_on_trial(&mut self) {
+    #[track_caller]
+    pub fn run_until(&mut self, is_reached: impl Fn(&mut Scene) -> bool) {
         for _ in 0..LONG {
             self.tick();
-            if self.host().on_trial().is_some() {
+            if is_reached(self) {
                 return;
             }
         }
-        panic!("no trial began: {}", self.warnings());
+        panic!("it never came to that: {}", self.warnings());
+    }
+
+    #[track_caller]
+    pub fn run_until_on_trial(&mut self) {
+        self.run_until(|scene| scene.host().on_trial().is_some());
     }
 
     fn tick(&mut self) {
@@ -267,6 +273,10 @@ impl Scene {
 
     pub fn blocker(&mut self) -> Blocker {
         self.plan().blocker.expect("something blocks this node")
+    }
+
+    pub fn termination(&self) -> Option<Termination> {
+        self.planner.outlook(&self.world.hosts[self.own].stored, &self.observe()).termination
     }
 
     pub fn warnings(&self) -> String {

@@ -4,7 +4,7 @@ use proof::{
     model::*,
     plan::{Call, Step},
     setups::{self, Nature},
-    world::{World, seconds},
+    world::{self, World, seconds},
 };
 
 use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
@@ -39,7 +39,7 @@ fn a_setup_is_kept_only_after_it_has_served_reads_and_writes_for_the_soak() {
 fn an_unknown_flag_stops_nothing() {
     let mut scene = Scene::voter();
     scene.install(Nature::UnknownFlag);
-    scene.assert_held_back("etcd refuses its flags");
+    scene.assert_held_back("refuses its flags");
 }
 
 #[test]
@@ -253,4 +253,66 @@ fn released_agents_are_held_off_for_a_moment_after_a_trial_has_exited() {
     scene.run(2);
     scene.host().exit();
     assert!(scene.plan().report.wants_turn);
+}
+
+#[test]
+fn a_start_that_was_held_up_past_its_hold_is_on_the_kept_setup() {
+    let mut scene = Scene::voter();
+    scene.install(Nature::Sound);
+    scene.given(|seen| {
+        let is_stopped = seen.local.last_stop.is_some();
+        seen.local.fault = is_stopped.then(|| Blocker::new(Code::Disk, "the disk is full", ""));
+    });
+    scene.run(LONG);
+    scene.forget_circumstances();
+    scene.run(1);
+    assert_eq!(scene.running_setup(), setups::first());
+}
+
+#[test]
+fn a_trial_that_never_gets_through_its_soak_fails() {
+    let mut scene = Scene::voter();
+    let setup = scene.install(Nature::Sound);
+    scene.run_until_on_trial();
+    scene.given(|seen| {
+        if seen.now.0.as_secs() % 5 == 0 {
+            seen.peers[1].etcd = world::refusal(seen.now);
+        }
+    });
+    scene.run(LONG);
+    assert!(scene.has_marked(&setup));
+    assert_eq!(scene.running_setup(), setups::first());
+}
+
+#[test]
+fn a_reload_that_comes_with_a_marked_binary_asks_for_no_new_try() {
+    let mut scene = Scene::voter();
+    let setup = Nature::DiesAtOnce.given_to(&setups::first(), 1);
+    scene.report_of(FOLLOWER).marks = marks_of(&setup);
+    scene.run(5);
+    scene.host().wanted = setup;
+    scene.ask_again();
+    scene.assert_held_back("it failed elsewhere");
+}
+
+#[test]
+fn the_kept_flags_outlast_a_binary_that_cannot_be_run() {
+    let mut scene = Scene::voter();
+    let with_new_binary = scene.install(Nature::Sound);
+    scene.host().wanted = setups::with_flag(&with_new_binary, "snapshot-count", 7);
+    scene.given(|seen| seen.local.kept_problem = Some("its file system is noexec".to_owned()));
+    scene.cut_power();
+    scene.run(1);
+    assert_eq!(scene.running_setup(), with_new_binary);
+}
+
+#[test]
+fn a_learner_stays_on_the_setup_that_it_tries_as_a_cure() {
+    let mut scene = Scene::voter();
+    scene.roster().members[1].learner = true;
+    let setup = scene.install(Nature::Sound);
+    let launch = scene.host().etcd.as_mut().unwrap();
+    (launch.setup, launch.trial) = (setup.clone(), Some(Trial::FromCrash));
+    scene.run(30);
+    assert!(!scene.has_stopped_etcd() && scene.has_kept(&setup));
 }

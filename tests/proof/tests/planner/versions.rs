@@ -6,7 +6,7 @@ use proof::{
     setups,
 };
 
-use crate::scene::{LEADER, LONG, Scene, assert_says};
+use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
 
 fn etcd(version: &str) -> Setup {
     Setup { version: Version::parse(version), ..setups::first() }
@@ -166,4 +166,16 @@ fn the_remembered_version_bars_the_way_back_after_a_power_cut() {
     scene.cut_power();
     scene.run(2);
     assert_eq!(scene.running_setup(), etcd("3.6.14"));
+}
+
+#[test]
+fn a_recovered_cluster_starts_on_no_newer_etcd_than_the_installed_one() {
+    let mut scene = change("3.6.14", "3.5.30");
+    scene.switch_off(LEADER);
+    scene.switch_off(FOLLOWER);
+    let (cluster, member) = (ClusterId(2), MemberId(1));
+    scene.given(move |seen| seen.local.staging = Staging::Done { cluster, member, supersedes: vec![ClusterId(1)] });
+    scene.ask(Ask::Recover(Recovery { from_snapshot: true, is_dry_run: false, is_forced: false }));
+    scene.run_until(|scene| scene.host().stored.role.cluster() == Some(cluster));
+    assert_eq!(scene.host().stored.rollout.kept, None);
 }
