@@ -23,7 +23,7 @@ pub(super) struct Soak {
     idle: Option<Span>,
     /// The part of that run in which the other voters served.
     outdone: Option<Span>,
-    /// For how long the other voters have served, whatever this one did.
+    /// For how long the other voters have served, since this one was expected to.
     calm: Option<Span>,
     write_tried: Option<Moment>,
     write_taken: Option<Moment>,
@@ -69,11 +69,11 @@ impl Soak {
         soak.started = Some(started);
         let asked = context.own().and_then(|own| own.etcd.as_ref()).map(|probe| probe.asked);
         let asked = asked.filter(|asked| *asked >= started.max(context.recently()));
-        if context.on_trial().is_none() {
-            return soak;
-        }
+        let Some(launch) = context.on_trial() else { return soak };
         let is_calm = !context.seen.local.defragmenting && do_others_serve(context);
-        soak.calm = asked.and_then(|asked| is_calm.then(|| Span::extended(soak.calm, asked)));
+        // A learner may wait for its promotion for any length of time.
+        let could_pass = is_calm && soak.is_to_blame(launch);
+        soak.calm = asked.and_then(|asked| could_pass.then(|| Span::extended(soak.calm, asked)));
         match asked {
             // etcd answers nothing meanwhile, whatever its setup.
             _ if context.seen.local.defragmenting => (soak.served, soak.idle, soak.outdone) = (None, None, None),
@@ -92,6 +92,11 @@ impl Soak {
             }
         }
         soak
+    }
+
+    /// Whether the member is known to be able to serve, so that only its setup can keep it from that.
+    fn is_to_blame(&self, launch: &Launch) -> bool {
+        launch.trial == Some(Trial::FromHealth) || self.has_served
     }
 
     pub fn record_write(&mut self, result: &Result<Reply, CallError>, now: Moment) {
@@ -156,7 +161,7 @@ pub(super) fn outcome<'a>(context: &Context<'a>) -> Option<Outcome<'a>> {
     {
         return Some(failed(context, launch, &format!("etcd refuses writes: {reason}")));
     }
-    let is_to_blame = launch.trial == Some(Trial::FromHealth) || soak.has_served;
+    let is_to_blame = soak.is_to_blame(launch);
     // With a short `replaceAfter` the others do not wait that long, and this node would join and try again for ever.
     let limit = if is_replaced(context) { context.stall() } else { context.patience() };
     if is_to_blame && Span::length(soak.outdone) >= limit {
@@ -166,7 +171,7 @@ pub(super) fn outcome<'a>(context: &Context<'a>) -> Option<Outcome<'a>> {
         return Some(failed(context, launch, &reason));
     }
     // It may fail too often to pass, and never for long enough to fail.
-    if is_to_blame && Span::length(soak.calm) >= hold::limit(context) && !has_passed(context) {
+    if Span::length(soak.calm) >= hold::limit(context) && !has_passed(context) {
         return Some(failed(context, launch, "etcd's reads or writes kept failing, so it never got through the soak"));
     }
     // Without this, a setup that hangs would stay for good on a member that the others need for their quorum.
