@@ -54,15 +54,20 @@ fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: M
 
 /// Without the key no agent can vouch for its voter, so only this agent's own reads count.
 pub(super) fn foresee_by_reads(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
-    if takes_reports_word(change) {
+    if takes_reports_word(context, roster, change) {
         return Ok(());
     }
     judge(&roster.members, change, |voter| context.reads().any(|read| is_from(read, roster, voter.id)))
 }
 
 /// Two voters that listen on lost addresses cannot read each other. With no key to vouch by, their reports have to do.
-fn takes_reports_word(change: &Change) -> bool {
-    matches!(change, Change::Restart { urgent: true, .. })
+fn takes_reports_word(context: &Context, roster: &Roster, change: &Change) -> bool {
+    match change {
+        Change::Restart { urgent, .. } => *urgent,
+        // Their restarts may have to wait until a dead voter is out.
+        Change::Leave { member } => roster.member(*member).is_some_and(|it| !context.shows_life(roster.cluster, it)),
+        _ => false,
+    }
 }
 
 /// For an agent that has no read.
@@ -127,7 +132,7 @@ pub(super) fn confirm(
         let vouched = context.reports().any(|(peer, report)| {
             let has_read = match intent {
                 Some(_) => report.intent_read == intent,
-                None => report.serving && takes_reports_word(change),
+                None => report.serving && takes_reports_word(context, roster, change),
             };
             let in_turn = peer.agent_asked_since(since) && has_read;
             in_turn && report.leader == etcd.leader && report.member_of(roster.cluster) == Some(voter)
