@@ -218,6 +218,12 @@ impl<'a> Context<'a> {
         self.members().iter().filter(|member| !member.learner)
     }
 
+    /// Whether this node's member is a learner, as far as is known.
+    pub fn is_learner(&self) -> bool {
+        let own = self.stored.role.membership().map(|membership| membership.member);
+        self.members().iter().any(|member| Some(member.id) == own && member.learner)
+    }
+
     /// The voters other than this node's own member.
     pub fn fellow_voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
         let own = self.stored.role.membership().map(|membership| membership.member);

@@ -11,8 +11,7 @@ use crate::model::{Change, MemberId, Request, Stop};
 /// This node's member, if it is a voter as far as is known.
 fn own_voter(context: &Context) -> Option<MemberId> {
     let own = context.stored.role.membership()?.member;
-    let is_learner = context.members().iter().any(|member| member.id == own && member.learner);
-    (!is_learner).then_some(own)
+    (!context.is_learner()).then_some(own)
 }
 
 pub(super) fn answer_restart(context: &Context, request: Request, member: MemberId) -> Option<Answer> {

@@ -153,12 +153,12 @@ fn objection(context: &Context, recovery: Recovery) -> Result<(), String> {
     if known_clusters(context).is_empty() && roles.any(is_bound) {
         return Err("a new cluster is being founded. Reset its nodes, and set bootstrap: manual.".to_owned());
     }
-    let own = context.stored.role.membership().map(|membership| membership.member);
-    let is_learner = context.members().iter().any(|member| Some(member.id) == own && member.learner);
     match (&context.stored.role, &context.seen.local.data) {
         (Role::Retired { .. }, _) => Err("this node is retired. Reset it, or recover on another.".to_owned()),
         _ if recovery.from_snapshot => Ok(()),
-        _ if is_learner => Err(format!("this member is a learner, and etcd cannot replay its log alone. {BY_COPY}")),
+        _ if context.is_learner() => {
+            Err(format!("this member is a learner, and etcd cannot replay its log alone. {BY_COPY}"))
+        }
         (Role::Member(_), Data::Member { .. }) => Ok(()),
         (_, Data::Unreadable(cause)) => Err(format!("{cause}. {BY_COPY}")),
         _ => Err("this node has no member's data. Recover on one that has, or give a snapshot with --from.".to_owned()),

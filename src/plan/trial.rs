@@ -70,8 +70,8 @@ impl Soak {
         let asked = context.own().and_then(|own| own.etcd.as_ref()).map(|probe| probe.asked);
         let asked = asked.filter(|asked| *asked >= started.max(context.recently()));
         let Some(launch) = context.on_trial() else { return soak };
-        let is_calm = !context.seen.local.defragmenting && do_others_serve(context);
-        // A learner may wait for its promotion for any length of time.
+        // A learner serves no reads on any setup, and may wait for its promotion for any length of time.
+        let is_calm = !context.seen.local.defragmenting && !context.is_learner() && do_others_serve(context);
         let could_pass = is_calm && soak.is_to_blame(launch);
         soak.calm = asked.and_then(|asked| could_pass.then(|| Span::extended(soak.calm, asked)));
         match asked {
