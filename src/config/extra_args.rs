@@ -44,7 +44,7 @@ pub fn read(field: &Field) -> Result<ExtraArgs, Problem> {
     Ok(args)
 }
 
-fn denial(flag: &str, values: &[String]) -> Option<&'static str> {
+pub(super) fn denial(flag: &str, values: &[String]) -> Option<&'static str> {
     Some(match flag {
         _ if MANAGED.contains(&flag) => "quorumd sets it",
         _ if values.iter().any(|value| value.contains('\0')) => "its value has a NUL",

@@ -4,6 +4,7 @@
 use serde_json::Value as Json;
 
 use super::{
+    extra_args,
     problem::shown,
     yaml::{self, Node, Value},
 };
@@ -35,11 +36,14 @@ pub fn without_flag_secrets(text: &str, flags: &ExtraArgs) -> String {
     // Shorter ones are no secrets, and would match parts of other words.
     const SHORTEST: usize = 6;
     let mut text = text.to_owned();
-    for (flag, values) in flags {
+    // What no config may set is quorumd's own, and no secret.
+    for (flag, values) in flags.iter().filter(|(flag, _)| extra_args::denial(flag, &[]).is_none()) {
         let is_secret =
             |value: &&String| value.len() >= SHORTEST && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value);
         for value in values.iter().filter(is_secret) {
-            text = text.replace(value, REMOVED);
+            let quoted = Json::from(value.as_str()).to_string();
+            let as_in_json = &quoted[1..quoted.len() - 1];
+            text = text.replace(as_in_json, REMOVED).replace(value, REMOVED);
         }
     }
     text

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::{
     disk::{self, At, DiskError},
+    model::ExtraArgs,
     text::shortened,
 };
 
@@ -74,6 +75,24 @@ impl Entry {
         let parts: Vec<String> = [Some(self.msg), self.error, panic].into_iter().flatten().collect();
         parts.join(": ")
     }
+}
+
+/// The flags of every start that a log records, whichever config they came from.
+pub fn logged_flags(log: &str) -> ExtraArgs {
+    #[derive(Deserialize)]
+    struct Start {
+        args: Vec<String>,
+    }
+    let mut flags = ExtraArgs::new();
+    for start in log.lines().filter_map(|line| serde_json::from_str::<Start>(line).ok()) {
+        for (flag, value) in start.args.iter().filter_map(|argument| argument.strip_prefix("--")?.split_once('=')) {
+            let values = flags.entry(flag.to_owned()).or_default();
+            if !values.iter().any(|known| known == value) {
+                values.push(value.to_owned());
+            }
+        }
+    }
+    flags
 }
 
 pub fn fatal_line(log: &str) -> Option<String> {

@@ -21,6 +21,7 @@ pub use binary::{Binary, Inspector};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::Invocation;
+pub use log::logged_flags;
 pub use process::{Particulars, Supervisor};
 pub use view::{Reader, raft_view};
 

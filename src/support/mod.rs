@@ -14,8 +14,8 @@ use std::{
 use crate::{
     agent::Handle,
     config::{Config, without_flag_secrets},
-    disk, host,
-    model::readable_size,
+    disk, etcd, host,
+    model::{ExtraArgs, readable_size},
     paths::Paths,
     rpc::proto::quorumd::SupportFile,
 };
@@ -31,12 +31,10 @@ pub async fn collect(paths: &Paths, agent: Option<&Handle>) -> Vec<SupportFile> 
         None => Config::read(&paths.stored_config()).map(Arc::new).map_err(|error| io::Error::other(error.to_string())),
     };
     let flags = config.as_ref().map(|config| config.extra_args.clone()).unwrap_or_default();
-    // etcd logs its arguments at each start.
-    let without_secrets = |log: Vec<u8>| without_flag_secrets(&String::from_utf8_lossy(&log), &flags).into_bytes();
     let mut files: Vec<(&str, io::Result<Vec<u8>>)> = vec![
         ("config.yaml", config.map(|config| config.redacted.clone().into_bytes())),
         ("state.json", tail(&paths.state_file()).and_then(|state| without_flag_values(&state))),
-        ("etcd.log", tail(&paths.etcd_log()).map(without_secrets)),
+        ("etcd.log", tail(&paths.etcd_log()).map(|log| without_secrets(&log, &flags))),
         ("system.txt", Ok(system().into())),
         ("disk.txt", Ok(disk_use(paths).into())),
     ];
@@ -57,6 +55,12 @@ pub async fn collect(paths: &Paths, agent: Option<&Handle>) -> Vec<SupportFile> 
         Err(error) => SupportFile { name: format!("{name}.error"), content: error.to_string().into() },
     };
     files.into_iter().map(file).collect()
+}
+
+/// etcd logs its arguments at each start, and those of an earlier start may be in no config any more.
+fn without_secrets(log: &[u8], configured: &ExtraArgs) -> Vec<u8> {
+    let log = without_flag_secrets(&String::from_utf8_lossy(log), configured);
+    without_flag_secrets(&log, &etcd::logged_flags(&log)).into_bytes()
 }
 
 /// The state holds the kept setup's flags, and their values may be secrets. A damaged one is not shown for that reason.
@@ -112,4 +116,18 @@ fn disk_use(paths: &Paths) -> String {
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_secrets_of_earlier_starts_are_taken_out_of_the_log() {
+        let log = r#"{"msg":"Running: ","args":["etcd","--key-file=/run/server.key","--auth-token=jwt,\"0ld-secret"]}
+{"msg":"starting an etcd server","auth-token":"jwt,\"0ld-secret","snapshot-count":100000}
+{"msg":"Running: ","args":["etcd","--snapshot-count=100000"]}"#;
+        let shown = String::from_utf8(without_secrets(log.as_bytes(), &ExtraArgs::new())).unwrap();
+        assert_eq!(shown, log.replace(r#"jwt,\"0ld-secret"#, "(removed)"));
+    }
 }
