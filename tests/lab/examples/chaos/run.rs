@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use crate::changes::{SOAK_SECONDS, Setup};
 
-pub const CONVERGENCE: Duration = Duration::from_secs(180);
+/// A member that misses a move may wait 170 s for etcd to give up a dead connection, and restarts follow that.
+pub const CONVERGENCE: Duration = Duration::from_secs(240);
 /// A status may go on telling of a bad setup for a moment after it was mended.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
 
