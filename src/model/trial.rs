@@ -24,11 +24,11 @@ impl Rollout {
 #[serde(rename_all = "kebab-case")]
 pub enum Trial {
     /// The member served until it stopped for this setup, so any failure is the setup's.
-    FromHealth,
+    InHealth,
     /// The member ran and did not serve. Going on like that proves nothing, but an exit does.
-    FromOutage,
+    InOutage,
     /// The member's etcd was exiting already, so nothing counts against the setup until it has served.
-    FromCrash,
+    AfterCrash,
 }
 
 /// Leave to start etcd once on a setup that has yet to serve here.

@@ -96,7 +96,8 @@ fn is_reported_live(context: &Context, change: &Change, voter: &Member, since: M
     // There is no hand-over here, and a voter that listens on a lost address may reach this member and no other.
     let listens = peer.etcd_view().is_some() || peer.etcd_failures().any(|failure| failure.listening);
     let is_urgent = matches!(change, Change::Restart { urgent: true, .. });
-    if !is_urgent && !(listens && peer.etcd_asked_since(since)) {
+    let is_at_its_address = listens && peer.etcd_asked_since(since);
+    if !is_urgent && !is_at_its_address {
         return false;
     }
     // An older agent does not say that it is denied.

@@ -25,7 +25,7 @@ pub(super) fn after_stall(context: &Context) -> Option<Permit> {
         return None;
     }
     let wanted = setup::pending(context).ok()??;
-    permit(context, wanted, Trial::FromOutage)
+    permit(context, wanted, Trial::InOutage)
 }
 
 /// For an etcd that keeps exiting on the setup that last served.
@@ -35,7 +35,7 @@ pub(super) fn after_crash(context: &Context) -> Option<Permit> {
         return None;
     }
     let wanted = setup::candidate(context).ok().filter(|wanted| **wanted != launch.setup)?;
-    permit(context, wanted, Trial::FromCrash)
+    permit(context, wanted, Trial::AfterCrash)
 }
 
 fn permit(context: &Context, wanted: &Setup, trial: Trial) -> Option<Permit> {

@@ -192,7 +192,8 @@ fn voter(
     let is_lost = context.is_stalled() && context.read().is_none() && !hangs_on_trial;
     let relayed = moved::needs_relay(context, membership) && (launch.relayed || is_lost);
     let restart = match restart::needed(context, member, placement, relayed) {
-        Some(Restart::Now(step)) => return Decision { step: Some(step), ..steady },
+        Some(Restart::Now) => return Decision { step: Some(Step::StopEtcd), ..steady },
+        Some(Restart::ForCure(permit)) => return Decision { step: Some(Step::StopForCure(permit)), ..steady },
         Some(Restart::InTurn(change)) => Some(change),
         None => None,
     };

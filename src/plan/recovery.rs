@@ -35,6 +35,7 @@ pub struct Holding {
     pub committed: Option<u64>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "one lives for the length of a plan")]
 enum Progress {
     Wait(String),
     Act(Step),

@@ -1,10 +1,11 @@
 //! When a voter's etcd has to restart, and whether that needs a turn.
 
-use super::{context::Context, cure, setup, step::Step, trial};
+use super::{context::Context, cure, setup, trial};
 use crate::model::{Ask, Blocker, Change, Launch, MemberId, Permit, Placement};
 
 pub(super) enum Restart {
-    Now(Step),
+    Now,
+    ForCure(Permit),
     InTurn(Change),
 }
 
@@ -23,13 +24,13 @@ pub(super) fn needed(context: &Context, member: MemberId, placement: &Placement,
     // The only voter has nobody to take turns with, and the setup that failed may not let it write the key.
     let is_alone = goes_back && context.fellow_voters().next().is_none();
     if is_out || is_alone || mends_expired_ca(context, launch) {
-        return Some(Restart::Now(Step::StopEtcd));
+        return Some(Restart::Now);
     }
     if is_misplaced || goes_back {
         return Some(Restart::InTurn(Change::Restart { member, urgent: true }));
     }
     if let Some(permit) = cure::after_stall(context) {
-        return Some(Restart::Now(Step::StopForCure(permit)));
+        return Some(Restart::ForCure(permit));
     }
 
     let has_reason = is_asked || launch.identity != context.seen.local.identity || is_setup_pending(context);

@@ -23,8 +23,13 @@ struct Step<'a> {
     key: &'static str,
     current: &'a [Token],
     next: &'a [Token],
-    /// What a voter issues from and what it trusts, if its report says.
-    in_report: fn(&Report) -> Option<(Option<Token>, &[Token])>,
+    /// What a voter uses, if its report says.
+    in_report: fn(&Report) -> Option<InUse<'_>>,
+}
+
+struct InUse<'a> {
+    issuer: Option<Token>,
+    trusted: &'a [Token],
 }
 
 pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
@@ -33,13 +38,17 @@ pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
         key: "cluster.etcd.ca",
         current: &local.cas.etcd,
         next: &proposal.cas.etcd,
-        in_report: |report| report.trust.as_ref().map(|trust| (trust.etcd_issuer, &trust.running_etcd[..])),
+        in_report: |report| {
+            report.trust.as_ref().map(|trust| InUse { issuer: trust.etcd_issuer, trusted: &trust.running_etcd })
+        },
     };
     let machine = Step {
         key: "machine.ca",
         current: &local.cas.machine,
         next: &proposal.cas.machine,
-        in_report: |report| report.trust.as_ref().map(|trust| (trust.machine.first().copied(), &trust.machine[..])),
+        in_report: |report| {
+            report.trust.as_ref().map(|trust| InUse { issuer: trust.machine.first().copied(), trusted: &trust.machine })
+        },
     };
     // There is nothing to be cut off from by replacing an expired CA, or one that the others refuse already.
     let is_guarded = context.stored.role.membership().is_some() && !is_cut_off(context);
@@ -95,7 +104,7 @@ impl Step<'_> {
         let report = report.ok_or_else(|| format!("the agent of {voter} does not say which CAs it uses"))?;
         let not_yet = || format!("{voter} does not trust the new CA yet; finish the step before on every voter");
 
-        let Some((issuer, trusted)) = (self.in_report)(report) else {
+        let Some(InUse { issuer, trusted }) = (self.in_report)(report) else {
             // An older agent says only whether its etcd runs on the config that it has.
             return if report.serving && !report.restart_pending { Ok(()) } else { Err(not_yet()) };
         };

@@ -42,7 +42,7 @@ pub(super) fn without_permit(context: &Context) -> Result<(Setup, Option<Trial>)
     let fallback = way_back(context).ok().filter(|fallback| has_data || versions::check_new(context, fallback).is_ok());
     if let Some(fallback) = fallback {
         // It is the wanted one if only the trust differs, and that could not go back.
-        let trial = (wanted == Ok(&fallback)).then_some(Trial::FromOutage);
+        let trial = (wanted == Ok(&fallback)).then_some(Trial::InOutage);
         return Ok((fallback, trial));
     }
     let wanted = wanted?;
@@ -54,7 +54,7 @@ pub(super) fn without_permit(context: &Context) -> Result<(Setup, Option<Trial>)
     if !has_data {
         check_unmarked(context, &setup)?;
     }
-    Ok((setup, context.kept().map(|_| Trial::FromOutage)))
+    Ok((setup, context.kept().map(|_| Trial::InOutage)))
 }
 
 /// The setup that last served, as far as it can be restored today. The error says why it cannot be.

@@ -96,7 +96,7 @@ impl Soak {
 
     /// Whether the member is known to be able to serve, so that only its setup can keep it from that.
     fn is_to_blame(&self, launch: &Launch) -> bool {
-        launch.trial == Some(Trial::FromHealth) || self.has_served
+        launch.trial == Some(Trial::InHealth) || self.has_served
     }
 
     pub fn record_write(&mut self, result: &Result<Reply, CallError>, now: Moment) {
@@ -192,7 +192,7 @@ fn outcome_of_exit<'a>(context: &Context<'a>, launch: &'a Launch) -> Option<Outc
         return None;
     }
     let has_lost_address = !local.placement.as_ref().is_ok_and(|wanted| launch.placement.covers(wanted));
-    let was_crashing = trial == Trial::FromCrash && !context.memory.soak.has_served;
+    let was_crashing = trial == Trial::AfterCrash && !context.memory.soak.has_served;
     if local.fault.is_some() || has_lost_address || was_crashing {
         return Some(Outcome::Inconclusive { setup: &launch.setup });
     }
@@ -227,5 +227,5 @@ pub(super) fn newly_served<'a>(context: &Context<'a>) -> Option<&'a Setup> {
 
 /// A member that its own etcd rejects was not known to serve before the trial.
 pub(super) fn kind_in_turn(context: &Context) -> Trial {
-    if context.own_rebuff() == Some(Rebuff::Rejected) { Trial::FromOutage } else { Trial::FromHealth }
+    if context.own_rebuff() == Some(Rebuff::Rejected) { Trial::InOutage } else { Trial::InHealth }
 }

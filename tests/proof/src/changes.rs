@@ -75,6 +75,7 @@ pub struct State {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most actions are steps")]
 pub enum Action {
     Decide(usize, Step),
     TakeEffect(usize),

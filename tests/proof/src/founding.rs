@@ -44,6 +44,7 @@ enum Requested {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most actions are steps")]
 pub enum Action {
     Step(usize, Step),
     Wipe(usize),

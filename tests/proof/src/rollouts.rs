@@ -280,7 +280,7 @@ impl State {
                 return Err("a working voter was stopped out of turn");
             }
             Step::StartEtcd { launch, .. } if Nature::of(&launch.setup) != Nature::Sound => match launch.trial {
-                Some(Trial::FromHealth) => self.bad_trials += 1,
+                Some(Trial::InHealth) => self.bad_trials += 1,
                 Some(_) => self.has_tried_cure = true,
                 None => return Err("a setup that has not served was started with no trial"),
             },

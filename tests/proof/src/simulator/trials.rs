@@ -153,7 +153,7 @@ impl Simulation {
         }
         match (&own.last_stop, launch.trial) {
             (Some(Stop::Planned(Some(_))), Some(_)) => Ok(()),
-            (Some(Stop::Exited(_)), Some(Trial::FromCrash)) => self.judge_cure(host),
+            (Some(Stop::Exited(_)), Some(Trial::AfterCrash)) => self.judge_cure(host),
             _ => Err("every change is a trial: a start with no turn did not use what last served"),
         }
     }
@@ -209,7 +209,7 @@ impl Simulation {
 
     /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is a machine's failure.
     pub(super) fn judge_late_death(&mut self, host: usize, guarded: Option<ClusterId>) -> Result<(), Broken> {
-        let Some(Stop::Exited(Launch { trial: Some(Trial::FromHealth), .. })) = self.world.hosts[host].last_stop else {
+        let Some(Stop::Exited(Launch { trial: Some(Trial::InHealth), .. })) = self.world.hosts[host].last_stop else {
             self.history.last_crash = self.now;
             return Ok(());
         };

@@ -312,7 +312,7 @@ fn a_learner_stays_on_the_setup_that_it_tries_as_a_cure() {
     scene.roster().members[1].learner = true;
     let setup = scene.install(Nature::Sound);
     let launch = scene.host().etcd.as_mut().unwrap();
-    (launch.setup, launch.trial) = (setup.clone(), Some(Trial::FromCrash));
+    (launch.setup, launch.trial) = (setup.clone(), Some(Trial::AfterCrash));
     scene.run(30);
     assert!(!scene.has_stopped_etcd() && scene.has_kept(&setup));
 }
