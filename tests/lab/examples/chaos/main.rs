@@ -36,7 +36,6 @@ struct Tally {
     /// For each calm burst, the longest time without an acknowledged write.
     gaps: Vec<Duration>,
     retries: u64,
-    calm_retries: u64,
 }
 
 fn main() -> ExitCode {
@@ -98,7 +97,7 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
         let gap = vigil.end();
         print!(", with at most {gap:.1?} between writes");
         tally.gaps.push(gap);
-        tally.calm_retries += retries;
+        assert_eq!(retries, 0, "a good setup was marked, though no machine failed");
     }
     println!();
 }
@@ -121,10 +120,7 @@ impl Tally {
             self.gaps.len(),
             spread(&self.gaps)
         );
-        println!(
-            "a good setup was asked for again {} times, {} of them after changes alone",
-            self.retries, self.calm_retries
-        );
+        println!("a good setup was asked for again {} times, after a fault in its trial", self.retries);
     }
 }
 

@@ -16,8 +16,8 @@ use crate::changes::{SOAK_SECONDS, Setup};
 
 /// A member that misses a move may wait 170 s for etcd to give up a dead connection, and restarts follow that.
 pub const CONVERGENCE: Duration = Duration::from_secs(240);
-/// A status may go on telling of a bad setup for a moment after it was mended.
-const RETRY_AFTER: Duration = Duration::from_secs(3);
+/// Idle agents take some seconds to notice a mended binary, and to hear that the others have.
+const RETRY_AFTER: Duration = Duration::from_secs(12);
 
 pub struct Run {
     pub nodes: [Node; 4],
