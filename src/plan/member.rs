@@ -220,7 +220,9 @@ fn not_serving(context: &Context, membership: &Membership) -> Blocker {
     if context.seen.local.defragmenting {
         return Blocker::passing(Code::Changing, "etcd is being defragmented");
     }
-    if context.is_starting() && context.own_rebuff().is_none() {
+    // A mute etcd holds each read until it times out, so a stall is certain only seconds after it could be told.
+    let is_overdue = context.running().is_some_and(|(_, started)| context.seen.now.since(started) >= context.stall());
+    if context.is_starting() && !is_overdue && context.own_rebuff().is_none() {
         return Blocker::passing(Code::Starting, "etcd is starting");
     }
     if let Some(blocker) = doubt::in_own_cluster(context)

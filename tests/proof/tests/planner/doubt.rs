@@ -4,7 +4,7 @@ use proof::{
     model::*,
     plan::{Answer, Step},
     setups::{self, Nature},
-    world::rebuff,
+    world::{rebuff, refusal, seconds},
 };
 
 use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
@@ -134,4 +134,18 @@ fn a_recovery_goes_past_the_highest_revision_that_any_agent_has_seen() {
     scene.report_of(FOLLOWER).revision_ceiling = Some(Revision(9));
     let scene = recover(scene, false);
     assert!(scene.has_taken(|step| matches!(step, Step::Stage { revision_ceiling: Some(Revision(9)), .. })));
+}
+
+#[test]
+fn a_lone_survivor_says_no_quorum_while_its_last_read_is_still_out() {
+    let mut scene = Scene::voter();
+    scene.switch_off(LEADER);
+    scene.switch_off(FOLLOWER);
+    scene.cut_power();
+    scene.run(3);
+    assert_eq!(scene.blocker().code, Code::Starting);
+
+    scene.given(|seen| seen.peers[1].etcd = refusal(seconds(3)));
+    scene.run(2);
+    assert_eq!(scene.blocker().code, Code::NoQuorum);
 }
