@@ -316,3 +316,13 @@ fn a_learner_stays_on_the_setup_that_it_tries_as_a_cure() {
     scene.run(30);
     assert!(!scene.has_stopped_etcd() && scene.has_kept(&setup));
 }
+
+#[test]
+fn refused_writes_end_a_trial_within_seconds_and_with_etcds_reason() {
+    let mut scene = Scene::voter();
+    scene.install(Nature::RefusesWrites);
+    scene.run_until_on_trial();
+    scene.run(10);
+    assert_eq!(scene.running_setup(), setups::first());
+    assert_says(&scene.warnings(), "the request is too large");
+}
