@@ -31,7 +31,11 @@ pub trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T, DiskError> {
-        self.map_err(|cause| DiskError { action, path: path.to_owned(), cause })
+        self.map_err(|cause| DiskError {
+            action,
+            path: path.to_owned(),
+            cause,
+        })
     }
 }
 
@@ -53,29 +57,50 @@ pub fn make_passing_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
     create_missing(path, mode, |_| Ok(()))
 }
 
-fn create_missing(path: &Path, mode: u32, finish: fn(&Path) -> Result<(), DiskError>) -> Result<(), DiskError> {
-    let Some(parent) = path.parent().filter(|_| !path.as_os_str().is_empty() && !path.is_dir()) else { return Ok(()) };
+fn create_missing(
+    path: &Path,
+    mode: u32,
+    finish: fn(&Path) -> Result<(), DiskError>,
+) -> Result<(), DiskError> {
+    let Some(parent) = path
+        .parent()
+        .filter(|_| !path.as_os_str().is_empty() && !path.is_dir())
+    else {
+        return Ok(());
+    };
     create_missing(parent, 0o755, finish)?;
-    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode))).at("create", path)?;
+    fs::create_dir(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .at("create", path)?;
     finish(path)
 }
 
 /// Deletes a directory and all that it holds, if it exists.
 pub fn remove_tree(path: &Path) -> Result<(), DiskError> {
-    optional(fs::remove_dir_all(path)).map(drop).at("delete", path)
+    optional(fs::remove_dir_all(path))
+        .map(drop)
+        .at("delete", path)
 }
 
 /// Sorted. A directory that does not exist has none.
 pub fn entries(directory: &Path) -> Result<Vec<PathBuf>, DiskError> {
-    let listing = optional(fs::read_dir(directory)).at("list", directory)?.into_iter().flatten();
-    let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>().at("list", directory)?;
+    let listing = optional(fs::read_dir(directory))
+        .at("list", directory)?
+        .into_iter()
+        .flatten();
+    let mut paths = listing
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()
+        .at("list", directory)?;
     paths.sort();
     Ok(paths)
 }
 
 /// The file system that a path is on, or would be on once it is created.
 pub fn file_system(path: &Path) -> Option<StatVfs> {
-    path.ancestors().chain([Path::new(".")]).find_map(|path| statvfs(path).ok())
+    path.ancestors()
+        .chain([Path::new(".")])
+        .find_map(|path| statvfs(path).ok())
 }
 
 /// The bytes that a user other than root, such as etcd's, can still write there.
@@ -84,8 +109,13 @@ pub fn room(path: &Path) -> u64 {
 }
 
 pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    File::open(parent).and_then(|directory| directory.sync_all()).at("sync", parent)
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    File::open(parent)
+        .and_then(|directory| directory.sync_all())
+        .at("sync", parent)
 }
 
 /// Replaces a file that only its owner may read, and returns once that would survive a power cut.
@@ -95,15 +125,31 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> Result<(), DiskError> {
 }
 
 /// Replaces a file that is of no use after a power cut. A reader sees the old content or the new.
-pub fn replace(path: &Path, content: &[u8], mode: u32, Owner { user, group }: Owner) -> Result<(), DiskError> {
-    swap_in(path, content, mode, |file| user.or(group).map_or(Ok(()), |_| fchown(file, user, group)))
+pub fn replace(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    Owner { user, group }: Owner,
+) -> Result<(), DiskError> {
+    swap_in(path, content, mode, |file| {
+        user.or(group).map_or(Ok(()), |_| fchown(file, user, group))
+    })
 }
 
-fn swap_in(path: &Path, content: &[u8], mode: u32, finish: impl Fn(&File) -> io::Result<()>) -> Result<(), DiskError> {
+fn swap_in(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    finish: impl Fn(&File) -> io::Result<()>,
+) -> Result<(), DiskError> {
     let draft = path.with_added_extension("new");
     let write = || {
         optional(fs::remove_file(&draft))?;
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)?;
         file.write_all(content)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         finish(&file)?;

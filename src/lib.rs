@@ -38,7 +38,13 @@ fn random() -> model::Token {
 
 /// The first 64 bits of a SHA-256.
 fn short_hash(digest: aws_lc_rs::digest::Digest) -> model::Token {
-    model::Token(digest.as_ref().iter().take(8).fold(0, |token, byte| token << 8 | u64::from(*byte)))
+    model::Token(
+        digest
+            .as_ref()
+            .iter()
+            .take(8)
+            .fold(0, |token, byte| token << 8 | u64::from(*byte)),
+    )
 }
 
 /// Hashes a value's JSON, which comes out the same in every release.
@@ -51,5 +57,10 @@ fn hash_of(value: &impl serde::Serialize) -> model::Token {
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(2379);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -16,7 +16,9 @@ pub struct Paths {
 
 impl Paths {
     pub fn new(root: &Path) -> Paths {
-        Paths { root: std::path::absolute(root).unwrap_or_else(|_| root.to_owned()) }
+        Paths {
+            root: std::path::absolute(root).unwrap_or_else(|_| root.to_owned()),
+        }
     }
 
     pub fn etcd_data(&self) -> PathBuf {

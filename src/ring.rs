@@ -34,8 +34,13 @@ impl<T: Clone + Send + Sync + 'static> Ring<T> {
     /// Every item with a higher number, now and from now on.
     pub fn after(&self, number: u64) -> impl Stream<Item = (u64, T)> + use<T> {
         stream::unfold((self.0.subscribe(), number), async |(mut items, number)| {
-            let newer = items.wait_for(|items| items.back().is_some_and(|(last, _)| *last > number)).await.ok()?;
-            let next = newer.get(newer.partition_point(|(it, _)| *it <= number))?.clone();
+            let newer = items
+                .wait_for(|items| items.back().is_some_and(|(last, _)| *last > number))
+                .await
+                .ok()?;
+            let next = newer
+                .get(newer.partition_point(|(it, _)| *it <= number))?
+                .clone();
             drop(newer);
             Some((next.clone(), (items, next.0)))
         })

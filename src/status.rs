@@ -89,7 +89,11 @@ impl Status {
     pub const CORRUPT: &str = "CORRUPT";
 
     pub fn starting(node_id: NodeId) -> Status {
-        Status::bare(Phase::Waiting, node_id, Blocker::passing(Code::Starting, "the agent is starting"))
+        Status::bare(
+            Phase::Waiting,
+            node_id,
+            Blocker::passing(Code::Starting, "the agent is starting"),
+        )
     }
 
     /// For an agent that has nothing to say yet but why it waits.
@@ -100,7 +104,11 @@ impl Status {
             advertised: Vec::new(),
             cluster_id: None,
             member_id: None,
-            cluster_blocker: Some(Blocker::new(Code::NoQuorum, "no cluster is known", blocker.hint.clone())),
+            cluster_blocker: Some(Blocker::new(
+                Code::NoQuorum,
+                "no cluster is known",
+                blocker.hint.clone(),
+            )),
             blocker: Some(blocker),
             peers: Vec::new(),
             members: Vec::new(),
@@ -124,13 +132,27 @@ impl Status {
 mod tests {
     /// Reads the variants from the source, since that is the only complete list of them.
     fn variants(source: &str, name: &str) -> Vec<String> {
-        let body = source.split_once(&format!("pub enum {name} {{")).unwrap().1.split_once('}').unwrap().0;
-        let dash =
-            |letter: char| if letter.is_uppercase() { format!("-{}", letter.to_lowercase()) } else { letter.into() };
-        let variants =
-            body.lines().filter_map(|line| line.trim().strip_suffix(',')).filter(|variant| *variant != "Other");
-        let written: Vec<String> =
-            variants.map(|variant| variant.chars().map(dash).collect::<String>().split_off(1)).collect();
+        let body = source
+            .split_once(&format!("pub enum {name} {{"))
+            .unwrap()
+            .1
+            .split_once('}')
+            .unwrap()
+            .0;
+        let dash = |letter: char| {
+            if letter.is_uppercase() {
+                format!("-{}", letter.to_lowercase())
+            } else {
+                letter.into()
+            }
+        };
+        let variants = body
+            .lines()
+            .filter_map(|line| line.trim().strip_suffix(','))
+            .filter(|variant| *variant != "Other");
+        let written: Vec<String> = variants
+            .map(|variant| variant.chars().map(dash).collect::<String>().split_off(1))
+            .collect();
         assert!(written.len() >= 8);
         written
     }
@@ -140,16 +162,26 @@ mod tests {
         let phases = variants(include_str!("model/blocker.rs"), "Phase");
         assert_eq!(phases, super::Phase::ALL.map(|phase| phase.to_string()));
         for word in [phases, variants(include_str!("model/probe.rs"), "Cause")].concat() {
-            assert!(include_str!("../docs/status.md").contains(&format!("`{word}`")), "{word}");
+            assert!(
+                include_str!("../docs/status.md").contains(&format!("`{word}`")),
+                "{word}"
+            );
         }
     }
 
     #[test]
     fn the_runbook_has_a_meaning_and_a_remedy_for_each_code_and_for_no_other() {
-        let blockers = include_str!("../docs/runbook.md").split("\n## ").find(|it| it.starts_with("Blockers")).unwrap();
+        let blockers = include_str!("../docs/runbook.md")
+            .split("\n## ")
+            .find(|it| it.starts_with("Blockers"))
+            .unwrap();
         let mut listed = Vec::new();
         for row in blockers.lines().filter(|line| line.starts_with("| `")) {
-            let cells: Vec<&str> = row.split('|').map(str::trim).filter(|cell| !cell.is_empty()).collect();
+            let cells: Vec<&str> = row
+                .split('|')
+                .map(str::trim)
+                .filter(|cell| !cell.is_empty())
+                .collect();
             assert_eq!(cells.len(), 3, "{row}");
             listed.push(cells[0].trim_matches('`').to_owned());
         }

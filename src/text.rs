@@ -26,7 +26,9 @@ pub fn shortened(text: &str, characters: usize) -> String {
 /// An error and its causes on one line.
 pub fn with_causes(error: &dyn Error) -> String {
     let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string)
+    {
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }
@@ -37,11 +39,16 @@ pub fn with_causes(error: &dyn Error) -> String {
 /// Whether the text is a DNS name that is safe in a certificate, a URL and a flag.
 pub fn is_host_name(text: &str) -> bool {
     let is_label = |label: &str| {
-        let plain = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
+        let plain = label
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
         plain && (1..=63).contains(&label.len()) && !label.starts_with('-') && !label.ends_with('-')
     };
     // A name that ends in a number is a mistyped address.
-    let numeric = text.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    let numeric = text
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
     text.len() <= 253 && !numeric && text.split('.').all(is_label)
 }
 
@@ -57,7 +64,16 @@ mod tests {
     #[test]
     fn host_names_exclude_separators_and_mistyped_addresses() {
         assert!(is_host_name("cp1.example.org"));
-        for bad in ["", "a,b", "a=b", "-a", "a..b", "10.0.1.300", "a b", "cp1:2379"] {
+        for bad in [
+            "",
+            "a,b",
+            "a=b",
+            "-a",
+            "a..b",
+            "10.0.1.300",
+            "a b",
+            "cp1:2379",
+        ] {
             assert!(!is_host_name(bad), "{bad}");
         }
     }

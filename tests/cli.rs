@@ -5,14 +5,19 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command};
 use lab::{Ran, run};
 
 fn quorumd(directory: &Path, words: &str) -> Ran {
-    run(Command::new(env!("CARGO_BIN_EXE_quorumd")).current_dir(directory).args(words.split(' ')))
+    run(Command::new(env!("CARGO_BIN_EXE_quorumd"))
+        .current_dir(directory)
+        .args(words.split(' ')))
 }
 
 #[test]
 fn what_talosctl_writes_is_valid_for_every_version_it_knows() {
     let directory = tempfile::tempdir().unwrap();
     let talosctl = |words: &str| {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/talosctl"));
+        let mut command = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/target/tools/talosctl"
+        ));
         run(command.current_dir(&directory).args(words.split(' '))).succeeds()
     };
     talosctl("gen secrets");
@@ -21,7 +26,10 @@ fn what_talosctl_writes_is_valid_for_every_version_it_knows() {
             "gen config lab https://10.0.1.10:6443 --with-secrets secrets.yaml --talos-version v1.{minor} --force"
         ));
         let ran = quorumd(directory.path(), "validate controlplane.yaml");
-        assert!(ran.ok && ran.stderr.lines().all(|line| line.contains("no discovery")), "1.{minor}: {ran:?}");
+        assert!(
+            ran.ok && ran.stderr.lines().all(|line| line.contains("no discovery")),
+            "1.{minor}: {ran:?}"
+        );
     }
     quorumd(directory.path(), "validate worker.yaml").fails_with("machine.type");
 }
@@ -31,9 +39,17 @@ fn gen_config_writes_private_files_and_overwrites_nothing_unasked() {
     let directory = tempfile::tempdir().unwrap();
     let generate = "gen config a:\"b --peers 10.0.1.11,fd00::2,cp3.example.org --output new/dir";
     quorumd(directory.path(), generate).succeeds();
-    let files = ["controlplane.yaml", "talosconfig"].map(|name| directory.path().join("new/dir").join(name));
-    assert!(files.iter().all(|file| fs::metadata(file).unwrap().mode() & 0o777 == 0o600));
-    assert_eq!(quorumd(directory.path(), "validate new/dir/controlplane.yaml").stderr, "");
+    let files = ["controlplane.yaml", "talosconfig"]
+        .map(|name| directory.path().join("new/dir").join(name));
+    assert!(
+        files
+            .iter()
+            .all(|file| fs::metadata(file).unwrap().mode() & 0o777 == 0o600)
+    );
+    assert_eq!(
+        quorumd(directory.path(), "validate new/dir/controlplane.yaml").stderr,
+        ""
+    );
 
     let first = fs::read(&files[1]).unwrap();
     fs::remove_file(&files[0]).unwrap();
@@ -51,46 +67,82 @@ fn gen_config_writes_user_data_for_each_cloud() {
     let hetzner = "gen config a --subnet 10.0.1.0/24 --hcloud-selector cluster=a --hcloud-network a --output hetzner";
     quorumd(directory.path(), hetzner).fails_with("HCLOUD_DISCOVERY_TOKEN");
     let mut with_token = Command::new(env!("CARGO_BIN_EXE_quorumd"));
-    run(with_token.current_dir(&directory).args(hetzner.split(' ')).env("HCLOUD_DISCOVERY_TOKEN", "t0ken")).succeeds();
-    assert!(read("hetzner/user-data").len() < 16_000 && read("hetzner/user-data").contains("t0ken"));
-    assert_eq!(quorumd(directory.path(), "validate hetzner/user-data").stderr, "");
+    run(with_token
+        .current_dir(&directory)
+        .args(hetzner.split(' '))
+        .env("HCLOUD_DISCOVERY_TOKEN", "t0ken"))
+    .succeeds();
+    assert!(
+        read("hetzner/user-data").len() < 16_000 && read("hetzner/user-data").contains("t0ken")
+    );
+    assert_eq!(
+        quorumd(directory.path(), "validate hetzner/user-data").stderr,
+        ""
+    );
 
-    quorumd(directory.path(), "gen config a --size 5 --aws-tag cluster=a --srv example.org --config-url s3://b/c.yaml")
-        .succeeds();
+    quorumd(
+        directory.path(),
+        "gen config a --size 5 --aws-tag cluster=a --srv example.org --config-url s3://b/c.yaml",
+    )
+    .succeeds();
     assert!(
         ["size: 5", r#"aws: {"tags":{"cluster":"a"}}"#, "example.org"]
             .iter()
             .all(|it| read("controlplane.yaml").contains(it))
     );
-    let hash = run(Command::new("sha256sum").arg(directory.path().join("controlplane.yaml"))).succeeds();
-    assert_eq!(read("user-data"), format!("#include\ns3://b/c.yaml\nsha256:{}\n", &hash[..64]));
-    quorumd(directory.path(), "gen user-data controlplane.yaml --config-url ftp://b/c").fails_with("https://");
+    let hash =
+        run(Command::new("sha256sum").arg(directory.path().join("controlplane.yaml"))).succeeds();
+    assert_eq!(
+        read("user-data"),
+        format!("#include\ns3://b/c.yaml\nsha256:{}\n", &hash[..64])
+    );
+    quorumd(
+        directory.path(),
+        "gen user-data controlplane.yaml --config-url ftp://b/c",
+    )
+    .fails_with("https://");
 }
 
 #[test]
 fn a_renewed_client_certificate_keeps_its_key() {
     let directory = tempfile::tempdir().unwrap();
-    let read = || ["client.key", "client.crt"].map(|name| fs::read(directory.path().join(name)).unwrap());
+    let read =
+        || ["client.key", "client.crt"].map(|name| fs::read(directory.path().join(name)).unwrap());
     quorumd(directory.path(), "gen config a --peers 10.0.1.11").succeeds();
     quorumd(directory.path(), "gen client-cert api").succeeds();
     let first = read();
     quorumd(directory.path(), "gen client-cert api").fails_with("--force");
-    quorumd(directory.path(), "gen client-cert api --force --lifetime 100years").succeeds();
+    quorumd(
+        directory.path(),
+        "gen client-cert api --force --lifetime 100years",
+    )
+    .succeeds();
     assert!(read()[0] == first[0] && read()[1] != first[1]);
 }
 
 #[test]
 fn a_bad_config_changes_nothing_on_disk() {
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("bad.yaml"), "machine:\n  type: worker\n").unwrap();
-    quorumd(directory.path(), "run --config bad.yaml --root root").fails_with("bad.yaml: line 2: machine.type");
+    fs::write(
+        directory.path().join("bad.yaml"),
+        "machine:\n  type: worker\n",
+    )
+    .unwrap();
+    quorumd(directory.path(), "run --config bad.yaml --root root")
+        .fails_with("bad.yaml: line 2: machine.type");
     assert!(!directory.path().join("root").exists());
 }
 
 #[test]
 fn with_no_agent_the_commands_say_so() {
     let directory = tempfile::tempdir().unwrap();
-    for command in ["status", "status --json", "status --wait 0s", "bootstrap", "leave"] {
+    for command in [
+        "status",
+        "status --json",
+        "status --wait 0s",
+        "bootstrap",
+        "leave",
+    ] {
         quorumd(directory.path(), &format!("{command} --root .")).fails_with("no agent is running");
     }
 }

@@ -29,7 +29,9 @@ pub struct Setback {
 impl Setback {
     pub fn is_about(&self, step: &Step) -> bool {
         match (&self.step, step) {
-            (Step::Call { call: failed, .. }, Step::Call { call, .. }) => discriminant(failed) == discriminant(call),
+            (Step::Call { call: failed, .. }, Step::Call { call, .. }) => {
+                discriminant(failed) == discriminant(call)
+            }
             (failed, _) => discriminant(failed) == discriminant(step),
         }
     }
@@ -53,8 +55,15 @@ impl Agent {
                 }
             }
             Err(blocker) => {
-                let pause = earlier.map_or(FIRST_RETRY, |earlier| (earlier.pause * 2).min(LONGEST_RETRY));
-                self.setback = Some(Setback { step, pause, retry_at: now + pause, blocker });
+                let pause = earlier.map_or(FIRST_RETRY, |earlier| {
+                    (earlier.pause * 2).min(LONGEST_RETRY)
+                });
+                self.setback = Some(Setback {
+                    step,
+                    pause,
+                    retry_at: now + pause,
+                    blocker,
+                });
             }
         }
     }
@@ -65,28 +74,42 @@ impl Agent {
             Step::StartEtcd { launch, start } => {
                 // It counts as a failed run, so that the planner goes on with other things during the back-off.
                 if let Err(error) = self.start_etcd(launch, start).await {
-                    self.etcd.back_off(format!("it cannot be started: {error}"), self.clock.now());
+                    self.etcd
+                        .back_off(format!("it cannot be started: {error}"), self.clock.now());
                     return Err(None);
                 }
             }
-            Step::StopEtcd | Step::StopForCure(_) => self.stop_etcd(STALLED_GRACE, step.permit()).await,
+            Step::StopEtcd | Step::StopForCure(_) => {
+                self.stop_etcd(STALLED_GRACE, step.permit()).await
+            }
             Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE, step.permit()).await,
-            Step::Reboot => self.ending = Some(Ending { erase: None, power: Power::Reboot, actor: crate::random() }),
+            Step::Reboot => {
+                self.ending = Some(Ending {
+                    erase: None,
+                    power: Power::Reboot,
+                    actor: crate::random(),
+                })
+            }
             Step::DiscardData(reason) => {
                 let reason = *reason;
-                self.on_disk(move |data_dir| data_dir.discard(reason)).await?;
+                self.on_disk(move |data_dir| data_dir.discard(reason))
+                    .await?;
                 self.etcd.last_failure = None;
             }
             Step::Defragment(_) => self.defragment(),
-            Step::Stage { peer_urls, supersedes, revision_ceiling } => {
-                self.stage(peer_urls, supersedes, *revision_ceiling)
-            }
+            Step::Stage {
+                peer_urls,
+                supersedes,
+                revision_ceiling,
+            } => self.stage(peer_urls, supersedes, *revision_ceiling),
             Step::InstallStaged => self.on_disk(DataDir::install_staged).await?,
             Step::DropStaged => self.on_disk(DataDir::drop_staged).await?,
             Step::Call { via, call } => {
                 let result = match self.probes.etcd(*via) {
                     Some(channel) => etcd::perform(&channel, call).await,
-                    None => Err(CallError::Refused(format!("the connection to {via} is lost"))),
+                    None => Err(CallError::Refused(format!(
+                        "the connection to {via} is lost"
+                    ))),
                 };
                 self.planner.record(call, &result, self.clock.now());
                 self.probes.poke(None);
@@ -101,7 +124,10 @@ impl Agent {
         work: impl FnOnce(&DataDir) -> Result<(), DiskError> + Send + 'static,
     ) -> Result<(), Blocker> {
         let data_dir = self.data_dir.clone();
-        tokio::task::spawn_blocking(move || work(&data_dir)).await.map_err(disk_blocker)?.map_err(disk_blocker)
+        tokio::task::spawn_blocking(move || work(&data_dir))
+            .await
+            .map_err(disk_blocker)?
+            .map_err(disk_blocker)
     }
 
     async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), Box<dyn Error>> {
@@ -126,7 +152,13 @@ impl Agent {
             self.relay = Some(relay.map_err(|error| format!("the relay has no port: {error}"))?);
         }
         let relay_port = self.relay.as_ref().map(|relay| relay.port);
-        let started = self.etcd.start(&binary, &arguments, particulars, relay_port, self.clock.now());
+        let started = self.etcd.start(
+            &binary,
+            &arguments,
+            particulars,
+            relay_port,
+            self.clock.now(),
+        );
         self.probes.forget_own();
         Ok(started?)
     }
@@ -147,20 +179,37 @@ impl Agent {
         match (self.etcd.relay_port(), &self.relay) {
             (None, _) => self.relay = None,
             (Some(_), Some(relay)) => drop(relay.routes.send_replace(self.outlook.routes.clone())),
-            (Some(port), None) => self.relay = Relay::open(port, self.outlook.routes.clone()).await.ok(),
+            (Some(port), None) => {
+                self.relay = Relay::open(port, self.outlook.routes.clone()).await.ok()
+            }
         }
     }
 
     pub(super) async fn shut_down(&mut self) {
         self.recovering = None;
-        let is_serving = self.handle.report.borrow().as_ref().is_some_and(|report| report.serving);
+        let is_serving = self
+            .handle
+            .report
+            .borrow()
+            .as_ref()
+            .is_some_and(|report| report.serving);
         // If this fails, etcd tries a hand-over of its own as it stops.
         if let Some((successor, own)) = self.find_successor().await.zip(self.probes.etcd(OWN_ETCD))
-            && etcd::perform(&own, &Call::HandOver(successor)).await.is_ok()
+            && etcd::perform(&own, &Call::HandOver(successor))
+                .await
+                .is_ok()
         {
             tracing::info!(%successor, "handed over leadership");
         }
-        self.stop_etcd(if is_serving { VOTER_GRACE } else { STALLED_GRACE }, None).await;
+        self.stop_etcd(
+            if is_serving {
+                VOTER_GRACE
+            } else {
+                STALLED_GRACE
+            },
+            None,
+        )
+        .await;
         tracing::info!("stopped");
     }
 
@@ -173,14 +222,17 @@ impl Agent {
         let asked = self.clock.now();
         self.probes.set_pace(Pace::BRISK);
         self.probes.poke(None);
-        let serves =
-            |peer: &Peer| peer.origin != Origin::Own && peer.etcd_asked_since(asked) && peer.roster().is_some();
+        let serves = |peer: &Peer| {
+            peer.origin != Origin::Own && peer.etcd_asked_since(asked) && peer.roster().is_some()
+        };
         let first_answer = async {
             while !self.probes.peers().iter().any(serves) {
                 self.handle.wake.notified().await;
             }
         };
-        tokio::time::timeout(SUCCESSOR_PATIENCE, first_answer).await.ok();
+        tokio::time::timeout(SUCCESSOR_PATIENCE, first_answer)
+            .await
+            .ok();
         let seen = self.observe().await;
         self.planner.outlook(self.store.stored(), &seen).successor
     }

@@ -46,7 +46,11 @@ const CALLER_MEMORY: Duration = Duration::from_secs(60);
 pub enum Command {
     Ask(Ask, oneshot::Sender<Answer>),
     Apply(Box<NewConfig>, oneshot::Sender<Result<String, ApplyError>>),
-    Recover { origin: Origin, recovery: Recovery, reply: oneshot::Sender<Answer> },
+    Recover {
+        origin: Origin,
+        recovery: Recovery,
+        reply: oneshot::Sender<Answer>,
+    },
     End(Ending),
 }
 
@@ -75,9 +79,7 @@ pub enum Happening {
         etcd_runs: bool,
     },
     /// The machine is about to go down. `actor` names the call that asked for it.
-    Stopping {
-        actor: String,
-    },
+    Stopping { actor: String },
 }
 
 pub struct Handle {
@@ -155,7 +157,9 @@ impl Handle {
 
     /// Whether the loop is turning, or has yet to start.
     pub fn is_alive(&self) -> bool {
-        self.heartbeat.borrow().is_none_or(|beat| beat.elapsed() < LONGEST_TURN)
+        self.heartbeat
+            .borrow()
+            .is_none_or(|beat| beat.elapsed() < LONGEST_TURN)
     }
 
     /// Returns once the status is from an observation that began after this call, or the loop is too busy for one.
@@ -166,7 +170,9 @@ impl Handle {
         let asked = Some(Instant::now());
         let mut observed = self.status_observed.subscribe();
         self.wake.notify_one();
-        tokio::time::timeout(LOOK_TIMEOUT, observed.wait_for(|began| *began >= asked)).await.ok();
+        tokio::time::timeout(LOOK_TIMEOUT, observed.wait_for(|began| *began >= asked))
+            .await
+            .ok();
     }
 
     pub fn note_problem(&self, subject: &'static str, problem: Option<String>) {
@@ -181,7 +187,10 @@ impl Handle {
     }
 
     pub fn announce(&self, happening: Happening) {
-        self.events.push(Event { at: SystemTime::now(), happening });
+        self.events.push(Event {
+            at: SystemTime::now(),
+            happening,
+        });
     }
 
     pub async fn order(&self, ask: Ask) -> Option<Answer> {
@@ -189,22 +198,45 @@ impl Handle {
     }
 
     pub async fn apply(&self, new: NewConfig) -> Option<Result<String, ApplyError>> {
-        self.command(|reply| Command::Apply(Box::new(new), reply)).await
+        self.command(|reply| Command::Apply(Box::new(new), reply))
+            .await
     }
 
     pub async fn recover(&self, origin: Origin, recovery: Recovery) -> Option<Answer> {
-        self.command(|reply| Command::Recover { origin, recovery, reply }).await
+        self.command(|reply| Command::Recover {
+            origin,
+            recovery,
+            reply,
+        })
+        .await
     }
 
     /// A connection of its own to this node's etcd.
     pub async fn etcd(&self) -> Result<Channel, tonic::Status> {
         let unavailable = |cause: String| {
-            let blocker = self.status.borrow().blocker.as_ref().map(|blocker| blocker.message.clone());
-            tonic::Status::unavailable(format!("etcd does not serve on this node: {}", blocker.unwrap_or(cause)))
+            let blocker = self
+                .status
+                .borrow()
+                .blocker
+                .as_ref()
+                .map(|blocker| blocker.message.clone());
+            tonic::Status::unavailable(format!(
+                "etcd does not serve on this node: {}",
+                blocker.unwrap_or(cause)
+            ))
         };
-        let credentials = self.credentials.borrow().clone().ok_or_else(|| unavailable(String::new()))?;
-        let target = Target { socket: (OWN_ETCD, CLIENT_PORT).into(), names: Vec::new() };
-        Channel::connect(&target, &credentials.etcd_client, None).await.map_err(|it| unavailable(it.to_string()))
+        let credentials = self
+            .credentials
+            .borrow()
+            .clone()
+            .ok_or_else(|| unavailable(String::new()))?;
+        let target = Target {
+            socket: (OWN_ETCD, CLIENT_PORT).into(),
+            names: Vec::new(),
+        };
+        Channel::connect(&target, &credentials.etcd_client, None)
+            .await
+            .map_err(|it| unavailable(it.to_string()))
     }
 
     /// Tries until the port is free, and has `status` say so meanwhile.
@@ -213,7 +245,10 @@ impl Handle {
             let result = bind();
             self.note_problem(
                 purpose,
-                result.as_ref().err().map(|cause| format!("cannot listen for {purpose}: {cause}")),
+                result
+                    .as_ref()
+                    .err()
+                    .map(|cause| format!("cannot listen for {purpose}: {cause}")),
             );
             match result {
                 Ok(listener) => return listener,
@@ -241,7 +276,13 @@ impl Handle {
                 let known = callers.get(&address);
                 let has_news = request.has_news || known.is_none_or(|caller| caller.has_news);
                 if known.is_some() || callers.len() < MAX_CALLERS {
-                    callers.insert(address, Caller { last_call: Instant::now(), has_news });
+                    callers.insert(
+                        address,
+                        Caller {
+                            last_call: Instant::now(),
+                            has_news,
+                        },
+                    );
                 }
                 if has_news {
                     self.wake.notify_one();
@@ -249,7 +290,11 @@ impl Handle {
             });
         }
         let report = serde_json::to_vec(self.report.borrow().as_ref()?).ok()?;
-        Some(Description { format: REPORT_FORMAT, report, clock: wall_millis() })
+        Some(Description {
+            format: REPORT_FORMAT,
+            report,
+            clock: wall_millis(),
+        })
     }
 
     /// The agents that have called lately, and whether each has had news since this was last asked.
@@ -257,7 +302,11 @@ impl Handle {
         let mut taken = Vec::new();
         self.callers.send_modify(|callers| {
             callers.retain(|_, caller| caller.last_call.elapsed() < CALLER_MEMORY);
-            taken.extend(callers.iter_mut().map(|(address, caller)| (*address, std::mem::take(&mut caller.has_news))));
+            taken.extend(
+                callers
+                    .iter_mut()
+                    .map(|(address, caller)| (*address, std::mem::take(&mut caller.has_news))),
+            );
         });
         taken
     }

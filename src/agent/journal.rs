@@ -25,8 +25,11 @@ impl Journal {
     }
 
     pub fn follow(&mut self, status: &Status, handle: &Handle) {
-        let state =
-            Happening::State { phase: status.phase, blocker: status.blocker.clone(), etcd_runs: status.etcd_running };
+        let state = Happening::State {
+            phase: status.phase,
+            blocker: status.blocker.clone(),
+            etcd_runs: status.etcd_running,
+        };
         let was_healthy = matches!(self.announced, Some(Happening::State { blocker: None, .. }));
         if self.announced.replace(state.clone()).as_ref() != Some(&state) {
             handle.announce(state);
@@ -34,13 +37,24 @@ impl Journal {
         let phase = status.phase;
         if status.blocker.is_none() && !was_healthy {
             self.said.clear();
-            let (cluster, member) = (status.cluster_id.unwrap_or_default(), status.member_id.unwrap_or_default());
+            let (cluster, member) = (
+                status.cluster_id.unwrap_or_default(),
+                status.member_id.unwrap_or_default(),
+            );
             tracing::info!(%phase, %cluster, %member, "healthy");
         }
-        if let Some(blocker) = status.blocker.as_ref().filter(|it| self.is_news(&format!("{phase} {}", it.message))) {
+        if let Some(blocker) = status
+            .blocker
+            .as_ref()
+            .filter(|it| self.is_news(&format!("{phase} {}", it.message)))
+        {
             tracing::info!(%phase, code = %blocker.code, reason = blocker.message, "waiting");
         }
-        for warning in status.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+        for warning in status
+            .warnings
+            .iter()
+            .filter(|warning| !self.warnings.contains(warning))
+        {
             tracing::warn!(warning, "look into this");
         }
         self.warnings.clone_from(&status.warnings);

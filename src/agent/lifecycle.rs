@@ -13,13 +13,23 @@ const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub async fn follow(handle: Arc<Handle>) {
-    let waits =
-        |why: String| handle.note_problem(SUBJECT, Some(format!("Auto Scaling is terminating this instance; {why}")));
-    loop {
-        let state = handle.cloud.aws_item("autoscaling/target-lifecycle-state").await;
+    let waits = |why: String| {
         handle.note_problem(
             SUBJECT,
-            state.as_ref().err().map(|error| format!("the lifecycle state cannot be read at {error}")),
+            Some(format!("Auto Scaling is terminating this instance; {why}")),
+        )
+    };
+    loop {
+        let state = handle
+            .cloud
+            .aws_item("autoscaling/target-lifecycle-state")
+            .await;
+        handle.note_problem(
+            SUBJECT,
+            state
+                .as_ref()
+                .err()
+                .map(|error| format!("the lifecycle state cannot be read at {error}")),
         );
         if state.is_ok_and(|state| state.as_deref() == Some("Terminated")) {
             break;
@@ -43,10 +53,18 @@ pub async fn follow(handle: Arc<Handle>) {
 
     let mut pause = RETRY;
     loop {
-        let aws = handle.config.borrow().as_ref().and_then(|config| config.quorum.aws.clone());
-        let Err(error) = handle.cloud.complete_termination(aws.as_ref()).await else { break };
+        let aws = handle
+            .config
+            .borrow()
+            .as_ref()
+            .and_then(|config| config.quorum.aws.clone());
+        let Err(error) = handle.cloud.complete_termination(aws.as_ref()).await else {
+            break;
+        };
         waits(format!("the hook cannot be completed at {error}"));
-        pause = (pause * 2).max(error.throttled.unwrap_or_default()).min(LONGEST_RETRY);
+        pause = (pause * 2)
+            .max(error.throttled.unwrap_or_default())
+            .min(LONGEST_RETRY);
         sleep(pause).await;
     }
     tracing::info!("completed the termination hook");

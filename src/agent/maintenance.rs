@@ -56,9 +56,16 @@ struct Front {
 
 /// Takes the platform's word on the host, and keeps it for the next boot.
 pub async fn refresh_facts(handle: &Handle, platform: &Platform) -> Result<(), String> {
-    if let Some(facts) = platform.facts().await?.filter(|facts| *facts != *handle.facts.borrow()) {
+    if let Some(facts) = platform
+        .facts()
+        .await?
+        .filter(|facts| *facts != *handle.facts.borrow())
+    {
         if let Err(error) = facts.save(&handle.paths) {
-            tracing::warn!(cause = error.to_string(), "the platform's facts are not saved");
+            tracing::warn!(
+                cause = error.to_string(),
+                "the platform's facts are not saved"
+            );
         }
         handle.facts.send_replace(facts);
     }
@@ -70,7 +77,9 @@ pub async fn refresh_facts_later(handle: Arc<Handle>, platform: Arc<Platform>) {
     while let Err(cause) = refresh_facts(&handle, &platform).await {
         handle.note_problem(
             "platform",
-            Some(format!("the platform cannot be asked, so its last answers stand: {cause}")),
+            Some(format!(
+                "the platform cannot be asked, so its last answers stand: {cause}"
+            )),
         );
         tokio::time::sleep(LONGEST_PAUSE).await;
     }
@@ -134,22 +143,34 @@ impl Waiting<'_> {
             }
         };
         self.handle.server_tls.send_replace(None);
-        self.handle.status.send_replace(Arc::new(Status::starting(self.node)));
+        self.handle
+            .status
+            .send_replace(Arc::new(Status::starting(self.node)));
         Ok(Outcome::Configured(Box::new(config)))
     }
 
-    async fn ask(&self, after: Duration, is_worth_asking: bool) -> Result<Option<(Config, Vec<u8>)>, String> {
+    async fn ask(
+        &self,
+        after: Duration,
+        is_worth_asking: bool,
+    ) -> Result<Option<(Config, Vec<u8>)>, String> {
         tokio::time::sleep(after).await;
         if !is_worth_asking {
             return Ok(None);
         }
         let unread = |cause| format!("the config cannot be fetched: {cause}");
-        refresh_facts(self.handle, self.platform).await.map_err(unread)?;
-        let Some(text) = self.platform.config().await.map_err(unread)? else { return Ok(None) };
+        refresh_facts(self.handle, self.platform)
+            .await
+            .map_err(unread)?;
+        let Some(text) = self.platform.config().await.map_err(unread)? else {
+            return Ok(None);
+        };
         // A volume may have appeared just after it was asked for its facts.
-        refresh_facts(self.handle, self.platform).await.map_err(unread)?;
-        let config =
-            Config::parse(&text).map_err(|problem| format!("the platform's config is not valid: {problem}"))?;
+        refresh_facts(self.handle, self.platform)
+            .await
+            .map_err(unread)?;
+        let config = Config::parse(&text)
+            .map_err(|problem| format!("the platform's config is not valid: {problem}"))?;
         Ok(Some((config, text)))
     }
 
@@ -168,7 +189,10 @@ impl Waiting<'_> {
                 .await
                 .map(|()| "Applied without a reboot: maintenance mode has ended.");
         }
-        self.installs.then(|| install::check(&new.config.install)).transpose().map_err(ApplyError::Install)?;
+        self.installs
+            .then(|| install::check(&new.config.install))
+            .transpose()
+            .map_err(ApplyError::Install)?;
         Ok("Dry run: the config is valid, and nothing was changed.")
     }
 
@@ -194,7 +218,9 @@ impl Waiting<'_> {
                 "Give it one through its platform or --config, or in /var/lib/quorumd/config.yaml.",
             )
         };
-        let (phase, blocker, tls) = match trouble.or_else(|| has_anything_to_lose(&self.handle.paths).then(closed)) {
+        let (phase, blocker, tls) = match trouble
+            .or_else(|| has_anything_to_lose(&self.handle.paths).then(closed))
+        {
             Some(blocker) => (Phase::Waiting, blocker, None),
             None => {
                 let (tls, fingerprint) = match &front.open {
@@ -210,10 +236,16 @@ impl Waiting<'_> {
                 let hint = format!(
                     "talosctl apply-config --insecure --nodes ADDRESS --file FILE --cert-fingerprint '{fingerprint}'"
                 );
-                (Phase::Maintenance, Blocker::new(Code::NoConfig, "this node waits for a config", hint), Some(tls))
+                (
+                    Phase::Maintenance,
+                    Blocker::new(Code::NoConfig, "this node waits for a config", hint),
+                    Some(tls),
+                )
             }
         };
-        let name = HostNames::of_this_host(self.handle.facts.borrow().hostname.as_deref(), self.node).short;
+        let name =
+            HostNames::of_this_host(self.handle.facts.borrow().hostname.as_deref(), self.node)
+                .short;
         let status = Status {
             name,
             warnings: self.handle.problems.borrow().values().cloned().collect(),
@@ -228,8 +260,15 @@ impl Waiting<'_> {
 
 /// Whatever cannot be inspected may be something.
 fn has_anything_to_lose(paths: &Paths) -> bool {
-    let is_empty =
-        |folder| optional(fs::read_dir(folder)).is_ok_and(|it| it.is_none_or(|mut entries| entries.next().is_none()));
-    let folders = [paths.set_aside(), paths.set_aside_in_data(), paths.snapshots(), paths.staging()];
+    let is_empty = |folder| {
+        optional(fs::read_dir(folder))
+            .is_ok_and(|it| it.is_none_or(|mut entries| entries.next().is_none()))
+    };
+    let folders = [
+        paths.set_aside(),
+        paths.set_aside_in_data(),
+        paths.snapshots(),
+        paths.staging(),
+    ];
     DataDir::new(paths).inspect() != Data::Empty || !folders.into_iter().all(is_empty)
 }

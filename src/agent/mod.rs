@@ -107,7 +107,11 @@ struct Agent {
 
 impl Agent {
     /// Returns once etcd has stopped, with what is to become of the machine.
-    async fn run(&mut self, mut commands: mpsc::Receiver<Command>, mut signals: Signals) -> Option<Ending> {
+    async fn run(
+        &mut self,
+        mut commands: mpsc::Receiver<Command>,
+        mut signals: Signals,
+    ) -> Option<Ending> {
         let ending = loop {
             let pause = self.turn().await;
             if self.ending.is_some() {
@@ -137,14 +141,24 @@ impl Agent {
 
     /// Returns how long the next turn can wait if nothing happens.
     async fn turn(&mut self) -> Duration {
-        self.handle.heartbeat.send_replace(Some(tokio::time::Instant::now()));
+        self.handle
+            .heartbeat
+            .send_replace(Some(tokio::time::Instant::now()));
         let seen = self.observe().await;
         let mut plan = self.planner.next(self.store.stored(), &seen);
         self.outlook = self.planner.outlook(self.store.stored(), &seen);
         self.setback.take_if(|setback| {
-            !plan.step.as_ref().is_some_and(|step| setback.is_about(step)) && setback.is_old(seen.now)
+            !plan
+                .step
+                .as_ref()
+                .is_some_and(|step| setback.is_about(step))
+                && setback.is_old(seen.now)
         });
-        if let Some(blocker) = self.setback.as_ref().and_then(|setback| setback.blocker.clone()) {
+        if let Some(blocker) = self
+            .setback
+            .as_ref()
+            .and_then(|setback| setback.blocker.clone())
+        {
             plan.blocker = seen.local.fault.clone().or(Some(blocker));
         }
         self.publish(&seen, &plan);
@@ -157,7 +171,9 @@ impl Agent {
         self.tend_relay().await;
 
         match (plan.step, self.setback.as_ref()) {
-            (Some(step), Some(setback)) if setback.is_about(&step) && setback.retry_at > seen.now => {
+            (Some(step), Some(setback))
+                if setback.is_about(&step) && setback.retry_at > seen.now =>
+            {
                 setback.retry_at.since(seen.now)
             }
             (Some(step), _) => {
@@ -165,7 +181,9 @@ impl Agent {
                 Duration::ZERO
             }
             (None, _) => match seen.local.process {
-                Process::Stopped { retry_at } if retry_at > seen.now => retry_at.since(seen.now).min(pace.tick),
+                Process::Stopped { retry_at } if retry_at > seen.now => {
+                    retry_at.since(seen.now).min(pace.tick)
+                }
                 _ => pace.tick,
             },
         }
@@ -179,12 +197,24 @@ impl Agent {
 
     fn accept(&mut self, ask: Ask, reply: oneshot::Sender<Answer>) {
         tracing::info!(?ask, "an operator's request");
-        self.request = Some((Request { ask, token: crate::random(), received: self.clock.now() }, reply));
+        self.request = Some((
+            Request {
+                ask,
+                token: crate::random(),
+                received: self.clock.now(),
+            },
+            reply,
+        ));
         self.request_since = self.clock.now();
         self.stir();
     }
 
-    fn accept_recovery(&mut self, origin: Origin, recovery: Recovery, reply: oneshot::Sender<Answer>) {
+    fn accept_recovery(
+        &mut self,
+        origin: Origin,
+        recovery: Recovery,
+        reply: oneshot::Sender<Answer>,
+    ) {
         if let Some(reason) = self.lacks_restorer() {
             return drop(reply.send(Answer::Refused(reason)));
         }
@@ -198,17 +228,28 @@ impl Agent {
         }
         // Nobody would expect a pause that they have stopped waiting for.
         let is_pause = |ask| matches!(ask, Ask::Defragment | Ask::Reboot);
-        self.request.take_if(|(request, reply)| is_pause(request.ask) && reply.is_closed());
-        let overdue = seen.request.filter(|_| seen.now.since(self.request_since) >= REQUEST_TIMEOUT).map(|_| {
-            let reason = plan.blocker.as_ref().map_or("etcd has not agreed", |blocker| &blocker.message);
-            Answer::Refused(format!("not done after {REQUEST_TIMEOUT:?}: {reason}. See status before you try again."))
-        });
+        self.request
+            .take_if(|(request, reply)| is_pause(request.ask) && reply.is_closed());
+        let overdue = seen
+            .request
+            .filter(|_| seen.now.since(self.request_since) >= REQUEST_TIMEOUT)
+            .map(|_| {
+                let reason = plan
+                    .blocker
+                    .as_ref()
+                    .map_or("etcd has not agreed", |blocker| &blocker.message);
+                Answer::Refused(format!(
+                    "not done after {REQUEST_TIMEOUT:?}: {reason}. See status before you try again."
+                ))
+            });
         if let Some(answer) = plan.answer.clone().or(overdue)
             && let Some((_, reply)) = self.request.take()
         {
             tracing::info!(?answer, "answered the operator");
             if self.recovering.take().is_some() && seen.local.staging != Staging::Idle {
-                self.handle.counters.acted("recover", matches!(answer, Answer::Done(_)));
+                self.handle
+                    .counters
+                    .acted("recover", matches!(answer, Answer::Done(_)));
             }
             // The operator may have stopped waiting.
             reply.send(answer).ok();

@@ -7,7 +7,10 @@ use crate::{
     backup::{self, Folder},
     config::Config,
     discovery::{Lead, Standing},
-    model::{Blocker, Code, Data, Discovery, Local, Member, Moment, Observation, Origin, Placement, Role, Url, listed},
+    model::{
+        Blocker, Code, Data, Discovery, Local, Member, Moment, Observation, Origin, Placement,
+        Role, Url, listed,
+    },
     net::{Address, Flaw, Host, HostNames, is_link_local},
     pki::Subject,
 };
@@ -20,7 +23,11 @@ impl Agent {
         self.tend_etcd(now);
         self.scan_log(now);
         // In this order, so that work which is seen to be done has its result seen too.
-        let staging = self.recovering.as_ref().map(|it| it.staging.borrow().clone()).unwrap_or_default();
+        let staging = self
+            .recovering
+            .as_ref()
+            .map(|it| it.staging.borrow().clone())
+            .unwrap_or_default();
         let staged = self.data_dir.staged();
 
         let held = self.addresses.borrow_and_update().clone();
@@ -51,16 +58,29 @@ impl Agent {
             last_failure: self.etcd.last_failure.clone(),
             room: self.data_dir.room(),
             is_terminating,
-            applied_snapshot: self.own_entry().is_some_and(|entry| entry.learner) && self.etcd.has_applied_snapshot(),
+            applied_snapshot: self.own_entry().is_some_and(|entry| entry.learner)
+                && self.etcd.has_applied_snapshot(),
             defragmenting: self.is_defragmenting(),
             snapshotting: backup::is_streaming(),
             committed,
             staged,
             staging,
         };
-        let (policy, request) = (self.config.policy(), self.request.as_ref().map(|(request, _)| *request));
+        let (policy, request) = (
+            self.config.policy(),
+            self.request.as_ref().map(|(request, _)| *request),
+        );
         let (peers, asks_again) = (self.probes.peers(), std::mem::take(&mut self.asks_again));
-        Observation { now, policy, local, discovery, peers, request, asks_again, entropy: crate::random() }
+        Observation {
+            now,
+            policy,
+            local,
+            discovery,
+            peers,
+            request,
+            asks_again,
+            entropy: crate::random(),
+        }
     }
 
     fn tend_etcd(&mut self, now: Moment) {
@@ -81,7 +101,12 @@ impl Agent {
     fn own_entry(&self) -> Option<&Member> {
         let stored = self.store.stored();
         let member = stored.role.membership()?.member;
-        self.outlook.members.iter().map(|(member, _)| member).chain(&stored.members).find(|entry| entry.id == member)
+        self.outlook
+            .members
+            .iter()
+            .map(|(member, _)| member)
+            .chain(&stored.members)
+            .find(|entry| entry.id == member)
     }
 
     /// The peer URLs that the cluster, or the charter, has for this node.
@@ -94,11 +119,25 @@ impl Agent {
 
     fn place(&mut self, held: &[Address]) -> Result<Placement, Blocker> {
         let running = self.etcd.launch().map(|launch| &launch.placement);
-        let in_use = running.iter().flat_map(|placement| &placement.advertised).chain(&self.advertised).copied();
-        let preferred: Vec<IpAddr> = self.registered().iter().filter_map(Url::address).chain(in_use).collect();
-        let placement = self.config.addresses.select(held, &preferred, running.map_or(&[], |it| &it.listen));
+        let in_use = running
+            .iter()
+            .flat_map(|placement| &placement.advertised)
+            .chain(&self.advertised)
+            .copied();
+        let preferred: Vec<IpAddr> = self
+            .registered()
+            .iter()
+            .filter_map(Url::address)
+            .chain(in_use)
+            .collect();
+        let placement =
+            self.config
+                .addresses
+                .select(held, &preferred, running.map_or(&[], |it| &it.listen));
 
-        let advertised = placement.as_ref().map_or(&[][..], |placement| &placement.advertised);
+        let advertised = placement
+            .as_ref()
+            .map_or(&[][..], |placement| &placement.advertised);
         if self.advertised != advertised {
             tracing::info!(advertised = listed(advertised), "the address changed");
             self.advertised = advertised.to_vec();
@@ -111,34 +150,64 @@ impl Agent {
 
     pub(super) fn names(&self, config: &Config) -> HostNames {
         let facts = self.handle.facts.borrow();
-        HostNames::of_this_host(config.hostname.as_deref().or(facts.hostname.as_deref()), self.store.stored().node)
+        HostNames::of_this_host(
+            config.hostname.as_deref().or(facts.hostname.as_deref()),
+            self.store.stored().node,
+        )
     }
 
     fn renew_certificates(&mut self, held: &[Address], now: Moment) -> Result<(), Blocker> {
         let wall = SystemTime::now();
         self.names = self.names(&self.config);
 
-        let current = held.iter().filter(|it| !is_link_local(it.ip) && it.flaw != Some(Flaw::Duplicate));
-        let registered = self.registered().iter().filter_map(|url| Host::parse(url.host()?));
-        let hosts = current.map(|address| Host::Address(address.ip)).chain(registered);
+        let current = held
+            .iter()
+            .filter(|it| !is_link_local(it.ip) && it.flaw != Some(Flaw::Duplicate));
+        let registered = self
+            .registered()
+            .iter()
+            .filter_map(|url| Host::parse(url.host()?));
+        let hosts = current
+            .map(|address| Host::Address(address.ip))
+            .chain(registered);
         let reader = self.key_reader();
-        match self.keeper.refresh(Subject::new(&self.config, &self.names, hosts, reader), wall, now) {
+        match self.keeper.refresh(
+            Subject::new(&self.config, &self.names, hosts, reader),
+            wall,
+            now,
+        ) {
             Ok(None) => {}
             Ok(Some(credentials)) => {
                 tracing::info!("issued certificates");
-                self.handle.server_tls.send_replace(Some(credentials.node_server.clone()));
-                self.handle.credentials.send_replace(Some(Arc::new(credentials)));
+                self.handle
+                    .server_tls
+                    .send_replace(Some(credentials.node_server.clone()));
+                self.handle
+                    .credentials
+                    .send_replace(Some(Arc::new(credentials)));
             }
-            Err(error) => return Err(Blocker::new(Code::Certificates, error.to_string(), "Make /run writable.")),
+            Err(error) => {
+                return Err(Blocker::new(
+                    Code::Certificates,
+                    error.to_string(),
+                    "Make /run writable.",
+                ));
+            }
         }
 
         let ca = &self.config.etcd_ca;
         let message = match wall {
-            _ if wall < ca.not_before => format!("the etcd CA is valid only from {}", date(ca.not_before)),
+            _ if wall < ca.not_before => {
+                format!("the etcd CA is valid only from {}", date(ca.not_before))
+            }
             _ if wall > ca.not_after => format!("the etcd CA expired on {}", date(ca.not_after)),
             _ => return Ok(()),
         };
-        Err(Blocker::new(Code::Certificates, message, "Check this node's clock. If it is right, replace the CA."))
+        Err(Blocker::new(
+            Code::Certificates,
+            message,
+            "Check this node's clock. If it is right, replace the CA.",
+        ))
     }
 
     fn discover(&mut self, held: &[Address], now: Moment) -> Discovery {
@@ -149,21 +218,45 @@ impl Agent {
             self.probes.follow(Vec::new());
             return Discovery::default();
         }
-        let founders = stored.role.charter().filter(|_| self.outlook.members.is_empty());
-        let founders = founders.iter().flat_map(|(charter, _)| &charter.founders).flat_map(|it| &it.peer_urls);
-        let hints = callers.iter().map(|(address, _)| *address).chain(founders.filter_map(Url::address));
+        let founders = stored
+            .role
+            .charter()
+            .filter(|_| self.outlook.members.is_empty());
+        let founders = founders
+            .iter()
+            .flat_map(|(charter, _)| &charter.founders)
+            .flat_map(|it| &it.peer_urls);
+        let hints = callers
+            .iter()
+            .map(|(address, _)| *address)
+            .chain(founders.filter_map(Url::address));
         let hints = hints.map(|address| Lead::new(Host::Address(address), Origin::Hint));
-        let members = self.outlook.members.iter().flat_map(|(member, _)| Lead::to_member(member));
+        let members = self
+            .outlook
+            .members
+            .iter()
+            .flat_map(|(member, _)| Lead::to_member(member));
 
-        let own: HashSet<IpAddr> = held.iter().filter(|it| it.flaw != Some(Flaw::Duplicate)).map(|it| it.ip).collect();
+        let own: HashSet<IpAddr> = held
+            .iter()
+            .filter(|it| it.flaw != Some(Flaw::Duplicate))
+            .map(|it| it.ip)
+            .collect();
         let standing = Standing {
             has_quorum: self.outlook.leader.is_some(),
             is_member: stored.role.membership().is_some(),
             etcd_runs: self.etcd.launch().is_some(),
         };
-        let may_found = self.config.quorum.auto_bootstrap && matches!(stored.role, Role::Fresh { .. });
+        let may_found =
+            self.config.quorum.auto_bootstrap && matches!(stored.role, Role::Fresh { .. });
         let snapshots = may_found.then(|| Folder::new(&self.handle.paths));
-        let (candidates, discovery) = self.finder.survey(&self.config, members.chain(hints), &own, standing, snapshots);
+        let (candidates, discovery) = self.finder.survey(
+            &self.config,
+            members.chain(hints),
+            &own,
+            standing,
+            snapshots,
+        );
         self.probes.follow(candidates);
         for (address, _) in callers.iter().filter(|(_, has_news)| *has_news) {
             self.changed_at = now;

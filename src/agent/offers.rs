@@ -59,7 +59,11 @@ impl Offers {
     pub fn blocker(&self) -> Option<Blocker> {
         self.reloaded.as_ref()?;
         Some(match &self.reload_error {
-            Some(cause) => Blocker::new(Code::HeldBack, cause, "Give every node the step before this one."),
+            Some(cause) => Blocker::new(
+                Code::HeldBack,
+                cause,
+                "Give every node the step before this one.",
+            ),
             None => Blocker::passing(Code::Changing, "a new config is being checked"),
         })
     }
@@ -73,7 +77,9 @@ impl Agent {
         let config = loaded.and_then(|config| config.ok_or("it is gone".to_owned()));
         match config.and_then(|config| self.check_subnets(&config).map(|()| config)) {
             Ok(config) => self.offers.reloaded = Some((config, self.clock.now())),
-            Err(cause) => self.offers.reload_error = Some(format!("the new config was not taken: {cause}")),
+            Err(cause) => {
+                self.offers.reload_error = Some(format!("the new config was not taken: {cause}"))
+            }
         }
         self.stir();
     }
@@ -90,8 +96,12 @@ impl Agent {
         if new.is_insecure {
             return Err(ApplyError::Closed);
         }
-        self.check_subnets(&new.config).map_err(ApplyError::CutsOff)?;
-        self.binaries.refusal_of(&new.config.extra_args).await.map_or(Ok(()), |refusal| Err(ApplyError::Flags(refusal)))
+        self.check_subnets(&new.config)
+            .map_err(ApplyError::CutsOff)?;
+        self.binaries
+            .refusal_of(&new.config.extra_args)
+            .await
+            .map_or(Ok(()), |refusal| Err(ApplyError::Flags(refusal)))
     }
 
     fn check_subnets(&self, next: &Config) -> Result<(), String> {
@@ -102,7 +112,11 @@ impl Agent {
         if self.manages_network {
             // networkd is about to add these.
             let coming = next.network.links.values().flat_map(|link| &link.addresses);
-            held.extend(coming.map(|(address, _)| Address { ip: address.addr(), link: String::new(), flaw: None }));
+            held.extend(coming.map(|(address, _)| Address {
+                ip: address.addr(),
+                link: String::new(),
+                flaw: None,
+            }));
         }
         self.config.check_subnets(next, &held)
     }
@@ -113,22 +127,30 @@ impl Agent {
     }
 
     fn review_applied(&mut self, seen: &Observation) -> bool {
-        let Some((new, received, reply)) = self.offers.applied.take() else { return false };
+        let Some((new, received, reply)) = self.offers.applied.take() else {
+            return false;
+        };
         let outcome = match self.review(&new.config, received, seen) {
             Review::Undecided if seen.now.since(received) < REVIEW_TIMEOUT => {
                 self.offers.applied = Some((new, received, reply));
                 return false;
             }
-            Review::Undecided => Err(ApplyError::CutsOff("the other voters' agents cannot be asked".to_owned())),
+            Review::Undecided => Err(ApplyError::CutsOff(
+                "the other voters' agents cannot be asked".to_owned(),
+            )),
             Review::Refused(cause) => Err(ApplyError::CutsOff(cause)),
-            Review::Accepted { restarts_etcd: true } => {
-                Ok("etcd restarts when its turn comes and the other voters are healthy")
-            }
-            Review::Accepted { restarts_etcd: false } => Ok("etcd needs no restart"),
+            Review::Accepted {
+                restarts_etcd: true,
+            } => Ok("etcd restarts when its turn comes and the other voters are healthy"),
+            Review::Accepted {
+                restarts_etcd: false,
+            } => Ok("etcd needs no restart"),
         };
         let answer = outcome.and_then(|effect| {
             if new.is_dry_run {
-                return Ok(format!("Dry run: the config is valid, and nothing was changed. With it, {effect}."));
+                return Ok(format!(
+                    "Dry run: the config is valid, and nothing was changed. With it, {effect}."
+                ));
             }
             self.source.store(&new.text)?;
             Ok(format!("Applied without a reboot: {effect}."))
@@ -143,15 +165,18 @@ impl Agent {
     }
 
     fn review_reloaded(&mut self, seen: &Observation) -> bool {
-        let Some((config, received)) = self.offers.reloaded.take() else { return false };
+        let Some((config, received)) = self.offers.reloaded.take() else {
+            return false;
+        };
         match self.review(&config, received, seen) {
             Review::Accepted { .. } => {
                 self.take_config(config);
                 return true;
             }
             Review::Refused(cause) => {
-                self.offers.reload_error =
-                    Some(format!("the new config was not taken: {cause}; it is taken once that is safe"));
+                self.offers.reload_error = Some(format!(
+                    "the new config was not taken: {cause}; it is taken once that is safe"
+                ));
             }
             Review::Undecided => {}
         }
@@ -160,13 +185,19 @@ impl Agent {
     }
 
     fn review(&self, config: &Config, received: Moment, seen: &Observation) -> Review {
-        let listening = self.etcd.launch().map_or(&[][..], |launch| &launch.placement.listen);
+        let listening = self
+            .etcd
+            .launch()
+            .map_or(&[][..], |launch| &launch.placement.listen);
         let proposal = Proposal {
             received,
             cas: config.cas(),
             flags: config.extra_args.clone(),
             identity: self.identity(config),
-            placement: config.addresses.select(&self.addresses.borrow(), &self.advertised, listening).ok(),
+            placement: config
+                .addresses
+                .select(&self.addresses.borrow(), &self.advertised, listening)
+                .ok(),
         };
         self.planner.review(self.store.stored(), seen, &proposal)
     }

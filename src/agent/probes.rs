@@ -40,18 +40,30 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(handle: Arc<Handle>, clock: Clock) -> Probes {
-        Probes { hosts: BTreeMap::new(), pace: Pace::BRISK, handle, clock }
+        Probes {
+            hosts: BTreeMap::new(),
+            pace: Pace::BRISK,
+            handle,
+            clock,
+        }
     }
 
     /// Watches exactly these hosts from now on.
     pub fn follow(&mut self, others: Vec<Candidate>) {
         let mut earlier = std::mem::take(&mut self.hosts);
-        for candidate in others.into_iter().chain([Candidate::new(OWN_ETCD, Origin::Own)]) {
-            let mut watched = earlier.remove(&candidate.address).unwrap_or_else(|| self.unasked(&candidate));
+        for candidate in others
+            .into_iter()
+            .chain([Candidate::new(OWN_ETCD, Origin::Own)])
+        {
+            let mut watched = earlier
+                .remove(&candidate.address)
+                .unwrap_or_else(|| self.unasked(&candidate));
             let known = &watched.prober.candidate;
-            let is_same = (known.client_port(), known.peer_port()) == (candidate.client_port(), candidate.peer_port());
+            let is_same = (known.client_port(), known.peer_port())
+                == (candidate.client_port(), candidate.peer_port());
             watched.prober.findings.send_if_modified(|findings| {
-                (findings.peer.origin, findings.peer.names) = (candidate.origin, candidate.names.clone());
+                (findings.peer.origin, findings.peer.names) =
+                    (candidate.origin, candidate.names.clone());
                 false
             });
             watched.prober.candidate = candidate;
@@ -63,7 +75,11 @@ impl Probes {
     }
 
     fn unasked(&self, candidate: &Candidate) -> Watched {
-        let findings = Findings { peer: Peer::unasked(candidate.address, candidate.origin), etcd: None, skew: 0 };
+        let findings = Findings {
+            peer: Peer::unasked(candidate.address, candidate.origin),
+            etcd: None,
+            skew: 0,
+        };
         let pace = watch::Sender::new(self.pace);
         let prober = Prober {
             candidate: candidate.clone(),
@@ -73,7 +89,11 @@ impl Probes {
             clock: self.clock,
             is_awaited: true,
         };
-        Watched { prober, pace, tasks: JoinSet::new() }
+        Watched {
+            prober,
+            pace,
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Drops every connection and every question in flight, and asks again.
@@ -99,37 +119,71 @@ impl Probes {
 
     /// Asks one host at once, or every host.
     pub fn poke(&self, only: Option<IpAddr>) {
-        for (_, watched) in self.hosts.iter().filter(|(address, _)| only.is_none_or(|only| only == **address)) {
+        for (_, watched) in self
+            .hosts
+            .iter()
+            .filter(|(address, _)| only.is_none_or(|only| only == **address))
+        {
             watched.pace.send_modify(|_| {});
         }
     }
 
     pub fn peers(&self) -> Vec<Peer> {
-        self.hosts.values().map(|watched| watched.prober.findings.borrow().peer.clone()).collect()
+        self.hosts
+            .values()
+            .map(|watched| watched.prober.findings.borrow().peer.clone())
+            .collect()
     }
 
     pub fn etcd(&self, address: IpAddr) -> Option<Channel> {
-        self.hosts.get(&address)?.prober.findings.borrow().etcd.clone().filter(Channel::is_open)
+        self.hosts
+            .get(&address)?
+            .prober
+            .findings
+            .borrow()
+            .etcd
+            .clone()
+            .filter(Channel::is_open)
     }
 
     pub fn skew_warnings(&self) -> impl Iterator<Item = String> {
         self.hosts.iter().filter_map(|(address, watched)| {
             let findings = watched.prober.findings.borrow();
-            findings.peer.report().and_then(|_| skew_warning(*address, findings.skew))
+            findings
+                .peer
+                .report()
+                .and_then(|_| skew_warning(*address, findings.skew))
         })
     }
 
     /// A row for each port of each other host that has been asked.
     pub fn endpoints(&self) -> Vec<Endpoint> {
         let mut rows = Vec::new();
-        for Watched { prober, .. } in self.hosts.values().filter(|it| it.prober.candidate.origin != Origin::Own) {
+        for Watched { prober, .. } in self
+            .hosts
+            .values()
+            .filter(|it| it.prober.candidate.origin != Origin::Own)
+        {
             let (candidate, peer) = (&prober.candidate, &prober.findings.borrow().peer);
             let mut row = |target: Target, failure: Option<&Failure>| {
-                let (cause, detail) = (failure.map(|it| it.cause), failure.map(|it| it.detail.clone()));
-                rows.push(Endpoint { endpoint: target.socket.to_string(), cause, detail: detail.unwrap_or_default() });
+                let (cause, detail) = (
+                    failure.map(|it| it.cause),
+                    failure.map(|it| it.detail.clone()),
+                );
+                rows.push(Endpoint {
+                    endpoint: target.socket.to_string(),
+                    cause,
+                    detail: detail.unwrap_or_default(),
+                });
             };
             if let Some(probe) = &peer.etcd {
-                row(candidate.client_port(), probe.result.as_ref().map_or_else(Some, |it| it.roster.as_ref().err()));
+                row(
+                    candidate.client_port(),
+                    probe
+                        .result
+                        .as_ref()
+                        .map_or_else(Some, |it| it.roster.as_ref().err()),
+                );
             }
             if let Some(probe) = &peer.raft {
                 row(candidate.peer_port(), probe.result.as_ref().err());

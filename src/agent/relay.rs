@@ -34,9 +34,17 @@ impl Relay {
     /// Port 0 picks a free one.
     pub async fn open(port: u16, routes: Vec<Route>) -> io::Result<Relay> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        let (port, routes, mut task) = (listener.local_addr()?.port(), watch::Sender::new(routes), JoinSet::new());
+        let (port, routes, mut task) = (
+            listener.local_addr()?.port(),
+            watch::Sender::new(routes),
+            JoinSet::new(),
+        );
         task.spawn(accept(listener, routes.subscribe()));
-        Ok(Relay { port, routes, _task: task })
+        Ok(Relay {
+            port,
+            routes,
+            _task: task,
+        })
     }
 }
 
@@ -46,7 +54,9 @@ async fn accept(listener: TcpListener, routes: watch::Receiver<Vec<Route>>) {
         let accepted = listener.accept().await;
         while tunnels.try_join_next().is_some() {}
         match accepted {
-            Ok((stream, _)) if tunnels.len() < MAX_TUNNELS => drop(tunnels.spawn(tunnel(stream, routes.clone()))),
+            Ok((stream, _)) if tunnels.len() < MAX_TUNNELS => {
+                drop(tunnels.spawn(tunnel(stream, routes.clone())))
+            }
             _ => sleep(Duration::from_millis(100)).await,
         }
     }
@@ -56,11 +66,18 @@ async fn tunnel(etcd: TcpStream, routes: watch::Receiver<Vec<Route>>) -> io::Res
     etcd.set_nodelay(true)?;
     let mut etcd = BufReader::new(etcd);
     let authority = timeout(SETUP_TIMEOUT, read_request(&mut etcd)).await??;
-    let route = routes.borrow().iter().find(|route| route.registered.authority() == Some(&authority)).cloned();
-    let Some((port, route)) = route.and_then(|route| Some((route.registered.port()?, route))) else {
+    let route = routes
+        .borrow()
+        .iter()
+        .find(|route| route.registered.authority() == Some(&authority))
+        .cloned();
+    let Some((port, route)) = route.and_then(|route| Some((route.registered.port()?, route)))
+    else {
         return etcd.write_all(b"HTTP/1.1 403 Not a member\r\n\r\n").await;
     };
-    let destination = route.moved_to.map_or(authority, |address| SocketAddr::new(address, port).to_string());
+    let destination = route.moved_to.map_or(authority, |address| {
+        SocketAddr::new(address, port).to_string()
+    });
     let mut member = timeout(SETUP_TIMEOUT, TcpStream::connect(destination)).await??;
     member.set_nodelay(true)?;
     etcd.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -71,8 +88,16 @@ async fn tunnel(etcd: TcpStream, routes: watch::Receiver<Vec<Route>>) -> io::Res
 async fn read_request(stream: &mut BufReader<TcpStream>) -> io::Result<String> {
     let mut lines = stream.take(MAX_HEAD).lines();
     let first = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-    Ok(first.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()).unwrap_or_default().to_owned())
+    while lines
+        .next_line()
+        .await?
+        .is_some_and(|header| !header.is_empty())
+    {}
+    Ok(first
+        .strip_prefix("CONNECT ")
+        .and_then(|rest| rest.split(' ').next())
+        .unwrap_or_default()
+        .to_owned())
 }
 
 #[cfg(test)]
@@ -81,8 +106,13 @@ mod tests {
     use crate::model::Url;
 
     async fn connect(relay: &Relay, authority: &str) -> String {
-        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, relay.port)).await.unwrap();
-        stream.write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: x\r\n\r\n").as_bytes()).await.unwrap();
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, relay.port))
+            .await
+            .unwrap();
+        stream
+            .write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: x\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         let mut reply = String::new();
         stream.read_to_string(&mut reply).await.unwrap();
         reply
@@ -94,9 +124,25 @@ mod tests {
         let now_at = member.local_addr().unwrap();
         tokio::spawn(async move { member.accept().await.unwrap().0.write_all(b"member").await });
         let registered = Url::new([127, 0, 0, 9].into(), now_at.port());
-        let relay = Relay::open(0, vec![Route { registered, moved_to: Some(now_at.ip()) }]).await.unwrap();
+        let relay = Relay::open(
+            0,
+            vec![Route {
+                registered,
+                moved_to: Some(now_at.ip()),
+            }],
+        )
+        .await
+        .unwrap();
 
-        assert!(connect(&relay, &now_at.to_string()).await.starts_with("HTTP/1.1 403"));
-        assert!(connect(&relay, &format!("127.0.0.9:{}", now_at.port())).await.ends_with("\r\n\r\nmember"));
+        assert!(
+            connect(&relay, &now_at.to_string())
+                .await
+                .starts_with("HTTP/1.1 403")
+        );
+        assert!(
+            connect(&relay, &format!("127.0.0.9:{}", now_at.port()))
+                .await
+                .ends_with("\r\n\r\nmember")
+        );
     }
 }

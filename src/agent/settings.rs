@@ -31,7 +31,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(paths: &Paths, file: Option<PathBuf>) -> Source {
-        Source { paths: paths.clone(), file, displaced: Vec::new() }
+        Source {
+            paths: paths.clone(),
+            file,
+            displaced: Vec::new(),
+        }
     }
 
     /// `None` only if there is certainly no config: one that cannot be read is an error.
@@ -42,9 +46,14 @@ impl Source {
         };
         let path = self.paths.stored_config();
         let is_absent = matches!(disk::optional(fs::symlink_metadata(&path)), Ok(None));
-        let stored = (!is_absent).then(|| config::read_bytes(&path)).transpose().map_err(at(&path))?;
+        let stored = (!is_absent)
+            .then(|| config::read_bytes(&path))
+            .transpose()
+            .map_err(at(&path))?;
         let Some(file) = &self.file else {
-            return stored.map(|text| Config::parse(&text).map_err(at(&path))).transpose();
+            return stored
+                .map(|text| Config::parse(&text).map_err(at(&path)))
+                .transpose();
         };
 
         let given = config::read_bytes(file).map_err(at(file))?;
@@ -57,7 +66,10 @@ impl Source {
 
     pub fn store(&self, text: &[u8]) -> Result<(), DiskError> {
         disk::make_dir(&self.paths.state(), 0o700)?;
-        disk::replace_durably(&self.paths.stored_config(), &[text, &self.current_mark().unwrap_or_default()].concat())
+        disk::replace_durably(
+            &self.paths.stored_config(),
+            &[text, &self.current_mark().unwrap_or_default()].concat(),
+        )
     }
 
     /// Once the file has changed, the config that superseded it must not come back if the file is changed back.
@@ -65,7 +77,10 @@ impl Source {
         if self.is_stored_displaced()
             && let Err(error) = self.move_stored_aside()
         {
-            tracing::warn!(cause = error.to_string(), "an outdated config is still stored");
+            tracing::warn!(
+                cause = error.to_string(),
+                "an outdated config is still stored"
+            );
         }
         self.displaced = disk::entries(&self.paths.displaced_configs()).unwrap_or_default();
     }
@@ -82,7 +97,10 @@ impl Source {
     }
 
     fn is_stored_displaced(&self) -> bool {
-        let (Ok(stored), Some(mark)) = (config::read_bytes(&self.paths.stored_config()), self.current_mark()) else {
+        let (Ok(stored), Some(mark)) = (
+            config::read_bytes(&self.paths.stored_config()),
+            self.current_mark(),
+        ) else {
             return false;
         };
         String::from_utf8_lossy(&stored).contains(MARK) && !stored.ends_with(&mark)
@@ -93,7 +111,11 @@ impl Source {
         let folder = self.paths.displaced_configs();
         disk::make_dir(&folder, 0o700)?;
         let number_of = |path: &PathBuf| path.file_stem()?.to_str()?.parse::<u32>().ok();
-        let last = disk::entries(&folder)?.iter().filter_map(number_of).max().unwrap_or(0);
+        let last = disk::entries(&folder)?
+            .iter()
+            .filter_map(number_of)
+            .max()
+            .unwrap_or(0);
         let kept = folder.join(format!("{:04}.yaml", u64::from(last) + 1));
         fs::rename(&stored, &kept).at("move", &stored)?;
         disk::sync_parent(&kept)?;
@@ -101,11 +123,17 @@ impl Source {
     }
 
     fn current_mark(&self) -> Option<Vec<u8>> {
-        config::read_bytes(self.file.as_ref()?).ok().map(|text| mark(&text))
+        config::read_bytes(self.file.as_ref()?)
+            .ok()
+            .map(|text| mark(&text))
     }
 }
 
 /// The last line of a stored config that supersedes a file with this text.
 fn mark(superseded: &[u8]) -> Vec<u8> {
-    format!("{MARK}{}\n", BASE64_STANDARD.encode(digest(&SHA256, superseded))).into()
+    format!(
+        "{MARK}{}\n",
+        BASE64_STANDARD.encode(digest(&SHA256, superseded))
+    )
+    .into()
 }

@@ -45,7 +45,12 @@ impl Agent {
     pub(super) fn wanted(&self) -> Result<Setup, Blocker> {
         let binary = self.binaries.installed.as_ref().map_err(Blocker::clone)?;
         let (flags, trust) = (self.config.extra_args.clone(), self.cas.etcd.clone());
-        Ok(Setup { binary: binary.hash(), version: Some(binary.version), flags, trust })
+        Ok(Setup {
+            binary: binary.hash(),
+            version: Some(binary.version),
+            flags,
+            trust,
+        })
     }
 
     pub(super) fn identity(&self, config: &Config) -> Token {
@@ -54,9 +59,19 @@ impl Agent {
 
     /// Must come out the same in every release, or replacing the agent alone would restart etcd.
     fn settings(&self, binary: &Binary, flags: &ExtraArgs, trusted_pem: &str) -> Token {
-        let binary = (binary.path.to_string_lossy(), binary.version.to_string(), binary.user);
+        let binary = (
+            binary.path.to_string_lossy(),
+            binary.version.to_string(),
+            binary.user,
+        );
         let listen = listed(&self.config.addresses.listen);
-        crate::hash_of(&(binary, self.names(&self.config).short, flags, listen, trusted_pem))
+        crate::hash_of(&(
+            binary,
+            self.names(&self.config).short,
+            flags,
+            listen,
+            trusted_pem,
+        ))
     }
 
     /// Brings what is known of the installed, the running and the kept binary up to date.
@@ -73,21 +88,33 @@ impl Agent {
         };
 
         let running = self.etcd.launch().map(|launch| &launch.setup);
-        self.binaries.prune(kept.iter().chain(running).filter_map(|setup| setup.binary));
+        self.binaries
+            .prune(kept.iter().chain(running).filter_map(|setup| setup.binary));
         // A first launch stops nothing, so there etcd's own start is the check.
-        let is_change = running.or(kept.as_ref()).is_some_and(|current| self.wanted().as_ref() != Ok(current));
-        self.setups.flag_refusal =
-            if is_change { self.binaries.refusal_of(&self.config.extra_args).await } else { None };
+        let is_change = running
+            .or(kept.as_ref())
+            .is_some_and(|current| self.wanted().as_ref() != Ok(current));
+        self.setups.flag_refusal = if is_change {
+            self.binaries.refusal_of(&self.config.extra_args).await
+        } else {
+            None
+        };
     }
 
     /// An etcd whose agent recorded no hash runs the installed binary, if nothing has changed since it started.
     fn recognize_adopted(&mut self) {
-        let Some(running) = self.etcd.particulars() else { return self.setups.unhashed = None };
+        let Some(running) = self.etcd.particulars() else {
+            return self.setups.unhashed = None;
+        };
         if running.launch.setup.binary.is_some() || self.setups.unhashed.is_some() {
             return;
         }
-        let (Ok(binary), Ok(wanted)) = (self.binaries.installed.clone(), self.wanted()) else { return };
-        if running.settings != self.settings(&binary, &wanted.flags, &self.config.etcd_ca.trusted_pem()) {
+        let (Ok(binary), Ok(wanted)) = (self.binaries.installed.clone(), self.wanted()) else {
+            return;
+        };
+        if running.settings
+            != self.settings(&binary, &wanted.flags, &self.config.etcd_ca.trusted_pem())
+        {
             return;
         }
         let (identity, ca_expires) = (self.identity(&self.config), self.config.etcd_ca.not_after);
@@ -105,7 +132,10 @@ impl Agent {
             (Some(running), Ok(installed)) => !running.is_same_file(installed),
             _ => false,
         };
-        let is_changed = self.etcd.launch().is_some_and(|launch| self.wanted().as_ref() != Ok(&launch.setup));
+        let is_changed = self
+            .etcd
+            .launch()
+            .is_some_and(|launch| self.wanted().as_ref() != Ok(&launch.setup));
         let is_due = self.setups.hash_at.is_some_and(|at| at <= self.clock.now());
         is_replaced || is_changed || is_due || !self.store.stored().rollout.is_empty()
     }
@@ -114,7 +144,8 @@ impl Agent {
         if let Some(running) = self.setups.unhashed.clone()
             && let Ok(hash) = self.binaries.secure(&running).await
         {
-            self.etcd.amend(|running| running.launch.setup.binary = Some(hash));
+            self.etcd
+                .amend(|running| running.launch.setup.binary = Some(hash));
             self.setups.unhashed = None;
         }
         self.binaries.secure_installed().await;
@@ -122,14 +153,26 @@ impl Agent {
 
     /// The user that may have to read etcd's keys, if it is not the agent's.
     pub(super) fn key_reader(&self) -> Option<u32> {
-        let kept = self.setups.kept.as_ref().and_then(|kept| kept.as_ref().ok());
-        let next = self.binaries.installed.iter().chain(kept).find_map(|binary| binary.user);
+        let kept = self
+            .setups
+            .kept
+            .as_ref()
+            .and_then(|kept| kept.as_ref().ok());
+        let next = self
+            .binaries
+            .installed
+            .iter()
+            .chain(kept)
+            .find_map(|binary| binary.user);
         // An etcd that runs must keep its access, whatever has become of its binary.
         next.or_else(|| self.etcd.launch().and_then(|_| self.keeper.reader()))
     }
 
     pub(super) fn runs_on_expired_ca(&self) -> bool {
-        self.etcd.particulars().and_then(|running| running.ca_expires).is_some_and(|end| end < SystemTime::now())
+        self.etcd
+            .particulars()
+            .and_then(|running| running.ca_expires)
+            .is_some_and(|end| end < SystemTime::now())
     }
 
     /// Finds a launch's binary, and writes its CAs. Returns the name of their file too.
@@ -141,15 +184,42 @@ impl Agent {
         self.setups.unhashed = launch.setup.binary.is_none().then(|| binary.clone());
 
         let configured = &self.config.etcd_ca.trusted;
-        let with_fingerprint = |wanted: &Token| configured.iter().find(|ca| pki::fingerprint(ca) == *wanted).cloned();
-        let trusted: Vec<_> = launch.setup.trust.iter().filter_map(with_fingerprint).collect();
+        let with_fingerprint = |wanted: &Token| {
+            configured
+                .iter()
+                .find(|ca| pki::fingerprint(ca) == *wanted)
+                .cloned()
+        };
+        let trusted: Vec<_> = launch
+            .setup
+            .trust
+            .iter()
+            .filter_map(with_fingerprint)
+            .collect();
         let pem = pki::to_pem(&trusted);
-        let ca_file = if trusted == *configured { pki::CA_FILE } else { KEPT_CA_FILE };
+        let ca_file = if trusted == *configured {
+            pki::CA_FILE
+        } else {
+            KEPT_CA_FILE
+        };
         if ca_file == KEPT_CA_FILE {
-            disk::replace(&self.handle.paths.pki().join(ca_file), pem.as_bytes(), 0o644, Owner::default())?;
+            disk::replace(
+                &self.handle.paths.pki().join(ca_file),
+                pem.as_bytes(),
+                0o644,
+                Owner::default(),
+            )?;
         }
         let settings = self.settings(&binary, &launch.setup.flags, &pem);
         let ca_expires = Some(self.config.etcd_ca.not_after);
-        Ok((binary, Particulars { launch: launch.clone(), settings, ca_expires }, ca_file))
+        Ok((
+            binary,
+            Particulars {
+                launch: launch.clone(),
+                settings,
+                ca_expires,
+            },
+            ca_file,
+        ))
     }
 }

@@ -87,8 +87,14 @@ pub struct Stop([Signal; 2]);
 
 impl Signals {
     fn install() -> io::Result<Signals> {
-        let stop = Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
-        Ok(Signals { stop, reload: signal(SignalKind::hangup())? })
+        let stop = Stop([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]);
+        Ok(Signals {
+            stop,
+            reload: signal(SignalKind::hangup())?,
+        })
     }
 }
 
@@ -104,7 +110,16 @@ impl Stop {
 
 /// Runs until a signal stops it, or an operator takes the machine down.
 pub async fn run(options: Options) -> Result<(), StartError> {
-    let Options { paths, config, etcd, log, power_switch, platform, manages_network, installs } = options;
+    let Options {
+        paths,
+        config,
+        etcd,
+        log,
+        power_switch,
+        platform,
+        manages_network,
+        installs,
+    } = options;
     let mut signals = Signals::install().map_err(StartError::Signals)?;
     let platform = Arc::new(Platform::new(platform, &paths).map_err(StartError::Host)?);
     if installs {
@@ -123,8 +138,13 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     let node = store.stored().node;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
 
-    let (handle, mut commands) =
-        Handle::new(Status::starting(node), paths.clone(), log, power_switch.is_some(), platform.cloud.clone());
+    let (handle, mut commands) = Handle::new(
+        Status::starting(node),
+        paths.clone(),
+        log,
+        power_switch.is_some(),
+        platform.cloud.clone(),
+    );
     // Both are known before the network's files are written, or a restart would take those away for a moment.
     handle.facts.send_replace(Facts::load(&paths));
     handle.config.send_replace(config.clone().map(Arc::new));
@@ -139,13 +159,23 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     }
     let outcome = match config {
         Some(config) => {
-            for_the_host.spawn(maintenance::refresh_facts_later(handle.clone(), platform.clone()));
+            for_the_host.spawn(maintenance::refresh_facts_later(
+                handle.clone(),
+                platform.clone(),
+            ));
             Outcome::Configured(Box::new(config))
         }
         None => {
-            Waiting { handle: &handle, node, source: &source, platform: &platform, etcd: &etcd, installs }
-                .for_config(&mut commands, &mut signals)
-                .await?
+            Waiting {
+                handle: &handle,
+                node,
+                source: &source,
+                platform: &platform,
+                etcd: &etcd,
+                installs,
+            }
+            .for_config(&mut commands, &mut signals)
+            .await?
         }
     };
     let ending = match outcome {
@@ -155,7 +185,15 @@ pub async fn run(options: Options) -> Result<(), StartError> {
             None
         }
         Outcome::Configured(config) => {
-            let mut agent = assemble(handle.clone(), Arc::from(config), source, store, etcd, manages_network).await?;
+            let mut agent = assemble(
+                handle.clone(),
+                Arc::from(config),
+                source,
+                store,
+                etcd,
+                manages_network,
+            )
+            .await?;
             for_the_cluster.spawn(backup::schedule(handle.clone()));
             for_the_cluster.spawn(metrics::serve(handle.clone()));
 
@@ -171,11 +209,25 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         }
     };
 
-    let Some((Ending { erase, power, actor }, switch)) = ending.zip(power_switch) else { return Ok(()) };
-    erase.map(|erase| ending::erase(&paths, &mut store, erase)).transpose()?;
+    let Some((
+        Ending {
+            erase,
+            power,
+            actor,
+        },
+        switch,
+    )) = ending.zip(power_switch)
+    else {
+        return Ok(());
+    };
+    erase
+        .map(|erase| ending::erase(&paths, &mut store, erase))
+        .transpose()?;
     tracing::info!(?erase, ?power, "taking the machine down");
     // talosctl takes this event to mean that the work is done, so it comes after the work and before the switch.
-    handle.announce(Happening::Stopping { actor: actor.to_string() });
+    handle.announce(Happening::Stopping {
+        actor: actor.to_string(),
+    });
     tokio::time::sleep(LAST_WORD).await;
     switch(power).map_err(StartError::Power)
 }
@@ -190,7 +242,15 @@ async fn assemble(
 ) -> Result<Agent, StartError> {
     handle.config.send_replace(Some(config.clone()));
     let (paths, node) = (handle.paths.clone(), store.stored().node);
-    let (clock, members) = (Clock::start(), store.stored().members.iter().map(|it| (it.clone(), false)).collect());
+    let (clock, members) = (
+        Clock::start(),
+        store
+            .stored()
+            .members
+            .iter()
+            .map(|it| (it.clone(), false))
+            .collect(),
+    );
     Ok(Agent {
         cas: config.cas(),
         config,
@@ -203,7 +263,10 @@ async fn assemble(
         instance: crate::random(),
         store,
         planner: Default::default(),
-        outlook: Outlook { members, ..Outlook::default() },
+        outlook: Outlook {
+            members,
+            ..Outlook::default()
+        },
         request: None,
         request_since: clock.now(),
         recovering: None,
@@ -236,8 +299,11 @@ fn lock(paths: &Paths) -> Result<File, StartError> {
     disk::make_dir(&paths.run(), 0o755)?;
     let path = paths.run().join("agent.lock");
     // Nobody else may open it, since a reader could take the lock too.
-    let file = std::os::unix::fs::OpenOptionsExt::mode(File::options().append(true).create(true), 0o600).open(&path);
+    let file =
+        std::os::unix::fs::OpenOptionsExt::mode(File::options().append(true).create(true), 0o600)
+            .open(&path);
     let file = file.at("open", &path)?;
-    file.try_lock().map_err(|_| StartError::AlreadyRunning(paths.run()))?;
+    file.try_lock()
+        .map_err(|_| StartError::AlreadyRunning(paths.run()))?;
     Ok(file)
 }

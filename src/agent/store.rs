@@ -19,7 +19,10 @@ pub enum StoreError {
     #[error("{} has format {found}, and this release reads up to {FORMAT}; run a later release", path.display())]
     Newer { path: PathBuf, found: u32 },
     #[error("{} is damaged ({cause}); it was left as it is, since it may record a promise", path.display())]
-    Damaged { path: PathBuf, cause: serde_json::Error },
+    Damaged {
+        path: PathBuf,
+        cause: serde_json::Error,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,19 +44,29 @@ impl Store {
     pub fn open(paths: &Paths) -> Result<Store, StoreError> {
         let path = paths.state_file();
         let Some(bytes) = disk::optional(fs::read(&path)).at("read", &path)? else {
-            let mut store = Store { path, stored: Stored::new(NodeId(crate::random().0)) };
+            let mut store = Store {
+                path,
+                stored: Stored::new(NodeId(crate::random().0)),
+            };
             // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop the agent here.
             if let Err(error) = store.save(store.stored.clone()) {
                 tracing::warn!(cause = error.to_string(), "the node's ID is not saved yet");
             }
             return Ok(store);
         };
-        let damaged = |cause| StoreError::Damaged { path: path.clone(), cause };
-        let found = serde_json::from_slice::<Versioned<Anything>>(&bytes).map_err(damaged)?.format;
+        let damaged = |cause| StoreError::Damaged {
+            path: path.clone(),
+            cause,
+        };
+        let found = serde_json::from_slice::<Versioned<Anything>>(&bytes)
+            .map_err(damaged)?
+            .format;
         if found > FORMAT {
             return Err(StoreError::Newer { path, found });
         }
-        let stored = serde_json::from_slice::<Versioned<Stored>>(&bytes).map_err(damaged)?.content;
+        let stored = serde_json::from_slice::<Versioned<Stored>>(&bytes)
+            .map_err(damaged)?
+            .content;
         // The last agent may have died between its rename and its sync. A read-only disk has nothing to sync.
         disk::sync_parent(&path).ok();
         Ok(Store { path, stored })
@@ -65,9 +78,15 @@ impl Store {
 
     /// The new state is seen, by the planner and so by other agents, only once it is synced.
     pub fn save(&mut self, stored: Stored) -> Result<(), DiskError> {
-        let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content: &stored });
+        let json = serde_json::to_vec_pretty(&Versioned {
+            format: FORMAT,
+            content: &stored,
+        });
         disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
-        disk::replace_durably(&self.path, &json.map_err(io::Error::other).at("write", &self.path)?)?;
+        disk::replace_durably(
+            &self.path,
+            &json.map_err(io::Error::other).at("write", &self.path)?,
+        )?;
         self.stored = stored;
         Ok(())
     }
@@ -83,7 +102,9 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let paths = Paths::new(root.path());
         let mut store = Store::open(&paths).unwrap();
-        let next = store.stored().with_role(Role::Outsider { cluster: Some(ClusterId(u64::MAX)) });
+        let next = store.stored().with_role(Role::Outsider {
+            cluster: Some(ClusterId(u64::MAX)),
+        });
         store.save(next.clone()).unwrap();
         assert_eq!(*Store::open(&paths).unwrap().stored(), next);
     }
@@ -91,28 +112,49 @@ mod tests {
     /// Every later release has to pass this with the files as they are.
     #[test]
     fn a_state_directory_of_format_1_opens_whole() {
-        let paths = Paths::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/format-1").as_ref());
-        let on_disk: serde_json::Value = serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
+        let paths =
+            Paths::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/format-1").as_ref());
+        let on_disk: serde_json::Value =
+            serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
         let content = Store::open(&paths).unwrap().stored;
-        assert_eq!(serde_json::to_value(Versioned { format: 1, content }).unwrap(), on_disk);
+        assert_eq!(
+            serde_json::to_value(Versioned { format: 1, content }).unwrap(),
+            on_disk
+        );
 
         let facts = crate::platform::Facts::load(&paths);
         let network = facts.network().unwrap();
         assert_eq!(
-            (facts.hostname.as_deref(), network.name_servers.len(), network.time_servers.len()),
+            (
+                facts.hostname.as_deref(),
+                network.name_servers.len(),
+                network.time_servers.len()
+            ),
             (Some("cp1"), 1, 1)
         );
         let snapshots = crate::backup::Folder::new(&paths).list().unwrap();
-        assert_eq!(crate::backup::Name::parse(&snapshots[0].0).unwrap().cluster, ClusterId(0xc2));
+        assert_eq!(
+            crate::backup::Name::parse(&snapshots[0].0).unwrap().cluster,
+            ClusterId(0xc2)
+        );
     }
 
     #[test]
     fn the_state_of_release_29c26e9_opens_whole() {
-        let paths = Paths::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/29c26e9").as_ref());
-        let on_disk: serde_json::Value = serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
+        let paths =
+            Paths::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/29c26e9").as_ref());
+        let on_disk: serde_json::Value =
+            serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
         let content = Store::open(&paths).unwrap().stored;
         assert!(content.role.membership().is_some() && content.rollout.is_empty());
-        assert_eq!(serde_json::to_value(Versioned { format: FORMAT, content }).unwrap(), on_disk);
+        assert_eq!(
+            serde_json::to_value(Versioned {
+                format: FORMAT,
+                content
+            })
+            .unwrap(),
+            on_disk
+        );
     }
 
     #[test]
@@ -120,11 +162,19 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let paths = Paths::new(root.path());
         let path = Store::open(&paths).unwrap().path;
-        for (content, named) in
-            [(r#"{"format": 2, "role": 7}"#, "format 2"), (r#"{"format": 1"#, "damaged"), ("", "damaged")]
-        {
+        for (content, named) in [
+            (r#"{"format": 2, "role": 7}"#, "format 2"),
+            (r#"{"format": 1"#, "damaged"),
+            ("", "damaged"),
+        ] {
             fs::write(&path, content).unwrap();
-            assert!(Store::open(&paths).err().unwrap().to_string().contains(named));
+            assert!(
+                Store::open(&paths)
+                    .err()
+                    .unwrap()
+                    .to_string()
+                    .contains(named)
+            );
             assert_eq!(fs::read_to_string(&path).unwrap(), content);
         }
     }

@@ -76,7 +76,10 @@ impl Method {
     }
 
     pub fn is_stream(self) -> bool {
-        matches!(self, Method::EtcdSnapshot | Method::Logs | Method::Events | Method::Read)
+        matches!(
+            self,
+            Method::EtcdSnapshot | Method::Logs | Method::Events | Method::Read
+        )
     }
 }
 
@@ -97,8 +100,16 @@ impl Caller {
     /// A node that forwards a call acts with its caller's roles and no others. Nobody else's word for them counts.
     pub fn acting_for(mut self, metadata: &MetadataMap) -> Caller {
         if self.is_node() && metadata.contains_key(FORWARDED_ROLES) {
-            let claimed = metadata.get_all(FORWARDED_ROLES).iter().filter_map(|role| role.to_str().ok());
-            self.roles = Some(claimed.filter(|role| GRANTABLE.contains(role)).map(str::to_owned).collect());
+            let claimed = metadata
+                .get_all(FORWARDED_ROLES)
+                .iter()
+                .filter_map(|role| role.to_str().ok());
+            self.roles = Some(
+                claimed
+                    .filter(|role| GRANTABLE.contains(role))
+                    .map(str::to_owned)
+                    .collect(),
+            );
         }
         self
     }
@@ -106,13 +117,24 @@ impl Caller {
     /// The error says what it would take.
     pub fn may_call(&self, method: Method, in_maintenance: bool) -> Result<(), String> {
         let is_allowed = match &self.roles {
-            Some(roles) => roles.iter().any(|role| method.roles().contains(&role.as_str())),
-            None => in_maintenance && matches!(method, Method::Version | Method::Disks | Method::ApplyConfiguration),
+            Some(roles) => roles
+                .iter()
+                .any(|role| method.roles().contains(&role.as_str())),
+            None => {
+                in_maintenance
+                    && matches!(
+                        method,
+                        Method::Version | Method::Disks | Method::ApplyConfiguration
+                    )
+            }
         };
         if is_allowed {
             Ok(())
         } else {
-            Err(format!("this needs a certificate with the role {}", method.roles().join(" or ")))
+            Err(format!(
+                "this needs a certificate with the role {}",
+                method.roles().join(" or ")
+            ))
         }
     }
 }

@@ -66,12 +66,17 @@ async fn accept_local(listener: UnixListener, handle: Arc<Handle>) {
         };
         while connections.try_join_next().is_some() {}
         // The socket's mode says the same, except for a moment after it is bound.
-        let is_owner = stream.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
+        let is_owner = stream
+            .peer_cred()
+            .is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
         if is_owner && connections.len() < MAX_CONNECTIONS {
             connections.spawn(converse(
                 stream,
                 handle.clone(),
-                Caller { roles: Some(vec![ADMIN.to_owned()]), reached: None },
+                Caller {
+                    roles: Some(vec![ADMIN.to_owned()]),
+                    reached: None,
+                },
             ));
         }
     }
@@ -79,7 +84,12 @@ async fn accept_local(listener: UnixListener, handle: Arc<Handle>) {
 
 async fn accept_remote(handle: Arc<Handle>) {
     // Until there is a certificate to show, a refusal is the honest answer.
-    handle.server_tls.subscribe().wait_for(Option::is_some).await.ok();
+    handle
+        .server_tls
+        .subscribe()
+        .wait_for(Option::is_some)
+        .await
+        .ok();
     let listener = handle.listen("the API on port 50000", bind).await;
     let (mut handshakes, mut connections) = (JoinSet::new(), JoinSet::new());
     let mut oldest_first = std::collections::VecDeque::new();
@@ -123,7 +133,10 @@ async fn shake_hands(
     handle: Arc<Handle>,
 ) -> Option<(tokio_rustls::server::TlsStream<TcpStream>, Caller)> {
     stream.set_nodelay(true).ok()?;
-    let reached = stream.local_addr().ok().map(|socket| socket.ip().to_canonical());
+    let reached = stream
+        .local_addr()
+        .ok()
+        .map(|socket| socket.ip().to_canonical());
     let acceptor = TlsAcceptor::from(handle.server_tls.borrow().clone()?);
     let handshake = async {
         match acceptor.accept(stream).into_fallible().await {
@@ -131,26 +144,46 @@ async fn shake_hands(
             // Closing over unread data would reset the connection, and lose the alert that says why it was refused.
             Err((_, mut refused)) => {
                 refused.shutdown().await.ok()?;
-                tokio::io::copy(&mut tokio::io::AsyncReadExt::take(refused, 64 << 10), &mut tokio::io::sink())
-                    .await
-                    .ok();
+                tokio::io::copy(
+                    &mut tokio::io::AsyncReadExt::take(refused, 64 << 10),
+                    &mut tokio::io::sink(),
+                )
+                .await
+                .ok();
                 None
             }
         }
     };
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()??;
-    let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let caller = Caller { roles: leaf.map(pki::organizations), reached };
+    let leaf = stream
+        .get_ref()
+        .1
+        .peer_certificates()
+        .and_then(<[_]>::first);
+    let caller = Caller {
+        roles: leaf.map(pki::organizations),
+        reached,
+    };
     Some((stream, caller))
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, handle: Arc<Handle>, caller: Caller) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    handle: Arc<Handle>,
+    caller: Caller,
+) {
     let service = service_fn(move |request: http::Request<Incoming>| {
         let response = router::route(handle.clone(), caller.clone(), request.map(Body::new));
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut server = http2::Builder::new(TokioExecutor::new());
-    server.timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS).keep_alive_interval(KEEP_ALIVE);
+    server
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(MAX_STREAMS)
+        .keep_alive_interval(KEEP_ALIVE);
     // However a connection ends, that is the client's business.
-    server.serve_connection(TokioIo::new(stream), service).await.ok();
+    server
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok();
 }

@@ -16,35 +16,51 @@ use crate::{
 
 pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Messages, Status> {
     Ok(match method {
-        Method::Describe => {
-            single(handle.describe(&decode(request)?).ok_or_else(|| Status::unavailable("the agent is starting"))?)
-        }
-        Method::Found => single(Outcome { message: order(handle, Ask::Bootstrap).await? }),
-        Method::Leave => single(Outcome { message: order(handle, Ask::Leave).await? }),
+        Method::Describe => single(
+            handle
+                .describe(&decode(request)?)
+                .ok_or_else(|| Status::unavailable("the agent is starting"))?,
+        ),
+        Method::Found => single(Outcome {
+            message: order(handle, Ask::Bootstrap).await?,
+        }),
+        Method::Leave => single(Outcome {
+            message: order(handle, Ask::Leave).await?,
+        }),
         Method::GuardedReboot => {
             owns_machine(handle)?;
-            single(Outcome { message: order(handle, Ask::Reboot).await? })
+            single(Outcome {
+                message: order(handle, Ask::Reboot).await?,
+            })
         }
         Method::Snapshot => backup::send(handle, decode(request)?).await?,
         Method::ListSnapshots => single(backup::list(handle).await),
-        Method::Recover => single(Outcome { message: backup::recover(handle, decode(request)?).await? }),
+        Method::Recover => single(Outcome {
+            message: backup::recover(handle, decode(request)?).await?,
+        }),
         Method::Support => {
             let files = support::collect(&handle.paths, Some(handle)).await;
-            stream::iter(files).map(|file| Ok(file.encode_to_vec().into())).boxed()
+            stream::iter(files)
+                .map(|file| Ok(file.encode_to_vec().into()))
+                .boxed()
         }
         _ => {
             if decode::<StatusRequest>(request)?.fresh {
                 handle.look_again().await;
             }
             let json = serde_json::to_string(&**handle.status.borrow());
-            single(StatusReply { json: json.map_err(|error| Status::internal(error.to_string()))? })
+            single(StatusReply {
+                json: json.map_err(|error| Status::internal(error.to_string()))?,
+            })
         }
     })
 }
 
 pub fn owns_machine(handle: &Handle) -> Result<(), Status> {
     let refusal = || {
-        Status::failed_precondition("this agent was not started with --owns-machine, so it leaves the machine alone")
+        Status::failed_precondition(
+            "this agent was not started with --owns-machine, so it leaves the machine alone",
+        )
     };
     handle.owns_machine.then_some(()).ok_or_else(refusal)
 }

@@ -41,44 +41,89 @@ fn busy() -> Status {
 }
 
 pub async fn route(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> Response<Body> {
-    admit(handle, caller, request).await.unwrap_or_else(Status::into_http)
+    admit(handle, caller, request)
+        .await
+        .unwrap_or_else(Status::into_http)
 }
 
-async fn admit(handle: Arc<Handle>, caller: Caller, request: Request<Body>) -> Result<Response<Body>, Status> {
-    let unknown =
-        || Status::unimplemented("this node runs quorumd, not Talos: it manages etcd, and has no such method");
+async fn admit(
+    handle: Arc<Handle>,
+    caller: Caller,
+    request: Request<Body>,
+) -> Result<Response<Body>, Status> {
+    let unknown = || {
+        Status::unimplemented(
+            "this node runs quorumd, not Talos: it manages etcd, and has no such method",
+        )
+    };
     let method = Method::at(request.uri().path()).ok_or_else(unknown)?;
     let is_forwarded = caller.is_node();
     let caller = caller.acting_for(&MetadataMap::from_headers(request.headers().clone()));
-    caller.may_call(method, handle.in_maintenance()).map_err(Status::permission_denied)?;
+    caller
+        .may_call(method, handle.in_maintenance())
+        .map_err(Status::permission_denied)?;
 
     // The local socket is the way in when everything else is taken.
-    let mut call = (method != Method::Describe && caller.reached.is_some()).then(count_call).transpose()?;
+    let mut call = (method != Method::Describe && caller.reached.is_some())
+        .then(count_call)
+        .transpose()?;
     if method == Method::EtcdRecover {
         let service = tower::service_fn(move |request: tonic::Request<Streaming<Bytes>>| {
             let (metadata, _, messages) = request.into_parts();
             let input = Input::Stream(Arc::new(Mutex::new(Some(messages.boxed()))));
-            answer(handle.clone(), caller.clone(), method, metadata, input, call.take())
+            answer(
+                handle.clone(),
+                caller.clone(),
+                method,
+                metadata,
+                input,
+                call.take(),
+            )
         });
-        return Ok(Grpc::new(Raw).max_decoding_message_size(MAX_PIECE).streaming(service, request).await);
+        return Ok(Grpc::new(Raw)
+            .max_decoding_message_size(MAX_PIECE)
+            .streaming(service, request)
+            .await);
     }
     let is_upload = method == Method::ApplyConfiguration;
-    let turn = timeout(REQUEST_TIMEOUT, UPLOADS[usize::from(is_forwarded)].acquire());
-    let _upload = if is_upload { Some(turn.await.map_err(|_| busy())?) } else { None };
+    let turn = timeout(
+        REQUEST_TIMEOUT,
+        UPLOADS[usize::from(is_forwarded)].acquire(),
+    );
+    let _upload = if is_upload {
+        Some(turn.await.map_err(|_| busy())?)
+    } else {
+        None
+    };
     let limit = MAX_REQUEST + if is_upload { config::MAX_BYTES } else { 0 };
 
     let (head, body) = request.into_parts();
     let body = timeout(REQUEST_TIMEOUT, Limited::new(body, limit).collect()).await;
-    let body = body.map_err(|_| Status::deadline_exceeded("the request did not arrive within 30 s"))?;
     let body =
-        body.map_err(|_| Status::invalid_argument(format!("the request broke off, or is over {} KiB", limit >> 10)))?;
+        body.map_err(|_| Status::deadline_exceeded("the request did not arrive within 30 s"))?;
+    let body = body.map_err(|_| {
+        Status::invalid_argument(format!(
+            "the request broke off, or is over {} KiB",
+            limit >> 10
+        ))
+    })?;
 
     let service = tower::service_fn(move |request: tonic::Request<Bytes>| {
         let (metadata, _, request) = request.into_parts();
-        answer(handle.clone(), caller.clone(), method, metadata, Input::One(request), call.take())
+        answer(
+            handle.clone(),
+            caller.clone(),
+            method,
+            metadata,
+            Input::One(request),
+            call.take(),
+        )
     });
     let request = Request::from_parts(head, Full::new(body.to_bytes()));
-    Ok(Grpc::new(Raw).max_decoding_message_size(limit).server_streaming(service, request).await)
+    Ok(Grpc::new(Raw)
+        .max_decoding_message_size(limit)
+        .server_streaming(service, request)
+        .await)
 }
 
 async fn answer(
@@ -90,7 +135,9 @@ async fn answer(
     call: Option<SemaphorePermit<'static>>,
 ) -> Result<tonic::Response<Messages>, Status> {
     let messages = forward::dispatch(handle, caller, method, &metadata, input).await?;
-    Ok(tonic::Response::new(messages.inspect(move |_| _ = &call).boxed()))
+    Ok(tonic::Response::new(
+        messages.inspect(move |_| _ = &call).boxed(),
+    ))
 }
 
 /// For a call whose roles have been checked.
@@ -101,7 +148,9 @@ pub async fn serve_here(
     input: Input,
 ) -> Result<Messages, Status> {
     let Input::One(request) = input else {
-        return backup::receive(&handle, input.into_messages()?).await.map(talos::item);
+        return backup::receive(&handle, input.into_messages()?)
+            .await
+            .map(talos::item);
     };
     match method.is_talos() {
         true => talos::serve(handle, caller, method, request).await,

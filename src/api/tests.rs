@@ -27,7 +27,12 @@ const ELSEWHERE: &str = "198.51.100.254";
 static SWITCHED: Mutex<Vec<Power>> = Mutex::new(Vec::new());
 
 /// Runs the client beside an agent that starts again, with a new boot ID, whenever it has taken its machine down.
-fn with_agent(lab: &Lab, config: Option<&Path>, owns_machine: bool, client: impl Future<Output = ()>) {
+fn with_agent(
+    lab: &Lab,
+    config: Option<&Path>,
+    owns_machine: bool,
+    client: impl Future<Output = ()>,
+) {
     let boot_id = lab.file("boot-id", "0");
     lab::mount(&format!("--bind {}", boot_id.display()), Path::new(BOOT_ID));
     let agent = async {
@@ -36,8 +41,11 @@ fn with_agent(lab: &Lab, config: Option<&Path>, owns_machine: bool, client: impl
                 SWITCHED.lock().unwrap().push(power);
                 Ok(())
             };
-            let (paths, etcd, config) =
-                (Paths::new(&lab.dir.join("root")), lab.tool("etcd-3.5/etcd"), config.map(Path::to_owned));
+            let (paths, etcd, config) = (
+                Paths::new(&lab.dir.join("root")),
+                lab.tool("etcd-3.5/etcd"),
+                config.map(Path::to_owned),
+            );
             agent::run(Options {
                 paths,
                 config,
@@ -53,16 +61,23 @@ fn with_agent(lab: &Lab, config: Option<&Path>, owns_machine: bool, client: impl
             fs::write(&boot_id, boot.to_string()).unwrap();
         }
     };
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        tokio::select! {
-            () = agent => {}
-            () = client => {}
-        }
-    });
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(async {
+            tokio::select! {
+                () = agent => {}
+                () = client => {}
+            }
+        });
 }
 
 async fn listening() {
-    while tokio::net::TcpStream::connect((HUB, AGENT_PORT)).await.is_err() {
+    while tokio::net::TcpStream::connect((HUB, AGENT_PORT))
+        .await
+        .is_err()
+    {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
@@ -72,7 +87,10 @@ async fn connect(lab: &Lab, identity: Option<&Pair>) -> Option<Channel> {
     listening().await;
     let mut tls = lab.machine_ca.client(identity);
     tls.alpn_protocols = vec![b"h2".into()];
-    let target = Target { socket: SocketAddr::new(HUB.parse().unwrap(), AGENT_PORT), names: Vec::new() };
+    let target = Target {
+        socket: SocketAddr::new(HUB.parse().unwrap(), AGENT_PORT),
+        names: Vec::new(),
+    };
     Channel::connect(&target, &Arc::new(tls), None).await.ok()
 }
 
@@ -86,7 +104,11 @@ async fn call(
     for (key, value) in metadata {
         request.metadata_mut().append(*key, value.parse().unwrap());
     }
-    channel.stream(method.to_owned().leak(), request).await.map(StreamExt::boxed).map_err(|status| status.code())
+    channel
+        .stream(method.to_owned().leak(), request)
+        .await
+        .map(StreamExt::boxed)
+        .map_err(|status| status.code())
 }
 
 /// Every method that `proto/` says the agent serves.
@@ -110,7 +132,10 @@ fn declared_methods() -> Vec<String> {
 
 /// A node that never gets an address, so that no call changes anything.
 fn idle_config(lab: &Lab) -> std::path::PathBuf {
-    lab.file("config.yaml", lab.config_text("advertisedSubnets: [192.0.2.0/24]", ""))
+    lab.file(
+        "config.yaml",
+        lab.config_text("advertisedSubnets: [192.0.2.0/24]", ""),
+    )
 }
 
 #[test]
@@ -118,7 +143,10 @@ fn every_method_takes_its_roles_and_no_others() {
     // Admin, operator, reader, backup, node. A method that is not named here is the admin's alone.
     let table = [
         ("n", "Describe"),
-        ("ao", "EtcdAlarmDisarm EtcdDefragment ServiceRestart Reboot Shutdown Support"),
+        (
+            "ao",
+            "EtcdAlarmDisarm EtcdDefragment ServiceRestart Reboot Shutdown Support",
+        ),
         ("aob", "EtcdSnapshot Snapshot ListSnapshots"),
         ("aor", "Status Version ServiceList Logs Events Disks"),
         ("aorb", "EtcdMemberList EtcdStatus EtcdAlarmList"),
@@ -140,31 +168,57 @@ fn every_method_takes_its_roles_and_no_others() {
                 Some(lab.etcd_ca.issue_for_role("quorumd:node")),
             ];
             for stranger in strangers {
-                assert!(connect(lab, stranger.as_ref()).await.is_none(), "it gets as far as a call");
+                assert!(
+                    connect(lab, stranger.as_ref()).await.is_none(),
+                    "it gets as far as a call"
+                );
             }
             assert_eq!(declared_methods().len(), 35);
             for (letter, role) in roles {
-                let channel = connect(lab, Some(&lab.machine_ca.issue_for_role(role))).await.unwrap();
+                let channel = connect(lab, Some(&lab.machine_ca.issue_for_role(role)))
+                    .await
+                    .unwrap();
                 for method in declared_methods() {
                     let name = method.rsplit('/').next().unwrap();
-                    let letters =
-                        table.iter().find(|(_, names)| names.split(' ').any(|it| it == name)).map_or("a", |row| row.0);
-                    let request =
-                        if name == "Read" { Name { name: BOOT_ID.to_owned() }.encode_to_vec() } else { Vec::new() };
+                    let letters = table
+                        .iter()
+                        .find(|(_, names)| names.split(' ').any(|it| it == name))
+                        .map_or("a", |row| row.0);
+                    let request = if name == "Read" {
+                        Name {
+                            name: BOOT_ID.to_owned(),
+                        }
+                        .encode_to_vec()
+                    } else {
+                        Vec::new()
+                    };
                     let passes = async |metadata: &[(&'static str, &str)]| {
-                        let code = call(&channel, &method, request.clone(), metadata).await.err();
-                        assert!(!matches!(code, Some(Code::Unimplemented | Code::Internal)), "{method}: {code:?}");
+                        let code = call(&channel, &method, request.clone(), metadata)
+                            .await
+                            .err();
+                        assert!(
+                            !matches!(code, Some(Code::Unimplemented | Code::Internal)),
+                            "{method}: {code:?}"
+                        );
                         code != Some(Code::PermissionDenied)
                     };
-                    assert_eq!(passes(&[]).await, letters.contains(letter), "{role} calls {method}");
+                    assert_eq!(
+                        passes(&[]).await,
+                        letters.contains(letter),
+                        "{role} calls {method}"
+                    );
                     assert_eq!(
                         passes(&[("node", ELSEWHERE)]).await,
                         letters.contains(letter),
                         "{role} forwards {method}"
                     );
                     // Only a node is believed about roles, and even it cannot pass on a node's own.
-                    let claimed =
-                        passes(&[("talos-role", "os:admin"), ("talos-role", "quorumd:node"), ("proxyfrom", "x")]).await;
+                    let claimed = passes(&[
+                        ("talos-role", "os:admin"),
+                        ("talos-role", "quorumd:node"),
+                        ("proxyfrom", "x"),
+                    ])
+                    .await;
                     assert_eq!(
                         claimed,
                         letters.contains(if letter == 'n' { 'a' } else { letter }),
@@ -181,10 +235,15 @@ fn three_methods_are_open_in_maintenance_mode_and_none_after_it() {
     lab::test("", |lab| {
         with_agent(lab, None, true, async {
             listening().await;
-            let anonymous = super::access::Caller { roles: None, reached: None };
+            let anonymous = super::access::Caller {
+                roles: None,
+                reached: None,
+            };
             let open = |in_maintenance| {
                 let may_call = |path: &String| {
-                    anonymous.may_call(super::access::Method::at(path).unwrap(), in_maintenance).is_ok()
+                    anonymous
+                        .may_call(super::access::Method::at(path).unwrap(), in_maintenance)
+                        .is_ok()
                 };
                 Vec::from_iter(
                     declared_methods()
@@ -197,12 +256,24 @@ fn three_methods_are_open_in_maintenance_mode_and_none_after_it() {
             assert!(open(false).is_empty());
 
             // No client here accepts a self-signed certificate, so the call goes through the local socket.
-            let socket = tokio::net::UnixStream::connect(lab.dir.join("root/run/quorumd/agent.sock")).await.unwrap();
+            let socket =
+                tokio::net::UnixStream::connect(lab.dir.join("root/run/quorumd/agent.sock"))
+                    .await
+                    .unwrap();
             let channel = Channel::over(socket, "http://localhost").await.unwrap();
-            let mut reply = call(&channel, "/storage.StorageService/Disks", Vec::new(), &[]).await.unwrap();
-            let item = Replies::decode(reply.next().await.unwrap().unwrap()).unwrap().messages.remove(0);
+            let mut reply = call(&channel, "/storage.StorageService/Disks", Vec::new(), &[])
+                .await
+                .unwrap();
+            let item = Replies::decode(reply.next().await.unwrap().unwrap())
+                .unwrap()
+                .messages
+                .remove(0);
             assert!(
-                DiskList::decode(&item[..]).unwrap().disks.iter().all(|disk| disk.device_name.starts_with("/dev/"))
+                DiskList::decode(&item[..])
+                    .unwrap()
+                    .disks
+                    .iter()
+                    .all(|disk| disk.device_name.starts_with("/dev/"))
             );
         })
     });
@@ -216,16 +287,34 @@ fn idle_and_stuck_clients_and_huge_requests_starve_nobody() {
             listening().await;
             let mut idle = Vec::new();
             for _ in 0..300 {
-                idle.push(tokio::net::TcpStream::connect((HUB, AGENT_PORT)).await.unwrap());
+                idle.push(
+                    tokio::net::TcpStream::connect((HUB, AGENT_PORT))
+                        .await
+                        .unwrap(),
+                );
             }
             let identity = lab.machine_ca.issue_for_role("os:admin");
             let admin = connect(lab, Some(&identity)).await.unwrap();
             assert!(call(&admin, VERSION, Vec::new(), &[]).await.is_ok());
-            assert_eq!(call(&admin, VERSION, vec![0; 65 << 10], &[]).await.err(), Some(Code::InvalidArgument));
-            let huge = ApplyRequest { data: vec![b'#'; 5 << 20], mode: ApplyMode::Auto.into(), dry_run: false }
-                .encode_to_vec();
             assert_eq!(
-                call(&admin, "/machine.MachineService/ApplyConfiguration", huge, &[]).await.err(),
+                call(&admin, VERSION, vec![0; 65 << 10], &[]).await.err(),
+                Some(Code::InvalidArgument)
+            );
+            let huge = ApplyRequest {
+                data: vec![b'#'; 5 << 20],
+                mode: ApplyMode::Auto.into(),
+                dry_run: false,
+            }
+            .encode_to_vec();
+            assert_eq!(
+                call(
+                    &admin,
+                    "/machine.MachineService/ApplyConfiguration",
+                    huge,
+                    &[]
+                )
+                .await
+                .err(),
                 Some(Code::InvalidArgument)
             );
 
@@ -233,12 +322,25 @@ fn idle_and_stuck_clients_and_huge_requests_starve_nobody() {
             for _ in 0..8 {
                 let channel = connect(lab, Some(&identity)).await.unwrap();
                 for _ in 0..32 {
-                    unread.push(call(&channel, "/machine.MachineService/Events", Vec::new(), &[]).await.unwrap());
+                    unread.push(
+                        call(&channel, "/machine.MachineService/Events", Vec::new(), &[])
+                            .await
+                            .unwrap(),
+                    );
                 }
             }
-            assert_eq!(call(&admin, VERSION, Vec::new(), &[]).await.err(), Some(Code::ResourceExhausted));
-            let node = connect(lab, Some(&lab.machine_ca.issue_for_role("quorumd:node"))).await.unwrap();
-            assert!(call(&node, "/quorumd.v1.Peer/Describe", Vec::new(), &[]).await.is_ok());
+            assert_eq!(
+                call(&admin, VERSION, Vec::new(), &[]).await.err(),
+                Some(Code::ResourceExhausted)
+            );
+            let node = connect(lab, Some(&lab.machine_ca.issue_for_role("quorumd:node")))
+                .await
+                .unwrap();
+            assert!(
+                call(&node, "/quorumd.v1.Peer/Describe", Vec::new(), &[])
+                    .await
+                    .is_ok()
+            );
             drop(unread);
             while call(&admin, VERSION, Vec::new(), &[]).await.is_err() {}
         })
@@ -248,18 +350,34 @@ fn idle_and_stuck_clients_and_huge_requests_starve_nobody() {
 #[test]
 fn talosctl_sees_a_reboot_a_shutdown_and_a_reset_through() {
     lab::test("", |lab| {
-        let (config, state) = (lab.config(&lab::founding(&[254])), lab.dir.join("root/var/lib/quorumd"));
+        let (config, state) = (
+            lab.config(&lab::founding(&[254])),
+            lab.dir.join("root/var/lib/quorumd"),
+        );
         // A bridge has no carrier until something is plugged into it.
         let (own, _neighbour) = (lab.clone(), lab.nodes([1]));
         let operate = move || {
-            let talosctl =
-                |words: &str| lab::run(own.talosctl("os:admin").args(["-e", HUB, "-n", HUB]).args(words.split(' ')));
+            let talosctl = |words: &str| {
+                lab::run(
+                    own.talosctl("os:admin")
+                        .args(["-e", HUB, "-n", HUB])
+                        .args(words.split(' ')),
+                )
+            };
             let etcd = lab::Gateway::new(HUB.parse().unwrap(), &own.etcd_ca);
-            let cluster = || lab::eventually("etcd serves", || etcd.put("probe", "").and_then(|()| etcd.ids()))[0];
-            let switched =
-                |count| lab::eventually("the switch", || lab::ensure(SWITCHED.lock().unwrap().len() == count, ()));
+            let cluster = || {
+                lab::eventually("etcd serves", || {
+                    etcd.put("probe", "").and_then(|()| etcd.ids())
+                })[0]
+            };
+            let switched = |count| {
+                lab::eventually("the switch", || {
+                    lab::ensure(SWITCHED.lock().unwrap().len() == count, ())
+                })
+            };
             let configure = || {
-                let apply = || talosctl(&format!("apply-config --insecure -f {}", config.display()));
+                let apply =
+                    || talosctl(&format!("apply-config --insecure -f {}", config.display()));
                 lab::eventually("maintenance mode", || lab::ensure(apply().ok, ()));
             };
             configure();
@@ -271,8 +389,12 @@ fn talosctl_sees_a_reboot_a_shutdown_and_a_reset_through() {
             }
 
             talosctl("reset --wait=false").fails_with("the last voter cannot leave");
-            talosctl("reset --wait=false --graceful=false --user-disks-to-wipe /dev/none").fails_with("no disk");
-            talosctl("reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL --wait=false").succeeds();
+            talosctl("reset --wait=false --graceful=false --user-disks-to-wipe /dev/none")
+                .fails_with("no disk");
+            talosctl(
+                "reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL --wait=false",
+            )
+            .succeeds();
             switched(3);
             assert_ne!(cluster(), first);
             fs::create_dir(state.join("snapshots"))
@@ -282,8 +404,13 @@ fn talosctl_sees_a_reboot_a_shutdown_and_a_reset_through() {
             switched(4);
             assert!(!state.join("config.yaml").exists() && !state.join("../etcd/member").exists());
             configure();
-            assert_eq!(*SWITCHED.lock().unwrap(), [Power::Reboot, Power::Off, Power::Reboot, Power::Off]);
+            assert_eq!(
+                *SWITCHED.lock().unwrap(),
+                [Power::Reboot, Power::Off, Power::Reboot, Power::Off]
+            );
         };
-        with_agent(lab, None, true, async { tokio::task::spawn_blocking(operate).await.unwrap() });
+        with_agent(lab, None, true, async {
+            tokio::task::spawn_blocking(operate).await.unwrap()
+        });
     });
 }

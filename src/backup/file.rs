@@ -41,9 +41,13 @@ impl Drop for Draft {
 /// it. It gives up rather than leave less than `reserve` bytes free. Returns the length.
 pub async fn save(mut pieces: Pieces, path: &Path, reserve: u64) -> Result<u64, BackupError> {
     let draft = Draft(path.with_added_extension(format!("{}.{DRAFT_SUFFIX}", crate::random())));
-    let file =
-        std::os::unix::fs::OpenOptionsExt::mode(fs::File::options().write(true).create_new(true), 0o600).open(&draft.0);
-    let mut file = BufWriter::with_capacity(PIECE, tokio::fs::File::from_std(file.at("create", path)?));
+    let file = std::os::unix::fs::OpenOptionsExt::mode(
+        fs::File::options().write(true).create_new(true),
+        0o600,
+    )
+    .open(&draft.0);
+    let mut file =
+        BufWriter::with_capacity(PIECE, tokio::fs::File::from_std(file.at("create", path)?));
     let sync = async |file: &mut BufWriter<tokio::fs::File>| {
         file.flush().await.at("write", path)?;
         file.get_ref().sync_all().await.at("write", path)

@@ -29,13 +29,19 @@ impl Check {
         if self.length % SECTOR != TRAILER {
             return Err(BackupError::NoHash);
         }
-        (self.hash.finish().as_ref() == self.tail).then_some(()).ok_or(BackupError::WrongHash)
+        (self.hash.finish().as_ref() == self.tail)
+            .then_some(())
+            .ok_or(BackupError::WrongHash)
     }
 }
 
 /// The same pieces, ending in an error unless the hash is right. So whoever has read to the end has a good snapshot.
 pub fn verified(pieces: Pieces) -> Pieces {
-    let check = Check { hash: Context::new(&SHA256), tail: Vec::new(), length: 0 };
+    let check = Check {
+        hash: Context::new(&SHA256),
+        tail: Vec::new(),
+        length: 0,
+    };
     let next = async |(mut pieces, mut check): (Pieces, Check)| match pieces.try_next().await? {
         Some(piece) => {
             check.take(&piece);
@@ -49,7 +55,9 @@ pub fn verified(pieces: Pieces) -> Pieces {
 /// Makes a snapshot of a database.
 pub fn sealed(pieces: Pieces) -> Pieces {
     let next = async |state: Option<(Pieces, Context)>| {
-        let Some((mut pieces, mut hash)) = state else { return Ok(None) };
+        let Some((mut pieces, mut hash)) = state else {
+            return Ok(None);
+        };
         Ok(Some(match pieces.try_next().await? {
             Some(piece) => {
                 hash.update(&piece);
@@ -69,11 +77,20 @@ mod tests {
     use super::*;
 
     fn pieces(bytes: &[u8], size: usize) -> Pieces {
-        stream::iter(Vec::from_iter(bytes.chunks(size).map(|piece| Ok(Bytes::copy_from_slice(piece))))).boxed()
+        stream::iter(Vec::from_iter(
+            bytes
+                .chunks(size)
+                .map(|piece| Ok(Bytes::copy_from_slice(piece))),
+        ))
+        .boxed()
     }
 
     fn drain(pieces: Pieces) -> Result<Vec<u8>, BackupError> {
-        pieces.try_collect::<Vec<Bytes>>().now_or_never().unwrap().map(|pieces| pieces.concat())
+        pieces
+            .try_collect::<Vec<Bytes>>()
+            .now_or_never()
+            .unwrap()
+            .map(|pieces| pieces.concat())
     }
 
     proptest! {

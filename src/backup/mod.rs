@@ -53,7 +53,11 @@ pub enum BackupError {
     #[error("{}", .0.message())]
     Call(#[from] tonic::Status),
     #[error("cannot {action} {place}: {cause}")]
-    Store { action: &'static str, place: String, cause: String },
+    Store {
+        action: &'static str,
+        place: String,
+        cause: String,
+    },
     #[error(transparent)]
     Offline(#[from] OfflineError),
     #[error(transparent)]
@@ -63,10 +67,17 @@ pub enum BackupError {
 /// A snapshot is proof that a cluster has existed, and a store that cannot be read may hold one.
 pub async fn veto(folder: &Folder, s3: Option<&S3>, cloud: &Arc<Cloud>) -> Option<Blocker> {
     let find = async {
-        let mut found = folder.list()?.pop().map(|(file, _)| folder.path.join(file).display().to_string());
+        let mut found = folder
+            .list()?
+            .pop()
+            .map(|(file, _)| folder.path.join(file).display().to_string());
         if let (None, Some(s3)) = (&found, s3) {
             let bucket = Bucket::open(s3, cloud).await?;
-            found = bucket.list("").await?.pop().map(|(file, _)| bucket.url(&file));
+            found = bucket
+                .list("")
+                .await?
+                .pop()
+                .map(|(file, _)| bucket.url(&file));
         }
         Ok::<_, BackupError>(found)
     };

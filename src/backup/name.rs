@@ -6,7 +6,8 @@ use time::{UtcDateTime, format_description::StaticFormatDescription, macros::for
 
 use crate::model::{ClusterId, Revision};
 
-const TIME: StaticFormatDescription = format_description!("[year][month][day]T[hour][minute][second]Z");
+const TIME: StaticFormatDescription =
+    format_description!("[year][month][day]T[hour][minute][second]Z");
 
 /// `quorumd-TIME-CLUSTER-rREVISION.db`. A file with any other name is not quorumd's to delete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,10 +23,20 @@ impl Name {
     pub const PREFIX: &str = "quorumd-";
 
     pub fn parse(text: &str) -> Option<Name> {
-        let parts: Vec<&str> = text.strip_prefix(Name::PREFIX)?.strip_suffix(".db")?.split('-').collect();
-        let [time, cluster, revision] = parts[..] else { return None };
+        let parts: Vec<&str> = text
+            .strip_prefix(Name::PREFIX)?
+            .strip_suffix(".db")?
+            .split('-')
+            .collect();
+        let [time, cluster, revision] = parts[..] else {
+            return None;
+        };
         let name = Name {
-            taken: UtcDateTime::parse(time, TIME).ok()?.unix_timestamp().try_into().ok()?,
+            taken: UtcDateTime::parse(time, TIME)
+                .ok()?
+                .unix_timestamp()
+                .try_into()
+                .ok()?,
             cluster: cluster.parse().ok()?,
             revision: Revision(revision.strip_prefix('r')?.parse().ok()?),
         };
@@ -35,8 +46,16 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = UtcDateTime::from_unix_timestamp(self.taken as i64).ok().and_then(|time| time.format(TIME).ok());
-        write!(f, "quorumd-{}-{}-r{}.db", time.unwrap_or_default(), self.cluster, self.revision.0)
+        let time = UtcDateTime::from_unix_timestamp(self.taken as i64)
+            .ok()
+            .and_then(|time| time.format(TIME).ok());
+        write!(
+            f,
+            "quorumd-{}-{}-r{}.db",
+            time.unwrap_or_default(),
+            self.cluster,
+            self.revision.0
+        )
     }
 }
 
@@ -55,15 +74,21 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn of(files: &[(String, u64)], cluster: ClusterId, supersedes: &[ClusterId]) -> Lineage {
-        let names = files.iter().filter_map(|(file, size)| Some((Name::parse(file)?, *size)));
-        let mut names: Vec<(Name, u64)> =
-            names.filter(|(it, _)| it.cluster == cluster || supersedes.contains(&it.cluster)).collect();
+        let names = files
+            .iter()
+            .filter_map(|(file, size)| Some((Name::parse(file)?, *size)));
+        let mut names: Vec<(Name, u64)> = names
+            .filter(|(it, _)| it.cluster == cluster || supersedes.contains(&it.cluster))
+            .collect();
         names.sort_by_key(|(name, _)| (name.cluster == cluster, name.revision, name.taken));
         Lineage { names, cluster }
     }
 
     fn own(&self) -> impl DoubleEndedIterator<Item = Name> {
-        self.names.iter().map(|(name, _)| *name).filter(|name| name.cluster == self.cluster)
+        self.names
+            .iter()
+            .map(|(name, _)| *name)
+            .filter(|name| name.cluster == self.cluster)
     }
 
     pub fn newest(&self) -> Option<Name> {
@@ -71,7 +96,8 @@ impl Lineage {
     }
 
     pub fn taken_in(&self, number: u64, every: Duration) -> Option<Name> {
-        self.own().rfind(|name| interval(name.taken, every) == number)
+        self.own()
+            .rfind(|name| interval(name.taken, every) == number)
     }
 
     /// This cluster's own, beyond the newest `keep`. A superseded cluster's may hold writes that this one lacks.
@@ -81,7 +107,10 @@ impl Lineage {
 
     /// The oldest that add up to this many bytes, if all but the very newest do.
     pub fn to_free(&self, mut bytes: u64) -> Option<Vec<Name>> {
-        let (mut older, mut doomed) = (self.names.iter().take(self.names.len().saturating_sub(1)), Vec::new());
+        let (mut older, mut doomed) = (
+            self.names.iter().take(self.names.len().saturating_sub(1)),
+            Vec::new(),
+        );
         while bytes > 0 {
             let (name, size) = older.next()?;
             bytes = bytes.saturating_sub(*size);
@@ -96,31 +125,57 @@ mod tests {
     use super::*;
 
     fn name(taken: u64, cluster: u64, revision: i64) -> Name {
-        Name { taken, cluster: ClusterId(cluster), revision: Revision(revision) }
+        Name {
+            taken,
+            cluster: ClusterId(cluster),
+            revision: Revision(revision),
+        }
     }
 
     #[test]
     fn only_a_name_that_quorumd_would_write_is_read() {
         let text = "quorumd-20010909T014640Z-00000000000000ab-r7.db";
         assert_eq!(Name::parse(text), Some(name(1_000_000_000, 0xab, 7)));
-        for (ours, theirs) in
-            [("r7", "r07"), (".db", ".db.part"), ("-r7", "-r7-copy"), ("00ab", "ab"), ("0909", "1309")]
-        {
+        for (ours, theirs) in [
+            ("r7", "r07"),
+            (".db", ".db.part"),
+            ("-r7", "-r7-copy"),
+            ("00ab", "ab"),
+            ("0909", "1309"),
+        ] {
             assert_eq!(Name::parse(&text.replace(ours, theirs)), None, "{theirs}");
         }
     }
 
     #[test]
     fn retention_goes_by_revision_and_spares_other_clusters() {
-        let (superseded, before_step, after_step, foreign) =
-            (name(900, 1, 99), name(800, 2, 10), name(5, 2, 11), name(1, 3, 1));
-        let files = [foreign, after_step, before_step, superseded].map(|name| (name.to_string(), 10));
+        let (superseded, before_step, after_step, foreign) = (
+            name(900, 1, 99),
+            name(800, 2, 10),
+            name(5, 2, 11),
+            name(1, 3, 1),
+        );
+        let files =
+            [foreign, after_step, before_step, superseded].map(|name| (name.to_string(), 10));
         let lineage = Lineage::of(&files, ClusterId(2), &[ClusterId(1)]);
         assert_eq!(lineage.newest(), Some(after_step));
-        assert_eq!([lineage.beyond(2), lineage.beyond(1)], [vec![], vec![before_step]]);
-        assert_eq!([0, 10, 11].map(|bytes| lineage.to_free(bytes).unwrap().len()), [0, 1, 2]);
-        assert_eq!(lineage.to_free(21), None, "the newest stays, and nothing goes in vain");
-        assert_eq!(lineage.taken_in(8, Duration::from_secs(100)), Some(before_step));
+        assert_eq!(
+            [lineage.beyond(2), lineage.beyond(1)],
+            [vec![], vec![before_step]]
+        );
+        assert_eq!(
+            [0, 10, 11].map(|bytes| lineage.to_free(bytes).unwrap().len()),
+            [0, 1, 2]
+        );
+        assert_eq!(
+            lineage.to_free(21),
+            None,
+            "the newest stays, and nothing goes in vain"
+        );
+        assert_eq!(
+            lineage.taken_in(8, Duration::from_secs(100)),
+            Some(before_step)
+        );
         assert_eq!(lineage.taken_in(9, Duration::from_secs(100)), None);
     }
 }

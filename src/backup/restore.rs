@@ -32,8 +32,14 @@ const CLOCK_ORIGIN: Duration = Duration::from_secs(1_767_225_600);
 /// What a recovery starts from.
 pub enum Origin {
     OwnData,
-    Upload { snapshot: Snapshot, skips_hash: bool },
-    Object { url: String, skips_hash: bool },
+    Upload {
+        snapshot: Snapshot,
+        skips_hash: bool,
+    },
+    Object {
+        url: String,
+        skips_hash: bool,
+    },
 }
 
 pub struct Restoration {
@@ -60,15 +66,24 @@ impl Restoration {
         let (snapshot, restored) = (folder.join("snapshot.db"), folder.join("restored"));
         let (source, skips_hash) = match origin {
             Origin::OwnData => (None, false),
-            Origin::Upload { snapshot, skips_hash } => (Some(snapshot), skips_hash),
-            Origin::Object { url, skips_hash } => {
-                (Some(Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?), skips_hash)
-            }
+            Origin::Upload {
+                snapshot,
+                skips_hash,
+            } => (Some(snapshot), skips_hash),
+            Origin::Object { url, skips_hash } => (
+                Some(Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?),
+                skips_hash,
+            ),
         };
         match source {
             Some(Snapshot { pieces, .. }) => {
                 tell("reading the snapshot");
-                file::save(if skips_hash { pieces } else { verified(pieces) }, &snapshot, ROOM_TO_START).await?;
+                file::save(
+                    if skips_hash { pieces } else { verified(pieces) },
+                    &snapshot,
+                    ROOM_TO_START,
+                )
+                .await?;
             }
             None => {
                 tell("replaying a copy of this member's log");
@@ -78,7 +93,11 @@ impl Restoration {
         let summary = self.check(&snapshot)?;
 
         tell("restoring the data");
-        let bump = revision_bump(summary.last_revision, self.revision_ceiling, SystemTime::now());
+        let bump = revision_bump(
+            summary.last_revision,
+            self.revision_ceiling,
+            SystemTime::now(),
+        );
         self.workshop.restore(&snapshot, &restored, bump).await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
         tell("trying the restored data");
@@ -99,8 +118,14 @@ impl Restoration {
         fs::rename(&restored, &staged).at("move", &restored)?;
         disk::sync_parent(&staged)?;
         match self.data_dir.staged() {
-            Data::Member { cluster, member } => Ok(Staging::Done { cluster, member, supersedes }),
-            _ => Err(BackupError::Unusable("the restored data has no WAL that can be read".to_owned())),
+            Data::Member { cluster, member } => Ok(Staging::Done {
+                cluster,
+                member,
+                supersedes,
+            }),
+            _ => Err(BackupError::Unusable(
+                "the restored data has no WAL that can be read".to_owned(),
+            )),
         }
     }
 
@@ -122,10 +147,14 @@ impl Restoration {
     fn check(&self, snapshot: &Path) -> Result<Summary, BackupError> {
         let file = File::open(snapshot).at("open", snapshot)?;
         let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
-        if let Some(Err(blocker)) =
-            backend.cluster_release().map(|it| self.workshop.binary.version.release.check_against(it))
+        if let Some(Err(blocker)) = backend
+            .cluster_release()
+            .map(|it| self.workshop.binary.version.release.check_against(it))
         {
-            return Err(BackupError::Unusable(format!("in this data {}", blocker.message)));
+            return Err(BackupError::Unusable(format!(
+                "in this data {}",
+                blocker.message
+            )));
         }
         let needed = backend.length + ROOM_TO_START;
         if disk::room(snapshot) < needed {
@@ -134,7 +163,10 @@ impl Restoration {
                 readable_size(needed - disk::room(snapshot))
             )));
         }
-        Ok(Summary { last_revision: backend.last_revision(), is_downgrading: backend.is_downgrading() })
+        Ok(Summary {
+            last_revision: backend.last_revision(),
+            is_downgrading: backend.is_downgrading(),
+        })
     }
 }
 
@@ -142,7 +174,9 @@ impl Restoration {
 /// beyond this data's. Where every node that knew of that is lost, the clock tells: it gives a million revisions a
 /// second, and no cluster writes as many.
 fn revision_bump(last: Option<Revision>, ceiling: Option<Revision>, now: SystemTime) -> i64 {
-    let elapsed = now.duration_since(SystemTime::UNIX_EPOCH + CLOCK_ORIGIN).unwrap_or_default();
+    let elapsed = now
+        .duration_since(SystemTime::UNIX_EPOCH + CLOCK_ORIGIN)
+        .unwrap_or_default();
     let by_clock = i64::try_from(elapsed.as_micros()).unwrap_or(0);
     let floor = ceiling.map_or(by_clock, |ceiling| ceiling.0.max(by_clock));
     let behind = floor.saturating_sub(last.map_or(0, |last| last.0)).max(0);
@@ -153,17 +187,33 @@ async fn cancel_downgrade(etcd: &Channel) -> Result<(), BackupError> {
     let cancel = admin::downgrade(etcd, downgrade_request::Action::Cancel, String::new());
     // etcd 3.5 carries the call out and never answers it. A lone member may also have ended the downgrade by itself.
     match tokio::time::timeout(Duration::from_secs(3), cancel).await {
-        Ok(Err(status)) if !status.message().contains("no inflight downgrade") => Err(status.into()),
+        Ok(Err(status)) if !status.message().contains("no inflight downgrade") => {
+            Err(status.into())
+        }
         _ => Ok(()),
     }
 }
 
 /// Writes into the new cluster which ones it supersedes: those given, the data's own, and all that that one did.
-async fn record_succession(etcd: &Channel, mut supersedes: Vec<ClusterId>) -> Result<Vec<ClusterId>, BackupError> {
-    let cluster = ClusterId(admin::status(etcd).await?.header.unwrap_or_default().cluster_id).to_string();
+async fn record_succession(
+    etcd: &Channel,
+    mut supersedes: Vec<ClusterId>,
+) -> Result<Vec<ClusterId>, BackupError> {
+    let cluster = ClusterId(
+        admin::status(etcd)
+            .await?
+            .header
+            .unwrap_or_default()
+            .cluster_id,
+    )
+    .to_string();
     let keys = Keys::read(etcd).await?;
     let (origin, revision) = keys.get(ORIGIN_KEY);
-    supersedes.extend(keys.below::<ClusterId>(SUPERSEDED_PREFIX).map(|(cluster, _)| cluster).chain(origin.parse()));
+    supersedes.extend(
+        keys.below::<ClusterId>(SUPERSEDED_PREFIX)
+            .map(|(cluster, _)| cluster)
+            .chain(origin.parse()),
+    );
     supersedes.sort();
     supersedes.dedup();
 
@@ -173,9 +223,22 @@ async fn record_succession(etcd: &Channel, mut supersedes: Vec<ClusterId>) -> Re
         admin::change_alarm(etcd, Action::Deactivate, *alarm).await?;
     }
     // One at a time, since etcd limits the size of a transaction. The key that they all compare comes last.
-    for key in supersedes.iter().map(|old| format!("{SUPERSEDED_PREFIX}{old}")).chain([ORIGIN_KEY.to_owned()]) {
-        if !admin::if_unchanged(etcd, ORIGIN_KEY, revision, vec![admin::put(key, cluster.clone())]).await? {
-            return Err(BackupError::Unusable(format!("{ORIGIN_KEY} changed during the recovery")));
+    for key in supersedes
+        .iter()
+        .map(|old| format!("{SUPERSEDED_PREFIX}{old}"))
+        .chain([ORIGIN_KEY.to_owned()])
+    {
+        if !admin::if_unchanged(
+            etcd,
+            ORIGIN_KEY,
+            revision,
+            vec![admin::put(key, cluster.clone())],
+        )
+        .await?
+        {
+            return Err(BackupError::Unusable(format!(
+                "{ORIGIN_KEY} changed during the recovery"
+            )));
         }
     }
     for alarm in alarms.into_iter().filter(|it| it.alarm != admin::NO_SPACE) {
@@ -186,9 +249,13 @@ async fn record_succession(etcd: &Channel, mut supersedes: Vec<ClusterId>) -> Re
 
 fn sync_tree(path: &Path) -> Result<(), disk::DiskError> {
     if path.is_dir() {
-        disk::entries(path)?.iter().try_for_each(|entry| sync_tree(entry))?;
+        disk::entries(path)?
+            .iter()
+            .try_for_each(|entry| sync_tree(entry))?;
     }
-    File::open(path).and_then(|file| file.sync_all()).at("sync", path)
+    File::open(path)
+        .and_then(|file| file.sync_all())
+        .at("sync", path)
 }
 
 #[cfg(test)]
@@ -197,11 +264,15 @@ mod tests {
 
     #[test]
     fn a_later_recovery_from_older_data_ends_higher_by_the_clock_or_without_one() {
-        let recover = |last: i64, ceiling, now| last + revision_bump(Some(Revision(last)), ceiling, now);
+        let recover =
+            |last: i64, ceiling, now| last + revision_bump(Some(Revision(last)), ceiling, now);
         let today = SystemTime::UNIX_EPOCH + CLOCK_ORIGIN + Duration::from_secs(1 << 25);
         let first = recover(500, None, today);
         assert!(recover(7, None, today + Duration::from_secs(1)) > first);
-        assert!(recover(7, Some(Revision(first).ceiling()), SystemTime::UNIX_EPOCH) > first + Revision::BUMP);
+        assert!(
+            recover(7, Some(Revision(first).ceiling()), SystemTime::UNIX_EPOCH)
+                > first + Revision::BUMP
+        );
         assert_eq!(recover(first, None, today), first + Revision::BUMP);
         assert_eq!(recover(7, None, SystemTime::UNIX_EPOCH), 7 + Revision::BUMP);
     }

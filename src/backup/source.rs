@@ -33,10 +33,21 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(etcd: &Channel) -> Result<Snapshot, BackupError> {
         let status = admin::status(etcd).await?;
-        admin::note_origin(etcd, ClusterId(status.header.unwrap_or_default().cluster_id)).await;
+        admin::note_origin(
+            etcd,
+            ClusterId(status.header.unwrap_or_default().cluster_id),
+        )
+        .await;
         let open = STREAMS.clone();
-        let pieces = admin::snapshot(etcd).await?.inspect(move |_| _ = &open).err_into().boxed();
-        Ok(Snapshot { size: status.db_size.try_into().unwrap_or(0), pieces })
+        let pieces = admin::snapshot(etcd)
+            .await?
+            .inspect(move |_| _ = &open)
+            .err_into()
+            .boxed();
+        Ok(Snapshot {
+            size: status.db_size.try_into().unwrap_or(0),
+            pieces,
+        })
     }
 
     pub fn open(path: &Path) -> Result<Snapshot, BackupError> {
@@ -44,7 +55,10 @@ impl Snapshot {
     }
 
     pub fn in_file(file: File, path: &Path) -> Result<Snapshot, BackupError> {
-        Ok(Snapshot { size: file.metadata().at("read", path)?.len(), pieces: file::pieces(file, path, u64::MAX) })
+        Ok(Snapshot {
+            size: file.metadata().at("read", path)?.len(),
+            pieces: file::pieces(file, path, u64::MAX),
+        })
     }
 }
 
@@ -52,11 +66,18 @@ impl Snapshot {
 /// commit came between its first byte and its last.
 pub fn copy_database(path: &Path) -> Result<Snapshot, BackupError> {
     let database = File::open(path).at("open", path)?;
-    let Backend { length, transaction, .. } = Backend::of(&database).ok_or(BackupError::NotADatabase)?;
+    let Backend {
+        length,
+        transaction,
+        ..
+    } = Backend::of(&database).ok_or(BackupError::NotADatabase)?;
     let copy = file::pieces(database.try_clone().at("open", path)?, path, length);
     let check = stream::once(async move {
         let is_same = Backend::of(&database).is_some_and(|now| now.transaction == transaction);
         (!is_same).then_some(Err(BackupError::Changed))
     });
-    Ok(Snapshot { size: length, pieces: hash::sealed(copy.chain(check.filter_map(future::ready)).boxed()) })
+    Ok(Snapshot {
+        size: length,
+        pieces: hash::sealed(copy.chain(check.filter_map(future::ready)).boxed()),
+    })
 }

@@ -38,7 +38,11 @@ fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {
 /// An agent, and the way to it.
 pub enum Destination {
     Local(Paths),
-    Remote { node: Host, endpoints: Vec<Endpoint>, tls: Arc<ClientConfig> },
+    Remote {
+        node: Host,
+        endpoints: Vec<Endpoint>,
+        tls: Arc<ClientConfig>,
+    },
 }
 
 impl Remote {
@@ -47,19 +51,40 @@ impl Remote {
         if self.talosconfig.is_none() && self.nodes.is_empty() && self.endpoints.is_empty() {
             return Ok(vec![Destination::Local(paths)]);
         }
-        let path = self.talosconfig.or_else(|| env::var_os("TALOSCONFIG").map(PathBuf::from));
-        let path = path.or_else(|| Some(env::home_dir()?.join(".talos/config"))).ok_or("give --talosconfig")?;
-        let file = Talosconfig::read(&path).map_err(|problem| format!("{}: {problem}", path.display()))?;
+        let path = self
+            .talosconfig
+            .or_else(|| env::var_os("TALOSCONFIG").map(PathBuf::from));
+        let path = path
+            .or_else(|| Some(env::home_dir()?.join(".talos/config")))
+            .ok_or("give --talosconfig")?;
+        let file =
+            Talosconfig::read(&path).map_err(|problem| format!("{}: {problem}", path.display()))?;
         let tls = file.identity.client(&file.trusted, "h2")?;
-        let nodes = if self.nodes.is_empty() { file.nodes } else { self.nodes };
-        let endpoints = if self.endpoints.is_empty() { file.endpoints } else { self.endpoints };
-        let nodes = if nodes.is_empty() { endpoints.iter().map(|it| it.host.clone()).collect() } else { nodes };
+        let nodes = if self.nodes.is_empty() {
+            file.nodes
+        } else {
+            self.nodes
+        };
+        let endpoints = if self.endpoints.is_empty() {
+            file.endpoints
+        } else {
+            self.endpoints
+        };
+        let nodes = if nodes.is_empty() {
+            endpoints.iter().map(|it| it.host.clone()).collect()
+        } else {
+            nodes
+        };
         if nodes.is_empty() {
             return Err(format!("{} names no nodes; give --nodes", path.display()).into());
         }
         Ok(nodes
             .into_iter()
-            .map(|node| Destination::Remote { node, endpoints: endpoints.clone(), tls: tls.clone() })
+            .map(|node| Destination::Remote {
+                node,
+                endpoints: endpoints.clone(),
+                tls: tls.clone(),
+            })
             .collect())
     }
 
@@ -89,19 +114,42 @@ impl Destination {
     /// A remote node is tried itself first, and then through each endpoint.
     pub async fn connect(&self) -> Result<Connection, Failed> {
         let (node, endpoints, tls) = match self {
-            Destination::Local(paths) => return Ok(Connection { channel: local(paths).await?, node: None }),
-            Destination::Remote { node, endpoints, tls } => (node, endpoints, tls),
+            Destination::Local(paths) => {
+                return Ok(Connection {
+                    channel: local(paths).await?,
+                    node: None,
+                });
+            }
+            Destination::Remote {
+                node,
+                endpoints,
+                tls,
+            } => (node, endpoints, tls),
         };
         let connect = async |host, port| {
-            discovery::reach(host, port, |it| async move { Channel::connect(&it, tls, None).await }).await
+            discovery::reach(host, port, |it| async move {
+                Channel::connect(&it, tls, None).await
+            })
+            .await
         };
         let failure = match connect(node, AGENT_PORT).await {
-            Ok(channel) => return Ok(Connection { channel, node: None }),
+            Ok(channel) => {
+                return Ok(Connection {
+                    channel,
+                    node: None,
+                });
+            }
             Err(failure) => failure,
         };
-        for endpoint in endpoints.iter().filter(|it| (&it.host, it.port) != (node, AGENT_PORT)) {
+        for endpoint in endpoints
+            .iter()
+            .filter(|it| (&it.host, it.port) != (node, AGENT_PORT))
+        {
             if let Ok(channel) = connect(&endpoint.host, endpoint.port).await {
-                return Ok(Connection { channel, node: Some(node.clone()) });
+                return Ok(Connection {
+                    channel,
+                    node: Some(node.clone()),
+                });
             }
         }
         Err(format!("cannot reach {node}: {failure}").into())
@@ -115,8 +163,12 @@ async fn local(paths: &Paths) -> Result<Channel, Failed> {
     };
     let socket = paths.socket();
     let stream = connect.await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => format!("no agent is running at {}", socket.display()),
-        ErrorKind::PermissionDenied => format!("only the agent's own user may use {}", socket.display()),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            format!("no agent is running at {}", socket.display())
+        }
+        ErrorKind::PermissionDenied => {
+            format!("only the agent's own user may use {}", socket.display())
+        }
         _ => format!("cannot reach the agent at {}: {error}", socket.display()),
     })?;
     Ok(Channel::over(stream, "http://localhost").await?)
@@ -128,7 +180,10 @@ impl Connection {
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
     {
-        self.channel.call(method, self.request(request)?).await.map_err(|status| explained(status).message().into())
+        self.channel
+            .call(method, self.request(request)?)
+            .await
+            .map_err(|status| explained(status).message().into())
     }
 
     /// For a call with a stream in either direction.
@@ -137,16 +192,29 @@ impl Connection {
         method: &'static str,
         requests: impl Stream<Item = impl prost::Message> + Send + 'static,
     ) -> Result<BoxStream<'static, Result<R, Status>>, Failed> {
-        let requests = self.request(requests.map(|request| request.encode_to_vec().into()).boxed())?;
-        let replies = self.channel.exchange(method, requests).await.map_err(|it| explained(it).message().to_owned())?;
-        let decode = |reply: Bytes| R::decode(reply).map_err(|error| Status::data_loss(error.to_string()));
-        Ok(replies.map(move |reply| decode(reply.map_err(explained)?)).boxed())
+        let requests = self.request(
+            requests
+                .map(|request| request.encode_to_vec().into())
+                .boxed(),
+        )?;
+        let replies = self
+            .channel
+            .exchange(method, requests)
+            .await
+            .map_err(|it| explained(it).message().to_owned())?;
+        let decode =
+            |reply: Bytes| R::decode(reply).map_err(|error| Status::data_loss(error.to_string()));
+        Ok(replies
+            .map(move |reply| decode(reply.map_err(explained)?))
+            .boxed())
     }
 
     fn request<T>(&self, message: T) -> Result<tonic::Request<T>, Failed> {
         let mut request = tonic::Request::new(message);
         if let Some(node) = &self.node {
-            request.metadata_mut().insert("node", node.to_string().parse()?);
+            request
+                .metadata_mut()
+                .insert("node", node.to_string().parse()?);
         }
         Ok(request)
     }
@@ -154,7 +222,10 @@ impl Connection {
 
 fn explained(status: Status) -> Status {
     match std::error::Error::source(&status) {
-        Some(_) => Status::unavailable(format!("the connection to the agent broke: {}", failure_of(status).detail)),
+        Some(_) => Status::unavailable(format!(
+            "the connection to the agent broke: {}",
+            failure_of(status).detail
+        )),
         None => status,
     }
 }

@@ -61,21 +61,32 @@ pub struct Options {
 }
 
 fn parse_tag(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("give KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("give KEY=VALUE")
 }
 
 impl Options {
     fn lookups(&self) -> Result<Vec<(&'static str, Value)>, Failed> {
-        let mut lookups = Vec::from_iter(self.srv.as_ref().map(|domain| ("srv", json!({"domain": domain}))));
+        let mut lookups = Vec::from_iter(
+            self.srv
+                .as_ref()
+                .map(|domain| ("srv", json!({"domain": domain}))),
+        );
         if let Some(selector) = &self.hcloud_selector {
             // Not a flag, which any user could see. Not HCLOUD_TOKEN either, which usually may delete the servers.
-            let token =
-                env::var(TOKEN_VARIABLE).map_err(|_| format!("set {TOKEN_VARIABLE} to a read-only API token"))?;
-            lookups
-                .push(("hcloud", json!({"labelSelector": selector, "token": token, "network": self.hcloud_network})));
+            let token = env::var(TOKEN_VARIABLE)
+                .map_err(|_| format!("set {TOKEN_VARIABLE} to a read-only API token"))?;
+            lookups.push((
+                "hcloud",
+                json!({"labelSelector": selector, "token": token, "network": self.hcloud_network}),
+            ));
         }
         if !self.aws_tag.is_empty() {
-            lookups.push(("aws", json!({"tags": Value::from_iter(self.aws_tag.iter().cloned())})));
+            lookups.push((
+                "aws",
+                json!({"tags": Value::from_iter(self.aws_tag.iter().cloned())}),
+            ));
         }
         Ok(lookups)
     }
@@ -88,10 +99,21 @@ fn pointer(config: &[u8], url: &str) -> Result<String, Failed> {
 pub fn print_pointer(file: &Path, url: &str) -> Result<(), Failed> {
     let text = config::read_bytes(file).and_then(|text| Config::parse(&text).map(|_| text));
     let text = text.map_err(|problem| format!("{}: {problem}", file.display()))?;
-    pointer(&text, url)?.lines().try_for_each(|line| Ok(say(line)?))
+    pointer(&text, url)?
+        .lines()
+        .try_for_each(|line| Ok(say(line)?))
 }
 
-pub fn run(options @ Options { name, peers, subnet, output, force, .. }: &Options) -> Result<(), Failed> {
+pub fn run(
+    options @ Options {
+        name,
+        peers,
+        subnet,
+        output,
+        force,
+        ..
+    }: &Options,
+) -> Result<(), Failed> {
     for (index, peer) in peers.iter().enumerate() {
         if peers[..index].contains(peer) {
             return Err(format!("--peers lists {peer} twice").into());
@@ -100,7 +122,9 @@ pub fn run(options @ Options { name, peers, subnet, output, force, .. }: &Option
             && !subnet.is_empty()
             && !subnet.iter().any(|subnet| subnet.contains(address))
         {
-            complain(&format!("warning: {peer} is outside --subnet; that node also needs an address inside it"));
+            complain(&format!(
+                "warning: {peer} is outside --subnet; that node also needs an address inside it"
+            ));
         }
     }
     let is_for_cloud = options.hcloud_selector.is_some() || !options.aws_tag.is_empty();
@@ -109,8 +133,20 @@ pub fn run(options @ Options { name, peers, subnet, output, force, .. }: &Option
             "on Hetzner give --subnet, or etcd may take the public address before the private one is there".into()
         );
     }
-    let (size, lookups) = (options.size.or(peers.is_empty().then_some(3)), options.lookups()?);
-    let generated = config::generate(&Blueprint { name, peers, subnets: subnet, size, lookups }, SystemTime::now())?;
+    let (size, lookups) = (
+        options.size.or(peers.is_empty().then_some(3)),
+        options.lookups()?,
+    );
+    let generated = config::generate(
+        &Blueprint {
+            name,
+            peers,
+            subnets: subnet,
+            size,
+            lookups,
+        },
+        SystemTime::now(),
+    )?;
     Config::parse(generated.machine_config.as_bytes())
         .map_err(|problem| format!("no valid config results: {problem}"))?;
 
@@ -118,11 +154,23 @@ pub fn run(options @ Options { name, peers, subnet, output, force, .. }: &Option
         Some(url) => Some(pointer(generated.machine_config.as_bytes(), url)?),
         None => is_for_cloud.then(|| generated.machine_config.clone()),
     };
-    if user_data.as_ref().is_some_and(|text| text.len() > MAX_USER_DATA) {
+    if user_data
+        .as_ref()
+        .is_some_and(|text| text.len() > MAX_USER_DATA)
+    {
         return Err("the user data would be over 16 KB; give --config-url".into());
     }
-    let files = [("controlplane.yaml", generated.machine_config), ("talosconfig", generated.talosconfig)];
-    write(output, *force, files.into_iter().chain(user_data.map(|text| ("user-data", text))))
+    let files = [
+        ("controlplane.yaml", generated.machine_config),
+        ("talosconfig", generated.talosconfig),
+    ];
+    write(
+        output,
+        *force,
+        files
+            .into_iter()
+            .chain(user_data.map(|text| ("user-data", text))),
+    )
 }
 
 #[derive(clap::Args)]
@@ -141,9 +189,23 @@ pub struct AdminOptions {
     force: bool,
 }
 
-pub fn admin(AdminOptions { name, config, output, force }: &AdminOptions) -> Result<(), Failed> {
+pub fn admin(
+    AdminOptions {
+        name,
+        config,
+        output,
+        force,
+    }: &AdminOptions,
+) -> Result<(), Failed> {
     let config = read_config(config)?;
-    write(output, *force, [("talosconfig", config::renew_talosconfig(name, &config, SystemTime::now())?)])
+    write(
+        output,
+        *force,
+        [(
+            "talosconfig",
+            config::renew_talosconfig(name, &config, SystemTime::now())?,
+        )],
+    )
 }
 
 #[derive(clap::Args)]
@@ -166,14 +228,28 @@ pub struct ClientOptions {
 }
 
 fn parse_client(text: &str) -> Result<String, &'static str> {
-    let is_plain = (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
-    is_plain.then(|| text.to_owned()).ok_or("give 1 to 64 ASCII characters, without spaces")
+    let is_plain =
+        (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_plain
+        .then(|| text.to_owned())
+        .ok_or("give 1 to 64 ASCII characters, without spaces")
 }
 
-pub fn client(ClientOptions { name, config, lifetime, output, force }: &ClientOptions) -> Result<(), Failed> {
+pub fn client(
+    ClientOptions {
+        name,
+        config,
+        lifetime,
+        output,
+        force,
+    }: &ClientOptions,
+) -> Result<(), Failed> {
     let ca = read_config(config)?.etcd_ca;
     let now = SystemTime::now();
-    let left = ca.not_after.duration_since(now).map_err(|_| "the etcd CA has expired")?;
+    let left = ca
+        .not_after
+        .duration_since(now)
+        .map_err(|_| "the etcd CA has expired")?;
     if lifetime.as_secs() == 0 {
         return Err("--lifetime must be at least 1s".into());
     }
@@ -182,23 +258,47 @@ pub fn client(ClientOptions { name, config, lifetime, output, force }: &ClientOp
     }
     // A client that reads the two files one after the other must never meet a pair that does not match.
     let key = pki::kept_or_new_key(&output.join("client.key"))?;
-    let leaf = Leaf { common_name: Some(name), ..Leaf::client(&[], left.min(*lifetime)) };
+    let leaf = Leaf {
+        common_name: Some(name),
+        ..Leaf::client(&[], left.min(*lifetime))
+    };
     let certificate = ca.issue(&leaf, &key, now)?.pem();
     write(
         output,
         *force,
-        [("ca.crt", ca.trusted_pem()), ("client.key", key.serialize_pem()), ("client.crt", certificate)],
+        [
+            ("ca.crt", ca.trusted_pem()),
+            ("client.key", key.serialize_pem()),
+            ("client.crt", certificate),
+        ],
     )
 }
 
-fn write(output: &Path, force: bool, files: impl IntoIterator<Item = (&'static str, String)>) -> Result<(), Failed> {
-    let files = Vec::from_iter(files.into_iter().map(|(name, content)| (output.join(name), content)));
-    if let Some((path, _)) = files.iter().find(|(path, _)| !force && path.symlink_metadata().is_ok()) {
-        return Err(format!("{} exists, and may be the only copy; --force overwrites it", path.display()).into());
+fn write(
+    output: &Path,
+    force: bool,
+    files: impl IntoIterator<Item = (&'static str, String)>,
+) -> Result<(), Failed> {
+    let files = Vec::from_iter(
+        files
+            .into_iter()
+            .map(|(name, content)| (output.join(name), content)),
+    );
+    if let Some((path, _)) = files
+        .iter()
+        .find(|(path, _)| !force && path.symlink_metadata().is_ok())
+    {
+        return Err(format!(
+            "{} exists, and may be the only copy; --force overwrites it",
+            path.display()
+        )
+        .into());
     }
     disk::make_dir(output, 0o700)?;
     for (path, content) in &files {
         disk::replace_durably(path, content.as_bytes())?;
     }
-    files.iter().try_for_each(|(path, _)| Ok(say(&format!("wrote {}", path.display()))?))
+    files
+        .iter()
+        .try_for_each(|(path, _)| Ok(say(&format!("wrote {}", path.display()))?))
 }

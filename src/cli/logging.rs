@@ -23,7 +23,10 @@ impl Write for Line {
 pub fn start() -> Ring<String> {
     let kept = Ring::default();
     let ring = kept.clone();
-    let format = fmt::layer().with_writer(move || Line(ring.clone())).with_target(false).log_internal_errors(false);
+    let format = fmt::layer()
+        .with_writer(move || Line(ring.clone()))
+        .with_target(false)
+        .log_internal_errors(false);
     tracing_subscriber::registry()
         .with(Targets::new().with_target("quorumd", tracing::Level::INFO))
         .with(format)

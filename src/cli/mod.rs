@@ -27,7 +27,9 @@ use crate::{
     net::Host,
     paths::Paths,
     platform,
-    rpc::proto::quorumd::{BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome, REBOOT, RebootRequest},
+    rpc::proto::quorumd::{
+        BOOTSTRAP, BootstrapRequest, LEAVE, LeaveRequest, Outcome, REBOOT, RebootRequest,
+    },
     text::printable,
 };
 
@@ -119,7 +121,9 @@ enum Generated {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let is_recovery = matches!(arguments.command, Command::Recover(_));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     match runtime.map_err(Failed::from).and_then(|runtime| {
         let result = runtime.block_on(execute(arguments));
         runtime.shutdown_background();
@@ -129,7 +133,9 @@ pub fn main() -> ExitCode {
         // Whoever was reading has seen enough. But a recovery prints before it acts.
         Err(error)
             if !is_recovery
-                && error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+                && error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
@@ -140,11 +146,26 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn execute(Arguments { root, command, remote }: Arguments) -> Result<(), Failed> {
+async fn execute(
+    Arguments {
+        root,
+        command,
+        remote,
+    }: Arguments,
+) -> Result<(), Failed> {
     let paths = Paths::new(&root);
     let outcome: Outcome = match command {
-        Command::Run { config, etcd, owns_machine, networkd, platform } => {
-            let (log, power_switch) = (logging::start(), owns_machine.then_some(agent::ask_systemd as _));
+        Command::Run {
+            config,
+            etcd,
+            owns_machine,
+            networkd,
+            platform,
+        } => {
+            let (log, power_switch) = (
+                logging::start(),
+                owns_machine.then_some(agent::ask_systemd as _),
+            );
             let options = agent::Options {
                 paths,
                 config,
@@ -172,19 +193,49 @@ async fn execute(Arguments { root, command, remote }: Arguments) -> Result<(), F
             return run_agent(options).await;
         }
         Command::Console => return console::run(paths).await,
-        Command::Gen(Generated::UserData { file, config_url }) => return generate::print_pointer(&file, &config_url),
-        Command::Gen(Generated::Manual { folder }) => return manual::write(Arguments::command(), &folder),
-        Command::Status(options) => return status::run(&remote.destinations(paths)?, &options).await,
+        Command::Gen(Generated::UserData { file, config_url }) => {
+            return generate::print_pointer(&file, &config_url);
+        }
+        Command::Gen(Generated::Manual { folder }) => {
+            return manual::write(Arguments::command(), &folder);
+        }
+        Command::Status(options) => {
+            return status::run(&remote.destinations(paths)?, &options).await;
+        }
         Command::Validate { file } => return validate(&file),
         Command::Gen(Generated::Config(options)) => return generate::run(&options),
         Command::Gen(Generated::Talosconfig(options)) => return generate::admin(&options),
         Command::Gen(Generated::ClientCert(options)) => return generate::client(&options),
-        Command::Snapshot(options) => return snapshot::run(&remote.connect_to_one(paths).await?, options).await,
-        Command::Recover(options) => return recover::run(&remote.connect_to_one(paths).await?, options).await,
-        Command::Support(options) => return support::run(&remote.destinations(paths)?, &options).await,
-        Command::Bootstrap => remote.connect_to_one(paths).await?.call(BOOTSTRAP, BootstrapRequest {}).await?,
-        Command::Leave => remote.connect_to_one(paths).await?.call(LEAVE, LeaveRequest {}).await?,
-        Command::Reboot => remote.connect_to_one(paths).await?.call(REBOOT, RebootRequest {}).await?,
+        Command::Snapshot(options) => {
+            return snapshot::run(&remote.connect_to_one(paths).await?, options).await;
+        }
+        Command::Recover(options) => {
+            return recover::run(&remote.connect_to_one(paths).await?, options).await;
+        }
+        Command::Support(options) => {
+            return support::run(&remote.destinations(paths)?, &options).await;
+        }
+        Command::Bootstrap => {
+            remote
+                .connect_to_one(paths)
+                .await?
+                .call(BOOTSTRAP, BootstrapRequest {})
+                .await?
+        }
+        Command::Leave => {
+            remote
+                .connect_to_one(paths)
+                .await?
+                .call(LEAVE, LeaveRequest {})
+                .await?
+        }
+        Command::Reboot => {
+            remote
+                .connect_to_one(paths)
+                .await?
+                .call(REBOOT, RebootRequest {})
+                .await?
+        }
     };
     Ok(say(&outcome.message)?)
 }
@@ -193,9 +244,9 @@ async fn run_agent(options: agent::Options) -> Result<(), Failed> {
     let failure = options.paths.last_failure();
     std::fs::remove_file(&failure).ok();
     // Where the folder does not exist, nothing shows a console either.
-    Ok(agent::run(options)
-        .await
-        .inspect_err(|error| _ = std::fs::write(&failure, format!("the agent has failed: {error}")))?)
+    Ok(agent::run(options).await.inspect_err(|error| {
+        _ = std::fs::write(&failure, format!("the agent has failed: {error}"))
+    })?)
 }
 
 fn read_config(file: &Path) -> Result<Config, String> {

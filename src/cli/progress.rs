@@ -22,8 +22,13 @@ struct Meter {
 
 impl Meter {
     fn show(&mut self, ending: &str) {
-        let (size, start) = (self.size.max(self.done), if self.is_terminal { "\r\x1b[K" } else { "" });
-        let percent = (self.done.saturating_mul(100)).checked_div(size).unwrap_or(0);
+        let (size, start) = (
+            self.size.max(self.done),
+            if self.is_terminal { "\r\x1b[K" } else { "" },
+        );
+        let percent = (self.done.saturating_mul(100))
+            .checked_div(size)
+            .unwrap_or(0);
         write!(
             io::stderr(),
             "{start}{}: {} of {} ({percent}%){ending}",
@@ -44,9 +49,18 @@ impl Drop for Meter {
 
 /// A terminal gets one line that changes, and a log gets a line now and then.
 pub fn metered(what: &'static str, Snapshot { size, pieces }: Snapshot) -> Pieces {
-    let mut meter = Meter { what, size, done: 0, shown: Instant::now(), is_terminal: io::stderr().is_terminal() };
-    let (pause, ending) =
-        if meter.is_terminal { (Duration::from_millis(100), "") } else { (Duration::from_secs(5), "\n") };
+    let mut meter = Meter {
+        what,
+        size,
+        done: 0,
+        shown: Instant::now(),
+        is_terminal: io::stderr().is_terminal(),
+    };
+    let (pause, ending) = if meter.is_terminal {
+        (Duration::from_millis(100), "")
+    } else {
+        (Duration::from_secs(5), "\n")
+    };
     let count = move |piece: &bytes::Bytes| {
         meter.done += piece.len() as u64;
         if meter.shown.elapsed() >= pause {

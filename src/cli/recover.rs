@@ -16,7 +16,10 @@ use crate::{
     etcd::Backend,
     rpc::proto::{
         machine::{Data, ETCD_RECOVER, Replies},
-        quorumd::{Outcome, RECOVER, RecoverRequest, STATUS, StatusReply, StatusRequest, recover_request::Source},
+        quorumd::{
+            Outcome, RECOVER, RecoverRequest, STATUS, StatusReply, StatusRequest,
+            recover_request::Source,
+        },
     },
     status::Status,
 };
@@ -37,33 +40,71 @@ pub struct Options {
     yes: bool,
 }
 
-pub async fn run(agent: &Connection, Options { from, skip_hash_check, force, yes }: Options) -> Result<(), Failed> {
-    let path = from.as_deref().filter(|from| !from.starts_with("s3://")).map(Path::new);
+pub async fn run(
+    agent: &Connection,
+    Options {
+        from,
+        skip_hash_check,
+        force,
+        yes,
+    }: Options,
+) -> Result<(), Failed> {
+    let path = from
+        .as_deref()
+        .filter(|from| !from.starts_with("s3://"))
+        .map(Path::new);
     let source = match path {
         Some(path) => Some(Source::Uploaded(
-            check(path, skip_hash_check).await.map_err(|it| format!("{}: {it}", path.display()))?,
+            check(path, skip_hash_check)
+                .await
+                .map_err(|it| format!("{}: {it}", path.display()))?,
         )),
         None => from.clone().map(Source::Url),
     };
-    let request = RecoverRequest { source, skip_hash_check, dry_run: true, force };
+    let request = RecoverRequest {
+        source,
+        skip_hash_check,
+        dry_run: true,
+        force,
+    };
 
     let verdict = agent.call::<_, Outcome>(RECOVER, request.clone()).await;
     let StatusReply { json } = agent.call(STATUS, StatusRequest::default()).await?;
     let status: Status = serde_json::from_str(&json)?;
     io::stdout().write_all(render::holdings(&status).trim_start().as_bytes())?;
     say(&verdict?.message)?;
-    plan(&status.name, from.as_deref()).iter().try_for_each(|line| say(line))?;
+    plan(&status.name, from.as_deref())
+        .iter()
+        .try_for_each(|line| say(line))?;
     if !yes && !is_confirmed()? {
         return Err("nothing was changed; --yes goes ahead".into());
     }
 
     if let Some(path) = path {
         // If the file cannot be read to its end, the node finds that it is not the one that was announced.
-        let pieces = metered("uploading", Snapshot::open(path)?).take_while(|piece| ready(piece.is_ok()));
-        let messages = pieces.filter_map(|piece| ready(piece.ok().map(|bytes| Data { bytes: bytes.into() })));
-        agent.exchange::<Replies>(ETCD_RECOVER, messages).await?.try_next().await.map_err(BackupError::from)?;
+        let pieces =
+            metered("uploading", Snapshot::open(path)?).take_while(|piece| ready(piece.is_ok()));
+        let messages = pieces.filter_map(|piece| {
+            ready(piece.ok().map(|bytes| Data {
+                bytes: bytes.into(),
+            }))
+        });
+        agent
+            .exchange::<Replies>(ETCD_RECOVER, messages)
+            .await?
+            .try_next()
+            .await
+            .map_err(BackupError::from)?;
     }
-    let Outcome { message } = agent.call(RECOVER, RecoverRequest { dry_run: false, ..request }).await?;
+    let Outcome { message } = agent
+        .call(
+            RECOVER,
+            RecoverRequest {
+                dry_run: false,
+                ..request
+            },
+        )
+        .await?;
     Ok(say(&message)?)
 }
 
@@ -72,7 +113,8 @@ async fn check(path: &Path, skips_hash: bool) -> Result<Vec<u8>, BackupError> {
     let (file, mut ending) = (File::open(path).at("open", path)?, vec![0; 32]);
     Backend::of(&file).ok_or(BackupError::NotADatabase)?;
     let snapshot = Snapshot::open(path)?;
-    file.read_exact_at(&mut ending, snapshot.size.saturating_sub(32)).at("read", path)?;
+    file.read_exact_at(&mut ending, snapshot.size.saturating_sub(32))
+        .at("read", path)?;
     if !skips_hash {
         file::drain(verified(metered("checking", snapshot))).await?;
     }
@@ -82,7 +124,10 @@ async fn check(path: &Path, skips_hash: bool) -> Result<Vec<u8>, BackupError> {
 fn plan(node: &str, from: Option<&str>) -> [String; 4] {
     let (source, loss) = match from {
         Some(from) => (from, "Writes from after that snapshot are lost."),
-        None => ("its own data", "It keeps every write that it knows to be committed. Later ones may be lost."),
+        None => (
+            "its own data",
+            "It keeps every write that it knows to be committed. Later ones may be lost.",
+        ),
     };
     [
         format!("{node} becomes the only voter of a new cluster, made from {source}."),
@@ -99,5 +144,9 @@ fn is_confirmed() -> io::Result<bool> {
         return Ok(false);
     }
     write!(io::stderr(), "Type yes to go ahead: ")?;
-    Ok(io::stdin().lines().next().transpose()?.is_some_and(|line| line.trim() == "yes"))
+    Ok(io::stdin()
+        .lines()
+        .next()
+        .transpose()?
+        .is_some_and(|line| line.trim() == "yes"))
 }

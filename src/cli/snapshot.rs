@@ -12,8 +12,8 @@ use crate::{
     backup::{BackupError, Snapshot, file, verified},
     model::readable_size,
     rpc::proto::quorumd::{
-        LIST_SNAPSHOTS, ListSnapshotsRequest, SNAPSHOT, SnapshotList, SnapshotPiece, SnapshotRequest,
-        snapshot_request::Source,
+        LIST_SNAPSHOTS, ListSnapshotsRequest, SNAPSHOT, SnapshotList, SnapshotPiece,
+        SnapshotRequest, snapshot_request::Source,
     },
 };
 
@@ -34,8 +34,13 @@ pub struct Options {
 }
 
 pub async fn run(agent: &Connection, options: Options) -> Result<(), Failed> {
-    let Some(path) = options.file else { return list(agent).await };
-    let source = options.stored.map(Source::Stored).or(options.database.then_some(Source::Database(true)));
+    let Some(path) = options.file else {
+        return list(agent).await;
+    };
+    let source = options
+        .stored
+        .map(Source::Stored)
+        .or(options.database.then_some(Source::Database(true)));
     tokio::select! {
         result = save(agent, source, &path) => result,
         // Returning deletes the unfinished file.
@@ -44,23 +49,55 @@ pub async fn run(agent: &Connection, options: Options) -> Result<(), Failed> {
 }
 
 async fn save(agent: &Connection, source: Option<Source>, path: &Path) -> Result<(), Failed> {
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+    if path
+        .symlink_metadata()
+        .is_ok_and(|existing| !existing.is_file())
+    {
         return Err(format!("{} exists and is not a plain file", path.display()).into());
     }
-    let mut replies = agent.exchange::<SnapshotPiece>(SNAPSHOT, stream::iter([SnapshotRequest { source }])).await?;
-    let first = replies.try_next().await.map_err(BackupError::from)?.unwrap_or_default();
+    let mut replies = agent
+        .exchange::<SnapshotPiece>(SNAPSHOT, stream::iter([SnapshotRequest { source }]))
+        .await?;
+    let first = replies
+        .try_next()
+        .await
+        .map_err(BackupError::from)?
+        .unwrap_or_default();
     let size = first.size;
-    let pieces = stream::iter([Ok(first)]).chain(replies).map_ok(|piece| piece.bytes.into()).err_into().boxed();
-    let length = file::save(verified(metered("saving", Snapshot { size, pieces })), path, 0).await?;
-    Ok(say(&format!("saved {}: {}, and its hash is right", path.display(), readable_size(length)))?)
+    let pieces = stream::iter([Ok(first)])
+        .chain(replies)
+        .map_ok(|piece| piece.bytes.into())
+        .err_into()
+        .boxed();
+    let length = file::save(
+        verified(metered("saving", Snapshot { size, pieces })),
+        path,
+        0,
+    )
+    .await?;
+    Ok(say(&format!(
+        "saved {}: {}, and its hash is right",
+        path.display(),
+        readable_size(length)
+    ))?)
 }
 
 async fn list(agent: &Connection) -> Result<(), Failed> {
-    let SnapshotList { snapshots, problems } = agent.call(LIST_SNAPSHOTS, ListSnapshotsRequest {}).await?;
+    let SnapshotList {
+        snapshots,
+        problems,
+    } = agent.call(LIST_SNAPSHOTS, ListSnapshotsRequest {}).await?;
     if snapshots.is_empty() && problems.is_empty() {
         complain("this node has no stored snapshots");
     }
-    let rows: Vec<[String; 2]> = snapshots.into_iter().map(|it| [it.name, readable_size(it.size)]).collect();
+    let rows: Vec<[String; 2]> = snapshots
+        .into_iter()
+        .map(|it| [it.name, readable_size(it.size)])
+        .collect();
     io::stdout().write_all(render::columns(&rows).as_bytes())?;
-    if problems.is_empty() { Ok(()) } else { Err(problems.join("; ").into()) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(problems.join("; ").into())
+    }
 }

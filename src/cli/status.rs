@@ -47,24 +47,51 @@ pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), 
     let (started, mut printed) = (Instant::now(), String::new());
     let mut connections: Vec<Option<Connection>> = destinations.iter().map(|_| None).collect();
     loop {
-        let asked = destinations.iter().zip(&mut connections).map(async |(destination, connection)| {
-            let answer = timeout(ANSWER_TIMEOUT, ask(destination, connection, options.cluster)).await;
-            let late = |_| Err(format!("{} gave no answer in {ANSWER_TIMEOUT:?}", destination.name()));
-            (destination.name(), answer.map_or_else(late, |answer| answer.map_err(|error| error.to_string())))
-        });
+        let asked =
+            destinations
+                .iter()
+                .zip(&mut connections)
+                .map(async |(destination, connection)| {
+                    let answer = timeout(
+                        ANSWER_TIMEOUT,
+                        ask(destination, connection, options.cluster),
+                    )
+                    .await;
+                    let late = |_| {
+                        Err(format!(
+                            "{} gave no answer in {ANSWER_TIMEOUT:?}",
+                            destination.name()
+                        ))
+                    };
+                    (
+                        destination.name(),
+                        answer
+                            .map_or_else(late, |answer| answer.map_err(|error| error.to_string())),
+                    )
+                });
         let seen: Vec<(String, Seen)> = join_all(asked).await;
-        let trouble = seen.iter().find_map(|(node, seen)| options.trouble(node, seen));
-        let is_last = options.wait.map_or(!options.watch, |limit| trouble.is_none() || started.elapsed() >= limit);
+        let trouble = seen
+            .iter()
+            .find_map(|(node, seen)| options.trouble(node, seen));
+        let is_last = options.wait.map_or(!options.watch, |limit| {
+            trouble.is_none() || started.elapsed() >= limit
+        });
 
-        if let Some(text) = (is_last || options.watch).then(|| options.render(&seen)).flatten() {
+        if let Some(text) = (is_last || options.watch)
+            .then(|| options.render(&seen))
+            .flatten()
+        {
             // With --wait the exit code is the answer, whether or not anyone still reads.
-            options.print(text, &mut printed).or_else(|error| options.wait.map(drop).ok_or(error))?;
+            options
+                .print(text, &mut printed)
+                .or_else(|error| options.wait.map(drop).ok_or(error))?;
         }
         if is_last {
             return trouble.map_or(Ok(()), |trouble| Err(trouble.into()));
         }
-        let pause =
-            options.wait.map_or(POLL, |limit| (started.elapsed() / 20).min(limit.saturating_sub(started.elapsed())));
+        let pause = options.wait.map_or(POLL, |limit| {
+            (started.elapsed() / 20).min(limit.saturating_sub(started.elapsed()))
+        });
         sleep(pause.clamp(POLL, SLOW_POLL)).await;
     }
 }
@@ -81,7 +108,10 @@ pub async fn ask(
     let StatusReply { json } = connection.call(STATUS, StatusRequest { fresh }).await?;
     *kept = Some(connection);
     let unreadable = |error| format!("the agent's status cannot be read: {error}");
-    Ok((serde_json::from_str(&json).map_err(unreadable)?, serde_json::from_str(&json).map_err(unreadable)?))
+    Ok((
+        serde_json::from_str(&json).map_err(unreadable)?,
+        serde_json::from_str(&json).map_err(unreadable)?,
+    ))
 }
 
 impl Options {
@@ -91,9 +121,15 @@ impl Options {
             Ok((status, _)) => status,
             Err(error) => return Some(error.clone()),
         };
-        let blocker = status.blocker.as_ref().or(status.cluster_blocker.as_ref().filter(|_| self.cluster))?;
+        let blocker = status
+            .blocker
+            .as_ref()
+            .or(status.cluster_blocker.as_ref().filter(|_| self.cluster))?;
         let limit = humantime::format_duration(self.wait?);
-        Some(format!("{node} is not ready after {limit}: {}: {}. {}", blocker.code, blocker.message, blocker.hint))
+        Some(format!(
+            "{node} is not ready after {limit}: {}: {}. {}",
+            blocker.code, blocker.message, blocker.hint
+        ))
     }
 
     fn render(&self, seen: &[(String, Seen)]) -> Option<String> {
@@ -107,9 +143,10 @@ impl Options {
             ([(_, Err(error))], false) if self.watch => render::line(error),
             ([_], _) => return None,
             (_, true) => render::json(&seen.iter().map(entry).collect(), !self.watch),
-            (_, false) => {
-                render::cluster(seen.iter().map(|(node, seen)| (node, seen.as_ref().map(|(status, _)| status))))
-            }
+            (_, false) => render::cluster(
+                seen.iter()
+                    .map(|(node, seen)| (node, seen.as_ref().map(|(status, _)| status))),
+            ),
         })
     }
 

@@ -68,16 +68,31 @@ struct Network {
 
 impl Listed {
     fn on(self, network: Option<u64>) -> Server {
-        let attached = self.private_net.iter().filter(|it| network.is_none_or(|wanted| it.network == wanted));
+        let attached = self
+            .private_net
+            .iter()
+            .filter(|it| network.is_none_or(|wanted| it.network == wanted));
         // A server is given a /64, and takes its first address.
         let parse = |it: PublicIp| {
-            let first = |net: Ipv6Net| IpAddr::from(Ipv6Addr::from_bits(net.network().to_bits() | 1));
+            let first =
+                |net: Ipv6Net| IpAddr::from(Ipv6Addr::from_bits(net.network().to_bits() | 1));
             it.ip.parse().ok().or(it.ip.parse().ok().map(first))
         };
-        let public =
-            self.public_net.into_iter().flat_map(|it| [it.ipv4, it.ipv6]).flatten().filter(|_| network.is_none());
-        let private = attached.filter_map(|it| it.ip.as_ref()?.parse().ok()).collect();
-        Server { name: self.name, state: self.status, private, others: public.filter_map(parse).collect() }
+        let public = self
+            .public_net
+            .into_iter()
+            .flat_map(|it| [it.ipv4, it.ipv6])
+            .flatten()
+            .filter(|_| network.is_none());
+        let private = attached
+            .filter_map(|it| it.ip.as_ref()?.parse().ok())
+            .collect();
+        Server {
+            name: self.name,
+            state: self.status,
+            private,
+            others: public.filter_map(parse).collect(),
+        }
     }
 }
 
@@ -85,12 +100,16 @@ impl Cloud {
     /// A path below `/hetzner/v1/`. `None` if there is no such item.
     pub async fn hetzner_metadata(&self, path: &str) -> Result<Option<Vec<u8>>, CloudError> {
         let url = format!("{}/hetzner/v1/{path}", self.metadata_urls()[0]);
-        let ask = async |link| http::request_through(link, Service::Metadata, Method::GET, &url)?.send().await;
+        let ask = async |link| {
+            http::request_through(link, Service::Metadata, Method::GET, &url)?
+                .send()
+                .await
+        };
         // Some private networks' leases carry a route to the service that drops everything. The public link has the default route.
         let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-        let public = routes
-            .lines()
-            .find_map(|route| Some(route.split_once("\t00000000\t")?.0).filter(|link| !link.contains('\t')));
+        let public = routes.lines().find_map(|route| {
+            Some(route.split_once("\t00000000\t")?.0).filter(|link| !link.contains('\t'))
+        });
         match ask(None).await {
             Err(error) if public.is_some() => ask(public).await.or(Err(error)),
             page => page,
@@ -108,23 +127,36 @@ impl Cloud {
         path: &str,
         query: &[(&str, &str)],
     ) -> Result<T, CloudError> {
-        let url = Url::parse_with_params(&format!("{}/{path}", self.hetzner_url(hcloud.endpoint.as_deref())), query);
+        let url = Url::parse_with_params(
+            &format!("{}/{path}", self.hetzner_url(hcloud.endpoint.as_deref())),
+            query,
+        );
         let url = url.map_err(|_| CloudError::new(PLACE, "its URL is not valid"))?;
         let page = http::request(Service::Api, Method::GET, url.as_str())?
             .with(|it| it.bearer_auth(hcloud.token.expose()))
             .send()
             .await?
             .success()?;
-        serde_json::from_slice(&page.body).map_err(|_| page.error(format!("its list of {path} cannot be read")))
+        serde_json::from_slice(&page.body)
+            .map_err(|_| page.error(format!("its list of {path} cannot be read")))
     }
 
     pub async fn hetzner_servers(&self, hcloud: &Hcloud) -> Result<Vec<Server>, CloudError> {
         let network = match &hcloud.network {
             Some(name) if name.parse::<u64>().is_err() => {
-                let Networks { networks } = self.hetzner_get(hcloud, "networks", &[("name", name)]).await?;
+                let Networks { networks } = self
+                    .hetzner_get(hcloud, "networks", &[("name", name)])
+                    .await?;
                 let found = networks.into_iter().find(|network| network.name == *name);
                 Some(
-                    found.ok_or_else(|| CloudError::new(PLACE, format!("the project has no network named {name}")))?.id,
+                    found
+                        .ok_or_else(|| {
+                            CloudError::new(
+                                PLACE,
+                                format!("the project has no network named {name}"),
+                            )
+                        })?
+                        .id,
                 )
             }
             id => id.as_ref().and_then(|id| id.parse().ok()),
@@ -139,7 +171,12 @@ impl Cloud {
                 ("page", &number.to_string()),
             ];
             let page: Servers = self.hetzner_get(hcloud, "servers", &query).await?;
-            servers.extend(page.servers.into_iter().filter(|it| it.status != "deleting").map(|it| it.on(network)));
+            servers.extend(
+                page.servers
+                    .into_iter()
+                    .filter(|it| it.status != "deleting")
+                    .map(|it| it.on(network)),
+            );
             match page.meta.pagination.next_page {
                 None => return Ok(servers),
                 Some(next) if next > number => number = next,

@@ -40,23 +40,40 @@ pub struct Role(pub Arc<Cloud>);
 impl Cloud {
     async fn session(&self) -> Result<Session, CloudError> {
         let mut kept = self.session.lock().await;
-        if let Some(session) = kept.as_ref().filter(|session| session.since.elapsed() < TOKEN_LIFETIME / 2) {
+        if let Some(session) = kept
+            .as_ref()
+            .filter(|session| session.since.elapsed() < TOKEN_LIFETIME / 2)
+        {
             return Ok(session.clone());
         }
         let mut first_error = None;
         for base in self.metadata_urls() {
             let ask = async {
-                let request = http::request(Service::Metadata, Method::PUT, &format!("{base}/latest/api/token"))?;
+                let request = http::request(
+                    Service::Metadata,
+                    Method::PUT,
+                    &format!("{base}/latest/api/token"),
+                )?;
                 let request = request.with(|it| {
-                    it.header("x-aws-ec2-metadata-token-ttl-seconds", TOKEN_LIFETIME.as_secs())
-                        .header("content-length", 0)
+                    it.header(
+                        "x-aws-ec2-metadata-token-ttl-seconds",
+                        TOKEN_LIFETIME.as_secs(),
+                    )
+                    .header("content-length", 0)
                 });
                 let page = request.send().await?.success()?;
-                Secret::new(&String::from_utf8_lossy(&page.body)).ok_or_else(|| page.error("it gave no usable token"))
+                Secret::new(&String::from_utf8_lossy(&page.body))
+                    .ok_or_else(|| page.error("it gave no usable token"))
             };
             match ask.await {
                 Ok(token) => {
-                    return Ok(kept.insert(Session { base: base.to_owned(), token, since: Instant::now() }).clone());
+                    return Ok(kept
+                        .insert(Session {
+                            base: base.to_owned(),
+                            token,
+                            since: Instant::now(),
+                        })
+                        .clone());
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -68,8 +85,15 @@ impl Cloud {
     pub async fn aws_metadata(&self, path: &str) -> Result<Option<Vec<u8>>, CloudError> {
         let ask = async || {
             let Session { base, token, .. } = self.session().await?;
-            let request = http::request(Service::Metadata, Method::GET, &format!("{base}/latest/{path}"))?;
-            request.with(|it| it.header("x-aws-ec2-metadata-token", token.expose())).send().await
+            let request = http::request(
+                Service::Metadata,
+                Method::GET,
+                &format!("{base}/latest/{path}"),
+            )?;
+            request
+                .with(|it| it.header("x-aws-ec2-metadata-token", token.expose()))
+                .send()
+                .await
         };
         let page = ask().await?;
         if page.status != StatusCode::UNAUTHORIZED {
@@ -82,11 +106,21 @@ impl Cloud {
     /// The first line of an item below `meta-data/`.
     pub async fn aws_item(&self, name: &str) -> Result<Option<String>, CloudError> {
         let bytes = self.aws_metadata(&format!("meta-data/{name}")).await?;
-        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).lines().next().unwrap_or_default().trim().to_owned()))
+        Ok(bytes.map(|bytes| {
+            String::from_utf8_lossy(&bytes)
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .to_owned()
+        }))
     }
 
     pub async fn aws_region(&self) -> Result<String, CloudError> {
-        let region = self.aws_item("placement/region").await?.and_then(|text| config::region(&text));
+        let region = self
+            .aws_item("placement/region")
+            .await?
+            .and_then(|text| config::region(&text));
         region.ok_or_else(|| CloudError::new(PLACE, "it names no region"))
     }
 
@@ -115,26 +149,63 @@ impl Cloud {
         }
 
         let mut kept = self.role.lock().await;
-        if let Some(lease) = kept.as_ref().filter(|lease| lease.since.elapsed() < CREDENTIALS_LIFETIME) {
+        if let Some(lease) = kept
+            .as_ref()
+            .filter(|lease| lease.since.elapsed() < CREDENTIALS_LIFETIME)
+        {
             return Ok(lease.credentials.clone());
         }
-        let role = self.aws_item("iam/security-credentials/").await?.filter(|role| !role.is_empty());
+        let role = self
+            .aws_item("iam/security-credentials/")
+            .await?
+            .filter(|role| !role.is_empty());
         let role = role.ok_or_else(|| CloudError::new(PLACE, "the instance has no IAM role"))?;
-        let json = self.aws_metadata(&format!("meta-data/iam/security-credentials/{role}")).await?.unwrap_or_default();
+        let json = self
+            .aws_metadata(&format!("meta-data/iam/security-credentials/{role}"))
+            .await?
+            .unwrap_or_default();
         let read = || {
-            let Issued { access_key_id, secret_access_key, token } = serde_json::from_slice(&json).ok()?;
-            let (key_id, secret_key) = (Secret::new(&access_key_id)?, Secret::new(&secret_access_key)?);
-            Some(Credentials { key_id, secret_key, session_token: Some(Secret::new(&token)?) })
+            let Issued {
+                access_key_id,
+                secret_access_key,
+                token,
+            } = serde_json::from_slice(&json).ok()?;
+            let (key_id, secret_key) = (
+                Secret::new(&access_key_id)?,
+                Secret::new(&secret_access_key)?,
+            );
+            Some(Credentials {
+                key_id,
+                secret_key,
+                session_token: Some(Secret::new(&token)?),
+            })
         };
-        let credentials = read().ok_or_else(|| CloudError::new(PLACE, "the role's credentials cannot be read"))?;
-        Ok(kept.insert(Lease { credentials, since: Instant::now() }).credentials.clone())
+        let credentials = read()
+            .ok_or_else(|| CloudError::new(PLACE, "the role's credentials cannot be read"))?;
+        Ok(kept
+            .insert(Lease {
+                credentials,
+                since: Instant::now(),
+            })
+            .credentials
+            .clone())
     }
 }
 
 impl From<Credentials> for AwsCredential {
-    fn from(Credentials { key_id, secret_key, session_token }: Credentials) -> AwsCredential {
+    fn from(
+        Credentials {
+            key_id,
+            secret_key,
+            session_token,
+        }: Credentials,
+    ) -> AwsCredential {
         let text = |secret: Secret| secret.expose().to_owned();
-        AwsCredential { key_id: text(key_id), secret_key: text(secret_key), token: session_token.map(text) }
+        AwsCredential {
+            key_id: text(key_id),
+            secret_key: text(secret_key),
+            token: session_token.map(text),
+        }
     }
 }
 
@@ -147,6 +218,9 @@ impl CredentialProvider for Role {
             .aws_credentials()
             .await
             .map(Arc::new)
-            .map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
+            .map_err(|error| object_store::Error::Generic {
+                store: "S3",
+                source: error.into(),
+            })
     }
 }

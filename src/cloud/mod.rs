@@ -44,7 +44,11 @@ pub struct CloudError {
 
 impl CloudError {
     pub fn new(place: &str, cause: impl Into<String>) -> CloudError {
-        CloudError { place: place.to_owned(), cause: cause.into(), throttled: None }
+        CloudError {
+            place: place.to_owned(),
+            cause: cause.into(),
+            throttled: None,
+        }
     }
 }
 
@@ -60,16 +64,27 @@ pub struct Server {
 
 impl Cloud {
     pub fn new(overrides: Overrides, is_aws: bool) -> Cloud {
-        Cloud { overrides, is_aws, ..Cloud::default() }
+        Cloud {
+            overrides,
+            is_aws,
+            ..Cloud::default()
+        }
     }
 
     fn metadata_urls(&self) -> Vec<&str> {
-        self.overrides.metadata.as_deref().map_or(METADATA.into(), |url| vec![url])
+        self.overrides
+            .metadata
+            .as_deref()
+            .map_or(METADATA.into(), |url| vec![url])
     }
 
     /// The flag or the kernel's command line outranks the config, so that a test of an image cannot reach a real API.
     fn api_url(&self, configured: Option<&str>, default: String) -> String {
-        self.overrides.api.as_deref().or(configured).map_or(default, str::to_owned)
+        self.overrides
+            .api
+            .as_deref()
+            .or(configured)
+            .map_or(default, str::to_owned)
     }
 }
 
@@ -80,15 +95,40 @@ mod tests {
     #[test]
     fn the_default_urls_are_the_documented_ones_and_each_can_be_overridden() {
         let cloud = Cloud::default();
-        assert_eq!(cloud.metadata_urls(), ["http://169.254.169.254", "http://[fd00:ec2::254]"]);
+        assert_eq!(
+            cloud.metadata_urls(),
+            ["http://169.254.169.254", "http://[fd00:ec2::254]"]
+        );
         assert_eq!(cloud.hetzner_url(None), "https://api.hetzner.cloud/v1");
-        assert_eq!(cloud.aws_url(None, "ec2", "eu-central-1"), "https://ec2.eu-central-1.amazonaws.com");
-        assert_eq!(cloud.aws_url(None, "autoscaling", "cn-north-1"), "https://autoscaling.cn-north-1.amazonaws.com.cn");
-        assert_eq!(cloud.hetzner_url(Some("http://configured")), "http://configured");
+        assert_eq!(
+            cloud.aws_url(None, "ec2", "eu-central-1"),
+            "https://ec2.eu-central-1.amazonaws.com"
+        );
+        assert_eq!(
+            cloud.aws_url(None, "autoscaling", "cn-north-1"),
+            "https://autoscaling.cn-north-1.amazonaws.com.cn"
+        );
+        assert_eq!(
+            cloud.hetzner_url(Some("http://configured")),
+            "http://configured"
+        );
 
         let mock = Some("http://mock".to_owned());
-        let cloud = Cloud::new(Overrides { metadata: mock.clone(), api: mock, s3: None }, true);
+        let cloud = Cloud::new(
+            Overrides {
+                metadata: mock.clone(),
+                api: mock,
+                s3: None,
+            },
+            true,
+        );
         assert_eq!(cloud.metadata_urls(), ["http://mock"]);
-        assert_eq!([cloud.hetzner_url(Some("http://configured")), cloud.aws_url(None, "ec2", "x")], ["http://mock"; 2]);
+        assert_eq!(
+            [
+                cloud.hetzner_url(Some("http://configured")),
+                cloud.aws_url(None, "ec2", "x")
+            ],
+            ["http://mock"; 2]
+        );
     }
 }

@@ -27,14 +27,22 @@ const MANAGED: [&str; 17] = [
 pub fn read(field: &Field) -> Result<ExtraArgs, Problem> {
     let mut args = ExtraArgs::new();
     for (flag, value) in field.entries()? {
-        let is_name = flag.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        let is_name = flag
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
         if !is_name || !flag.starts_with(|first: char| first.is_ascii_lowercase()) {
-            return Err(
-                value.problem("is not the name of an etcd flag; write it in lower case, without dashes before it")
-            );
+            return Err(value.problem(
+                "is not the name of an etcd flag; write it in lower case, without dashes before it",
+            ));
         }
-        let items = if value.is_list() { value.items()? } else { vec![value.clone()] };
-        let texts = items.iter().map(|item| Ok(item.text()?.unwrap_or_default().to_owned()));
+        let items = if value.is_list() {
+            value.items()?
+        } else {
+            vec![value.clone()]
+        };
+        let texts = items
+            .iter()
+            .map(|item| Ok(item.text()?.unwrap_or_default().to_owned()));
         let values = texts.collect::<Result<Vec<String>, Problem>>()?;
         if let Some(reason) = denial(flag, &values) {
             return Err(value.problem(format!("{flag} cannot be set: {reason}")));

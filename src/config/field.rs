@@ -21,7 +21,13 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn document(node: &'a Node, warnings: &'a RefCell<Vec<Problem>>) -> Field<'a> {
-        Field { node: None, line: node.line, path: String::new(), warnings }.child(Some(node), node.line, String::new())
+        Field {
+            node: None,
+            line: node.line,
+            path: String::new(),
+            warnings,
+        }
+        .child(Some(node), node.line, String::new())
     }
 
     /// A document that is embedded in this field's text.
@@ -33,12 +39,25 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, node: Option<&'a Node>, line: usize, path: String) -> Field<'a> {
-        Field { node: node.filter(|node| !matches!(node.value, Value::Null)), line, path, warnings: self.warnings }
+        Field {
+            node: node.filter(|node| !matches!(node.value, Value::Null)),
+            line,
+            path,
+            warnings: self.warnings,
+        }
     }
 
     fn below(&self, key: &str, entry: Option<&'a Entry>) -> Field<'a> {
-        let path = if self.path.is_empty() { shown(key) } else { format!("{}.{}", self.path, shown(key)) };
-        self.child(entry.map(|entry| &entry.node), entry.map_or(self.line, |entry| entry.line), path)
+        let path = if self.path.is_empty() {
+            shown(key)
+        } else {
+            format!("{}.{}", self.path, shown(key))
+        };
+        self.child(
+            entry.map(|entry| &entry.node),
+            entry.map_or(self.line, |entry| entry.line),
+            path,
+        )
     }
 
     pub fn is_present(&self) -> bool {
@@ -51,7 +70,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn problem(&self, cause: impl Into<String>) -> Problem {
-        Problem { line: Some(self.line), key: self.path.clone(), cause: cause.into() }
+        Problem {
+            line: Some(self.line),
+            key: self.path.clone(),
+            cause: cause.into(),
+        }
     }
 
     pub fn warn(&self, cause: impl Into<String>) {
@@ -67,7 +90,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn entries(&self) -> Result<Vec<(&'a str, Field<'a>)>, Problem> {
-        Ok(self.mapping()?.iter().map(|entry| (&*entry.key, self.below(&entry.key, Some(entry)))).collect())
+        Ok(self
+            .mapping()?
+            .iter()
+            .map(|entry| (&*entry.key, self.below(&entry.key, Some(entry))))
+            .collect())
     }
 
     pub fn get(&self, key: &str) -> Result<Field<'a>, Problem> {
@@ -101,18 +128,23 @@ impl<'a> Field<'a> {
     ) -> Result<[Field<'a>; N], Problem> {
         let entries = self.mapping()?;
         for entry in entries.iter().filter(|entry| !keys.contains(&&*entry.key)) {
-            on_other(self.below(&entry.key, Some(entry)), near_miss(&entry.key, &keys))?;
+            on_other(
+                self.below(&entry.key, Some(entry)),
+                near_miss(&entry.key, &keys),
+            )?;
         }
         Ok(keys.map(|key| self.below(key, entries.iter().find(|entry| &*entry.key == key))))
     }
 
     pub fn is_list(&self) -> bool {
-        self.node.is_some_and(|node| matches!(node.value, Value::List(_)))
+        self.node
+            .is_some_and(|node| matches!(node.value, Value::List(_)))
     }
 
     pub fn items(&self) -> Result<Vec<Field<'a>>, Problem> {
-        let item =
-            |(index, node): (usize, &'a Node)| self.child(Some(node), node.line, format!("{}[{index}]", self.path));
+        let item = |(index, node): (usize, &'a Node)| {
+            self.child(Some(node), node.line, format!("{}[{index}]", self.path))
+        };
         match self.node.map(|node| &node.value) {
             None => Ok(Vec::new()),
             Some(Value::List(nodes)) => Ok(nodes.iter().enumerate().map(item).collect()),
@@ -129,25 +161,44 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn parse<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
+    pub fn parse<T>(
+        &self,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
         let wrong = |text| self.problem(format!("{} is not {expected}", shown(text)));
-        self.text()?.map(|text| parse(text).ok_or_else(|| wrong(text))).transpose()
+        self.text()?
+            .map(|text| parse(text).ok_or_else(|| wrong(text)))
+            .transpose()
     }
 
-    pub fn parse_each<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>, Problem> {
-        let parse_item = |item: &Field| item.parse(expected, &parse)?.ok_or_else(|| item.problem("is empty"));
+    pub fn parse_each<T>(
+        &self,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Vec<T>, Problem> {
+        let parse_item = |item: &Field| {
+            item.parse(expected, &parse)?
+                .ok_or_else(|| item.problem("is empty"))
+        };
         self.items()?.iter().map(parse_item).collect()
     }
 
     /// For a value that Talos accepts in any form, and that nothing here depends on.
     pub fn parse_or_skip<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        self.parse(expected, parse).inspect_err(|problem| self.warn(format!("skipped: {}", problem.cause))).ok()?
+        self.parse(expected, parse)
+            .inspect_err(|problem| self.warn(format!("skipped: {}", problem.cause)))
+            .ok()?
     }
 
     pub fn duration(&self, least: Duration) -> Result<Option<Duration>, Problem> {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-        match self.parse("a duration such as 90s, 5m or 720h", |text| humantime::parse_duration(text).ok())? {
-            Some(duration) if duration < least => Err(self.problem(format!("must be at least {least:?}"))),
+        match self.parse("a duration such as 90s, 5m or 720h", |text| {
+            humantime::parse_duration(text).ok()
+        })? {
+            Some(duration) if duration < least => {
+                Err(self.problem(format!("must be at least {least:?}")))
+            }
             Some(duration) if duration > CENTURY => Err(self.problem("must be at most 100 years")),
             duration => Ok(duration),
         }
@@ -157,7 +208,9 @@ impl<'a> Field<'a> {
     pub fn duration_or_never(&self, default: Duration) -> Result<Option<Duration>, Problem> {
         match self.text()? {
             Some("never") => Ok(None),
-            _ => Ok(Some(self.duration(Duration::from_secs(1))?.unwrap_or(default))),
+            _ => Ok(Some(
+                self.duration(Duration::from_secs(1))?.unwrap_or(default),
+            )),
         }
     }
 
@@ -182,7 +235,9 @@ impl<'a> Field<'a> {
             return Ok(text.into());
         }
         let joined: String = text.split_ascii_whitespace().collect();
-        BASE64_STANDARD.decode(joined).map_err(|_| self.problem("is not base64; it must be the base64 of a PEM file"))
+        BASE64_STANDARD
+            .decode(joined)
+            .map_err(|_| self.problem("is not base64; it must be the base64 of a PEM file"))
     }
 }
 
@@ -194,6 +249,7 @@ pub fn near_miss<'k>(given: &str, known: &[&'k str]) -> Option<&'k str> {
             _ => 2,
         };
         given.len().abs_diff(known.len()) <= tolerance
-            && strsim::damerau_levenshtein(&given.to_lowercase(), &known.to_lowercase()) <= tolerance
+            && strsim::damerau_levenshtein(&given.to_lowercase(), &known.to_lowercase())
+                <= tolerance
     })
 }

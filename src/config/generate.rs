@@ -32,19 +32,30 @@ pub struct Generated {
 pub fn generate(blueprint: &Blueprint, now: SystemTime) -> Result<Generated, PkiError> {
     let machine_ca = pki::new_ca("talos", Algorithm::Ed25519, now)?;
     let etcd_ca = pki::new_ca("etcd", Algorithm::P256, now)?;
-    let admin = new_admin(&Authority::from_pem(machine_ca.certificate.as_bytes(), machine_ca.key.as_bytes())?, now)?;
+    let admin = new_admin(
+        &Authority::from_pem(machine_ca.certificate.as_bytes(), machine_ca.key.as_bytes())?,
+        now,
+    )?;
 
     // JSON is YAML, and quotes whatever needs it.
     let name = serde_json::Value::from(blueprint.name);
     let peers = serde_json::Value::from_iter(blueprint.peers.iter().map(ToString::to_string));
     let subnets = serde_json::Value::from_iter(blueprint.subnets.iter().map(ToString::to_string));
     // An even number of voters survives no more failures than one fewer, so the last node is a spare.
-    let size = blueprint.size.unwrap_or(blueprint.peers.len().saturating_sub(1) / 2 * 2 + 1);
+    let size = blueprint
+        .size
+        .unwrap_or(blueprint.peers.len().saturating_sub(1) / 2 * 2 + 1);
     let listed = (!blueprint.peers.is_empty()).then_some(("static", peers));
-    let discovery: String =
-        listed.iter().chain(&blueprint.lookups).map(|(key, value)| format!("\n  {key}: {value}")).collect();
+    let discovery: String = listed
+        .iter()
+        .chain(&blueprint.lookups)
+        .map(|(key, value)| format!("\n  {key}: {value}"))
+        .collect();
     let pair = |pair: &PemPair, indent: usize| {
-        let (crt, key) = (BASE64_STANDARD.encode(&pair.certificate), BASE64_STANDARD.encode(&pair.key));
+        let (crt, key) = (
+            BASE64_STANDARD.encode(&pair.certificate),
+            BASE64_STANDARD.encode(&pair.key),
+        );
         format!("{:indent$}crt: {crt}\n{:indent$}key: {key}", "", "")
     };
 
@@ -71,14 +82,30 @@ discovery:{discovery}
         machine_ca = pair(&machine_ca, 4),
         etcd_ca = pair(&etcd_ca, 6),
     );
-    let talosconfig = super::talosconfig(blueprint.name, blueprint.peers, &machine_ca.certificate, &admin);
-    Ok(Generated { machine_config, talosconfig })
+    let talosconfig = super::talosconfig(
+        blueprint.name,
+        blueprint.peers,
+        &machine_ca.certificate,
+        &admin,
+    );
+    Ok(Generated {
+        machine_config,
+        talosconfig,
+    })
 }
 
 /// It trusts every CA that the config's nodes do, so it goes on working while `machine.ca` is replaced.
 pub fn renew_talosconfig(name: &str, config: &Config, now: SystemTime) -> Result<String, PkiError> {
-    let (trusted, admin) = (pki::to_pem(&config.machine_cas()), new_admin(&config.machine_ca, now)?);
-    Ok(super::talosconfig(name, &config.quorum.static_hosts, &trusted, &admin))
+    let (trusted, admin) = (
+        pki::to_pem(&config.machine_cas()),
+        new_admin(&config.machine_ca, now)?,
+    );
+    Ok(super::talosconfig(
+        name,
+        &config.quorum.static_hosts,
+        &trusted,
+        &admin,
+    ))
 }
 
 fn new_admin(ca: &Authority, now: SystemTime) -> Result<PemPair, PkiError> {

@@ -12,15 +12,24 @@ use super::{
 };
 use crate::net::{Host, Network, Route, Selector, Trait};
 
-fn read<T: Default>(bytes: &[u8], take: impl FnOnce(&Field) -> Result<T, Problem>) -> Result<T, Problem> {
+fn read<T: Default>(
+    bytes: &[u8],
+    take: impl FnOnce(&Field) -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let (nodes, warnings) = (yaml::parse(super::as_text(bytes)?, 0)?, Default::default());
-    nodes.first().map_or(Ok(T::default()), |node| take(&Field::document(node, &warnings)))
+    nodes.first().map_or(Ok(T::default()), |node| {
+        take(&Field::document(node, &warnings))
+    })
 }
 
 pub fn hostname(meta_data: &[u8]) -> Result<Option<String>, Problem> {
     read(meta_data, |document| {
         let [hostname, local] = document.pick(["hostname", "local-hostname"])?;
-        Ok(hostname.text()?.or(local.text()?).and_then(Host::parse).and_then(Host::into_name))
+        Ok(hostname
+            .text()?
+            .or(local.text()?)
+            .and_then(Host::parse)
+            .and_then(Host::into_name))
     })
 }
 
@@ -28,13 +37,22 @@ pub fn hostname(meta_data: &[u8]) -> Result<Option<String>, Problem> {
 pub fn network(network_config: &[u8]) -> Result<Network, Problem> {
     read(network_config, |document| {
         let nested = document.get("network")?;
-        let [version, items] = if nested.is_present() { &nested } else { document }.pick(["version", "config"])?;
-        version.parse("1, the only version that quorumd reads", |text| (text == "1").then_some(()))?;
+        let [version, items] = if nested.is_present() {
+            &nested
+        } else {
+            document
+        }
+        .pick(["version", "config"])?;
+        version.parse("1, the only version that quorumd reads", |text| {
+            (text == "1").then_some(())
+        })?;
         let mut network = Network::default();
         for item in items.items()? {
             match item.get("type")?.text()? {
                 Some("physical") => physical(&mut network, &item)?,
-                Some("nameserver") => network.name_servers.extend(addresses(&item.get("address")?)?),
+                Some("nameserver") => network
+                    .name_servers
+                    .extend(addresses(&item.get("address")?)?),
                 _ => {}
             }
         }
@@ -73,9 +91,13 @@ fn physical(network: &mut Network, item: &Field) -> Result<(), Problem> {
                     Ok(length) => IpNet::new(given.addr(), length).ok(),
                     Err(_) => IpNet::with_netmask(given.addr(), text.parse().ok()?).ok(),
                 };
-                link.addresses.push((mask.parse("a netmask", masked)?.unwrap_or(given), None));
+                link.addresses
+                    .push((mask.parse("a netmask", masked)?.unwrap_or(given), None));
                 link.routes
-                    .extend(addresses(&gateway)?.into_iter().map(|it| Route { gateway: Some(it), ..Route::default() }));
+                    .extend(addresses(&gateway)?.into_iter().map(|it| Route {
+                        gateway: Some(it),
+                        ..Route::default()
+                    }));
             }
             _ => {}
         }

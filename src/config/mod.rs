@@ -104,7 +104,10 @@ impl Config {
     }
 
     pub fn superseding(mut self, file: &Path) -> Config {
-        let cause = format!("this config came from apply-config, and holds until {} changes", file.display());
+        let cause = format!(
+            "this config came from apply-config, and holds until {} changes",
+            file.display()
+        );
         self.warnings.push(Problem::general(cause));
         self
     }
@@ -120,9 +123,13 @@ impl Config {
         config.hash = crate::hash_of(&nodes.iter().map(yaml::Node::content).collect::<Vec<_>>());
         config.warnings.sort_by_key(|warning| warning.line);
         if !config.quorum.has_discovery() {
-            let leads =
-                if config.control_plane.is_some() { "only through the control-plane endpoint" } else { "nowhere" };
-            let cause = format!("no discovery is configured, so a new node looks for its cluster {leads}");
+            let leads = if config.control_plane.is_some() {
+                "only through the control-plane endpoint"
+            } else {
+                "nowhere"
+            };
+            let cause =
+                format!("no discovery is configured, so a new node looks for its cluster {leads}");
             config.warnings.push(Problem::general(cause));
         }
         Ok(config)
@@ -130,21 +137,45 @@ impl Config {
 
     /// Refuses subnets that would leave a member without an address.
     pub fn check_subnets(&self, next: &Config, held: &[Address]) -> Result<(), String> {
-        match (self.addresses.select(held, &[], &[]), next.addresses.select(held, &[], &[])) {
+        match (
+            self.addresses.select(held, &[], &[]),
+            next.addresses.select(held, &[], &[]),
+        ) {
             (Ok(_), Err(blocker)) => Err(format!("with the new subnets {}", blocker.message)),
             _ => Ok(()),
         }
     }
 
     pub fn policy(&self) -> Policy {
-        let Quorum { size, auto_bootstrap, replace_after, defragment, disarm, soak, .. } = self.quorum;
+        let Quorum {
+            size,
+            auto_bootstrap,
+            replace_after,
+            defragment,
+            disarm,
+            soak,
+            ..
+        } = self.quorum;
         let upkeep = Upkeep { defragment, disarm };
-        Policy { size, auto_bootstrap, replace_after, has_subnets: self.addresses.has_subnets(), upkeep, soak }
+        Policy {
+            size,
+            auto_bootstrap,
+            replace_after,
+            has_subnets: self.addresses.has_subnets(),
+            upkeep,
+            soak,
+        }
     }
 
     pub fn cas(&self) -> Cas {
         let etcd = self.etcd_ca.trusted.iter().map(fingerprint).collect();
-        let machine = self.machine_ca.trusted.iter().chain(&self.accepted_cas).map(fingerprint).collect();
+        let machine = self
+            .machine_ca
+            .trusted
+            .iter()
+            .chain(&self.accepted_cas)
+            .map(fingerprint)
+            .collect();
         Cas { etcd, machine }
     }
 
@@ -167,21 +198,35 @@ impl Quorum {
 /// Reads one byte more than a config may have, so that an endless file is refused at once.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| Problem::general(format!("cannot be read: {error}")))
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes)
+        .map_err(|error| Problem::general(format!("cannot be read: {error}")))
 }
 
 fn as_text(bytes: &[u8]) -> Result<&str, Problem> {
     if bytes.len() > MAX_BYTES {
-        return Err(Problem::general(format!("a config may be at most {} MiB", MAX_BYTES >> 20)));
+        return Err(Problem::general(format!(
+            "a config may be at most {} MiB",
+            MAX_BYTES >> 20
+        )));
     }
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         return Err(Problem::general("this is UTF-16 text; save it as UTF-8"));
     }
-    let line_at = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
+    let line_at = |offset: usize| {
+        1 + bytes[..offset]
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count()
+    };
     // The YAML parser would take a NUL for the end of the file, and skip the documents after it.
     if let Some(offset) = bytes.iter().position(|byte| *byte == 0) {
-        return Err(Problem::at_line(line_at(offset), "has a NUL byte, so it is not YAML text"));
+        return Err(Problem::at_line(
+            line_at(offset),
+            "has a NUL byte, so it is not YAML text",
+        ));
     }
-    str::from_utf8(bytes).map_err(|error| Problem::at_line(line_at(error.valid_up_to()), "is not UTF-8 text"))
+    str::from_utf8(bytes)
+        .map_err(|error| Problem::at_line(line_at(error.valid_up_to()), "is not UTF-8 text"))
 }

@@ -13,11 +13,18 @@ pub struct Problem {
 
 impl Problem {
     pub fn general(cause: impl Into<String>) -> Problem {
-        Problem { line: None, key: String::new(), cause: cause.into() }
+        Problem {
+            line: None,
+            key: String::new(),
+            cause: cause.into(),
+        }
     }
 
     pub fn at_line(line: usize, cause: impl Into<String>) -> Problem {
-        Problem { line: Some(line), ..Problem::general(cause) }
+        Problem {
+            line: Some(line),
+            ..Problem::general(cause)
+        }
     }
 }
 
@@ -36,8 +43,11 @@ impl fmt::Display for Problem {
 /// Text from the config, as a message may quote it. A key or a token in the wrong place must not be echoed, and those
 /// have a longer unbroken run of letters and digits than a name, an address or a duration has.
 pub fn shown(text: &str) -> String {
-    let runs = text.split(|character: char| !character.is_ascii_alphanumeric() && !"+/=".contains(character));
-    let is_word = |run: &str| run.len() < 16 || (run.len() < 32 && run.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let runs = text
+        .split(|character: char| !character.is_ascii_alphanumeric() && !"+/=".contains(character));
+    let is_word = |run: &str| {
+        run.len() < 16 || (run.len() < 32 && run.bytes().all(|byte| byte.is_ascii_alphabetic()))
+    };
     if text.len() <= 64 && runs.into_iter().all(is_word) {
         text.to_owned()
     } else {

@@ -27,7 +27,9 @@ const HARMLESS: &str = "apiVersion kind version name hostname auto endpoint podS
 
 /// The documents as JSON, which is YAML too. Comments are gone.
 pub fn redacted(documents: &[Node]) -> String {
-    let documents = documents.iter().map(|document| format!("{:#}\n", redact(document, &mut Vec::new())));
+    let documents = documents
+        .iter()
+        .map(|document| format!("{:#}\n", redact(document, &mut Vec::new())));
     documents.collect::<Vec<_>>().join("---\n")
 }
 
@@ -37,9 +39,13 @@ pub fn without_flag_secrets(text: &str, flags: &ExtraArgs) -> String {
     const SHORTEST: usize = 6;
     let mut text = text.to_owned();
     // What no config may set is quorumd's own, and no secret.
-    for (flag, values) in flags.iter().filter(|(flag, _)| extra_args::denial(flag, &[]).is_none()) {
-        let is_secret =
-            |value: &&String| value.len() >= SHORTEST && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value);
+    for (flag, values) in flags
+        .iter()
+        .filter(|(flag, _)| extra_args::denial(flag, &[]).is_none())
+    {
+        let is_secret = |value: &&String| {
+            value.len() >= SHORTEST && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value)
+        };
         for value in values.iter().filter(is_secret) {
             let quoted = Json::from(value.as_str()).to_string();
             let as_in_json = &quoted[1..quoted.len() - 1];
@@ -63,10 +69,12 @@ fn redact<'a>(node: &'a Node, path: &mut Vec<&'a str>) -> Json {
             map.into()
         }
         // Our own settings, inside an ExtensionServiceConfig. Another service's file has keys that may mean anything.
-        Value::Scalar(text) if *path == ["configFiles", "content"] => match yaml::parse(text, 0).as_deref() {
-            Ok([inner]) if super::quorum::is_ours(inner) => redact(inner, &mut Vec::new()),
-            _ => REMOVED.into(),
-        },
+        Value::Scalar(text) if *path == ["configFiles", "content"] => {
+            match yaml::parse(text, 0).as_deref() {
+                Ok([inner]) if super::quorum::is_ours(inner) => redact(inner, &mut Vec::new()),
+                _ => REMOVED.into(),
+            }
+        }
         Value::Scalar(text) if is_harmless(path, text) => (**text).into(),
         Value::Scalar(_) => REMOVED.into(),
     }
@@ -75,12 +83,19 @@ fn redact<'a>(node: &'a Node, path: &mut Vec<&'a str>) -> Json {
 fn is_harmless(path: &[&str], text: &str) -> bool {
     let matches = |pattern: &str| {
         pattern.split('.').count() == path.len()
-            && pattern.split('.').zip(path).all(|(it, key)| it == "*" || it == *key)
+            && pattern
+                .split('.')
+                .zip(path)
+                .all(|(it, key)| it == "*" || it == *key)
     };
-    let is_named_secret =
-        |key: &&str| ["token", "secret", "password", "key"].iter().any(|it| key.to_lowercase().contains(it));
+    let is_named_secret = |key: &&str| {
+        ["token", "secret", "password", "key"]
+            .iter()
+            .any(|it| key.to_lowercase().contains(it))
+    };
     // A URL may carry a password or a token, and a key in the wrong place looks like no name or address.
-    let looks_plain =
-        !text.contains(['@', '?']) && text.split('/').all(|part| shown(part) == part) && text.len() <= 128;
+    let looks_plain = !text.contains(['@', '?'])
+        && text.split('/').all(|part| shown(part) == part)
+        && text.len() <= 128;
     HARMLESS.split_whitespace().any(matches) && !path.iter().any(is_named_secret) && looks_plain
 }

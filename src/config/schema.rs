@@ -127,31 +127,53 @@ sections! {
 #[test]
 fn the_checked_in_schema_is_the_generated_one() {
     let generated = format!("{:#}\n", schemars::schema_for!(QuorumConfig).to_value());
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/machine-config/quorumconfig.schema.json");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/machine-config/quorumconfig.schema.json"
+    );
     if std::env::var_os("REWRITE_SCHEMA").is_some() {
         std::fs::write(path, &generated).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == generated, "run: REWRITE_SCHEMA=1 cargo test --lib schema");
+    assert!(
+        std::fs::read_to_string(path).unwrap() == generated,
+        "run: REWRITE_SCHEMA=1 cargo test --lib schema"
+    );
 }
 
 /// The reader lists a section's keys when it meets one that it does not know.
 #[test]
 fn the_reader_has_exactly_the_schemas_keys() {
-    let mut pending = vec![(Vec::<String>::new(), schemars::schema_for!(QuorumConfig).to_value())];
+    let mut pending = vec![(
+        Vec::<String>::new(),
+        schemars::schema_for!(QuorumConfig).to_value(),
+    )];
     let mut sections = 0;
     while let Some((path, schema)) = pending.pop() {
-        let Some(properties) = schema["properties"].as_object() else { continue };
-        let mut probe = path.iter().rev().fold(json!({"zzzzzz": 1}), |inner, key| json!({key: inner}));
+        let Some(properties) = schema["properties"].as_object() else {
+            continue;
+        };
+        let mut probe = path
+            .iter()
+            .rev()
+            .fold(json!({"zzzzzz": 1}), |inner, key| json!({key: inner}));
         if let Some(s3) = probe.pointer_mut("/snapshots/s3") {
             s3["bucket"] = "b".into();
         }
         probe["kind"] = Value::from("QuorumConfig");
-        let problem = super::Config::parse(format!("machine: {{}}\n---\n{probe}").as_bytes()).unwrap_err();
+        let problem =
+            super::Config::parse(format!("machine: {{}}\n---\n{probe}").as_bytes()).unwrap_err();
         let keys = Vec::from_iter(properties.keys().map(String::as_str)).join(", ");
-        assert_eq!(problem.cause, format!("unknown key; the keys here are {keys}"), "{path:?}");
-        pending.extend(
-            properties.iter().map(|(key, inner)| ([&path[..], std::slice::from_ref(key)].concat(), inner.clone())),
+        assert_eq!(
+            problem.cause,
+            format!("unknown key; the keys here are {keys}"),
+            "{path:?}"
         );
+        pending.extend(properties.iter().map(|(key, inner)| {
+            (
+                [&path[..], std::slice::from_ref(key)].concat(),
+                inner.clone(),
+            )
+        }));
         sections += 1;
     }
     assert_eq!(sections, 13);

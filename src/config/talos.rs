@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Config, Endpoint, Install, Quorum, documents::Documents, extra_args, field::Field, problem::Problem};
+use super::{
+    Config, Endpoint, Install, Quorum, documents::Documents, extra_args, field::Field,
+    problem::Problem,
+};
 use crate::{
     net::{AddressRules, Host, SubnetRule},
     pki::{self, Authority},
@@ -14,7 +17,16 @@ const SUBNET: &str = "a subnet such as 10.0.1.0/24";
 
 pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     let [machine, cluster] = documents.main.pick(["machine", "cluster"])?;
-    let [role, machine_ca, accepted_cas, api_sans, network, encryption, time, install] = machine.pick([
+    let [
+        role,
+        machine_ca,
+        accepted_cas,
+        api_sans,
+        network,
+        encryption,
+        time,
+        install,
+    ] = machine.pick([
         "type",
         "ca",
         "acceptedCAs",
@@ -27,30 +39,48 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     let [disk, wipe, selector] = install.pick(["disk", "wipe", "diskSelector"])?;
     let [control_plane, cluster_network, etcd, kubernetes_ca] =
         cluster.pick(["controlPlane", "network", "etcd", "ca"])?;
-    let [etcd_ca, image, extra_args, subnet, advertised, listen] =
-        etcd.pick(["ca", "image", "extraArgs", "subnet", "advertisedSubnets", "listenSubnets"])?;
+    let [etcd_ca, image, extra_args, subnet, advertised, listen] = etcd.pick([
+        "ca",
+        "image",
+        "extraArgs",
+        "subnet",
+        "advertisedSubnets",
+        "listenSubnets",
+    ])?;
     let [legacy_hostname, interfaces] = network.pick(["hostname", "interfaces"])?;
 
     match role.text()? {
         Some("controlplane") => {}
-        Some("init") => role.warn("init is read as controlplane: a wiped init node must not found a second cluster"),
+        Some("init") => role.warn(
+            "init is read as controlplane: a wiped init node must not found a second cluster",
+        ),
         _ => return Err(role.problem("must be controlplane, since only those nodes run etcd")),
     }
     warn_of_skipped(documents, &encryption, &image)?;
 
     let mut addresses = subnets(&subnet, &advertised, &listen)?;
     addresses.vips = vips(documents, &interfaces)?;
-    for source in [&cluster_network].into_iter().chain(documents.single("KubeNetworkConfig")?) {
+    for source in [&cluster_network]
+        .into_iter()
+        .chain(documents.single("KubeNetworkConfig")?)
+    {
         for list in source.pick(["podSubnets", "serviceSubnets"])? {
-            addresses.kubernetes.extend(list.parse_each(SUBNET, |text| text.parse::<IpNet>().ok())?);
+            addresses
+                .kubernetes
+                .extend(list.parse_each(SUBNET, |text| text.parse::<IpNet>().ok())?);
         }
     }
     let mut accepted = Vec::new();
     for item in accepted_cas.items()? {
         let [crt] = item.pick(["crt"])?;
-        accepted.extend(pki::certificates(&crt.pem()?).map_err(|error| crt.problem(error.to_string()))?);
+        accepted.extend(
+            pki::certificates(&crt.pem()?).map_err(|error| crt.problem(error.to_string()))?,
+        );
     }
-    let [endpoint] = documents.single("KubeClusterConfig")?.unwrap_or(&control_plane).pick(["endpoint"])?;
+    let [endpoint] = documents
+        .single("KubeClusterConfig")?
+        .unwrap_or(&control_plane)
+        .pick(["endpoint"])?;
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
         machine_ca: authority(&machine_ca, "crt")?,
@@ -80,32 +110,48 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
 
 fn authority(field: &Field, certificate_key: &str) -> Result<Authority, Problem> {
     let [certificate, key] = field.pick([certificate_key, "key"])?;
-    Authority::from_pem(&certificate.pem()?, &key.pem()?).map_err(|error| field.problem(error.to_string()))
+    Authority::from_pem(&certificate.pem()?, &key.pem()?)
+        .map_err(|error| field.problem(error.to_string()))
 }
 
 /// Kubernetes's, which a config for etcd alone does not need.
-fn optional_authority<'a>(documents: &Documents<'a>, legacy: Field<'a>) -> Result<Option<Authority>, Problem> {
+fn optional_authority<'a>(
+    documents: &Documents<'a>,
+    legacy: Field<'a>,
+) -> Result<Option<Authority>, Problem> {
     let (field, certificate_key) = match documents.single("KubeAPIServerCAConfig")? {
         Some(document) => (document.get("issuingCA")?, "cert"),
         None => (legacy, "crt"),
     };
-    field.get("key")?.text()?.map(|_| authority(&field, certificate_key)).transpose()
+    field
+        .get("key")?
+        .text()?
+        .map(|_| authority(&field, certificate_key))
+        .transpose()
 }
 
 fn subnets(single: &Field, advertised: &Field, listen: &Field) -> Result<AddressRules, Problem> {
     let list = |field: &Field| {
         let rules = field.parse_each(SUBNET, SubnetRule::parse)?;
         if !rules.is_empty() && rules.iter().all(|rule| rule.excludes) {
-            return Err(field.problem("has only ! entries, so it matches nothing; put 0.0.0.0/0 or ::/0 first"));
+            return Err(field.problem(
+                "has only ! entries, so it matches nothing; put 0.0.0.0/0 or ::/0 first",
+            ));
         }
         Ok(rules)
     };
-    let mut rules = AddressRules { advertised: list(advertised)?, listen: list(listen)?, ..AddressRules::default() };
+    let mut rules = AddressRules {
+        advertised: list(advertised)?,
+        listen: list(listen)?,
+        ..AddressRules::default()
+    };
     if rules.listen.is_empty() {
         rules.listen = rules.advertised.clone();
     }
     // The old form does not narrow listening.
-    if let Some(subnet) = single.parse(SUBNET, |text| SubnetRule::parse(text).filter(|rule| !rule.excludes))? {
+    if let Some(subnet) = single.parse(SUBNET, |text| {
+        SubnetRule::parse(text).filter(|rule| !rule.excludes)
+    })? {
         if !rules.advertised.is_empty() {
             return Err(single.problem("cannot be set together with advertisedSubnets"));
         }
@@ -122,23 +168,39 @@ fn vips(documents: &Documents, interfaces: &Field) -> Result<Vec<IpAddr>, Proble
             fields.push(vip.get("ip")?);
         }
     }
-    for document in documents.all("Layer2VIPConfig").chain(documents.all("HCloudVIPConfig")) {
+    for document in documents
+        .all("Layer2VIPConfig")
+        .chain(documents.all("HCloudVIPConfig"))
+    {
         fields.push(document.get("name")?);
     }
-    let parsed = fields.iter().filter_map(|field| field.parse("an IP address", |text| text.parse().ok()).transpose());
+    let parsed = fields.iter().filter_map(|field| {
+        field
+            .parse("an IP address", |text| text.parse().ok())
+            .transpose()
+    });
     let mut vips = parsed.collect::<Result<Vec<IpAddr>, Problem>>()?;
     vips.sort();
     Ok(vips)
 }
 
 fn hostname(documents: &Documents, legacy: &Field) -> Result<Option<String>, Problem> {
-    let name = |field: &Field| field.parse_or_skip("a DNS name", |text| Host::parse(text)?.into_name());
-    let Some(document) = documents.single("HostnameConfig")? else { return Ok(name(legacy)) };
+    let name =
+        |field: &Field| field.parse_or_skip("a DNS name", |text| Host::parse(text)?.into_name());
+    let Some(document) = documents.single("HostnameConfig")? else {
+        return Ok(name(legacy));
+    };
     let [hostname, auto] = document.pick(["hostname", "auto"])?;
     if legacy.text()?.is_some() {
-        return Err(legacy.problem("cannot be set together with a HostnameConfig document; remove one"));
+        return Err(
+            legacy.problem("cannot be set together with a HostnameConfig document; remove one")
+        );
     }
-    let stable = auto.parse("stable or off", |text| ["stable", "off"].contains(&text).then_some(text == "stable"))?;
+    let stable = auto.parse("stable or off", |text| {
+        ["stable", "off"]
+            .contains(&text)
+            .then_some(text == "stable")
+    })?;
     match name(&hostname) {
         Some(_) if stable == Some(true) => Err(auto.problem("must be off when hostname is set")),
         name => Ok(name),
@@ -148,11 +210,18 @@ fn hostname(documents: &Documents, legacy: &Field) -> Result<Option<String>, Pro
 fn parse_endpoint(text: &str) -> Option<Endpoint> {
     let url: http::Uri = text.parse().ok()?;
     url.scheme()?;
-    Some(Endpoint { host: Host::parse(url.host()?)?, port: url.port_u16().unwrap_or(443) })
+    Some(Endpoint {
+        host: Host::parse(url.host()?)?,
+        port: url.port_u16().unwrap_or(443),
+    })
 }
 
 /// Settings that protect something under Talos, and would silently protect nothing here.
-fn warn_of_skipped(documents: &Documents, encryption: &Field, image: &Field) -> Result<(), Problem> {
+fn warn_of_skipped(
+    documents: &Documents,
+    encryption: &Field,
+    image: &Field,
+) -> Result<(), Problem> {
     const NOT_ENCRYPTED: &str = "skipped: quorumd does not set up disk encryption";
     if image.text()?.is_some() {
         image.warn("skipped: quorumd runs the etcd binary that --etcd names");
@@ -160,7 +229,12 @@ fn warn_of_skipped(documents: &Documents, encryption: &Field, image: &Field) -> 
     if encryption.is_present() {
         encryption.warn(NOT_ENCRYPTED);
     }
-    for kind in ["VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig"] {
+    for kind in [
+        "VolumeConfig",
+        "UserVolumeConfig",
+        "RawVolumeConfig",
+        "SwapVolumeConfig",
+    ] {
         for volume in documents.all(kind) {
             let encryption = volume.get("encryption")?;
             if encryption.is_present() {

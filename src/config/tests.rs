@@ -7,14 +7,20 @@ use x509_parser::der_parser::parse_der;
 use super::*;
 use crate::pki::{Algorithm, PemPair, new_ca};
 
-static CAS: LazyLock<[PemPair; 2]> =
-    LazyLock::new(|| [Algorithm::Ed25519, Algorithm::P256].map(|it| new_ca("test", it, SystemTime::now()).unwrap()));
+static CAS: LazyLock<[PemPair; 2]> = LazyLock::new(|| {
+    [Algorithm::Ed25519, Algorithm::P256].map(|it| new_ca("test", it, SystemTime::now()).unwrap())
+});
 
 fn with_cas(text: &str) -> String {
-    [("MACHINE", &CAS[0]), ("ETCD", &CAS[1])].iter().fold(text.to_owned(), |text, (name, ca)| {
-        text.replace(&format!("{name}_CA_CERTIFICATE"), &BASE64_STANDARD.encode(&ca.certificate))
+    [("MACHINE", &CAS[0]), ("ETCD", &CAS[1])]
+        .iter()
+        .fold(text.to_owned(), |text, (name, ca)| {
+            text.replace(
+                &format!("{name}_CA_CERTIFICATE"),
+                &BASE64_STANDARD.encode(&ca.certificate),
+            )
             .replace(&format!("{name}_CA_KEY"), &BASE64_STANDARD.encode(&ca.key))
-    })
+        })
 }
 
 const EXAMPLE: &str = include_str!("../../machine-config/automatic.yaml");
@@ -35,15 +41,29 @@ fn edited(from: &str, to: &str) -> String {
 
 #[test]
 fn every_example_is_valid_once_it_has_cas_and_holds_none() {
-    let files = crate::disk::entries(concat!(env!("CARGO_MANIFEST_DIR"), "/machine-config").as_ref()).unwrap();
-    for path in files.iter().filter(|path| path.extension().unwrap() == "yaml") {
+    let files =
+        crate::disk::entries(concat!(env!("CARGO_MANIFEST_DIR"), "/machine-config").as_ref())
+            .unwrap();
+    for path in files
+        .iter()
+        .filter(|path| path.extension().unwrap() == "yaml")
+    {
         let text = std::fs::read_to_string(path).unwrap();
         assert_eq!(parse(&text).unwrap().warnings, []);
-        assert_eq!(Config::parse(text.as_bytes()).unwrap_err().key, "machine.ca.crt");
+        assert_eq!(
+            Config::parse(text.as_bytes()).unwrap_err().key,
+            "machine.ca.crt"
+        );
     }
     let config = parse(include_str!("../../machine-config/dns.yaml")).unwrap();
-    assert_eq!((config.quorum.size, config.quorum.srv_domain.as_deref()), (Some(5), Some("example.org")));
-    assert_eq!(config.addresses.vips, [std::net::IpAddr::from([10, 0, 1, 10])]);
+    assert_eq!(
+        (config.quorum.size, config.quorum.srv_domain.as_deref()),
+        (Some(5), Some("example.org"))
+    );
+    assert_eq!(
+        config.addresses.vips,
+        [std::net::IpAddr::from([10, 0, 1, 10])]
+    );
     assert_eq!(config.extra_args["quota-backend-bytes"], ["8589934592"]);
 }
 
@@ -57,7 +77,9 @@ fn the_spelling_of_a_stream_does_not_matter() {
     let spellings = [
         EXAMPLE.replace('\n', "\r\n"),
         format!("\u{feff}{EXAMPLE}"),
-        format!("{ours}---\n# nothing\n---\n{main}---\napiVersion: v1alpha1\nkind: FutureConfig\n...\n"),
+        format!(
+            "{ours}---\n# nothing\n---\n{main}---\napiVersion: v1alpha1\nkind: FutureConfig\n...\n"
+        ),
         edited("    advertisedSubnets:\n", "    advertisedSubnets: &nets\n")
             .replace("---", "    listenSubnets: *nets\n---"),
         merged,
@@ -71,8 +93,17 @@ fn the_spelling_of_a_stream_does_not_matter() {
 fn the_hash_follows_the_content_and_not_the_spelling() {
     let hash = |text: &str| Config::parse(with_cas(text).as_bytes()).unwrap().hash;
     let with = |more: &str| hash(&format!("{EXAMPLE}{more}"));
-    assert_eq!(hash(&format!("# managed elsewhere\n{}", EXAMPLE.replace('\n', "\r\n"))), hash(EXAMPLE));
-    assert_eq!(with("upkeep: {disarm: true, defragment: true}"), with("upkeep:\n  defragment: true\n  disarm: 'true'"));
+    assert_eq!(
+        hash(&format!(
+            "# managed elsewhere\n{}",
+            EXAMPLE.replace('\n', "\r\n")
+        )),
+        hash(EXAMPLE)
+    );
+    assert_eq!(
+        with("upkeep: {disarm: true, defragment: true}"),
+        with("upkeep:\n  defragment: true\n  disarm: 'true'")
+    );
     assert_ne!(with("rollout: {soak: 2s}"), with("rollout: {soak: 3s}"));
 }
 
@@ -80,17 +111,47 @@ fn the_hash_follows_the_content_and_not_the_spelling() {
 fn an_error_names_its_line_key_and_cause() {
     let extra = |flag: &str| format!("    extraArgs: {{{flag}}} #!\n    advertisedSubnets:");
     let cases = [
-        ("replaceAfter: 5m", "replaceAftr: 5m #!", "replaceAftr", "did you mean replaceAfter?"),
-        ("replaceAfter: 5m", "replaceAfter: 300 #!", "replaceAfter", "not a duration"),
-        ("replaceAfter: 5m", "certificates: {lifetime: 9s} #!", "certificates.lifetime", "at least 10s"),
+        (
+            "replaceAfter: 5m",
+            "replaceAftr: 5m #!",
+            "replaceAftr",
+            "did you mean replaceAfter?",
+        ),
+        (
+            "replaceAfter: 5m",
+            "replaceAfter: 300 #!",
+            "replaceAfter",
+            "not a duration",
+        ),
+        (
+            "replaceAfter: 5m",
+            "certificates: {lifetime: 9s} #!",
+            "certificates.lifetime",
+            "at least 10s",
+        ),
         ("replaceAfter: 5m", "size: 5 #!", "", "given twice"),
         ("size: 3", "size:\u{a0}3: 4: 5 #!", "", "no-break space"),
         ("size: 3", "size: 0 #!", "size", "from 1 to 99"),
         ("size: 3", "size: [3] #!", "size", "single value"),
         ("size: 3", "size: 3: 4 #!", "", "not valid YAML"),
-        ("10.0.1.13]", "10.0.1.300] #!", "discovery.static[2]", "10.0.1.300"),
-        ("10.0.1.13]", "169.254.169.254] #!", "discovery.static[2]", "a node's IP address"),
-        ("- 10.0.1.0/24", "- 10.0.1.0/33 #!", "cluster.etcd.advertisedSubnets[0]", "10.0.1.0/33"),
+        (
+            "10.0.1.13]",
+            "10.0.1.300] #!",
+            "discovery.static[2]",
+            "10.0.1.300",
+        ),
+        (
+            "10.0.1.13]",
+            "169.254.169.254] #!",
+            "discovery.static[2]",
+            "a node's IP address",
+        ),
+        (
+            "- 10.0.1.0/24",
+            "- 10.0.1.0/33 #!",
+            "cluster.etcd.advertisedSubnets[0]",
+            "10.0.1.0/33",
+        ),
         (
             "    advertisedSubnets:",
             "    subnet: 10.0.0.0/8 #!\n    advertisedSubnets:",
@@ -103,55 +164,153 @@ fn an_error_names_its_line_key_and_cause() {
             "cluster.etcd.listenSubnets",
             "only !",
         ),
-        ("    advertisedSubnets:", &extra("data-dir: /x"), "cluster.etcd.extraArgs.data-dir", "quorumd sets it"),
+        (
+            "    advertisedSubnets:",
+            &extra("data-dir: /x"),
+            "cluster.etcd.extraArgs.data-dir",
+            "quorumd sets it",
+        ),
         (
             "    advertisedSubnets:",
             &extra("strict-reconfig-check: false"),
             "cluster.etcd.extraArgs.strict-reconfig-check",
             "quorum",
         ),
-        ("    advertisedSubnets:", &extra("-data-dir: /x"), "cluster.etcd.extraArgs.-data-dir", "without dashes"),
-        ("    advertisedSubnets:", &extra("name=x: y"), "cluster.etcd.extraArgs.name=x", "not the name"),
-        ("type: controlplane", "type: worker #!", "machine.type", "controlplane"),
-        ("    ca:\n      crt: ETCD", "    ca: #!\n      crt: MACHINE", "cluster.etcd.ca", "does not belong"),
-        ("key: ETCD_CA_KEY", "key: '%%' #!", "cluster.etcd.ca.key", "not base64"),
-        ("---\napiVersion: v1alpha1\nkind: QuorumConfig", "kind: QuorumConfig #!", "kind", "put a --- line"),
+        (
+            "    advertisedSubnets:",
+            &extra("-data-dir: /x"),
+            "cluster.etcd.extraArgs.-data-dir",
+            "without dashes",
+        ),
+        (
+            "    advertisedSubnets:",
+            &extra("name=x: y"),
+            "cluster.etcd.extraArgs.name=x",
+            "not the name",
+        ),
+        (
+            "type: controlplane",
+            "type: worker #!",
+            "machine.type",
+            "controlplane",
+        ),
+        (
+            "    ca:\n      crt: ETCD",
+            "    ca: #!\n      crt: MACHINE",
+            "cluster.etcd.ca",
+            "does not belong",
+        ),
+        (
+            "key: ETCD_CA_KEY",
+            "key: '%%' #!",
+            "cluster.etcd.ca.key",
+            "not base64",
+        ),
+        (
+            "---\napiVersion: v1alpha1\nkind: QuorumConfig",
+            "kind: QuorumConfig #!",
+            "kind",
+            "put a --- line",
+        ),
     ];
     for (from, to, key, cause) in cases {
         let text = edited(from, to);
-        let (problem, marked) =
-            (parse(&text).unwrap_err(), text.lines().position(|line| line.ends_with("#!")).unwrap());
-        assert_eq!((problem.line, &*problem.key), (Some(marked + 1), key), "{problem}");
+        let (problem, marked) = (
+            parse(&text).unwrap_err(),
+            text.lines().position(|line| line.ends_with("#!")).unwrap(),
+        );
+        assert_eq!(
+            (problem.line, &*problem.key),
+            (Some(marked + 1), key),
+            "{problem}"
+        );
         assert!(problem.cause.contains(cause), "{problem}");
     }
-    assert!(parse(&edited("size: 3", "")).unwrap_err().cause.contains("needs size"));
+    assert!(
+        parse(&edited("size: 3", ""))
+            .unwrap_err()
+            .cause
+            .contains("needs size")
+    );
 }
 
 #[test]
 fn embedded_settings_have_the_files_own_line_numbers_and_stand_alone() {
     let text = include_str!("../../machine-config/dns.yaml");
-    let line = text.lines().position(|line| line.contains("lifetime:")).unwrap() + 1;
-    assert_eq!(parse(&text.replace("lifetime:", "lifetim:")).unwrap_err().line, Some(line));
-    assert!(parse(&format!("{text}---\nkind: QuorumConfig\n")).unwrap_err().cause.contains("given twice"));
+    let line = text
+        .lines()
+        .position(|line| line.contains("lifetime:"))
+        .unwrap()
+        + 1;
+    assert_eq!(
+        parse(&text.replace("lifetime:", "lifetim:"))
+            .unwrap_err()
+            .line,
+        Some(line)
+    );
+    assert!(
+        parse(&format!("{text}---\nkind: QuorumConfig\n"))
+            .unwrap_err()
+            .cause
+            .contains("given twice")
+    );
 }
 
 #[test]
 fn skipped_settings_that_matter_are_named() {
     let cases = [
         (edited("type: controlplane", "type: init"), "machine.type"),
-        (edited("    advertisedSubnets:", "    advertisedSubnet:"), "did you mean advertisedSubnets?"),
-        (edited("    advertisedSubnets:", "    image: x\n    advertisedSubnets:"), "cluster.etcd.image"),
-        (edited("machine:\n", "machine:\n  systemDiskEncryption: {state: {}}\n"), "disk encryption"),
-        (format!("{EXAMPLE}---\nkind: VolumeConfig\nencryption: {{provider: luks2}}"), "disk encryption"),
+        (
+            edited("    advertisedSubnets:", "    advertisedSubnet:"),
+            "did you mean advertisedSubnets?",
+        ),
+        (
+            edited(
+                "    advertisedSubnets:",
+                "    image: x\n    advertisedSubnets:",
+            ),
+            "cluster.etcd.image",
+        ),
+        (
+            edited(
+                "machine:\n",
+                "machine:\n  systemDiskEncryption: {state: {}}\n",
+            ),
+            "disk encryption",
+        ),
+        (
+            format!("{EXAMPLE}---\nkind: VolumeConfig\nencryption: {{provider: luks2}}"),
+            "disk encryption",
+        ),
         (format!("{EXAMPLE}---\nkind: NetworkRuleConfig"), "firewall"),
-        (edited("machine:\n", "machine:\n  certSANs: ['', 'lb.example.org:6443']\n"), "certSANs[1]"),
-        (format!("{EXAMPLE}---\nkind: HostnameConfig\nhostname: '101'"), "hostname: skipped"),
-        (edited("kind: QuorumConfig", "kind: QuorumConfg"), "did you mean QuorumConfig?"),
-        (EXAMPLE.split_once("---").unwrap().0.to_owned(), "no discovery"),
+        (
+            edited(
+                "machine:\n",
+                "machine:\n  certSANs: ['', 'lb.example.org:6443']\n",
+            ),
+            "certSANs[1]",
+        ),
+        (
+            format!("{EXAMPLE}---\nkind: HostnameConfig\nhostname: '101'"),
+            "hostname: skipped",
+        ),
+        (
+            edited("kind: QuorumConfig", "kind: QuorumConfg"),
+            "did you mean QuorumConfig?",
+        ),
+        (
+            EXAMPLE.split_once("---").unwrap().0.to_owned(),
+            "no discovery",
+        ),
     ];
     for (text, named) in cases {
         let warnings = parse(&text).unwrap().warnings;
-        assert!(warnings.iter().any(|warning| warning.to_string().contains(named)), "{named}: {warnings:?}");
+        assert!(
+            warnings
+                .iter()
+                .any(|warning| warning.to_string().contains(named)),
+            "{named}: {warnings:?}"
+        );
     }
 }
 
@@ -171,20 +330,41 @@ cluster:
         "HostnameConfig\nhostname: cp1.example.org\nauto: off",
         "Layer2VIPConfig\nname: 10.0.1.9\nlink: eth0",
         "HCloudVIPConfig\nname: 10.0.1.8\nlink: eth0",
-        &format!("KubeAPIServerCAConfig\nissuingCA: {{cert: {:?}, key: {:?}}}", CAS[1].certificate, CAS[1].key),
+        &format!(
+            "KubeAPIServerCAConfig\nissuingCA: {{cert: {:?}, key: {:?}}}",
+            CAS[1].certificate, CAS[1].key
+        ),
         "KubeClusterConfig\nclusterName: x\nendpoint: https://[fd00::1]:6443",
         "KubeNetworkConfig\npodSubnets: [10.244.0.0/16]\nserviceSubnets: [10.96.0.0/12]",
     ];
-    let modern =
-        documents.iter().fold(EXAMPLE.to_owned(), |text, it| format!("{text}---\napiVersion: v1alpha1\nkind: {it}\n"));
+    let modern = documents.iter().fold(EXAMPLE.to_owned(), |text, it| {
+        format!("{text}---\napiVersion: v1alpha1\nkind: {it}\n")
+    });
     let config = parse(&modern).unwrap();
     // Only the old form has to describe a link to give it a VIP.
-    assert_eq!(Config { network: config.network.clone(), ..parse(&legacy).unwrap() }, config);
+    assert_eq!(
+        Config {
+            network: config.network.clone(),
+            ..parse(&legacy).unwrap()
+        },
+        config
+    );
     assert!(config.kubernetes_ca.is_some());
-    assert_eq!((config.addresses.vips.len(), config.addresses.kubernetes.len()), (2, 2));
-    assert_eq!((config.hostname.unwrap(), config.control_plane.unwrap().port), ("cp1.example.org".to_owned(), 6443));
+    assert_eq!(
+        (
+            config.addresses.vips.len(),
+            config.addresses.kubernetes.len()
+        ),
+        (2, 2)
+    );
+    assert_eq!(
+        (config.hostname.unwrap(), config.control_plane.unwrap().port),
+        ("cp1.example.org".to_owned(), 6443)
+    );
 
-    let old_form = parse(&edited("advertisedSubnets:\n      -", "subnet:")).unwrap().addresses;
+    let old_form = parse(&edited("advertisedSubnets:\n      -", "subnet:"))
+        .unwrap()
+        .addresses;
     assert_eq!((old_form.advertised.len(), old_form.listen.len()), (1, 0));
 }
 
@@ -196,27 +376,47 @@ fn keys_are_read_under_the_labels_of_talos_and_kubeadm() {
         (&rcgen::PKCS_ED25519, "ED25519 PRIVATE KEY", false),
     ];
     for (algorithm, label, is_unwrapped) in kinds {
-        let (key, mut params) = (rcgen::KeyPair::generate_for(algorithm).unwrap(), rcgen::CertificateParams::default());
+        let (key, mut params) = (
+            rcgen::KeyPair::generate_for(algorithm).unwrap(),
+            rcgen::CertificateParams::default(),
+        );
         let leaf = params.self_signed(&key).unwrap().pem();
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let pkcs8 = key.serialize_der();
-        let inner = parse_der(&pkcs8).unwrap().1.as_sequence().unwrap()[2].as_slice().unwrap().to_vec();
-        let labelled = pem::encode(&pem::Pem::new(label, if is_unwrapped { inner } else { pkcs8.clone() }));
-        Authority::from_pem(params.self_signed(&key).unwrap().pem().as_bytes(), labelled.as_bytes()).unwrap();
+        let inner = parse_der(&pkcs8).unwrap().1.as_sequence().unwrap()[2]
+            .as_slice()
+            .unwrap()
+            .to_vec();
+        let labelled = pem::encode(&pem::Pem::new(
+            label,
+            if is_unwrapped { inner } else { pkcs8.clone() },
+        ));
+        Authority::from_pem(
+            params.self_signed(&key).unwrap().pem().as_bytes(),
+            labelled.as_bytes(),
+        )
+        .unwrap();
         assert!(
-            Authority::from_pem(leaf.as_bytes(), labelled.as_bytes()).unwrap_err().to_string().contains("not a CA")
+            Authority::from_pem(leaf.as_bytes(), labelled.as_bytes())
+                .unwrap_err()
+                .to_string()
+                .contains("not a CA")
         );
     }
 }
 
 #[test]
 fn oversized_input_and_bombs_are_refused() {
-    let laughs =
-        (1..40).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+    let laughs = (1..40).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+    });
     let cases = [
         ("#".repeat(MAX_BYTES + 1), "4 MiB"),
         (laughs, "aliases are expanded"),
-        (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(200)), "aliases are expanded"),
+        (
+            format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a, ".repeat(200)),
+            "aliases are expanded",
+        ),
         ("- ".repeat(100_000), "deep"),
         ("a: &a [*a]".to_owned(), "alias"),
         (format!("{EXAMPLE}\0"), "NUL"),
@@ -225,7 +425,12 @@ fn oversized_input_and_bombs_are_refused() {
     for (text, cause) in cases {
         assert!(parse(&text).unwrap_err().cause.contains(cause), "{cause}");
     }
-    assert!(Config::read(Path::new("/dev/zero")).unwrap_err().cause.contains("4 MiB"));
+    assert!(
+        Config::read(Path::new("/dev/zero"))
+            .unwrap_err()
+            .cause
+            .contains("4 MiB")
+    );
 }
 
 proptest! {

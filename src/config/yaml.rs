@@ -44,8 +44,10 @@ impl Node {
             Value::Scalar(text) => (**text).into(),
             Value::List(items) => items.iter().map(Node::content).collect(),
             Value::Map(entries) => {
-                let mut map: serde_json::Map<_, _> =
-                    entries.iter().map(|entry| (entry.key.to_string(), entry.node.content())).collect();
+                let mut map: serde_json::Map<_, _> = entries
+                    .iter()
+                    .map(|entry| (entry.key.to_string(), entry.node.content()))
+                    .collect();
                 map.sort_keys();
                 map.into()
             }
@@ -69,10 +71,17 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
     for next in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
         let (event, span) = next.map_err(|error| {
             // The parser's message may quote an anchor or a tag, which could be a misplaced key.
-            let cause = error.info().split(' ').map(shown).collect::<Vec<_>>().join(" ");
-            let invisible =
-                text.lines().position(|line| line.contains('\u{a0}') && !line.trim_start().starts_with('#'));
-            let hint = invisible.map(|index| format!("; line {} has a no-break space", lines_before + index + 1));
+            let cause = error
+                .info()
+                .split(' ')
+                .map(shown)
+                .collect::<Vec<_>>()
+                .join(" ");
+            let invisible = text
+                .lines()
+                .position(|line| line.contains('\u{a0}') && !line.trim_start().starts_with('#'));
+            let hint = invisible
+                .map(|index| format!("; line {} has a no-break space", lines_before + index + 1));
             Problem::at_line(
                 lines_before + error.marker().line(),
                 format!("not valid YAML: {cause}{}", hint.unwrap_or_default()),
@@ -80,42 +89,77 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
         })?;
         let (line, nodes_before) = (lines_before + span.start.line(), nodes);
         let (node, anchor, nodes_before) = match event {
-            Event::Scalar { value, style, anchor_id, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                ..
+            } => {
                 nodes += 1 + value.len() / BYTES_PER_NODE;
                 let is_null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                let value = if is_null { Value::Null } else { Value::Scalar(value.as_ref().into()) };
+                let value = if is_null {
+                    Value::Null
+                } else {
+                    Value::Scalar(value.as_ref().into())
+                };
                 (Node { line, value }, anchor_id, nodes_before)
             }
             Event::Alias { anchor_id, .. } => {
-                let unfinished = || Problem::at_line(line, "an alias refers to a node that contains it");
+                let unfinished =
+                    || Problem::at_line(line, "an alias refers to a node that contains it");
                 let (node, size) = anchors.get(&anchor_id).ok_or_else(unfinished)?;
                 nodes += size;
                 (node.clone(), 0, nodes_before)
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if open.len() == MAX_DEPTH {
-                    return Err(Problem::at_line(line, format!("nested more than {MAX_DEPTH} levels deep")));
+                    return Err(Problem::at_line(
+                        line,
+                        format!("nested more than {MAX_DEPTH} levels deep"),
+                    ));
                 }
                 nodes += 1;
-                open.push(Open { line, anchor: anchor_id, nodes_before, children: Vec::new() });
+                open.push(Open {
+                    line,
+                    anchor: anchor_id,
+                    nodes_before,
+                    children: Vec::new(),
+                });
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(Open { line, anchor, nodes_before, children }) = open.pop() else { continue };
+                let Some(Open {
+                    line,
+                    anchor,
+                    nodes_before,
+                    children,
+                }) = open.pop()
+                else {
+                    continue;
+                };
                 let is_list = matches!(event, Event::SequenceEnd { .. });
-                let value = if is_list { Value::List(children.into()) } else { Value::Map(entries(&children)?.into()) };
+                let value = if is_list {
+                    Value::List(children.into())
+                } else {
+                    Value::Map(entries(&children)?.into())
+                };
                 (Node { line, value }, anchor, nodes_before)
             }
             _ => continue,
         };
         if nodes > MAX_NODES {
-            return Err(Problem::at_line(line, "too large once its aliases are expanded"));
+            return Err(Problem::at_line(
+                line,
+                "too large once its aliases are expanded",
+            ));
         }
         if anchor != 0 {
             anchors.insert(anchor, (node.clone(), nodes - nodes_before));
         }
-        open.last_mut().map_or(&mut documents, |parent| &mut parent.children).push(node);
+        open.last_mut()
+            .map_or(&mut documents, |parent| &mut parent.children)
+            .push(node);
     }
     Ok(documents)
 }
@@ -123,19 +167,37 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
 fn entries(children: &[Node]) -> Result<Vec<Entry>, Problem> {
     let (mut entries, mut keys, mut merged) = (Vec::new(), HashSet::new(), Vec::new());
     for [name, node] in children.as_chunks().0 {
-        let Value::Scalar(key) = &name.value else { return Err(Problem::at_line(name.line, "a key must be text")) };
+        let Value::Scalar(key) = &name.value else {
+            return Err(Problem::at_line(name.line, "a key must be text"));
+        };
         if !keys.insert(key.clone()) {
-            return Err(Problem::at_line(name.line, format!("the key {} is given twice", shown(key))));
+            return Err(Problem::at_line(
+                name.line,
+                format!("the key {} is given twice", shown(key)),
+            ));
         }
         match (&**key, &node.value) {
-            ("<<", Value::List(sources)) => merged.extend(sources.iter().map(|source| (name.line, source))),
+            ("<<", Value::List(sources)) => {
+                merged.extend(sources.iter().map(|source| (name.line, source)))
+            }
             ("<<", _) => merged.push((name.line, node)),
-            _ => entries.push(Entry { key: key.clone(), line: name.line, node: node.clone() }),
+            _ => entries.push(Entry {
+                key: key.clone(),
+                line: name.line,
+                node: node.clone(),
+            }),
         }
     }
     for (line, source) in merged {
-        let Value::Map(source) = &source.value else { return Err(Problem::at_line(line, "<< merges only mappings")) };
-        entries.extend(source.iter().filter(|entry| keys.insert(entry.key.clone())).cloned());
+        let Value::Map(source) = &source.value else {
+            return Err(Problem::at_line(line, "<< merges only mappings"));
+        };
+        entries.extend(
+            source
+                .iter()
+                .filter(|entry| keys.insert(entry.key.clone()))
+                .cloned(),
+        );
     }
     Ok(entries)
 }

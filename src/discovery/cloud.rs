@@ -48,7 +48,10 @@ fn pause(searching_for: Duration) -> Duration {
 }
 
 fn throttled_pause(throttles: u32, asked_for: Duration) -> Duration {
-    FIRST_THROTTLED_PAUSE.saturating_mul(1 << throttles.min(10)).max(asked_for).min(LONGEST_THROTTLED_PAUSE)
+    FIRST_THROTTLED_PAUSE
+        .saturating_mul(1 << throttles.min(10))
+        .max(asked_for)
+        .min(LONGEST_THROTTLED_PAUSE)
 }
 
 impl Poller {
@@ -79,19 +82,34 @@ impl Poller {
         }
         let searching_for = self.searching_since.map(|since| now - since);
         if let Some(Ok(result)) = self.task.try_join_next() {
-            self.take(result, now, searching_for.map_or(PAUSE_WITH_A_QUORUM, pause));
+            self.take(
+                result,
+                now,
+                searching_for.map_or(PAUSE_WITH_A_QUORUM, pause),
+            );
         }
-        for lead in leads.iter().filter(|lead| lead.origin == Origin::Hint && !standing.has_quorum) {
-            let Host::Address(address) = lead.host else { continue };
-            let is_listed =
-                self.servers.iter().any(|server| server.private.contains(&address) || server.others.contains(&address));
-            if !is_listed && self.strangers.len() < MAX_STRANGERS && self.strangers.insert(address) {
+        for lead in leads
+            .iter()
+            .filter(|lead| lead.origin == Origin::Hint && !standing.has_quorum)
+        {
+            let Host::Address(address) = lead.host else {
+                continue;
+            };
+            let is_listed = self.servers.iter().any(|server| {
+                server.private.contains(&address) || server.others.contains(&address)
+            });
+            if !is_listed && self.strangers.len() < MAX_STRANGERS && self.strangers.insert(address)
+            {
                 self.due = None;
             }
         }
-        let is_patient =
-            standing.is_member && standing.etcd_runs && searching_for.is_some_and(|it| it < MEMBER_PATIENCE);
-        if self.task.is_empty() && !is_patient && self.due.max(self.not_before).is_none_or(|at| at <= now) {
+        let is_patient = standing.is_member
+            && standing.etcd_runs
+            && searching_for.is_some_and(|it| it < MEMBER_PATIENCE);
+        if self.task.is_empty()
+            && !is_patient
+            && self.due.max(self.not_before).is_none_or(|at| at <= now)
+        {
             self.not_before = Some(now + SHORTEST_PAUSE);
             let (config, cloud, wake) = (config.clone(), cloud.clone(), wake.clone());
             self.task.spawn(async move {
@@ -101,13 +119,21 @@ impl Poller {
             });
         }
 
-        let is_awaited =
-            searching_for.is_some_and(|it| !standing.is_member || (!standing.etcd_runs && it < START_PATIENCE));
+        let is_awaited = searching_for
+            .is_some_and(|it| !standing.is_member || (!standing.etcd_runs && it < START_PATIENCE));
         discovery.pending |= is_awaited && !self.is_answered && self.error.is_none();
-        discovery.failed_sources.extend(self.error.as_ref().map(|error| format!("cannot list the servers at {error}")));
+        discovery.failed_sources.extend(
+            self.error
+                .as_ref()
+                .map(|error| format!("cannot list the servers at {error}")),
+        );
         for server in &self.servers {
             let addresses = addresses(server, config);
-            leads.extend(addresses.iter().map(|address| Lead::new(Host::Address(*address), Origin::Listed)));
+            leads.extend(
+                addresses
+                    .iter()
+                    .map(|address| Lead::new(Host::Address(*address), Origin::Listed)),
+            );
             if addresses.is_empty() {
                 let detail = format!(
                     "the cloud lists it as {}, with no address on the cluster's network",
@@ -123,13 +149,23 @@ impl Poller {
         }
     }
 
-    fn take(&mut self, result: Result<Vec<Server>, CloudError>, now: Instant, usual_pause: Duration) {
+    fn take(
+        &mut self,
+        result: Result<Vec<Server>, CloudError>,
+        now: Instant,
+        usual_pause: Duration,
+    ) {
         // Nodes that started together would otherwise ask together for ever.
-        let spread = |pause: Duration| pause + pause.mul_f64((crate::random().0 % 256) as f64 / 1024.0);
-        (self.is_answered, self.due, self.error) = (true, Some(now + spread(usual_pause)), result.clone().err());
+        let spread =
+            |pause: Duration| pause + pause.mul_f64((crate::random().0 % 256) as f64 / 1024.0);
+        (self.is_answered, self.due, self.error) =
+            (true, Some(now + spread(usual_pause)), result.clone().err());
         match result {
             Ok(servers) => (self.servers, self.throttles) = (servers, 0),
-            Err(CloudError { throttled: Some(asked_for), .. }) => {
+            Err(CloudError {
+                throttled: Some(asked_for),
+                ..
+            }) => {
                 self.not_before = Some(now + spread(throttled_pause(self.throttles, asked_for)));
                 self.throttles += 1;
             }
@@ -174,6 +210,9 @@ mod tests {
         assert!(7 * 2 * times.take_while(|at| at.as_secs() < 3600).count() <= 3600 / 5);
         let throttled = [(0, 0), (0, 60), (3, 0), (u32::MAX, 0), (0, u64::MAX)]
             .map(|(count, asked)| throttled_pause(count, Duration::from_secs(asked)));
-        assert_eq!(throttled.map(|pause| pause.as_secs()), [5, 60, 40, 900, 900]);
+        assert_eq!(
+            throttled.map(|pause| pause.as_secs()),
+            [5, 60, 40, 900, 900]
+        );
     }
 }

@@ -30,14 +30,28 @@ struct SliceEntry {
     addresses: Vec<IpAddr>,
 }
 
-pub async fn api_servers(endpoint: &Endpoint, ca: &Authority) -> Result<Vec<IpAddr>, Box<dyn std::error::Error>> {
-    let leaf = Leaf { common_name: Some("quorumd"), ..Leaf::client(&["system:masters"], LIFETIME) };
-    let tls = ca.new_identity(&leaf, SystemTime::now())?.client(&ca.trusted, "http/1.1")?;
+pub async fn api_servers(
+    endpoint: &Endpoint,
+    ca: &Authority,
+) -> Result<Vec<IpAddr>, Box<dyn std::error::Error>> {
+    let leaf = Leaf {
+        common_name: Some("quorumd"),
+        ..Leaf::client(&["system:masters"], LIFETIME)
+    };
+    let tls = ca
+        .new_identity(&leaf, SystemTime::now())?
+        .client(&ca.trusted, "http/1.1")?;
     let page = reach(&endpoint.host, endpoint.port, |target| {
         let tls = &tls;
         async move { rpc::fetch(&target, tls, ENDPOINTS).await }
     })
     .await?;
-    let entries = serde_json::from_slice::<Slice>(page.body())?.endpoints.into_iter().flatten();
-    Ok(entries.flat_map(|entry| entry.addresses).take(MAX_HINTS).collect())
+    let entries = serde_json::from_slice::<Slice>(page.body())?
+        .endpoints
+        .into_iter()
+        .flatten();
+    Ok(entries
+        .flat_map(|entry| entry.addresses)
+        .take(MAX_HINTS)
+        .collect())
 }

@@ -24,7 +24,9 @@ use crate::{
     backup::Folder,
     cloud::Cloud,
     config::Config,
-    model::{Blocker, CLIENT_PORT, Cause, Code, Discovery, Member, Origin, PEER_PORT, Unresolved, Url},
+    model::{
+        Blocker, CLIENT_PORT, Cause, Code, Discovery, Member, Origin, PEER_PORT, Unresolved, Url,
+    },
     net::{Host, is_unicast},
     rpc::Target,
 };
@@ -55,25 +57,48 @@ pub struct Candidate {
 
 impl Lead {
     pub fn new(host: Host, origin: Origin) -> Lead {
-        Lead { host, origin, client_port: None, peer_port: None }
+        Lead {
+            host,
+            origin,
+            client_port: None,
+            peer_port: None,
+        }
     }
 
     /// Every host in a member's URLs.
     pub fn to_member(member: &Member) -> impl Iterator<Item = Lead> + '_ {
         let port = |urls: &[Url]| urls.first().and_then(Url::port);
         let (client_port, peer_port) = (port(&member.client_urls), port(&member.peer_urls));
-        let hosts = member.peer_urls.iter().chain(&member.client_urls).filter_map(|url| Host::parse_node(url.host()?));
-        hosts.map(move |host| Lead { host, origin: Origin::Member, client_port, peer_port })
+        let hosts = member
+            .peer_urls
+            .iter()
+            .chain(&member.client_urls)
+            .filter_map(|url| Host::parse_node(url.host()?));
+        hosts.map(move |host| Lead {
+            host,
+            origin: Origin::Member,
+            client_port,
+            peer_port,
+        })
     }
 }
 
 impl Candidate {
     pub fn new(address: IpAddr, origin: Origin) -> Candidate {
-        Candidate { address, names: Vec::new(), origin, client_port: None, peer_port: None }
+        Candidate {
+            address,
+            names: Vec::new(),
+            origin,
+            client_port: None,
+            peer_port: None,
+        }
     }
 
     pub fn at(&self, port: u16) -> Target {
-        Target { socket: SocketAddr::new(self.address, port), names: self.names.clone() }
+        Target {
+            socket: SocketAddr::new(self.address, port),
+            names: self.names.clone(),
+        }
     }
 
     pub fn client_port(&self) -> Target {
@@ -88,7 +113,12 @@ impl Candidate {
         self.origin = self.origin.max(lead.origin);
         self.client_port = self.client_port.or(lead.client_port);
         self.peer_port = self.peer_port.or(lead.peer_port);
-        self.names.extend(lead.host.clone().into_name().filter(|name| !self.names.contains(name)));
+        self.names.extend(
+            lead.host
+                .clone()
+                .into_name()
+                .filter(|name| !self.names.contains(name)),
+        );
     }
 }
 
@@ -120,7 +150,12 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(wake: Arc<Notify>, cloud: Arc<Cloud>) -> Finder {
-        Finder { lookups: BTreeMap::new(), poller: Default::default(), cloud, wake }
+        Finder {
+            lookups: BTreeMap::new(),
+            poller: Default::default(),
+            cloud,
+            wake,
+        }
     }
 
     /// Every name is asked for again, and counts as pending until it is answered.
@@ -141,23 +176,50 @@ impl Finder {
         standing @ Standing { has_quorum, .. }: Standing,
         snapshots: Option<Folder>,
     ) -> (Vec<Candidate>, Discovery) {
-        let refresh = if has_quorum { REFRESH_WITH_A_QUORUM } else { REFRESH_WHILE_SEARCHING };
+        let refresh = if has_quorum {
+            REFRESH_WITH_A_QUORUM
+        } else {
+            REFRESH_WHILE_SEARCHING
+        };
         let mut earlier = std::mem::take(&mut self.lookups);
         let mut discovery = Discovery::default();
         let mut ask = |query: Query, origin: Origin, discovery: &mut Discovery| {
             let kept = earlier.remove(&query);
-            let lookup = self.lookups.entry(query.clone()).or_insert_with(|| kept.unwrap_or_else(Lookup::new));
+            let lookup = self
+                .lookups
+                .entry(query.clone())
+                .or_insert_with(|| kept.unwrap_or_else(Lookup::new));
             lookup.advance(query, config, &self.cloud, refresh, &self.wake);
-            let is_awaited = origin == Origin::Listed || lookup.asking.is_some_and(|it| it.elapsed() < HINT_PATIENCE);
+            let is_awaited = origin == Origin::Listed
+                || lookup.asking.is_some_and(|it| it.elapsed() < HINT_PATIENCE);
             discovery.pending |= lookup.answered.is_none() && is_awaited;
             lookup.answer.clone()
         };
 
-        let listed = config.quorum.static_hosts.iter().map(|host| Lead::new(host.clone(), Origin::Listed));
-        let endpoint = config.control_plane.iter().map(|endpoint| Lead::new(endpoint.host.clone(), Origin::Hint));
+        let listed = config
+            .quorum
+            .static_hosts
+            .iter()
+            .map(|host| Lead::new(host.clone(), Origin::Listed));
+        let endpoint = config
+            .control_plane
+            .iter()
+            .map(|endpoint| Lead::new(endpoint.host.clone(), Origin::Hint));
         let mut leads: Vec<Lead> = listed.chain(endpoint).chain(hints).collect();
-        self.poller.survey(config, &self.cloud, &self.wake, standing, &mut leads, &mut discovery);
-        for query in config.quorum.srv_domain.iter().flat_map(|domain| Query::services(domain)) {
+        self.poller.survey(
+            config,
+            &self.cloud,
+            &self.wake,
+            standing,
+            &mut leads,
+            &mut discovery,
+        );
+        for query in config
+            .quorum
+            .srv_domain
+            .iter()
+            .flat_map(|domain| Query::services(domain))
+        {
             match ask(query, Origin::Listed, &mut discovery) {
                 Some(Answer::Services(found)) => leads.extend(found),
                 Some(Answer::Failed(detail)) => discovery.failed_sources.push(detail),
@@ -166,11 +228,17 @@ impl Finder {
         }
 
         // A node that knows the members has no need to mint a Kubernetes administrator's certificate.
-        if let Some(endpoint) = config.control_plane.clone().filter(|_| config.kubernetes_ca.is_some() && !has_quorum) {
+        if let Some(endpoint) = config
+            .control_plane
+            .clone()
+            .filter(|_| config.kubernetes_ca.is_some() && !has_quorum)
+        {
             match ask(Query::Kubernetes(endpoint), Origin::Hint, &mut discovery) {
-                Some(Answer::Addresses(found)) => {
-                    leads.extend(found.into_iter().map(|address| Lead::new(Host::Address(address), Origin::Hint)))
-                }
+                Some(Answer::Addresses(found)) => leads.extend(
+                    found
+                        .into_iter()
+                        .map(|address| Lead::new(Host::Address(address), Origin::Hint)),
+                ),
                 Some(Answer::Failed(detail)) => discovery.failed_hints.push(detail),
                 _ => {}
             }
@@ -179,7 +247,8 @@ impl Finder {
         if let Some(folder) = snapshots {
             // Its delay is not discovery's, since an operator's bootstrap does not wait for it.
             let mut own = Discovery::default();
-            discovery.snapshot_veto = match ask(Query::Snapshots(folder), Origin::Listed, &mut own) {
+            discovery.snapshot_veto = match ask(Query::Snapshots(folder), Origin::Listed, &mut own)
+            {
                 Some(Answer::Veto(veto)) if !own.pending => veto,
                 _ => Some(Blocker::passing(
                     Code::Discovering,
@@ -192,22 +261,33 @@ impl Finder {
         for lead in &leads {
             let addresses = match &lead.host {
                 Host::Address(address) => vec![*address],
-                Host::Name(name) => match ask(Query::Host(name.clone()), lead.origin, &mut discovery) {
-                    Some(Answer::Addresses(addresses)) => addresses,
-                    Some(Answer::Failed(detail)) => {
-                        let unresolved =
-                            Unresolved { name: name.clone(), origin: lead.origin, cause: Cause::Dns, detail };
-                        discovery.unresolved.extend(Some(unresolved).filter(|it| !discovery.unresolved.contains(it)));
-                        continue;
+                Host::Name(name) => {
+                    match ask(Query::Host(name.clone()), lead.origin, &mut discovery) {
+                        Some(Answer::Addresses(addresses)) => addresses,
+                        Some(Answer::Failed(detail)) => {
+                            let unresolved = Unresolved {
+                                name: name.clone(),
+                                origin: lead.origin,
+                                cause: Cause::Dns,
+                                detail,
+                            };
+                            discovery.unresolved.extend(
+                                Some(unresolved).filter(|it| !discovery.unresolved.contains(it)),
+                            );
+                            continue;
+                        }
+                        _ => continue,
                     }
-                    _ => continue,
-                },
+                }
             };
             for address in addresses {
                 if address.is_loopback() || own.contains(&address) {
                     discovery.lists_this_node |= lead.origin == Origin::Listed;
                 } else if is_unicast(address) {
-                    candidates.entry(address).or_insert_with(|| Candidate::new(address, lead.origin)).merge(lead);
+                    candidates
+                        .entry(address)
+                        .or_insert_with(|| Candidate::new(address, lead.origin))
+                        .merge(lead);
                 }
             }
         }
@@ -217,7 +297,13 @@ impl Finder {
 
 impl Lookup {
     fn new() -> Lookup {
-        Lookup { answer: None, asking: None, answered: None, result: watch::channel(None).1, task: JoinSet::new() }
+        Lookup {
+            answer: None,
+            asking: None,
+            answered: None,
+            result: watch::channel(None).1,
+            task: JoinSet::new(),
+        }
     }
 
     fn advance(

@@ -49,27 +49,38 @@ impl Query {
                 Answer::Veto(backup::veto(folder, config.quorum.snapshots.s3.as_ref(), cloud).await)
             }
             Query::Kubernetes(endpoint) => {
-                let Some(ca) = &config.kubernetes_ca else { return Answer::Addresses(Vec::new()) };
+                let Some(ca) = &config.kubernetes_ca else {
+                    return Answer::Addresses(Vec::new());
+                };
                 match kubernetes::api_servers(endpoint, ca).await {
                     Ok(addresses) => Answer::Addresses(addresses),
                     // Silence is normal: there is no Kubernetes API until there is an etcd.
-                    Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| !it.listening) => {
+                    Err(error)
+                        if error
+                            .downcast_ref::<Failure>()
+                            .is_some_and(|it| !it.listening) =>
+                    {
                         Answer::Addresses(Vec::new())
                     }
-                    Err(error) => {
-                        Answer::Failed(format!("the Kubernetes API at {} gives no hints: {error}", endpoint.host))
-                    }
+                    Err(error) => Answer::Failed(format!(
+                        "the Kubernetes API at {} gives no hints: {error}",
+                        endpoint.host
+                    )),
                 }
             }
             Query::Host(name) => match addresses(name).await {
                 Ok(addresses) => Answer::Addresses(addresses),
-                Err(error) if is_absent(&error) => Answer::Failed("the name has no address".to_owned()),
+                Err(error) if is_absent(&error) => {
+                    Answer::Failed("the name has no address".to_owned())
+                }
                 Err(error) => Answer::Failed(describe(&error)),
             },
             Query::Service { name, is_peer_port } => match services(name, *is_peer_port).await {
                 Ok(leads) => Answer::Services(leads),
                 Err(error) if is_absent(&error) => Answer::Services(Vec::new()),
-                Err(error) => Answer::Failed(format!("cannot look up {name}: {}", describe(&error))),
+                Err(error) => {
+                    Answer::Failed(format!("cannot look up {name}: {}", describe(&error)))
+                }
             },
         }
     }

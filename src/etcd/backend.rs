@@ -32,15 +32,23 @@ pub struct Backend<'a> {
 impl Backend<'_> {
     /// `None` if it is not a database, or is cut short.
     pub fn of(file: &File) -> Option<Backend<'_>> {
-        let page_size =
-            Some(u32::from_ne_bytes(field(&read(file, 0, 80)?, 24)?)).filter(|size| *size <= 1 << 16)?.into();
+        let page_size = Some(u32::from_ne_bytes(field(&read(file, 0, 80)?, 24)?))
+            .filter(|size| *size <= 1 << 16)?
+            .into();
         // The first two pages take turns to name the root. The later transaction's is current.
         let metas = [0, page_size].into_iter().filter_map(|offset| {
             let meta = read(file, offset, 80)?;
             let number = |offset| field(&meta, offset).map(u64::from_ne_bytes);
-            let is_valid = field(&meta, 16) == Some(MAGIC.to_ne_bytes()) && number(72)? == fnv(&meta[16..72]);
+            let is_valid =
+                field(&meta, 16) == Some(MAGIC.to_ne_bytes()) && number(72)? == fnv(&meta[16..72]);
             let length = number(56)?.checked_mul(page_size).filter(|_| is_valid)?;
-            Some(Backend { file, page_size, root: number(32)?, length, transaction: number(64)? })
+            Some(Backend {
+                file,
+                page_size,
+                root: number(32)?,
+                length,
+                transaction: number(64)?,
+            })
         });
         let current = metas.max_by_key(|meta| meta.transaction)?;
         (file.metadata().ok()?.len() >= current.length).then_some(current)
@@ -61,7 +69,9 @@ impl Backend<'_> {
         struct Downgrade {
             enabled: bool,
         }
-        let downgrade = self.get(b"cluster", b"downgrade").and_then(|json| serde_json::from_slice(&json).ok());
+        let downgrade = self
+            .get(b"cluster", b"downgrade")
+            .and_then(|json| serde_json::from_slice(&json).ok());
         downgrade.is_some_and(|Downgrade { enabled }| enabled)
     }
 
@@ -86,9 +96,16 @@ impl Backend<'_> {
             #[serde(default)]
             is_learner: bool,
         }
-        let leaf = self.bucket(b"members").and_then(|members| self.leaf_for(members, &[])).unwrap_or_default();
-        let members = pairs(&leaf).filter_map(|(_, json)| serde_json::from_slice::<Listed>(json).ok());
-        members.filter(|member| member.is_learner).map(|member| MemberId(member.id)).collect()
+        let leaf = self
+            .bucket(b"members")
+            .and_then(|members| self.leaf_for(members, &[]))
+            .unwrap_or_default();
+        let members =
+            pairs(&leaf).filter_map(|(_, json)| serde_json::from_slice::<Listed>(json).ok());
+        members
+            .filter(|member| member.is_learner)
+            .map(|member| MemberId(member.id))
+            .collect()
     }
 
     fn get(&self, bucket: &[u8], key: &[u8]) -> Option<Vec<u8>> {
@@ -106,7 +123,9 @@ impl Backend<'_> {
 
     fn value_in(&self, top: Vec<u8>, key: &[u8]) -> Option<Vec<u8>> {
         let leaf = self.leaf_for(top, key)?;
-        pairs(&leaf).find(|(found, _)| *found == key).map(|(_, value)| value.to_vec())
+        pairs(&leaf)
+            .find(|(found, _)| *found == key)
+            .map(|(_, value)| value.to_vec())
     }
 
     /// The leaf below a node in which a key is, or would be.
@@ -116,7 +135,10 @@ impl Backend<'_> {
                 return is_kind(&node, LEAF).then_some(node);
             }
             let children: Vec<(&[u8], u64)> = elements(&node).map(child).collect::<Option<_>>()?;
-            let (_, page) = children.iter().rfind(|(first_key, _)| *first_key <= key).or(children.first())?;
+            let (_, page) = children
+                .iter()
+                .rfind(|(first_key, _)| *first_key <= key)
+                .or(children.first())?;
             node = self.node(*page)?;
         }
         None
@@ -151,14 +173,18 @@ fn size_at(element: &[u8], offset: usize) -> Option<usize> {
 
 /// A branch's element: the first key below it, and the page that it leads to.
 fn child(element: &[u8]) -> Option<(&[u8], u64)> {
-    let first_key = element.get(size_at(element, 0)?..)?.get(..size_at(element, 4)?)?;
+    let first_key = element
+        .get(size_at(element, 0)?..)?
+        .get(..size_at(element, 4)?)?;
     Some((first_key, u64::from_ne_bytes(field(element, 8)?)))
 }
 
 /// A leaf's keys and values.
 fn pairs(leaf: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     elements(leaf).filter_map(|element| {
-        let (key, rest) = element.get(size_at(element, 4)?..)?.split_at_checked(size_at(element, 8)?)?;
+        let (key, rest) = element
+            .get(size_at(element, 4)?..)?
+            .split_at_checked(size_at(element, 8)?)?;
         Some((key, rest.get(..size_at(element, 12)?)?))
     })
 }

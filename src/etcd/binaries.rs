@@ -49,7 +49,10 @@ impl Binaries {
     pub fn new(wanted: PathBuf, paths: &Paths) -> Binaries {
         let directories = [paths.pki(), paths.etcd_data()].map(|path| path.with_file_name(""));
         Binaries {
-            installed: Err(Blocker::passing(Code::Starting, "etcd has yet to be inspected")),
+            installed: Err(Blocker::passing(
+                Code::Starting,
+                "etcd has yet to be inspected",
+            )),
             inspector: Inspector::new(wanted, directories.into()),
             folder: paths.binaries(),
             copy_inspector: None,
@@ -75,19 +78,33 @@ impl Binaries {
     /// Returns the binary's hash. A copy that fails is only a [warning](Binaries::warning).
     pub async fn secure(&mut self, binary: &Binary) -> Result<Token, String> {
         let hash = binary.read_hash().await?;
-        let is_settled = |attempt: &Attempt| attempt.result.is_ok() || attempt.at.elapsed() < COPY_RETRY;
-        if !self.last_copy.as_ref().is_some_and(|attempt| attempt.hash == hash && is_settled(attempt)) {
+        let is_settled =
+            |attempt: &Attempt| attempt.result.is_ok() || attempt.at.elapsed() < COPY_RETRY;
+        if !self
+            .last_copy
+            .as_ref()
+            .is_some_and(|attempt| attempt.hash == hash && is_settled(attempt))
+        {
             let (binary, path) = (binary.clone(), self.path_of(hash));
             let copied = tokio::task::spawn_blocking(move || copy(binary.file(), &path)).await;
-            let result = copied.map_err(io::Error::other).at("write", &self.folder).flatten();
-            self.last_copy = Some(Attempt { hash, at: Instant::now(), result });
+            let result = copied
+                .map_err(io::Error::other)
+                .at("write", &self.folder)
+                .flatten();
+            self.last_copy = Some(Attempt {
+                hash,
+                at: Instant::now(),
+                result,
+            });
         }
         Ok(hash)
     }
 
     pub fn warning(&self) -> Option<String> {
         let error = self.last_copy.as_ref()?.result.as_ref().err()?;
-        Some(format!("no copy of the etcd binary is kept, so there is no way back from the next one: {error}"))
+        Some(format!(
+            "no copy of the etcd binary is kept, so there is no way back from the next one: {error}"
+        ))
     }
 
     fn path_of(&self, hash: Token) -> PathBuf {
@@ -96,18 +113,33 @@ impl Binaries {
 
     /// The installed binary if it is the setup's, and otherwise the copy.
     pub async fn find(&mut self, setup: &Setup) -> Result<Binary, String> {
-        let fits = |binary: &Binary| (binary.hash(), Some(binary.version)) == (setup.binary, setup.version);
-        if let Some(installed) = self.installed.as_ref().ok().filter(|installed| fits(installed)) {
+        let fits = |binary: &Binary| {
+            (binary.hash(), Some(binary.version)) == (setup.binary, setup.version)
+        };
+        if let Some(installed) = self
+            .installed
+            .as_ref()
+            .ok()
+            .filter(|installed| fits(installed))
+        {
             return Ok(installed.clone());
         }
         let hash = setup.binary.ok_or("the etcd binary was replaced")?;
         let path = self.path_of(hash);
         self.copy_inspector.take_if(|(known, _)| *known != hash);
-        let (_, inspector) = self.copy_inspector.get_or_insert_with(|| (hash, self.inspector.of_copy(path)));
-        let copy = inspector.current().await.map_err(|blocker| blocker.message)?;
+        let (_, inspector) = self
+            .copy_inspector
+            .get_or_insert_with(|| (hash, self.inspector.of_copy(path)));
+        let copy = inspector
+            .current()
+            .await
+            .map_err(|blocker| blocker.message)?;
         copy.read_hash().await?;
         if !fits(&copy) {
-            return Err(format!("{} is damaged, or runs another etcd than it did", copy.path.display()));
+            return Err(format!(
+                "{} is damaged, or runs another etcd than it did",
+                copy.path.display()
+            ));
         }
         Ok(copy)
     }
@@ -125,16 +157,25 @@ impl Binaries {
                 disk::remove_tree(&folder).ok();
             }
         }
-        self.last_copy.take_if(|attempt| !spared.contains(&attempt.hash));
+        self.last_copy
+            .take_if(|attempt| !spared.contains(&attempt.hash));
         self.spared = spared;
     }
 
     /// What the installed binary has against these flags. It is asked once.
     pub async fn refusal_of(&mut self, flags: &ExtraArgs) -> Option<String> {
         let binary = self.installed.as_ref().ok()?;
-        if !self.flag_check.as_ref().is_some_and(|check| check.binary.is_same_file(binary) && check.flags == *flags) {
+        if !self
+            .flag_check
+            .as_ref()
+            .is_some_and(|check| check.binary.is_same_file(binary) && check.flags == *flags)
+        {
             let refusal = binary.refusal_of(flags).await;
-            self.flag_check = Some(FlagCheck { binary: binary.clone(), flags: flags.clone(), refusal });
+            self.flag_check = Some(FlagCheck {
+                binary: binary.clone(),
+                flags: flags.clone(),
+                refusal,
+            });
         }
         self.flag_check.as_ref()?.refusal.clone()
     }
@@ -143,7 +184,8 @@ impl Binaries {
 /// The copy gets its name only once it is whole and synced.
 fn copy(mut original: &File, path: &Path) -> Result<(), DiskError> {
     // Where nothing may be run, as on the image, a copy would be of no use.
-    let is_noexec = disk::file_system(path).is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    let is_noexec =
+        disk::file_system(path).is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
     if is_noexec || path.exists() {
         return Ok(());
     }

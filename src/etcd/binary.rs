@@ -114,7 +114,11 @@ fn command(path: &Path, user: Option<u32>, is_private: bool) -> io::Result<Comma
         command = Command::new(way_in);
         // A script's interpreter opens the path again, so the descriptor has to outlast the exec.
         // SAFETY: the closure makes one system call, and neither takes a lock nor allocates.
-        unsafe { command.arg0(path).pre_exec(move || Ok(fcntl_setfd(&folder, FdFlags::empty())?)) };
+        unsafe {
+            command
+                .arg0(path)
+                .pre_exec(move || Ok(fcntl_setfd(&folder, FdFlags::empty())?))
+        };
     }
     command.env_clear().current_dir("/").stdin(Stdio::null());
     if let Some(user) = user {
@@ -136,22 +140,37 @@ type Stamp = (PathBuf, [i64; 4]);
 
 impl Inspector {
     pub fn new(wanted: PathBuf, directories: Vec<PathBuf>) -> Inspector {
-        Inspector { wanted, directories, is_private: false, known: None }
+        Inspector {
+            wanted,
+            directories,
+            is_private: false,
+            known: None,
+        }
     }
 
     /// One for a copy that the agent keeps.
     pub fn of_copy(&self, path: PathBuf) -> Inspector {
-        Inspector { is_private: true, ..Inspector::new(path, self.directories.clone()) }
+        Inspector {
+            is_private: true,
+            ..Inspector::new(path, self.directories.clone())
+        }
     }
 
     pub async fn current(&mut self) -> Result<Binary, Blocker> {
         let stamp = stamp(&self.wanted);
         match &self.known {
-            Some((known, at, result)) if *known == stamp && (result.is_ok() || at.elapsed() < RETRY) => result.clone(),
+            Some((known, at, result))
+                if *known == stamp && (result.is_ok() || at.elapsed() < RETRY) =>
+            {
+                result.clone()
+            }
             _ => {
                 let result = match &stamp {
                     Some((path, _)) => self.inspect(path).await,
-                    None => Err(unusable(format!("no etcd binary at {}", self.wanted.display()))),
+                    None => Err(unusable(format!(
+                        "no etcd binary at {}",
+                        self.wanted.display()
+                    ))),
                 };
                 self.known.insert((stamp, Instant::now(), result)).2.clone()
             }
@@ -160,34 +179,65 @@ impl Inspector {
 
     async fn inspect(&self, path: &Path) -> Result<Binary, Blocker> {
         let can_enter = |directory: &PathBuf| {
-            let mut existing = directory.ancestors().filter_map(|ancestor| fs::metadata(ancestor).ok());
+            let mut existing = directory
+                .ancestors()
+                .filter_map(|ancestor| fs::metadata(ancestor).ok());
             existing.all(|it| it.mode() & if it.uid() == ETCD_USER { 0o100 } else { 0o001 } != 0)
         };
         let mut user = Some(ETCD_USER).filter(|_| rustix::process::geteuid().is_root());
         user = user.filter(|_| self.directories.iter().all(can_enter));
-        let file = File::open(path).map_err(|error| unusable(format!("cannot read {}: {error}", path.display())))?;
+        let file = File::open(path)
+            .map_err(|error| unusable(format!("cannot read {}: {error}", path.display())))?;
         let mut answer = ask_version(path, user, self.is_private).await;
         // The user may not be mapped in this namespace, or may not be allowed to reach the binary.
         if answer.is_err() && user.take().is_some() {
             answer = ask_version(path, None, self.is_private).await;
         }
-        let version = answer.map_err(|cause| unusable(format!("{} --version: {cause}", path.display())))?;
+        let version =
+            answer.map_err(|cause| unusable(format!("{} --version: {cause}", path.display())))?;
         if !(Release::OLDEST..=Release::NEWEST).contains(&version.release) {
-            let message = format!("{} is etcd {version}, whose flags this release does not know", path.display());
-            return Err(Blocker::new(Code::EtcdVersion, message, "Use etcd 3.4 to 3.7."));
+            let message = format!(
+                "{} is etcd {version}, whose flags this release does not know",
+                path.display()
+            );
+            return Err(Blocker::new(
+                Code::EtcdVersion,
+                message,
+                "Use etcd 3.4 to 3.7.",
+            ));
         }
-        let content = Arc::new(Content { file, hash: OnceLock::new() });
-        Ok(Binary { path: path.to_owned(), version, user, is_private: self.is_private, content })
+        let content = Arc::new(Content {
+            file,
+            hash: OnceLock::new(),
+        });
+        Ok(Binary {
+            path: path.to_owned(),
+            version,
+            user,
+            is_private: self.is_private,
+            content,
+        })
     }
 }
 
 fn stamp(wanted: &Path) -> Option<Stamp> {
     let search = env::var_os("PATH").filter(|_| wanted.components().count() == 1);
-    let places: Vec<PathBuf> = search.map_or_else(|| vec![PathBuf::new()], |path| env::split_paths(&path).collect());
+    let places: Vec<PathBuf> = search.map_or_else(
+        || vec![PathBuf::new()],
+        |path| env::split_paths(&path).collect(),
+    );
     places.iter().find_map(|place| {
         let path = std::path::absolute(place.join(wanted)).ok()?;
         let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-        Some((path, [file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()]))
+        Some((
+            path,
+            [
+                file.ino() as i64,
+                file.size() as i64,
+                file.ctime(),
+                file.ctime_nsec(),
+            ],
+        ))
     })
 }
 
@@ -197,16 +247,30 @@ async fn run_with_version_flag(command: Command) -> Result<Output, String> {
     // This halves the CPU that Go spends on starting up.
     command.envs([("GOMAXPROCS", "1"), ("GOGC", "off")]);
     let output = tokio::time::timeout(Duration::from_secs(30), command.output()).await;
-    output.map_err(|_| "no answer in 30 s")?.map_err(|error| error.to_string())
+    output
+        .map_err(|_| "no answer in 30 s")?
+        .map_err(|error| error.to_string())
 }
 
 async fn ask_version(path: &Path, user: Option<u32>, is_private: bool) -> Result<Version, String> {
-    let output = run_with_version_flag(command(path, user, is_private).map_err(|error| error.to_string())?).await?;
-    let text = String::from_utf8_lossy(if output.stdout.is_empty() { &output.stderr } else { &output.stdout });
-    let version = text.lines().find_map(|line| Version::parse(line.strip_prefix("etcd Version:")?));
+    let output =
+        run_with_version_flag(command(path, user, is_private).map_err(|error| error.to_string())?)
+            .await?;
+    let text = String::from_utf8_lossy(if output.stdout.is_empty() {
+        &output.stderr
+    } else {
+        &output.stdout
+    });
+    let version = text
+        .lines()
+        .find_map(|line| Version::parse(line.strip_prefix("etcd Version:")?));
     version.ok_or_else(|| format!("it names no etcd version: {}", shortened(text.trim(), 200)))
 }
 
 pub(super) fn unusable(message: String) -> Blocker {
-    Blocker::new(Code::EtcdBinary, message, "Install etcd, or give its path with --etcd.")
+    Blocker::new(
+        Code::EtcdBinary,
+        message,
+        "Install etcd, or give its path with --etcd.",
+    )
 }

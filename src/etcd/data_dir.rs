@@ -60,9 +60,16 @@ impl DataDir {
     /// Every file that etcd needs to start, with its path below the data directory.
     pub fn files(&self) -> Result<Vec<(PathBuf, PathBuf)>, DiskError> {
         let mut files = entries(&self.member().join("snap"))?;
-        files.retain(|path| path.extension().is_some_and(|it| it == "snap" || it == "db") || *path == self.database());
+        files.retain(|path| {
+            path.extension()
+                .is_some_and(|it| it == "snap" || it == "db")
+                || *path == self.database()
+        });
         files.extend(self.segments()?);
-        Ok(files.into_iter().filter_map(|path| Some((path.strip_prefix(&self.path).ok()?.to_owned(), path))).collect())
+        Ok(files
+            .into_iter()
+            .filter_map(|path| Some((path.strip_prefix(&self.path).ok()?.to_owned(), path)))
+            .collect())
     }
 
     /// The data directory that a recovery renames into being once it is complete and synced.
@@ -71,13 +78,18 @@ impl DataDir {
     }
 
     fn staged_dir(&self) -> DataDir {
-        DataDir { path: self.staged_path(), ..self.clone() }
+        DataDir {
+            path: self.staged_path(),
+            ..self.clone()
+        }
     }
 
     /// `Partial` for anything that a recovery has left, other than its finished data.
     pub fn staged(&self) -> Data {
         match optional(fs::symlink_metadata(&self.staging)) {
-            Ok(Some(_)) => Some(self.staged_dir().inspect()).filter(|it| *it != Data::Empty).unwrap_or(Data::Partial),
+            Ok(Some(_)) => Some(self.staged_dir().inspect())
+                .filter(|it| *it != Data::Empty)
+                .unwrap_or(Data::Partial),
             _ => Data::Empty,
         }
     }
@@ -90,13 +102,17 @@ impl DataDir {
 
     /// The rename comes first, so that a deletion that is cut short leaves nothing that looks like damaged data.
     pub fn drop_staged(&self) -> Result<(), DiskError> {
-        let (staged, dropped) = (self.staged_path(), self.staging.join(format!("dropped-{}", crate::random())));
+        let (staged, dropped) = (
+            self.staged_path(),
+            self.staging.join(format!("dropped-{}", crate::random())),
+        );
         optional(fs::rename(&staged, dropped)).at("move", &staged)?;
         disk::remove_tree(&self.staging)
     }
 
     pub fn inspect(&self) -> Data {
-        self.read().unwrap_or_else(|error| Data::Unreadable(error.to_string()))
+        self.read()
+            .unwrap_or_else(|error| Data::Unreadable(error.to_string()))
     }
 
     fn read(&self) -> Result<Data, DiskError> {
@@ -104,7 +120,9 @@ impl DataDir {
             return Ok(Data::Empty);
         }
         let segments = self.segments()?;
-        let Some(oldest) = segments.first() else { return Ok(Data::Partial) };
+        let Some(oldest) = segments.first() else {
+            return Ok(Data::Partial);
+        };
         let file = File::open(oldest).at("read", oldest)?;
         let segment = wal::scan(&file).at("read", oldest)?;
         match segment.identity {
@@ -115,7 +133,10 @@ impl DataDir {
                 Ok(Data::Member { cluster, member })
             }
             Some(_) if !segment.is_damaged => Ok(Data::Partial),
-            _ => Ok(Data::Unreadable(format!("{} is not a WAL segment that can be read", oldest.display()))),
+            _ => Ok(Data::Unreadable(format!(
+                "{} is not a WAL segment that can be read",
+                oldest.display()
+            ))),
         }
     }
 
@@ -128,7 +149,10 @@ impl DataDir {
 
     pub fn listed_learners(&self) -> Vec<MemberId> {
         let file = File::open(self.database()).ok();
-        file.as_ref().and_then(Backend::of).map(|backend| backend.learners()).unwrap_or_default()
+        file.as_ref()
+            .and_then(Backend::of)
+            .map(|backend| backend.learners())
+            .unwrap_or_default()
     }
 
     pub fn database_bytes(&self) -> u64 {
@@ -138,10 +162,19 @@ impl DataDir {
     /// The entry from which a start replays the log. A raft snapshot is named `TERM-INDEX.snap`.
     pub fn snapshot_index(&self) -> u64 {
         let index_of = |path: &PathBuf| {
-            let (_, index) = path.file_name()?.to_str()?.strip_suffix(".snap")?.split_once('-')?;
+            let (_, index) = path
+                .file_name()?
+                .to_str()?
+                .strip_suffix(".snap")?
+                .split_once('-')?;
             u64::from_str_radix(index, 16).ok()
         };
-        entries(&self.member().join("snap")).unwrap_or_default().iter().filter_map(index_of).max().unwrap_or(0)
+        entries(&self.member().join("snap"))
+            .unwrap_or_default()
+            .iter()
+            .filter_map(index_of)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The index of the last v2 request in the log. It reads every segment.
@@ -149,7 +182,8 @@ impl DataDir {
         let mut last = None;
         for segment in self.segments()? {
             // etcd deletes old segments as it goes.
-            let found = optional(File::open(&segment).and_then(wal::last_v2_entry)).at("read", &segment)?;
+            let found =
+                optional(File::open(&segment).and_then(wal::last_v2_entry)).at("read", &segment)?;
             last = last.max(found.flatten());
         }
         Ok(last)
@@ -159,13 +193,24 @@ impl DataDir {
     /// so after a power cut the database may be ahead.
     pub fn committed(&self) -> Option<u64> {
         let logged = wal::last_commit(File::open(self.segments().ok()?.last()?).ok()?).ok()?;
-        logged.max(File::open(self.database()).ok().and_then(|file| Backend::of(&file)?.applied_index()))
+        logged.max(
+            File::open(self.database())
+                .ok()
+                .and_then(|file| Backend::of(&file)?.applied_index()),
+        )
     }
 
     /// Changes whenever `committed` may have.
     pub fn last_written(&self) -> Option<SystemTime> {
-        let files = self.segments().ok()?.pop().into_iter().chain([self.database()]);
-        files.filter_map(|path| fs::metadata(path).ok()?.modified().ok()).max()
+        let files = self
+            .segments()
+            .ok()?
+            .pop()
+            .into_iter()
+            .chain([self.database()]);
+        files
+            .filter_map(|path| fs::metadata(path).ok()?.modified().ok())
+            .max()
     }
 
     pub fn room(&self) -> u64 {
@@ -174,14 +219,35 @@ impl DataDir {
 
     /// What is wrong with the file system, if anything.
     pub fn fault(&self, has_started: bool) -> Option<Blocker> {
-        let (disk, free, path) = (disk::file_system(&self.path)?, self.room(), self.path.display());
-        let needed = if has_started { ROOM_TO_RUN } else { ROOM_TO_START };
+        let (disk, free, path) = (
+            disk::file_system(&self.path)?,
+            self.room(),
+            self.path.display(),
+        );
+        let needed = if has_started {
+            ROOM_TO_RUN
+        } else {
+            ROOM_TO_START
+        };
         if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
             let hint = "Mount it writable. If the kernel made it read-only, check the disk.";
-            return Some(Blocker::new(Code::Disk, format!("{path} is on a read-only file system"), hint));
+            return Some(Blocker::new(
+                Code::Disk,
+                format!("{path} is on a read-only file system"),
+                hint,
+            ));
         }
-        let message = format!("the disk of {path} is full: etcd needs {} MiB free", needed >> 20);
-        (free < needed).then(|| Blocker::new(Code::Disk, message, "Free some space, or grow the file system."))
+        let message = format!(
+            "the disk of {path} is full: etcd needs {} MiB free",
+            needed >> 20
+        );
+        (free < needed).then(|| {
+            Blocker::new(
+                Code::Disk,
+                message,
+                "Free some space, or grow the file system.",
+            )
+        })
     }
 
     /// Makes the directory, and gives all of it to etcd's user.
@@ -191,7 +257,9 @@ impl DataDir {
         // The trailing dot follows a symbolic link to the directory. Links below it are not followed.
         let mut pending = vec![self.path.join("."), self.member()];
         while let Some(path) = pending.pop() {
-            let Some(metadata) = optional(fs::symlink_metadata(&path)).at("inspect", &path)? else { continue };
+            let Some(metadata) = optional(fs::symlink_metadata(&path)).at("inspect", &path)? else {
+                continue;
+            };
             if metadata.is_dir() && path.starts_with(self.member()) {
                 pending.extend(entries(&path)?);
             }
@@ -215,9 +283,18 @@ impl DataDir {
             }
             moved => moved,
         };
-        let same_reason = numbered(moved?)?.into_iter().rev().filter(|(_, it, _)| *it == reason.to_string());
-        let kept = if reason == Discard::Superseded { usize::MAX } else { KEPT_ASIDE };
-        same_reason.skip(kept).try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
+        let same_reason = numbered(moved?)?
+            .into_iter()
+            .rev()
+            .filter(|(_, it, _)| *it == reason.to_string());
+        let kept = if reason == Discard::Superseded {
+            usize::MAX
+        } else {
+            KEPT_ASIDE
+        };
+        same_reason
+            .skip(kept)
+            .try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
     }
 
     fn move_into(&self, aside: &Path, reason: Discard) -> Result<PathBuf, DiskError> {
@@ -225,9 +302,14 @@ impl DataDir {
         // A move that failed or was cut short leaves an empty folder, which must not count as data that is kept.
         let mut earlier = numbered(aside.to_owned())?;
         earlier.retain(|(_, _, path)| fs::remove_dir(path).is_err());
-        let folder = aside.join(format!("{:04}-{reason}", earlier.last().map_or(1, |(number, _, _)| number + 1)));
+        let folder = aside.join(format!(
+            "{:04}-{reason}",
+            earlier.last().map_or(1, |(number, _, _)| number + 1)
+        ));
         disk::make_dir(&folder, 0o700)?;
-        if let Err(error) = fs::rename(self.member(), folder.join("member")).at("move", &self.member()) {
+        if let Err(error) =
+            fs::rename(self.member(), folder.join("member")).at("move", &self.member())
+        {
             fs::remove_dir(&folder).ok();
             return Err(error);
         }
@@ -241,7 +323,14 @@ impl DataDir {
 fn numbered(aside: PathBuf) -> Result<Vec<(u32, String, PathBuf)>, DiskError> {
     let parse = |path: PathBuf| {
         let (number, reason) = path.file_name()?.to_str()?.split_once('-')?;
-        Some((number.parse::<u32>().ok().filter(|number| *number < u32::MAX)?, reason.to_owned(), path))
+        Some((
+            number
+                .parse::<u32>()
+                .ok()
+                .filter(|number| *number < u32::MAX)?,
+            reason.to_owned(),
+            path,
+        ))
     };
     let mut folders: Vec<_> = entries(&aside)?.into_iter().filter_map(parse).collect();
     folders.sort();

@@ -9,7 +9,12 @@ const HARD_STATE: &[u8] = &[0x08, 3, 0x1a, 2, 0x08, 1];
 fn segment(records: &[&[u8]]) -> Vec<u8> {
     let frame = |record: &&[u8]| {
         let padding = record.len().next_multiple_of(8) - record.len();
-        let length = record.len() as u64 | if padding == 0 { 0 } else { (0x80 | padding as u64) << 56 };
+        let length = record.len() as u64
+            | if padding == 0 {
+                0
+            } else {
+                (0x80 | padding as u64) << 56
+            };
         [&length.to_le_bytes(), *record, &vec![0; padding]].concat()
     };
     records.iter().flat_map(frame).chain([0; 64]).collect()
@@ -18,13 +23,17 @@ fn segment(records: &[&[u8]]) -> Vec<u8> {
 fn holding(files: &[(&str, &[u8])]) -> (tempfile::TempDir, DataDir) {
     let root = tempfile::tempdir().unwrap();
     let data_dir = DataDir::new(&Paths::new(root.path()));
-    files.iter().for_each(|(name, content)| write(&data_dir, name, content));
+    files
+        .iter()
+        .for_each(|(name, content)| write(&data_dir, name, content));
     (root, data_dir)
 }
 
 fn write(data_dir: &DataDir, name: &str, content: &[u8]) {
     let path = data_dir.path.join(name);
-    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+    fs::create_dir_all(path.parent().unwrap())
+        .and_then(|()| fs::write(path, content))
+        .unwrap();
 }
 
 #[test]
@@ -35,9 +44,20 @@ fn only_a_wal_with_a_term_is_a_member() {
     assert_eq!(inspect(&[("member/snap/db", b"")]), Data::Partial);
     assert_eq!(inspect(&[("member/wal.tmp/0.wal", b"")]), Data::Partial);
     assert_eq!(inspect(&[(FIRST, &segment(&[METADATA]))]), Data::Partial);
-    let member = Data::Member { cluster: ClusterId(7), member: MemberId(5) };
-    assert_eq!(inspect(&[(FIRST, &segment(&[METADATA, &[0xff; 100_001], HARD_STATE]))]), member);
-    for damaged in [&b""[..], &[0xff; 64], &segment(&[HARD_STATE]), &segment(&[METADATA, &[0xff; 9]])] {
+    let member = Data::Member {
+        cluster: ClusterId(7),
+        member: MemberId(5),
+    };
+    assert_eq!(
+        inspect(&[(FIRST, &segment(&[METADATA, &[0xff; 100_001], HARD_STATE]))]),
+        member
+    );
+    for damaged in [
+        &b""[..],
+        &[0xff; 64],
+        &segment(&[HARD_STATE]),
+        &segment(&[METADATA, &[0xff; 9]]),
+    ] {
         assert!(matches!(inspect(&[(FIRST, damaged)]), Data::Unreadable(_)));
     }
 }
@@ -45,14 +65,26 @@ fn only_a_wal_with_a_term_is_a_member() {
 #[test]
 fn data_set_aside_is_bounded_for_each_reason_and_only_leaving_deletes() {
     let (_root, data_dir) = holding(&[("lost+found/x", b"")]);
-    let reasons = [Discard::Replaced, Discard::Left].into_iter().chain([Discard::Unused; 5]);
+    let reasons = [Discard::Replaced, Discard::Left]
+        .into_iter()
+        .chain([Discard::Unused; 5]);
     for (index, reason) in reasons.enumerate() {
         write(&data_dir, "member/snap/db", &[index as u8]);
         data_dir.discard(reason).unwrap();
         assert_eq!(data_dir.inspect(), Data::Empty);
     }
-    let kept = |(_, reason, path): (u32, String, PathBuf)| (reason, fs::read(path.join("member/snap/db")).unwrap()[0]);
-    let kept: Vec<(String, u8)> = numbered(data_dir.aside.clone()).unwrap().into_iter().map(kept).collect();
-    assert_eq!(kept, [("replaced", 0), ("unused", 4), ("unused", 5), ("unused", 6)].map(|(it, n)| (it.to_owned(), n)));
+    let kept = |(_, reason, path): (u32, String, PathBuf)| {
+        (reason, fs::read(path.join("member/snap/db")).unwrap()[0])
+    };
+    let kept: Vec<(String, u8)> = numbered(data_dir.aside.clone())
+        .unwrap()
+        .into_iter()
+        .map(kept)
+        .collect();
+    assert_eq!(
+        kept,
+        [("replaced", 0), ("unused", 4), ("unused", 5), ("unused", 6)]
+            .map(|(it, n)| (it.to_owned(), n))
+    );
     assert!(data_dir.path.join("lost+found/x").exists());
 }

@@ -35,7 +35,8 @@ impl Invocation<'_> {
     /// One argument for each value, as `--flag=value`, so that no value can be taken for a flag.
     pub fn arguments(&self) -> Result<Vec<String>, FlagError> {
         let mut flags = ExtraArgs::new();
-        let mut set = |flag: &str, value: &str| drop(flags.insert(flag.to_owned(), vec![value.to_owned()]));
+        let mut set =
+            |flag: &str, value: &str| drop(flags.insert(flag.to_owned(), vec![value.to_owned()]));
         let file = |name: &str| self.pki.join(name).display().to_string();
 
         set("name", self.name);
@@ -53,7 +54,10 @@ impl Invocation<'_> {
         };
         set("listen-peer-urls", &at_port(&listen, PEER_PORT));
         set("listen-client-urls", &at_port(&listen, CLIENT_PORT));
-        set("advertise-client-urls", &at_port(&self.placement.advertised, CLIENT_PORT));
+        set(
+            "advertise-client-urls",
+            &at_port(&self.placement.advertised, CLIENT_PORT),
+        );
 
         let (own_urls, initial_cluster) = self.initial_cluster()?;
         set("initial-advertise-peer-urls", &own_urls);
@@ -76,22 +80,42 @@ impl Invocation<'_> {
         let entries: Vec<(Option<String>, &[Url])> = match self.start {
             Start::Found(charter) => {
                 let other = |node: NodeId| (node != self.node).then(|| format!("node.{node}"));
-                charter.founders.iter().map(|founder| (other(founder.node), &founder.peer_urls[..])).collect()
+                charter
+                    .founders
+                    .iter()
+                    .map(|founder| (other(founder.node), &founder.peer_urls[..]))
+                    .collect()
             }
             Start::Join { member, members } => members
                 .iter()
-                .map(|it| ((it.id != *member).then(|| format!("id.{}", it.id)), &it.peer_urls[..]))
+                .map(|it| {
+                    (
+                        (it.id != *member).then(|| format!("id.{}", it.id)),
+                        &it.peer_urls[..],
+                    )
+                })
                 .collect(),
             Start::Resume => vec![(None, &advertised)],
         };
-        if let Some(url) = entries.iter().flat_map(|(_, urls)| *urls).find(|url| !url.is_plain()) {
+        if let Some(url) = entries
+            .iter()
+            .flat_map(|(_, urls)| *urls)
+            .find(|url| !url.is_plain())
+        {
             return Err(FlagError::UnsafeUrl(url.to_string()));
         }
-        let (_, own) = entries.iter().find(|(other, _)| other.is_none()).ok_or(FlagError::NotListed)?;
+        let (_, own) = entries
+            .iter()
+            .find(|(other, _)| other.is_none())
+            .ok_or(FlagError::NotListed)?;
         let pairs = entries.iter().flat_map(|(other, urls)| {
-            urls.iter().map(move |url| format!("{}={url}", other.as_deref().unwrap_or(self.name)))
+            urls.iter()
+                .map(move |url| format!("{}={url}", other.as_deref().unwrap_or(self.name)))
         });
-        Ok((own.iter().map(Url::to_string).collect::<Vec<_>>().join(","), pairs.collect::<Vec<_>>().join(",")))
+        Ok((
+            own.iter().map(Url::to_string).collect::<Vec<_>>().join(","),
+            pairs.collect::<Vec<_>>().join(","),
+        ))
     }
 }
 
@@ -101,8 +125,10 @@ pub fn shared_arguments(release: Release, extra_args: &ExtraArgs) -> Vec<String>
 }
 
 fn shared_flags(release: Release, extra_args: &ExtraArgs) -> ExtraArgs {
-    let mut flags: ExtraArgs =
-        tuning(release).iter().map(|(flag, value)| (flag.to_string(), vec![value.to_string()])).collect();
+    let mut flags: ExtraArgs = tuning(release)
+        .iter()
+        .map(|(flag, value)| (flag.to_string(), vec![value.to_string()]))
+        .collect();
     for (flag, values) in extra_args {
         let merged = match flags.get(flag) {
             // etcd takes the last value of a gate, so the user's come after ours.
@@ -115,11 +141,18 @@ fn shared_flags(release: Release, extra_args: &ExtraArgs) -> ExtraArgs {
 }
 
 fn as_arguments(flags: &ExtraArgs) -> Vec<String> {
-    flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}"))).collect()
+    flags
+        .iter()
+        .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
+        .collect()
 }
 
 fn at_port(addresses: &[IpAddr], port: u16) -> String {
-    addresses.iter().map(|address| Url::new(*address, port).0).collect::<Vec<_>>().join(",")
+    addresses
+        .iter()
+        .map(|address| Url::new(*address, port).0)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// The same behaviour on every release, in each one's own words.
@@ -127,10 +160,23 @@ fn tuning(release: Release) -> &'static [(&'static str, &'static str)] {
     const CORRUPT_CHECK: (&str, &str) = ("experimental-initial-corrupt-check", "true");
     const PROGRESS: (&str, &str) = ("experimental-watch-progress-notify-interval", "5s");
     match release.minor {
-        ..=4 => &[CORRUPT_CHECK, PROGRESS, ("logger", "zap"), ("log-outputs", "stderr"), ("pre-vote", "true")],
-        5 => &[CORRUPT_CHECK, PROGRESS, ("experimental-compact-hash-check-enabled", "true")],
+        ..=4 => &[
+            CORRUPT_CHECK,
+            PROGRESS,
+            ("logger", "zap"),
+            ("log-outputs", "stderr"),
+            ("pre-vote", "true"),
+        ],
+        5 => &[
+            CORRUPT_CHECK,
+            PROGRESS,
+            ("experimental-compact-hash-check-enabled", "true"),
+        ],
         6.. => &[
-            ("feature-gates", "InitialCorruptCheck=true,CompactHashCheck=true"),
+            (
+                "feature-gates",
+                "InitialCorruptCheck=true,CompactHashCheck=true",
+            ),
             ("watch-progress-notify-interval", "5s"),
         ],
     }

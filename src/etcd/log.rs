@@ -26,7 +26,12 @@ pub struct Log(pub PathBuf);
 impl Log {
     pub fn open(&self) -> Result<File, DiskError> {
         disk::make_passing_dir(self.0.parent().unwrap_or(Path::new("")), 0o700)?;
-        OpenOptions::new().append(true).create(true).mode(0o600).open(&self.0).at("open", &self.0)
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&self.0)
+            .at("open", &self.0)
     }
 
     pub fn size(&self) -> u64 {
@@ -38,7 +43,11 @@ impl Log {
         let is_due = self.size() >= ROTATE_AT;
         if is_due {
             fs::copy(&self.0, self.0.with_added_extension("1")).ok();
-            OpenOptions::new().write(true).truncate(true).open(&self.0).ok();
+            OpenOptions::new()
+                .write(true)
+                .truncate(true)
+                .open(&self.0)
+                .ok();
         }
         is_due
     }
@@ -52,7 +61,9 @@ impl Log {
     pub fn after(&self, offset: u64) -> Option<String> {
         let read = || -> io::Result<Vec<u8>> {
             let (mut file, mut bytes) = (File::open(&self.0)?, Vec::new());
-            file.seek(SeekFrom::Start(offset.max(self.size().saturating_sub(SEARCHED))))?;
+            file.seek(SeekFrom::Start(
+                offset.max(self.size().saturating_sub(SEARCHED)),
+            ))?;
             file.take(SEARCHED).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
@@ -71,8 +82,15 @@ struct Entry {
 
 impl Entry {
     fn into_reason(self) -> String {
-        let panic = self.panic.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        let parts: Vec<String> = [Some(self.msg), self.error, panic].into_iter().flatten().collect();
+        let panic = self.panic.map(|value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        });
+        let parts: Vec<String> = [Some(self.msg), self.error, panic]
+            .into_iter()
+            .flatten()
+            .collect();
         parts.join(": ")
     }
 }
@@ -84,8 +102,15 @@ pub fn logged_flags(log: &str) -> ExtraArgs {
         args: Vec<String>,
     }
     let mut flags = ExtraArgs::new();
-    for start in log.lines().filter_map(|line| serde_json::from_str::<Start>(line).ok()) {
-        for (flag, value) in start.args.iter().filter_map(|argument| argument.strip_prefix("--")?.split_once('=')) {
+    for start in log
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Start>(line).ok())
+    {
+        for (flag, value) in start
+            .args
+            .iter()
+            .filter_map(|argument| argument.strip_prefix("--")?.split_once('='))
+        {
             let values = flags.entry(flag.to_owned()).or_default();
             if !values.iter().any(|known| known == value) {
                 values.push(value.to_owned());
@@ -101,14 +126,22 @@ pub fn fatal_line(log: &str) -> Option<String> {
     let is_fatal = |entry: &Entry| {
         matches!(&*entry.level, "fatal" | "panic")
             || entry.msg == "failed to verify flags"
-            || entry.error.as_ref().is_some_and(|error| error.contains(REMOVED))
+            || entry
+                .error
+                .as_ref()
+                .is_some_and(|error| error.contains(REMOVED))
     };
     lines.find_map(|line| match serde_json::from_str::<Entry>(line) {
         Ok(entry) if is_fatal(&entry) => Some(entry.into_reason()),
         Ok(_) => None,
         Err(_) => {
-            let starts =
-                ["panic:", "fatal error:", "flag provided but not defined", "invalid value", "invalid boolean"];
+            let starts = [
+                "panic:",
+                "fatal error:",
+                "flag provided but not defined",
+                "invalid value",
+                "invalid boolean",
+            ];
             (starts.iter().any(|start| line.starts_with(start))
                 || line.contains(" C | ")
                 || line.contains("verifying flags"))
@@ -126,7 +159,10 @@ mod tests {
         let log = r#"{"level":"warn","msg":"slow"}
 {"level":"fatal","msg":"discovery failed","error":"bind: address already in use"}
 goroutine 1 [running]:"#;
-        assert_eq!(fatal_line(log).unwrap(), "discovery failed: bind: address already in use");
+        assert_eq!(
+            fatal_line(log).unwrap(),
+            "discovery failed: bind: address already in use"
+        );
         assert_eq!(
             fatal_line("flag provided but not defined: -x\nUsage:").unwrap(),
             "flag provided but not defined: -x"
@@ -137,9 +173,15 @@ goroutine 1 [running]:"#;
     #[test]
     fn a_caught_panic_keeps_its_text() {
         let log = r#"{"level":"panic","msg":"execute job failed","job":"server_applyAll","panic":"unmarshal should never fail"}"#;
-        assert_eq!(fatal_line(log).unwrap(), "execute job failed: unmarshal should never fail");
+        assert_eq!(
+            fatal_line(log).unwrap(),
+            "execute job failed: unmarshal should never fail"
+        );
         let structured = r#"{"level":"panic","msg":"execute job failed","panic":{"code":7}}"#;
-        assert_eq!(fatal_line(structured).unwrap(), r#"execute job failed: {"code":7}"#);
+        assert_eq!(
+            fatal_line(structured).unwrap(),
+            r#"execute job failed: {"code":7}"#
+        );
     }
 
     #[test]
@@ -152,6 +194,9 @@ goroutine 1 [running]:"#;
         assert!(log.rotate());
         io::Write::write_all(&mut file, b"panic: later\n").unwrap();
         assert_eq!(log.last_words(0).unwrap(), "panic: later");
-        assert_eq!(Log(directory.path().join("log/etcd.log.1")).size(), ROTATE_AT);
+        assert_eq!(
+            Log(directory.path().join("log/etcd.log.1")).size(),
+            ROTATE_AT
+        );
     }
 }

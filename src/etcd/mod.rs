@@ -45,14 +45,22 @@ pub const UPLOAD_KEY: &str = "/quorumd/upload";
 /// Whether etcd's own authentication refused a call.
 fn is_denial(status: &tonic::Status) -> bool {
     // These come under codes that other errors have too.
-    let about_the_user = ["etcdserver: user name is empty", "etcdserver: user name not found"];
-    matches!(status.code(), tonic::Code::PermissionDenied | tonic::Code::Unauthenticated)
-        || about_the_user.contains(&status.message())
+    let about_the_user = [
+        "etcdserver: user name is empty",
+        "etcdserver: user name not found",
+    ];
+    matches!(
+        status.code(),
+        tonic::Code::PermissionDenied | tonic::Code::Unauthenticated
+    ) || about_the_user.contains(&status.message())
 }
 
 /// Makes etcd refuse at once when it has no leader, instead of holding the request for 7 s.
 fn needing_leader<T>(message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
-    request.metadata_mut().insert("hasleader", tonic::metadata::MetadataValue::from_static("true"));
+    request.metadata_mut().insert(
+        "hasleader",
+        tonic::metadata::MetadataValue::from_static("true"),
+    );
     request
 }

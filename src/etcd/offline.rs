@@ -30,14 +30,21 @@ const PEER_SOCKET: &str = "localhost:2";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OfflineError {
-    #[error("etcd {0} cannot raise the revision of restored data; that takes 3.4.27, 3.5.10 or later")]
+    #[error(
+        "etcd {0} cannot raise the revision of restored data; that takes 3.4.27, 3.5.10 or later"
+    )]
     TooOld(Version),
     #[error("recovery needs {}", .0.display())]
     Missing(PathBuf),
-    #[error("this data has etcd's authentication on, which keeps the agent from recording a recovery in it")]
+    #[error(
+        "this data has etcd's authentication on, which keeps the agent from recording a recovery in it"
+    )]
     Denied,
     #[error("{program} cannot use the data: {reason}")]
-    Failed { program: &'static str, reason: String },
+    Failed {
+        program: &'static str,
+        reason: String,
+    },
     #[error(transparent)]
     Disk(#[from] DiskError),
 }
@@ -64,17 +71,35 @@ pub fn restorer(binary: &Binary) -> Result<PathBuf, OfflineError> {
     if (release == Release::v3(4) && patch < 27) || (release == Release::v3(5) && patch < 10) {
         return Err(OfflineError::TooOld(binary.version));
     }
-    let name = if release == Release::v3(4) { "etcdctl" } else { "etcdutl" };
-    let beside_target = binary.path.canonicalize().map(|target| target.with_file_name(name));
+    let name = if release == Release::v3(4) {
+        "etcdctl"
+    } else {
+        "etcdutl"
+    };
+    let beside_target = binary
+        .path
+        .canonicalize()
+        .map(|target| target.with_file_name(name));
     let beside = binary.path.with_file_name(name);
-    [beside.clone()].into_iter().chain(beside_target).find(|path| path.is_file()).ok_or(OfflineError::Missing(beside))
+    [beside.clone()]
+        .into_iter()
+        .chain(beside_target)
+        .find(|path| path.is_file())
+        .ok_or(OfflineError::Missing(beside))
 }
 
 impl Workshop {
     fn command(&self, program: &Path, data: &Path) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().current_dir(&self.folder).stdin(Stdio::null()).kill_on_drop(true);
-        let initial_cluster = self.peer_urls.iter().map(|url| format!("{}={url}", self.name));
+        command
+            .env_clear()
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let initial_cluster = self
+            .peer_urls
+            .iter()
+            .map(|url| format!("{}={url}", self.name));
         command.args([
             format!("--data-dir={}", data.display()),
             format!("--name={}", self.name),
@@ -87,19 +112,42 @@ impl Workshop {
     }
 
     /// Makes the data directory of a new cluster, whose IDs no other has. The snapshot's hash is not checked here.
-    pub async fn restore(&self, snapshot: &Path, data: &Path, bump: i64) -> Result<(), OfflineError> {
-        let (program, failed) = (restorer(&self.binary)?, |reason| OfflineError::Failed { program: "etcdutl", reason });
+    pub async fn restore(
+        &self,
+        snapshot: &Path,
+        data: &Path,
+        bump: i64,
+    ) -> Result<(), OfflineError> {
+        let (program, failed) = (restorer(&self.binary)?, |reason| OfflineError::Failed {
+            program: "etcdutl",
+            reason,
+        });
         let mut command = self.command(&program, data);
-        command.args(["snapshot", "restore"]).arg(snapshot).args(["--skip-hash-check", "--mark-compacted"]);
-        command.args([format!("--bump-revision={bump}"), format!("--initial-cluster-token={}", crate::random())]);
-        let output =
-            timeout(TIME_LIMIT, command.output()).await.map_err(|_| failed(too_slow()))?.at("run", &program)?;
+        command
+            .args(["snapshot", "restore"])
+            .arg(snapshot)
+            .args(["--skip-hash-check", "--mark-compacted"]);
+        command.args([
+            format!("--bump-revision={bump}"),
+            format!("--initial-cluster-token={}", crate::random()),
+        ]);
+        let output = timeout(TIME_LIMIT, command.output())
+            .await
+            .map_err(|_| failed(too_slow()))?
+            .at("run", &program)?;
         if output.status.success() {
             return Ok(());
         }
         let text = String::from_utf8_lossy(&output.stderr);
-        let line = text.lines().find(|line| ["Error:", "panic:", "fatal error:"].iter().any(|it| line.starts_with(it)));
-        Err(failed(line.map_or_else(|| output.status.to_string(), |line| shortened(line, 400))))
+        let line = text.lines().find(|line| {
+            ["Error:", "panic:", "fatal error:"]
+                .iter()
+                .any(|it| line.starts_with(it))
+        });
+        Err(failed(line.map_or_else(
+            || output.status.to_string(),
+            |line| shortened(line, 400),
+        )))
     }
 
     /// Returns once etcd serves, by when it has applied every entry that its log shows to be committed. With
@@ -113,20 +161,29 @@ impl Workshop {
             format!("--advertise-client-urls={}", joined(&self.client_urls)),
             format!("--force-new-cluster={is_forced}"),
         ]);
-        command.args(["--initial-cluster-state=existing", "--quota-backend-bytes=-1", "--logger=zap"]);
+        command.args([
+            "--initial-cluster-state=existing",
+            "--quota-backend-bytes=-1",
+            "--logger=zap",
+        ]);
         let mut child = command.spawn().at("run", &self.binary.path)?;
         let reason = tokio::select! {
             channel = self.connect() => return Ok(Private { child, channel: channel? }),
             ended = child.wait() => log.last_words(offset).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
             () = sleep(TIME_LIMIT) => too_slow(),
         };
-        Err(OfflineError::Failed { program: "etcd", reason })
+        Err(OfflineError::Failed {
+            program: "etcd",
+            reason,
+        })
     }
 
     async fn connect(&self) -> Result<Channel, OfflineError> {
         let open = async || {
             let (_directory, socket) = paths::shortened(&self.folder, CLIENT_SOCKET).ok()?;
-            Channel::over(UnixStream::connect(socket).await.ok()?, "http://localhost").await.ok()
+            Channel::over(UnixStream::connect(socket).await.ok()?, "http://localhost")
+                .await
+                .ok()
         };
         loop {
             if let Some(channel) = open().await {
@@ -145,7 +202,11 @@ impl Private {
     /// What it has acknowledged is in its WAL, so it does not matter how it ends.
     pub async fn stop(mut self) -> io::Result<()> {
         drop(self.channel);
-        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        if let Some(pid) = self
+            .child
+            .id()
+            .and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+        {
             kill_process(pid, Signal::TERM)?;
         }
         match timeout(Duration::from_secs(10), self.child.wait()).await {
@@ -156,9 +217,16 @@ impl Private {
 }
 
 fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn too_slow() -> String {
-    format!("it was not done after {} minutes", TIME_LIMIT.as_secs() / 60)
+    format!(
+        "it was not done after {} minutes",
+        TIME_LIMIT.as_secs() / 60
+    )
 }

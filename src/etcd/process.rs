@@ -98,8 +98,14 @@ impl Supervisor {
         let record: Record = serde_json::from_slice(&fs::read(&self.record_path).ok()?).ok()?;
         let (pid, started) = identity(&fs::read_to_string(&self.stat_path).ok()?)?;
         let handle = watch(pid).ok()?;
-        let is_same = identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?) == Some((pid, started));
-        let running = Running { record, since: Moment::default(), handle, child: None };
+        let is_same = identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
+            == Some((pid, started));
+        let running = Running {
+            record,
+            since: Moment::default(),
+            handle,
+            child: None,
+        };
         let is_ours = is_same && running.record.boot == boot_id() && !running.has_ended();
         is_ours.then(|| tracing::info!(pid = pid.as_raw_pid(), "adopted the running etcd"))?;
         Some(running)
@@ -107,8 +113,13 @@ impl Supervisor {
 
     pub fn state(&self) -> Process {
         match &self.running {
-            Some(running) => Process::Running { launch: running.record.launch.launch.clone(), since: running.since },
-            None => Process::Stopped { retry_at: self.retry_at },
+            Some(running) => Process::Running {
+                launch: running.record.launch.launch.clone(),
+                since: running.since,
+            },
+            None => Process::Stopped {
+                retry_at: self.retry_at,
+            },
         }
     }
 
@@ -122,7 +133,9 @@ impl Supervisor {
 
     /// Adds what has been found out about the running etcd since it started.
     pub fn amend(&mut self, amend: impl FnOnce(&mut Particulars)) {
-        let Some(running) = &mut self.running else { return };
+        let Some(running) = &mut self.running else {
+            return;
+        };
         amend(&mut running.record.launch);
         // Without it, the next agent finds out the same again.
         running.record.save(&self.record_path).ok();
@@ -130,12 +143,17 @@ impl Supervisor {
 
     /// Whether this process has outlived the time in which a failure at start shows.
     pub fn is_stable(&self, now: Moment) -> bool {
-        self.running.as_ref().is_some_and(|running| now.since(running.since) >= Duration::from_secs(1))
+        self.running
+            .as_ref()
+            .is_some_and(|running| now.since(running.since) >= Duration::from_secs(1))
     }
 
     /// Nothing but its log says so while its client port is mute.
     pub fn has_applied_snapshot(&self) -> bool {
-        let log = self.running.as_ref().and_then(|running| self.log.after(running.record.log_offset));
+        let log = self
+            .running
+            .as_ref()
+            .and_then(|running| self.log.after(running.record.log_offset));
         log.is_some_and(|log| log.contains(r#""msg":"applied snapshot""#))
     }
 
@@ -154,18 +172,29 @@ impl Supervisor {
         let log = self.log.open()?;
         let launch = particulars.launch.clone();
         let stat = File::create(&self.stat_path).at("create", &self.stat_path)?;
-        let record = Record { boot: boot_id(), launch: particulars, log_offset: self.log.size(), relay_port };
+        let record = Record {
+            boot: boot_id(),
+            launch: particulars,
+            log_offset: self.log.size(),
+            relay_port,
+        };
         record.save(&self.record_path)?;
 
         let mut command = binary.command().at("run", &binary.path)?;
         command.args(arguments);
-        command.stdout(log.try_clone().at("open", &self.log.0)?).stderr(log);
+        command
+            .stdout(log.try_clone().at("open", &self.log.0)?)
+            .stderr(log);
         if let Some(port) = relay_port {
             command.env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"));
             // etcd's JSON gateway dials its own client port, and would go through the proxy too.
             let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-            let own =
-                launch.placement.listen.iter().chain(&any).map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
+            let own = launch
+                .placement
+                .listen
+                .iter()
+                .chain(&any)
+                .map(|ip| SocketAddr::new(*ip, CLIENT_PORT).to_string());
             command.env("NO_PROXY", own.collect::<Vec<_>>().join(","));
         }
         // SAFETY: `detach` only makes system calls, on a buffer on its stack. It takes no lock and does not allocate.
@@ -173,14 +202,25 @@ impl Supervisor {
 
         // A binary that the kernel will not run is the setup's fault. A host that is short of something is not.
         let blame_setup = |error: &io::Error| {
-            if !matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock) {
+            if !matches!(
+                error.kind(),
+                io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock
+            ) {
                 self.last_stop = Some(Stop::Exited(launch));
             }
         };
-        let mut child = command.spawn().inspect_err(blame_setup).at("run", &binary.path)?;
-        let handle = watch(Pid::from_child(&child)).inspect_err(|_| drop(child.kill().and_then(|()| child.wait())));
-        self.running =
-            Some(Running { record, since: now, handle: handle.at("watch", &binary.path)?, child: Some(child) });
+        let mut child = command
+            .spawn()
+            .inspect_err(blame_setup)
+            .at("run", &binary.path)?;
+        let handle = watch(Pid::from_child(&child))
+            .inspect_err(|_| drop(child.kill().and_then(|()| child.wait())));
+        self.running = Some(Running {
+            record,
+            since: now,
+            handle: handle.at("watch", &binary.path)?,
+            child: Some(child),
+        });
         Ok(())
     }
 
@@ -197,16 +237,30 @@ impl Supervisor {
         if let Some(running) = self.running.as_mut().filter(|_| self.log.rotate()) {
             running.record.log_offset = 0;
         }
-        let Some(ended) = self.running.take_if(|running| running.has_ended()) else { return false };
+        let Some(ended) = self.running.take_if(|running| running.has_ended()) else {
+            return false;
+        };
         let status = ended.child.and_then(|mut child| child.wait().ok());
-        let silent_end = || status.map_or_else(|| "it gave no reason".to_owned(), |status| status.to_string());
-        let reason = self.log.last_words(ended.record.log_offset).unwrap_or_else(silent_end);
+        let silent_end = || {
+            status.map_or_else(
+                || "it gave no reason".to_owned(),
+                |status| status.to_string(),
+            )
+        };
+        let reason = self
+            .log
+            .last_words(ended.record.log_offset)
+            .unwrap_or_else(silent_end);
         if now.since(ended.since) >= STABLE {
             self.pause = FIRST_PAUSE;
         }
         let launch = ended.record.launch.launch;
         let reason = without_flag_secrets(&reason, &launch.setup.flags);
-        self.last_stop = Some(if reason.contains(REMOVED) { Stop::Removed } else { Stop::Exited(launch) });
+        self.last_stop = Some(if reason.contains(REMOVED) {
+            Stop::Removed
+        } else {
+            Stop::Exited(launch)
+        });
         self.back_off(reason, now);
         true
     }
@@ -223,7 +277,9 @@ impl Supervisor {
             // It fails only if the process has already ended.
             pidfd_send_signal(running.handle.get_ref(), signal).ok();
             if tokio::time::timeout(patience, self.ended()).await.is_ok() {
-                self.running.take().and_then(|ended| ended.child?.wait().ok());
+                self.running
+                    .take()
+                    .and_then(|ended| ended.child?.wait().ok());
                 (self.last_failure, self.pause) = (None, FIRST_PAUSE);
                 self.last_stop = Some(Stop::Planned(permit));
             }
@@ -233,14 +289,19 @@ impl Supervisor {
 
 impl Record {
     fn save(&self, path: &Path) -> Result<(), DiskError> {
-        let json = serde_json::to_vec(self).map_err(io::Error::other).at("write", path)?;
+        let json = serde_json::to_vec(self)
+            .map_err(io::Error::other)
+            .at("write", path)?;
         disk::replace(path, &json, 0o600, Default::default())
     }
 }
 
 impl Running {
     fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.handle.get_ref(), PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        poll(
+            &mut [PollFd::new(self.handle.get_ref(), PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
     }
 }
 
@@ -255,15 +316,27 @@ fn watch(pid: Pid) -> io::Result<AsyncFd<OwnedFd>> {
 fn detach(record: &File) -> io::Result<()> {
     rustix::process::setsid()?;
     let mut stat = [0; 2048];
-    let length = rustix::io::read(rustix::fs::open(c"/proc/self/stat", OFlags::CLOEXEC, Mode::empty())?, &mut stat)?;
+    let length = rustix::io::read(
+        rustix::fs::open(c"/proc/self/stat", OFlags::CLOEXEC, Mode::empty())?,
+        &mut stat,
+    )?;
     rustix::io::write(record, &stat[..length])?;
     Ok(())
 }
 
 /// The PID and the start time, from the text of `/proc/PID/stat`. The name between them may hold anything.
 fn identity(stat: &str) -> Option<(Pid, u64)> {
-    let pid = Pid::from_raw(stat.split(' ').next()?.parse().ok().filter(|pid| *pid > 0)?)?;
-    Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?))
+    let pid = Pid::from_raw(
+        stat.split(' ')
+            .next()?
+            .parse()
+            .ok()
+            .filter(|pid| *pid > 0)?,
+    )?;
+    Some((
+        pid,
+        stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?,
+    ))
 }
 
 fn boot_id() -> String {
@@ -276,12 +349,17 @@ mod tests {
 
     #[test]
     fn a_record_of_release_29c26e9_opens_and_keeps_all_that_its_agent_reads() {
-        let released: serde_json::Value =
-            serde_json::from_str(include_str!("../../tests/state/29c26e9/run/quorumd/etcd.json")).unwrap();
+        let released: serde_json::Value = serde_json::from_str(include_str!(
+            "../../tests/state/29c26e9/run/quorumd/etcd.json"
+        ))
+        .unwrap();
         let record: Record = serde_json::from_value(released.clone()).unwrap();
         assert_eq!(record.launch.launch.trial, None);
         let mut written = serde_json::to_value(&record).unwrap();
-        written["launch"].as_object_mut().unwrap().retain(|key, _| released["launch"].get(key).is_some());
+        written["launch"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| released["launch"].get(key).is_some());
         assert_eq!(written, released);
     }
 }

@@ -17,7 +17,9 @@ fn data_dir(node: &Node) -> DataDir {
 
 fn in_database<T>(node: &Node, read: impl Fn(&Backend) -> T) -> Checked<T> {
     let file = File::open(data_dir(node).database()).map_err(|error| error.to_string())?;
-    Backend::of(&file).map(|backend| read(&backend)).ok_or_else(|| "no database".to_owned())
+    Backend::of(&file)
+        .map(|backend| read(&backend))
+        .ok_or_else(|| "no database".to_owned())
 }
 
 #[test]
@@ -28,24 +30,42 @@ fn the_database_gives_its_last_revision_its_learners_and_a_downgrade() {
         let node = &nodes[0];
         let has_last_revision = || {
             let revision = Revision(node.etcd.revision()? as i64);
-            in_database(node, |backend| backend.last_revision()).and_then(|read| ensure(read == Some(revision), read))
+            in_database(node, |backend| backend.last_revision())
+                .and_then(|read| ensure(read == Some(revision), read))
         };
-        eventually("the revision, from a bucket inside its entry", has_last_revision);
+        eventually(
+            "the revision, from a bucket inside its entry",
+            has_last_revision,
+        );
         // Enough for several levels of branches, and then a value that spans pages.
         for index in 0..600 {
-            eventually("a write", || node.etcd.put(&format!("key/{index}"), &"x".repeat(1000)));
+            eventually("a write", || {
+                node.etcd.put(&format!("key/{index}"), &"x".repeat(1000))
+            });
         }
         eventually("ballast", || node.etcd.add_ballast(0));
         eventually("the revision, from a deep tree", has_last_revision);
 
         assert_eq!(data_dir(node).listed_learners(), []);
-        let learner = MemberId(eventually("a learner", || node.etcd.add_learner("https://10.77.0.9:2380")));
-        eventually("the learner is listed", || ensure(data_dir(node).listed_learners() == [learner], ()));
+        let learner = MemberId(eventually("a learner", || {
+            node.etcd.add_learner("https://10.77.0.9:2380")
+        }));
+        eventually("the learner is listed", || {
+            ensure(data_dir(node).listed_learners() == [learner], ())
+        });
 
-        assert_eq!(in_database(node, |backend| backend.is_downgrading()), Ok(false));
+        assert_eq!(
+            in_database(node, |backend| backend.is_downgrading()),
+            Ok(false)
+        );
         eventually("the downgrade is recorded", || {
             // etcd 3.5 does not answer this call.
-            node.etcd.call("maintenance/downgrade", json!({"action": "ENABLE", "version": "3.4"})).ok();
+            node.etcd
+                .call(
+                    "maintenance/downgrade",
+                    json!({"action": "ENABLE", "version": "3.4"}),
+                )
+                .ok();
             ensure(in_database(node, |backend| backend.is_downgrading())?, ())
         });
     });
@@ -59,12 +79,19 @@ fn the_log_gives_the_v2_requests_of_each_start_and_no_other_write() {
         node.spawn(command.arg("--snapshot-count=20"));
         settle([&node]);
         let data_dir = data_dir(&node);
-        eventually("the cluster's version is set", || ensure(data_dir.release().is_some(), ()));
-        let first = data_dir.last_v2_entry().unwrap().expect("a start writes one");
+        eventually("the cluster's version is set", || {
+            ensure(data_dir.release().is_some(), ())
+        });
+        let first = data_dir
+            .last_v2_entry()
+            .unwrap()
+            .expect("a start writes one");
         assert!(first > data_dir.snapshot_index());
 
         eventually("a raft snapshot", || {
-            node.etcd.put("PUT", "PUT").and(ensure(data_dir.snapshot_index() > first, ()))
+            node.etcd
+                .put("PUT", "PUT")
+                .and(ensure(data_dir.snapshot_index() > first, ()))
         });
         assert_eq!(data_dir.last_v2_entry().unwrap(), Some(first));
 

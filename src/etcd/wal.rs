@@ -68,9 +68,13 @@ pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
     while !segment.has_state {
         match next_record(&mut reader) {
             Ok(None) => break,
-            Ok(Some(Record { kind: METADATA, data })) => {
-                segment.identity =
-                    Metadata::decode(&data[..]).ok().map(|it| (ClusterId(it.cluster), MemberId(it.member)));
+            Ok(Some(Record {
+                kind: METADATA,
+                data,
+            })) => {
+                segment.identity = Metadata::decode(&data[..])
+                    .ok()
+                    .map(|it| (ClusterId(it.cluster), MemberId(it.member)));
             }
             Ok(Some(record)) => segment.has_state = record.kind == HARD_STATE,
             Err(error) if is_torn(&error) => {
@@ -85,7 +89,9 @@ pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
 
 /// The commit index in a segment's last record of raft's state. Every segment begins with one.
 pub fn last_commit(file: impl Read + Seek) -> io::Result<Option<u64>> {
-    highest(file, HARD_STATE, |data| HardState::decode(data).ok().map(|state| state.commit))
+    highest(file, HARD_STATE, |data| {
+        HardState::decode(data).ok().map(|state| state.commit)
+    })
 }
 
 /// The index of a segment's last v2 request. etcd writes one at each start, up to 3.5.
@@ -93,16 +99,24 @@ pub fn last_v2_entry(file: impl Read + Seek) -> io::Result<Option<u64>> {
     highest(file, ENTRY, |data| {
         let entry = Entry::decode(data).ok().filter(|entry| entry.kind == 0)?;
         let request = V2Request::decode(&entry.data[..]).ok()?;
-        ["PUT", "POST", "DELETE", "QGET", "SYNC"].contains(&&*request.method).then_some(entry.index)
+        ["PUT", "POST", "DELETE", "QGET", "SYNC"]
+            .contains(&&*request.method)
+            .then_some(entry.index)
     })
 }
 
 /// The highest number that is found in the records of one kind.
-fn highest(file: impl Read + Seek, kind: i64, number_in: impl Fn(&[u8]) -> Option<u64>) -> io::Result<Option<u64>> {
+fn highest(
+    file: impl Read + Seek,
+    kind: i64,
+    number_in: impl Fn(&[u8]) -> Option<u64>,
+) -> io::Result<Option<u64>> {
     let (mut reader, mut highest) = (BufReader::new(file), None);
     loop {
         match next_record(&mut reader) {
-            Ok(Some(record)) if record.kind == kind => highest = highest.max(number_in(&record.data)),
+            Ok(Some(record)) if record.kind == kind => {
+                highest = highest.max(number_in(&record.data))
+            }
             Ok(Some(_)) => {}
             Err(error) if !is_torn(&error) => return Err(error),
             _ => return Ok(highest),
@@ -111,7 +125,10 @@ fn highest(file: impl Read + Seek, kind: i64, number_in: impl Fn(&[u8]) -> Optio
 }
 
 fn is_torn(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
+    matches!(
+        error.kind(),
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData
+    )
 }
 
 fn next_record(reader: &mut BufReader<impl Read + Seek>) -> io::Result<Option<Record>> {
@@ -131,5 +148,7 @@ fn next_record(reader: &mut BufReader<impl Read + Seek>) -> io::Result<Option<Re
     }
     let mut bytes = vec![0; (length + padding) as usize];
     reader.read_exact(&mut bytes)?;
-    Record::decode(&bytes[..length as usize]).map(Some).map_err(|_| io::ErrorKind::InvalidData.into())
+    Record::decode(&bytes[..length as usize])
+        .map(Some)
+        .map_err(|_| io::ErrorKind::InvalidData.into())
 }

@@ -29,8 +29,11 @@ pub fn has_state_partition() -> bool {
 
 fn content(disk: &mut File) -> io::Result<Content> {
     if let Ok(table) = GPT::find_from(disk) {
-        let names: Vec<&str> =
-            table.iter().filter(|(_, it)| it.is_used()).map(|(_, it)| it.partition_name.as_str()).collect();
+        let names: Vec<&str> = table
+            .iter()
+            .filter(|(_, it)| it.is_used())
+            .map(|(_, it)| it.partition_name.as_str())
+            .collect();
         // An old table's backup at the far end says nothing about what was written over the front since.
         if names.contains(&LABEL) || table.is_primary() {
             return Ok(if names.contains(&LABEL) {
@@ -61,28 +64,46 @@ pub fn check(install: &Install) -> Result<PathBuf, String> {
                 .to_owned(),
         );
     }
-    let name = install
-        .disk
-        .as_ref()
-        .ok_or("machine.install.disk is not set, and a node that boots over the network needs it")?;
+    let name = install.disk.as_ref().ok_or(
+        "machine.install.disk is not set, and a node that boots over the network needs it",
+    )?;
     let failed = |error: io::Error| format!("machine.install.disk: cannot read {name}: {error}");
     let path = Path::new(name).canonicalize().map_err(failed)?;
-    let is_whole = path.file_name().is_some_and(|name| Path::new("/sys/block").join(name).exists());
-    if !path.metadata().map_err(failed)?.file_type().is_block_device() || !is_whole {
+    let is_whole = path
+        .file_name()
+        .is_some_and(|name| Path::new("/sys/block").join(name).exists());
+    if !path
+        .metadata()
+        .map_err(failed)?
+        .file_type()
+        .is_block_device()
+        || !is_whole
+    {
         return Err(format!("machine.install.disk: {name} is not a whole disk"));
     }
     match content(&mut File::open(&path).map_err(failed)?).map_err(failed)? {
         Content::State => Err(format!(
             "{name} lists a state partition that the kernel does not show. To start over, erase its backup partition table too"
         )),
-        Content::Other if !install.wipe => Err(format!("{name} is not blank, and machine.install.wipe is not true")),
+        Content::Other if !install.wipe => Err(format!(
+            "{name} is not blank, and machine.install.wipe is not true"
+        )),
         Content::Blank | Content::Other => Ok(path),
     }
 }
 
 pub async fn format(disk: &Path) -> Result<(), String> {
     tracing::info!(disk = %disk.display(), "making the state partition");
-    super::run("systemd-repart", &["--dry-run=no".as_ref(), "--empty=force".as_ref(), disk.as_os_str()]).await.map(drop)
+    super::run(
+        "systemd-repart",
+        &[
+            "--dry-run=no".as_ref(),
+            "--empty=force".as_ref(),
+            disk.as_os_str(),
+        ],
+    )
+    .await
+    .map(drop)
 }
 
 #[cfg(test)]
@@ -91,9 +112,20 @@ mod tests {
 
     #[test]
     fn a_disk_is_never_chosen_against_a_selector() {
-        let install = Install { disk: Some("/dev/null".to_owned()), wipe: true, has_selector: true };
+        let install = Install {
+            disk: Some("/dev/null".to_owned()),
+            wipe: true,
+            has_selector: true,
+        };
         assert!(check(&install).unwrap_err().contains("diskSelector"));
-        assert!(check(&Install { has_selector: false, ..install }).unwrap_err().contains("not a whole disk"));
+        assert!(
+            check(&Install {
+                has_selector: false,
+                ..install
+            })
+            .unwrap_err()
+            .contains("not a whole disk")
+        );
     }
 
     #[test]
@@ -114,7 +146,12 @@ mod tests {
                 unique_partition_guid: [2; 16],
                 ..gptman::GPTPartitionEntry::empty()
             };
-            table[1] = gptman::GPTPartitionEntry { starting_lba, ending_lba, partition_name, ..guids };
+            table[1] = gptman::GPTPartitionEntry {
+                starting_lba,
+                ending_lba,
+                partition_name,
+                ..guids
+            };
             table.write_into(&mut disk).unwrap();
             assert_eq!(content(&mut disk).unwrap(), expected);
         }

@@ -18,16 +18,28 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// Runs one of systemd's programs, and returns what it printed.
 pub async fn run(program: &str, arguments: &[&OsStr]) -> Result<Vec<u8>, String> {
     let mut command = tokio::process::Command::new(program);
-    command.args(arguments).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
-    let output =
-        tokio::time::timeout(TIME_LIMIT, command.output()).await.map_err(|_| format!("{program} did not end"))?;
+    command
+        .args(arguments)
+        .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = tokio::time::timeout(TIME_LIMIT, command.output())
+        .await
+        .map_err(|_| format!("{program} did not end"))?;
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     match output.status.success() {
         true => Ok(output.stdout),
         false => Err(format!(
             "{program} failed: {}",
-            shortened(complaint.trim().lines().last().unwrap_or("it gave no reason"), 300)
+            shortened(
+                complaint
+                    .trim()
+                    .lines()
+                    .last()
+                    .unwrap_or("it gave no reason"),
+                300
+            )
         )),
     }
 }

@@ -19,11 +19,18 @@ pub async fn follow_network(handle: Arc<Handle>) {
     // What the services were last told of. They are told once in any case, since the last agent may have died before it did.
     let mut told: Option<BTreeMap<String, String>> = None;
     loop {
-        let config = configs.borrow_and_update().as_ref().map(|config| config.network.clone()).unwrap_or_default();
+        let config = configs
+            .borrow_and_update()
+            .as_ref()
+            .map(|config| config.network.clone())
+            .unwrap_or_default();
         let platform = facts.borrow_and_update().network();
         handle.note_problem(
             "network-config",
-            platform.as_ref().err().map(|it| format!("the platform's network-config is skipped: {it}")),
+            platform
+                .as_ref()
+                .err()
+                .map(|it| format!("the platform's network-config is skipped: {it}")),
         );
         let files = render(&config, &platform.unwrap_or_default());
         let result = match write(&handle, &files) {
@@ -32,8 +39,13 @@ pub async fn follow_network(handle: Arc<Handle>) {
             Err(error) => Err(error.to_string()),
         };
         told = if result.is_ok() { Some(files) } else { told };
-        handle
-            .note_problem("network", result.as_ref().err().map(|cause| format!("the network is not set up: {cause}")));
+        handle.note_problem(
+            "network",
+            result
+                .as_ref()
+                .err()
+                .map(|cause| format!("the network is not set up: {cause}")),
+        );
         tokio::select! {
             _ = configs.changed() => {}
             _ = facts.changed() => {}
@@ -53,10 +65,15 @@ fn write(handle: &Handle, files: &BTreeMap<String, String>) -> Result<bool, Disk
             has_changed = true;
         }
     }
-    for path in disk::entries(&root.join("network"))?.into_iter().chain([RESOLVER, TIME].map(|name| root.join(name))) {
+    for path in disk::entries(&root.join("network"))?
+        .into_iter()
+        .chain([RESOLVER, TIME].map(|name| root.join(name)))
+    {
         let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy();
         if name.contains(MARK) && !files.contains_key(&*name) {
-            has_changed |= disk::optional(fs::remove_file(&path)).at("delete", &path)?.is_some();
+            has_changed |= disk::optional(fs::remove_file(&path))
+                .at("delete", &path)?
+                .is_some();
         }
     }
     Ok(has_changed)
@@ -68,8 +85,9 @@ async fn tell(
     told: Option<&BTreeMap<String, String>>,
 ) -> Result<(), String> {
     let differs = |name| told.is_none_or(|told| told.get(name) != files.get(name));
-    let systemctl =
-        async |verb: &str, unit: &str| run("systemctl", &["--no-block", verb, unit].map(AsRef::as_ref)).await;
+    let systemctl = async |verb: &str, unit: &str| {
+        run("systemctl", &["--no-block", verb, unit].map(AsRef::as_ref)).await
+    };
     if told != Some(files) {
         run("networkctl", &["reload".as_ref()]).await?;
     }
@@ -77,7 +95,15 @@ async fn tell(
         systemctl("try-restart", "systemd-resolved.service").await?;
     }
     if differs(TIME) {
-        systemctl(if config.is_time_off { "stop" } else { "restart" }, "systemd-timesyncd.service").await?;
+        systemctl(
+            if config.is_time_off {
+                "stop"
+            } else {
+                "restart"
+            },
+            "systemd-timesyncd.service",
+        )
+        .await?;
     }
     Ok(())
 }

@@ -7,10 +7,21 @@ use crate::{
 };
 
 fn parse(machine: &str, documents: &str) -> Result<Config, Problem> {
-    let blueprint = Blueprint { name: "test", peers: &[Host::Name("cp1".to_owned())], ..Default::default() };
-    let text = config::generate(&blueprint, SystemTime::now()).unwrap().machine_config;
-    let documents: String = documents.lines().map(|line| format!("---\n{{apiVersion: v1alpha1, {line}}}\n")).collect();
-    Config::parse((text.replace("machine:\n", &format!("machine:\n{machine}\n")) + &documents).as_bytes())
+    let blueprint = Blueprint {
+        name: "test",
+        peers: &[Host::Name("cp1".to_owned())],
+        ..Default::default()
+    };
+    let text = config::generate(&blueprint, SystemTime::now())
+        .unwrap()
+        .machine_config;
+    let documents: String = documents
+        .lines()
+        .map(|line| format!("---\n{{apiVersion: v1alpha1, {line}}}\n"))
+        .collect();
+    Config::parse(
+        (text.replace("machine:\n", &format!("machine:\n{machine}\n")) + &documents).as_bytes(),
+    )
 }
 
 const OLD_FORM: &str = "
@@ -37,26 +48,40 @@ kind: DHCPv4Config, name: eth0, routeMetric: 50"#;
 #[test]
 fn the_old_and_the_new_form_give_the_same_files() {
     let [old, new] = [parse(OLD_FORM, ""), parse("", NEW_FORM)].map(Result::unwrap);
-    assert_eq!(([old.warnings, new.warnings].concat(), &old.network), (Vec::new(), &new.network));
+    assert_eq!(
+        ([old.warnings, new.warnings].concat(), &old.network),
+        (Vec::new(), &new.network)
+    );
     let files = render(&old.network, &Network::default());
     let bond = "[Match]\nName=bond0\n[Link]\nMTUBytes=9000\n[Network]\nDHCP=no\nVLAN=bond0.7\n[Address]\nAddress=10.0.1.11/24\n\
                 [Route]\nDestination=10.9.0.0/16\nGateway=10.0.1.1\nGatewayOnLink=true\nMetric=5\n";
     assert_eq!(files["network/10-quorumd-000.network"], bond);
-    assert!(
-        files["network/10-quorumd-004.network"]
-            .ends_with("PermanentMACAddress=02:00:00:00:00:0a\n[Link]\n[Network]\nDHCP=no\nBond=bond0\n")
+    assert!(files["network/10-quorumd-004.network"].ends_with(
+        "PermanentMACAddress=02:00:00:00:00:0a\n[Link]\n[Network]\nDHCP=no\nBond=bond0\n"
+    ));
+    assert_eq!(
+        files["network/10-quorumd-bond0.7.netdev"],
+        "[NetDev]\nName=bond0.7\nKind=vlan\n[VLAN]\nId=7\n"
     );
-    assert_eq!(files["network/10-quorumd-bond0.7.netdev"], "[NetDev]\nName=bond0.7\nKind=vlan\n[VLAN]\nId=7\n");
     assert_eq!(
         [&files[RESOLVER], &files[TIME]],
-        ["[Resolve]\nDNS=10.0.0.2\nDomains=example.org\n", "[Time]\nNTP=ntp.example.org\n"]
+        [
+            "[Resolve]\nDNS=10.0.0.2\nDomains=example.org\n",
+            "[Time]\nNTP=ntp.example.org\n"
+        ]
     );
     assert_eq!(files.len(), 9);
 }
 
 #[test]
 fn text_from_a_config_cannot_add_a_line_or_leave_the_folder() {
-    for hostile in [r#""eth0\n[Network]\nDHCP=yes""#, "'a b'", "../x", "'%m'", r"'a\'"] {
+    for hostile in [
+        r#""eth0\n[Network]\nDHCP=yes""#,
+        "'a b'",
+        "../x",
+        "'%m'",
+        r"'a\'",
+    ] {
         let forms = [
             format!("interface: {hostile}"),
             format!("deviceSelector: {{driver: {hostile}}}"),
@@ -79,17 +104,34 @@ fn text_from_a_config_cannot_add_a_line_or_leave_the_folder() {
 fn a_platforms_network_yields_to_the_config() {
     let text = "version: 1\nconfig:\n- {type: nameserver, address: [10.0.0.9]}\n- type: physical\n  name: eth0\n  \
                 subnets: [{type: static, address: 10.0.0.5, netmask: 255.255.255.0, gateway: 10.0.0.1}]";
-    let (platform, config) = (metadata::network(text.as_bytes()).unwrap(), parse(OLD_FORM, "").unwrap().network);
-    let files = render(&config, &platform);
-    assert!(files["network/20-quorumd-000.network"].contains("Address=10.0.0.5/24\n[Route]\nGateway=10.0.0.1\n"));
-    assert!(
-        !files[RESOLVER].contains("10.0.0.9") && render(&Network::default(), &platform)[RESOLVER].contains("10.0.0.9")
+    let (platform, config) = (
+        metadata::network(text.as_bytes()).unwrap(),
+        parse(OLD_FORM, "").unwrap().network,
     );
-    let only_mtu = parse("", "kind: LinkConfig, name: eth0, mtu: 1400").unwrap().network;
+    let files = render(&config, &platform);
+    assert!(
+        files["network/20-quorumd-000.network"]
+            .contains("Address=10.0.0.5/24\n[Route]\nGateway=10.0.0.1\n")
+    );
+    assert!(
+        !files[RESOLVER].contains("10.0.0.9")
+            && render(&Network::default(), &platform)[RESOLVER].contains("10.0.0.9")
+    );
+    let only_mtu = parse("", "kind: LinkConfig, name: eth0, mtu: 1400")
+        .unwrap()
+        .network;
     assert!(
         render(&only_mtu, &platform)["network/10-quorumd-000.network"]
             .contains("MTUBytes=1400\n[Network]\nDHCP=no\n[Address]\nAddress=10.0.0.5/24")
     );
-    assert!(render(&only_mtu, &Network::default())["network/10-quorumd-000.network"].contains("DHCP=ipv4"));
-    assert!(metadata::network(b"version: 2").unwrap_err().cause.contains("only version"));
+    assert!(
+        render(&only_mtu, &Network::default())["network/10-quorumd-000.network"]
+            .contains("DHCP=ipv4")
+    );
+    assert!(
+        metadata::network(b"version: 2")
+            .unwrap_err()
+            .cause
+            .contains("only version")
+    );
 }

@@ -23,32 +23,59 @@ impl Default for Counters {
     /// A series that first appears at 1 shows no increase, so the one that an alert needs starts at 0.
     fn default() -> Counters {
         let actions = Family::<Labels, Counter>::default();
-        drop(actions.get_or_create(&vec![("action", "replace".to_owned()), ("result", "ok".to_owned())]));
-        Counters { endpoint_failures: Family::default(), actions, snapshot_failures: Family::default() }
+        drop(actions.get_or_create(&vec![
+            ("action", "replace".to_owned()),
+            ("result", "ok".to_owned()),
+        ]));
+        Counters {
+            endpoint_failures: Family::default(),
+            actions,
+            snapshot_failures: Family::default(),
+        }
     }
 }
 
 impl Counters {
     pub fn endpoint_failed(&self, cause: Cause) {
-        self.endpoint_failures.get_or_create(&vec![("cause", cause.to_string())]).inc();
+        self.endpoint_failures
+            .get_or_create(&vec![("cause", cause.to_string())])
+            .inc();
     }
 
     pub fn snapshot_failed(&self, store: Store) {
-        self.snapshot_failures.get_or_create(&vec![("store", store.to_string())]).inc();
+        self.snapshot_failures
+            .get_or_create(&vec![("store", store.to_string())])
+            .inc();
     }
 
     pub fn acted(&self, action: &str, has_worked: bool) {
         let result = if has_worked { "ok" } else { "failed" };
-        self.actions.get_or_create(&vec![("action", action.to_owned()), ("result", result.to_owned())]).inc();
+        self.actions
+            .get_or_create(&vec![
+                ("action", action.to_owned()),
+                ("result", result.to_owned()),
+            ])
+            .inc();
     }
 
     pub fn stepped(&self, step: &Step, has_worked: bool) {
         let action = match step {
             Step::StopVoter(_) | Step::StopForCure(_) => "restart",
-            Step::Call { call: Call::AddLearner(_), .. } => "add-learner",
-            Step::Call { call: Call::HandOver(_), .. } => "hand-over",
-            Step::Call { call: Call::Disarm, .. } => "disarm",
-            Step::Call { call: Call::Apply(checked), .. } => match checked.change() {
+            Step::Call {
+                call: Call::AddLearner(_),
+                ..
+            } => "add-learner",
+            Step::Call {
+                call: Call::HandOver(_),
+                ..
+            } => "hand-over",
+            Step::Call {
+                call: Call::Disarm, ..
+            } => "disarm",
+            Step::Call {
+                call: Call::Apply(checked),
+                ..
+            } => match checked.change() {
                 Change::Promote { .. } => "promote",
                 Change::Replace { .. } => "replace",
                 Change::Leave { .. } => "remove",
@@ -61,8 +88,20 @@ impl Counters {
     }
 
     pub(super) fn register(&self, registry: &mut Registry) {
-        registry.register("endpoint_failures", "Probes of other hosts that failed", self.endpoint_failures.clone());
-        registry.register("membership_actions", "Changes that this agent tried to make", self.actions.clone());
-        registry.register("snapshot_failures", "Attempts that failed, in either store", self.snapshot_failures.clone());
+        registry.register(
+            "endpoint_failures",
+            "Probes of other hosts that failed",
+            self.endpoint_failures.clone(),
+        );
+        registry.register(
+            "membership_actions",
+            "Changes that this agent tried to make",
+            self.actions.clone(),
+        );
+        registry.register(
+            "snapshot_failures",
+            "Attempts that failed, in either store",
+            self.snapshot_failures.clone(),
+        );
     }
 }

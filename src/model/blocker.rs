@@ -74,7 +74,11 @@ pub struct Blocker {
 
 impl Blocker {
     pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Blocker {
-        Blocker { code, message: message.into(), hint: hint.into() }
+        Blocker {
+            code,
+            message: message.into(),
+            hint: hint.into(),
+        }
     }
 
     /// For a wait that ends by itself.
@@ -91,7 +95,16 @@ impl Blocker {
 impl Phase {
     pub const ALL: [Phase; 8] = {
         use Phase::*;
-        [Maintenance, Waiting, Founding, Joining, Learner, Voter, Standby, Retired]
+        [
+            Maintenance,
+            Waiting,
+            Founding,
+            Joining,
+            Learner,
+            Voter,
+            Standby,
+            Retired,
+        ]
     };
 }
 

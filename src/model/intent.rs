@@ -74,11 +74,16 @@ impl Change {
 
     /// Whether the roster shows that the change is over, so that a late copy of its call can do nothing.
     pub fn is_settled_in(&self, roster: &Roster) -> bool {
-        roster.member(self.member()).is_none_or(|member| match self {
-            Change::Promote { .. } => !member.learner,
-            Change::Move { urls, .. } => member.peer_urls == *urls,
-            Change::Replace { .. } | Change::Leave { .. } | Change::Restart { .. } | Change::Defragment { .. } => false,
-        })
+        roster
+            .member(self.member())
+            .is_none_or(|member| match self {
+                Change::Promote { .. } => !member.learner,
+                Change::Move { urls, .. } => member.peer_urls == *urls,
+                Change::Replace { .. }
+                | Change::Leave { .. }
+                | Change::Restart { .. }
+                | Change::Defragment { .. } => false,
+            })
     }
 }
 

@@ -26,7 +26,10 @@ impl Url {
     }
 
     pub fn peers(addresses: &[IpAddr]) -> Vec<Url> {
-        let mut urls: Vec<Url> = addresses.iter().map(|address| Url::new(*address, PEER_PORT)).collect();
+        let mut urls: Vec<Url> = addresses
+            .iter()
+            .map(|address| Url::new(*address, PEER_PORT))
+            .collect();
         urls.sort();
         urls
     }
@@ -34,7 +37,10 @@ impl Url {
     /// The same socket under another spelling, with a zero before the port. etcd takes it for a different URL, so a
     /// member can be reached at an address that another member is still registered at.
     pub fn placeholder(&self) -> Url {
-        Url(self.0.rsplit_once(':').map_or_else(|| self.0.clone(), |(front, port)| format!("{front}:0{port}")))
+        Url(self.0.rsplit_once(':').map_or_else(
+            || self.0.clone(),
+            |(front, port)| format!("{front}:0{port}"),
+        ))
     }
 
     /// `host:port`, as written.
@@ -43,7 +49,13 @@ impl Url {
     }
 
     pub fn host(&self) -> Option<&str> {
-        Some(self.authority()?.rsplit_once(':')?.0.trim_start_matches('[').trim_end_matches(']'))
+        Some(
+            self.authority()?
+                .rsplit_once(':')?
+                .0
+                .trim_start_matches('[')
+                .trim_end_matches(']'),
+        )
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -56,7 +68,11 @@ impl Url {
 
     /// Whether it can stand in a comma-separated list, or after `name=`, and mean only itself.
     pub fn is_plain(&self) -> bool {
-        self.port().is_some() && self.0.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_[]".contains(&byte))
+        self.port().is_some()
+            && self
+                .0
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b":/.-_[]".contains(&byte))
     }
 }
 
@@ -95,7 +111,11 @@ impl Member {
 
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let host = self.peer_urls.first().and_then(Url::host).unwrap_or("no address");
+        let host = self
+            .peer_urls
+            .first()
+            .and_then(Url::host)
+            .unwrap_or("no address");
         match self.name.as_str() {
             "" => write!(f, "{} ({host})", self.id),
             name => write!(f, "{name} ({}, {host})", self.id),

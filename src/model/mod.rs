@@ -19,8 +19,8 @@ pub use intent::{Change, Claim, Intent, Revision};
 pub use member::{CLIENT_PORT, Member, PEER_PORT, Roster, Url, majority};
 pub use moment::Moment;
 pub use observation::{
-    Ask, Cas, Contents, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process, Proposal, Recovery,
-    Request, Staging, Stop, Unresolved, Upkeep,
+    Ask, Cas, Contents, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process,
+    Proposal, Recovery, Request, Staging, Stop, Unresolved, Upkeep,
 };
 pub use probe::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
 pub use report::{Report, Trust};
@@ -39,5 +39,9 @@ pub fn readable_size(bytes: u64) -> String {
 
 /// Lists items for a message: `a, b, c`.
 pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

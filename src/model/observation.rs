@@ -3,7 +3,8 @@ use std::{net::IpAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Blocker, Cause, ClusterId, ExtraArgs, MemberId, Moment, Origin, Peer, Permit, Release, Setup, Token, Trial,
+    Blocker, Cause, ClusterId, ExtraArgs, MemberId, Moment, Origin, Peer, Permit, Release, Setup,
+    Token, Trial,
 };
 
 /// Everything that the planner is told, apart from the stored state.
@@ -142,8 +143,13 @@ pub struct Placement {
 impl Placement {
     /// Whether an etcd that was started here can stand in for one started at `wanted`.
     pub fn covers(&self, wanted: &Placement) -> bool {
-        let listens = wanted.listen.iter().all(|address| self.listen.contains(address));
-        self.advertised == wanted.advertised && listens && self.listen.is_empty() == wanted.listen.is_empty()
+        let listens = wanted
+            .listen
+            .iter()
+            .all(|address| self.listen.contains(address));
+        self.advertised == wanted.advertised
+            && listens
+            && self.listen.is_empty() == wanted.listen.is_empty()
     }
 }
 

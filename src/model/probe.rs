@@ -53,7 +53,9 @@ impl Cause {
         use Cause::*;
         match self {
             Denied => Some(Rebuff::Denied),
-            UnknownCa | NameMismatch | Expired | NotYetValid | CertificateRejected | Tls => Some(Rebuff::Rejected),
+            UnknownCa | NameMismatch | Expired | NotYetValid | CertificateRejected | Tls => {
+                Some(Rebuff::Rejected)
+            }
             _ => None,
         }
     }
@@ -76,11 +78,19 @@ pub struct Failure {
 
 impl Failure {
     pub fn silent(cause: Cause, detail: impl Into<String>) -> Failure {
-        Failure { cause, detail: detail.into(), listening: false }
+        Failure {
+            cause,
+            detail: detail.into(),
+            listening: false,
+        }
     }
 
     pub fn from_listener(cause: Cause, detail: impl Into<String>) -> Failure {
-        Failure { cause, detail: detail.into(), listening: true }
+        Failure {
+            cause,
+            detail: detail.into(),
+            listening: true,
+        }
     }
 }
 
@@ -145,7 +155,14 @@ pub struct Peer {
 
 impl Peer {
     pub fn unasked(address: IpAddr, origin: Origin) -> Peer {
-        Peer { address, names: Vec::new(), origin, agent: None, etcd: None, raft: None }
+        Peer {
+            address,
+            names: Vec::new(),
+            origin,
+            agent: None,
+            etcd: None,
+            raft: None,
+        }
     }
 
     pub fn report(&self) -> Option<&Report> {
@@ -166,7 +183,9 @@ impl Peer {
 
     /// The cluster that etcd itself names there, on either port.
     pub fn etcd_cluster(&self) -> Option<ClusterId> {
-        self.etcd_view().map(|view| view.cluster).or(self.raft_view().map(|view| view.cluster))
+        self.etcd_view()
+            .map(|view| view.cluster)
+            .or(self.raft_view().map(|view| view.cluster))
     }
 
     pub fn agent_failure(&self) -> Option<&Failure> {
@@ -179,7 +198,11 @@ impl Peer {
             Ok(view) => view.roster.as_ref().err(),
             Err(failure) => Some(failure),
         });
-        client.into_iter().chain(self.raft.as_ref().and_then(|probe| probe.result.as_ref().err()))
+        client.into_iter().chain(
+            self.raft
+                .as_ref()
+                .and_then(|probe| probe.result.as_ref().err()),
+        )
     }
 
     /// Whether its client port turned this agent away.
@@ -188,21 +211,34 @@ impl Peer {
     }
 
     pub fn agent_asked_since(&self, moment: Moment) -> bool {
-        self.agent.as_ref().is_some_and(|probe| probe.asked >= moment)
+        self.agent
+            .as_ref()
+            .is_some_and(|probe| probe.asked >= moment)
     }
 
     pub fn etcd_asked_since(&self, moment: Moment) -> bool {
-        self.etcd.as_ref().is_some_and(|probe| probe.asked >= moment)
+        self.etcd
+            .as_ref()
+            .is_some_and(|probe| probe.asked >= moment)
     }
 
     /// Whether each port that matters has a result, good or bad, from after `moment`.
     pub fn asked_since(&self, moment: Moment) -> bool {
-        let raft = self.etcd_view().is_some() || self.raft.as_ref().is_some_and(|probe| probe.asked >= moment);
-        self.etcd_asked_since(moment) && raft && (self.origin == Origin::Own || self.agent_asked_since(moment))
+        let raft = self.etcd_view().is_some()
+            || self
+                .raft
+                .as_ref()
+                .is_some_and(|probe| probe.asked >= moment);
+        self.etcd_asked_since(moment)
+            && raft
+            && (self.origin == Origin::Own || self.agent_asked_since(moment))
     }
 
     pub fn hosts(&self, member: &Member) -> bool {
-        let named = |url: &Url| url.host().is_some_and(|host| self.names.iter().any(|name| name == host));
+        let named = |url: &Url| {
+            url.host()
+                .is_some_and(|host| self.names.iter().any(|name| name == host))
+        };
         member.is_registered_at(&[self.address]) || member.peer_urls.iter().any(named)
     }
 }

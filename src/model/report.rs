@@ -95,6 +95,9 @@ impl Report {
     }
 
     pub fn member_of(&self, cluster: ClusterId) -> Option<MemberId> {
-        self.role.membership().filter(|membership| membership.cluster == cluster).map(|membership| membership.member)
+        self.role
+            .membership()
+            .filter(|membership| membership.cluster == cluster)
+            .map(|membership| membership.member)
     }
 }

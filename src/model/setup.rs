@@ -27,7 +27,11 @@ impl Setup {
     /// Names this setup to other agents, without showing a flag's value. It has to come out the same in every release.
     pub fn id(&self) -> Token {
         let version = self.version.map(|version| version.to_string());
-        let mut text = format!("{} {}", self.binary.unwrap_or_default(), version.unwrap_or_default());
+        let mut text = format!(
+            "{} {}",
+            self.binary.unwrap_or_default(),
+            version.unwrap_or_default()
+        );
         // No name or value holds a NUL.
         for (flag, values) in &self.flags {
             for value in values {
@@ -68,16 +72,27 @@ impl Setup {
     }
 
     pub fn election_timeout(&self) -> Duration {
-        let millis = self.number("election-timeout").and_then(|millis| millis.try_into().ok());
-        millis.map_or(DEFAULT_ELECTION_TIMEOUT, Duration::from_millis).min(LONGEST_ELECTION_TIMEOUT)
+        let millis = self
+            .number("election-timeout")
+            .and_then(|millis| millis.try_into().ok());
+        millis
+            .map_or(DEFAULT_ELECTION_TIMEOUT, Duration::from_millis)
+            .min(LONGEST_ELECTION_TIMEOUT)
     }
 
     /// A flag's last value, read as Go reads an integer.
     fn number(&self, flag: &str) -> Option<i64> {
-        let text = self.flags.get(flag)?.last()?.to_ascii_lowercase().replace('_', "");
+        let text = self
+            .flags
+            .get(flag)?
+            .last()?
+            .to_ascii_lowercase()
+            .replace('_', "");
         let text = text.strip_prefix('+').unwrap_or(&text);
         let prefixes = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)];
-        let prefixed = prefixes.into_iter().find_map(|(prefix, radix)| Some((text.strip_prefix(prefix)?, radix)));
+        let prefixed = prefixes
+            .into_iter()
+            .find_map(|(prefix, radix)| Some((text.strip_prefix(prefix)?, radix)));
         match prefixed {
             Some((digits, radix)) if !digits.is_empty() => i64::from_str_radix(digits, radix).ok(),
             _ => text.parse().ok(),
@@ -87,7 +102,9 @@ impl Setup {
 
 /// FNV-1a.
 pub fn fnv(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 #[cfg(test)]
@@ -95,13 +112,20 @@ mod tests {
     use super::*;
 
     fn with_flag(flag: &str, value: &str) -> Setup {
-        Setup { flags: [(flag.to_owned(), vec![value.to_owned()])].into(), ..Setup::default() }
+        Setup {
+            flags: [(flag.to_owned(), vec![value.to_owned()])].into(),
+            ..Setup::default()
+        }
     }
 
     #[test]
     fn numbers_are_read_as_etcd_reads_them() {
         for text in ["5000", "+5000", "5_000", "0x1388", "011610"] {
-            assert_eq!(with_flag("election-timeout", text).election_timeout(), Duration::from_secs(5), "{text}");
+            assert_eq!(
+                with_flag("election-timeout", text).election_timeout(),
+                Duration::from_secs(5),
+                "{text}"
+            );
         }
         assert_eq!(with_flag("quota-backend-bytes", "0").quota(), DEFAULT_QUOTA);
         assert_eq!(with_flag("quota-backend-bytes", "-1").quota(), u64::MAX);
@@ -109,10 +133,16 @@ mod tests {
 
     #[test]
     fn a_change_is_named_without_its_value() {
-        let next =
-            Setup { binary: Some(Token(1)), version: Version::parse("3.5.30"), ..with_flag("auth-token", "hush") };
+        let next = Setup {
+            binary: Some(Token(1)),
+            version: Version::parse("3.5.30"),
+            ..with_flag("auth-token", "hush")
+        };
         let changes = next.changes_from(&with_flag("snapshot-count", "7"));
-        assert_eq!(changes, "the binary of etcd 3.5.30, the flag auth-token, the flag snapshot-count");
+        assert_eq!(
+            changes,
+            "the binary of etcd 3.5.30, the flag auth-token, the flag snapshot-count"
+        );
     }
 
     /// Marks are stored and exchanged under this ID.
@@ -124,7 +154,10 @@ mod tests {
             trust: vec![Token(2)],
             ..with_flag("a", "b")
         };
-        assert_eq!(setup.id(), Token(fnv(b"0000000000000001 3.5.30\0a=b\x000000000000000002")));
+        assert_eq!(
+            setup.id(),
+            Token(fnv(b"0000000000000001 3.5.30\0a=b\x000000000000000002"))
+        );
         assert_eq!(fnv(b"a"), 0xaf63_dc4c_8601_ec8c);
     }
 }

@@ -24,7 +24,10 @@ pub struct Stored {
 
 impl Stored {
     pub fn new(node: NodeId) -> Stored {
-        let role = Role::Fresh { promised: Ballot::default(), attempt: None };
+        let role = Role::Fresh {
+            promised: Ballot::default(),
+            attempt: None,
+        };
         Stored {
             node,
             role,
@@ -39,11 +42,20 @@ impl Stored {
     /// For a member whose data did not come from a join. What was known of the last cluster's members no longer holds.
     pub fn restarted_as(&self, membership: Membership) -> Stored {
         let role = Role::Member(membership);
-        Stored { role, discard: None, members: Vec::new(), cluster_release: None, ..self.clone() }
+        Stored {
+            role,
+            discard: None,
+            members: Vec::new(),
+            cluster_release: None,
+            ..self.clone()
+        }
     }
 
     pub fn with_role(&self, role: Role) -> Stored {
-        Stored { role, ..self.clone() }
+        Stored {
+            role,
+            ..self.clone()
+        }
     }
 }
 
@@ -85,19 +97,29 @@ impl Role {
     /// How far this node has gone with a charter. A founder that has become a member counts as sealed.
     pub fn charter(&self) -> Option<(&Charter, Stage)> {
         match self {
-            Role::Fresh { attempt, .. } => attempt.as_ref().map(|attempt| (&attempt.charter, attempt.stage)),
-            Role::Member(membership) => membership.charter.as_ref().map(|charter| (charter, Stage::Sealed)),
+            Role::Fresh { attempt, .. } => attempt
+                .as_ref()
+                .map(|attempt| (&attempt.charter, attempt.stage)),
+            Role::Member(membership) => membership
+                .charter
+                .as_ref()
+                .map(|charter| (charter, Stage::Sealed)),
             Role::Outsider { .. } | Role::Retired { .. } => None,
         }
     }
 
     /// Whether it holds a charter, and has yet to see that cluster work.
     pub fn is_founding(&self) -> bool {
-        self.charter().is_some() && self.membership().is_none_or(|membership| !membership.proven)
+        self.charter().is_some()
+            && self
+                .membership()
+                .is_none_or(|membership| !membership.proven)
     }
 
     pub fn stage_of(&self, ballot: Ballot) -> Option<Stage> {
-        self.charter().filter(|(charter, _)| charter.ballot == ballot).map(|(_, stage)| stage)
+        self.charter()
+            .filter(|(charter, _)| charter.ballot == ballot)
+            .map(|(_, stage)| stage)
     }
 }
 
@@ -120,12 +142,17 @@ pub struct Membership {
 impl Membership {
     /// What this member's data directory shows.
     pub fn data(&self) -> Data {
-        Data::Member { cluster: self.cluster, member: self.member }
+        Data::Member {
+            cluster: self.cluster,
+            member: self.member,
+        }
     }
 }
 
 /// Orders attempts to found, and names each one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Ballot {
     pub round: u64,
     pub proposer: NodeId,

@@ -63,7 +63,11 @@ impl Marks {
             return None;
         }
         let id = setup.id();
-        self.0.iter().find(|mark| mark.setup == id)?.failure.as_deref()
+        self.0
+            .iter()
+            .find(|mark| mark.setup == id)?
+            .failure
+            .as_deref()
     }
 
     pub fn fail(&mut self, setup: &Setup, failure: String) {
@@ -80,7 +84,11 @@ impl Marks {
 
     fn add(&mut self, setup: &Setup, failure: Option<String>) {
         let latest = self.0.iter().map(|mark| mark.serial).max().unwrap_or(0);
-        self.merge(&Marks(vec![Mark { serial: latest.saturating_add(1), failure, setup: setup.id() }]));
+        self.merge(&Marks(vec![Mark {
+            serial: latest.saturating_add(1),
+            failure,
+            setup: setup.id(),
+        }]));
     }
 
     /// The later mark of a setup wins, and of two that are equally late, a failure.
@@ -105,7 +113,10 @@ mod tests {
     use super::*;
 
     fn setup(binary: u64) -> Setup {
-        Setup { binary: Some(Token(binary)), ..Setup::default() }
+        Setup {
+            binary: Some(Token(binary)),
+            ..Setup::default()
+        }
     }
 
     #[test]

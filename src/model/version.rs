@@ -27,12 +27,23 @@ impl Release {
 
     /// etcd may be its cluster's own release or the next one. Anything else damages data, or takes the learner slot.
     pub fn check_against(self, cluster: Release) -> Result<(), Blocker> {
-        let next = Release { minor: cluster.minor.saturating_add(1), ..cluster };
+        let next = Release {
+            minor: cluster.minor.saturating_add(1),
+            ..cluster
+        };
         if self == cluster || self == next {
             return Ok(());
         }
-        let problem = if self < cluster { "would be a downgrade" } else { "would skip a minor version" };
-        let choices = if cluster < Release::NEWEST { format!("{cluster} or {next}") } else { cluster.to_string() };
+        let problem = if self < cluster {
+            "would be a downgrade"
+        } else {
+            "would skip a minor version"
+        };
+        let choices = if cluster < Release::NEWEST {
+            format!("{cluster} or {next}")
+        } else {
+            cluster.to_string()
+        };
         Err(Blocker::new(
             Code::EtcdVersion,
             format!("the cluster is at etcd {cluster}, and this node's etcd {self} {problem}"),
@@ -51,9 +62,18 @@ pub struct Version {
 impl Version {
     /// Reads `3.5.30`, ignoring a suffix such as `-rc.1`.
     pub fn parse(text: &str) -> Option<Version> {
-        let mut numbers = text.trim().split(['.', '-', '+']).map(|part| part.parse().ok());
-        let release = Release { major: numbers.next()??, minor: numbers.next()?? };
-        Some(Version { release, patch: numbers.next()?? })
+        let mut numbers = text
+            .trim()
+            .split(['.', '-', '+'])
+            .map(|part| part.parse().ok());
+        let release = Release {
+            major: numbers.next()??,
+            minor: numbers.next()??,
+        };
+        Some(Version {
+            release,
+            patch: numbers.next()??,
+        })
     }
 }
 
@@ -75,7 +95,12 @@ mod tests {
 
     #[test]
     fn the_hint_offers_only_releases_that_the_agent_runs() {
-        let hint = |cluster| Release::v3(4).check_against(Release::v3(cluster)).unwrap_err().hint;
+        let hint = |cluster| {
+            Release::v3(4)
+                .check_against(Release::v3(cluster))
+                .unwrap_err()
+                .hint
+        };
         assert_eq!(hint(6), "Give this node etcd 3.6 or 3.7.");
         assert_eq!(hint(7), "Give this node etcd 3.7.");
     }

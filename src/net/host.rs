@@ -11,7 +11,10 @@ pub enum Host {
 
 impl Host {
     pub fn parse(text: &str) -> Option<Host> {
-        let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|text| text.strip_suffix(']'))
+            .unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {
             return Some(Host::Address(address.to_canonical()));
         }
@@ -30,7 +33,10 @@ impl Host {
     /// A name in a certificate may start with a wildcard.
     pub fn parse_san(text: &str) -> Option<Host> {
         match text.strip_prefix("*.") {
-            Some(parent) => Some(Host::Name(format!("*.{}", Host::parse(parent)?.into_name()?))),
+            Some(parent) => Some(Host::Name(format!(
+                "*.{}",
+                Host::parse(parent)?.into_name()?
+            ))),
             None => Host::parse(text),
         }
     }
@@ -62,16 +68,26 @@ pub struct HostNames {
 
 impl HostNames {
     pub fn of_this_host(configured: Option<&str>, node: NodeId) -> HostNames {
-        HostNames::choose(configured, &rustix::system::uname().nodename().to_string_lossy(), node)
+        HostNames::choose(
+            configured,
+            &rustix::system::uname().nodename().to_string_lossy(),
+            node,
+        )
     }
 
     /// The config's name, else the kernel's, else one that is as stable as the node's ID.
     pub fn choose(configured: Option<&str>, kernel: &str, node: NodeId) -> HostNames {
         let short = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
-        let from_kernel = Host::parse(kernel).and_then(Host::into_name).filter(|name| short(name) != "localhost");
+        let from_kernel = Host::parse(kernel)
+            .and_then(Host::into_name)
+            .filter(|name| short(name) != "localhost");
         let full = configured.map(str::to_owned).or(from_kernel);
-        let full = full.unwrap_or_else(|| format!("talos-{:03x}-{:03x}", node.0 >> 52, node.0 >> 40 & 0xfff));
-        HostNames { short: short(&full), full }
+        let full = full
+            .unwrap_or_else(|| format!("talos-{:03x}-{:03x}", node.0 >> 52, node.0 >> 40 & 0xfff));
+        HostNames {
+            short: short(&full),
+            full,
+        }
     }
 }
 
@@ -81,7 +97,9 @@ mod tests {
 
     #[test]
     fn the_member_name_is_the_short_form_of_the_best_name() {
-        let name = |configured, kernel| HostNames::choose(configured, kernel, NodeId(0xabcd_ef01 << 32)).short;
+        let name = |configured, kernel| {
+            HostNames::choose(configured, kernel, NodeId(0xabcd_ef01 << 32)).short
+        };
         assert_eq!(name(Some("cp1.example.org"), "other"), "cp1");
         assert_eq!(name(None, "cp2.example.org"), "cp2");
         for nameless in ["", "(none)", "localhost", "localhost.localdomain", "a=b,c"] {

@@ -84,7 +84,11 @@ pub struct Bond {
 
 impl Selector {
     pub fn hardware(traits: Vec<Trait>) -> Selector {
-        if traits.is_empty() { Selector::AnyHardware } else { Selector::Hardware(traits) }
+        if traits.is_empty() {
+            Selector::AnyHardware
+        } else {
+            Selector::Hardware(traits)
+        }
     }
 }
 

@@ -16,14 +16,23 @@ use crate::text::with_causes;
 /// Returns once the first dump is in. The list is sorted, and changes only when an address does.
 pub async fn watch() -> io::Result<watch::Receiver<Vec<Address>>> {
     // Subscribed before the first dump, so no change falls in between.
-    let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv6Ifaddr];
-    let (subscription, subscription_handle, mut events) = rtnetlink::new_multicast_connection(&groups)?;
+    let groups = [
+        MulticastGroup::Link,
+        MulticastGroup::Ipv4Ifaddr,
+        MulticastGroup::Ipv6Ifaddr,
+    ];
+    let (subscription, subscription_handle, mut events) =
+        rtnetlink::new_multicast_connection(&groups)?;
     tokio::spawn(subscription);
     // Dumps have a socket of their own, where a burst of events cannot crowd out their replies.
     let (connection, handle, _) = rtnetlink::new_connection()?;
     tokio::spawn(connection);
 
-    let (sender, receiver) = watch::channel(settled_dump(&handle, &mut events).await.map_err(io::Error::other)?);
+    let (sender, receiver) = watch::channel(
+        settled_dump(&handle, &mut events)
+            .await
+            .map_err(io::Error::other)?,
+    );
     tokio::spawn(async move {
         let _keeps_the_subscription_open = subscription_handle;
         // An event only means "look again", and so does the message that reports an overrun.
@@ -31,11 +40,14 @@ pub async fn watch() -> io::Result<watch::Receiver<Vec<Address>>> {
             let addresses = loop {
                 match settled_dump(&handle, &mut events).await {
                     Ok(addresses) => break addresses,
-                    Err(error) => tracing::warn!(cause = with_causes(&error), "cannot list addresses"),
+                    Err(error) => {
+                        tracing::warn!(cause = with_causes(&error), "cannot list addresses")
+                    }
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             };
-            sender.send_if_modified(|known| addresses != std::mem::replace(known, addresses.clone()));
+            sender
+                .send_if_modified(|known| addresses != std::mem::replace(known, addresses.clone()));
         }
     });
     Ok(receiver)
@@ -43,7 +55,10 @@ pub async fn watch() -> io::Result<watch::Receiver<Vec<Address>>> {
 
 /// A dump that races with a change can miss an address that never went away, so it is repeated until none does. Under
 /// endless churn, two dumps that agree will do. Events from during the last dump stay queued.
-async fn settled_dump(handle: &Handle, events: &mut (impl Stream + Unpin)) -> Result<Vec<Address>, rtnetlink::Error> {
+async fn settled_dump(
+    handle: &Handle,
+    events: &mut (impl Stream + Unpin),
+) -> Result<Vec<Address>, rtnetlink::Error> {
     let mut drain = || std::iter::from_fn(|| events.next().now_or_never().flatten()).count();
     drain();
     let mut addresses = dump(handle).await?;
@@ -60,20 +75,34 @@ async fn settled_dump(handle: &Handle, events: &mut (impl Stream + Unpin)) -> Re
 }
 
 async fn dump(handle: &Handle) -> Result<Vec<Address>, rtnetlink::Error> {
-    let links: HashMap<u32, (String, bool)> = handle.link().get().execute().map_ok(link).try_collect().await?;
+    let links: HashMap<u32, (String, bool)> = handle
+        .link()
+        .get()
+        .execute()
+        .map_ok(link)
+        .try_collect()
+        .await?;
     let messages = handle.address().get().execute();
-    let mut addresses: Vec<Address> =
-        messages.try_filter_map(|message| std::future::ready(Ok(address(&message, &links)))).try_collect().await?;
+    let mut addresses: Vec<Address> = messages
+        .try_filter_map(|message| std::future::ready(Ok(address(&message, &links))))
+        .try_collect()
+        .await?;
     addresses.sort();
     Ok(addresses)
 }
 
 fn link(message: LinkMessage) -> (u32, (String, bool)) {
-    let name = message.attributes.into_iter().find_map(|attribute| match attribute {
-        LinkAttribute::IfName(name) => Some(name),
-        _ => None,
-    });
-    let is_up = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+    let name = message
+        .attributes
+        .into_iter()
+        .find_map(|attribute| match attribute {
+            LinkAttribute::IfName(name) => Some(name),
+            _ => None,
+        });
+    let is_up = message
+        .header
+        .flags
+        .contains(LinkFlags::Up | LinkFlags::LowerUp);
     (message.header.index, (name.unwrap_or_default(), is_up))
 }
 
@@ -96,9 +125,24 @@ fn address(message: &AddressMessage, links: &HashMap<u32, (String, bool)>) -> Op
         (flags.contains(AddressFlags::Dadfailed), Flaw::Duplicate),
         (flags.contains(AddressFlags::Tentative), Flaw::Tentative),
         // The bit that means "temporary" for IPv6 means "secondary" for IPv4, which is no flaw.
-        (ip.is_ipv6() && flags.contains(AddressFlags::Secondary), Flaw::Temporary),
+        (
+            ip.is_ipv6() && flags.contains(AddressFlags::Secondary),
+            Flaw::Temporary,
+        ),
         (flags.contains(AddressFlags::Deprecated), Flaw::Deprecated),
-        (matches!(message.header.scope, AddressScope::Link | AddressScope::Host), Flaw::LocalScope),
+        (
+            matches!(
+                message.header.scope,
+                AddressScope::Link | AddressScope::Host
+            ),
+            Flaw::LocalScope,
+        ),
     ];
-    Some(Address { ip, link, flaw: flaws.into_iter().find_map(|(applies, flaw)| applies.then_some(flaw)) })
+    Some(Address {
+        ip,
+        link,
+        flaw: flaws
+            .into_iter()
+            .find_map(|(applies, flaw)| applies.then_some(flaw)),
+    })
 }

@@ -6,8 +6,8 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, SanType, SerialNumber,
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
@@ -52,14 +52,22 @@ pub enum Algorithm {
 
 impl<'a> Leaf<'a> {
     pub fn client(organizations: &'a [&'a str], lifetime: Duration) -> Leaf<'a> {
-        Leaf { common_name: None, organizations, sans: &[], serves: false, lifetime }
+        Leaf {
+            common_name: None,
+            organizations,
+            sans: &[],
+            serves: false,
+            lifetime,
+        }
     }
 }
 
 impl Authority {
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Authority, PkiError> {
-        let (trusted, key) =
-            (certificates(certificate)?, KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?);
+        let (trusted, key) = (
+            certificates(certificate)?,
+            KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?,
+        );
         let own = parse(&trusted[0])?;
         if !own.is_ca() {
             return Err(PkiError::NotCa);
@@ -71,10 +79,16 @@ impl Authority {
             trusted: trusted.clone(),
             not_before: own.validity().not_before.to_datetime().into(),
             not_after: own.validity().not_after.to_datetime().into(),
-            issuer: Arc::new(Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?),
+            issuer: Arc::new(
+                Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?,
+            ),
         };
         // TLS matches names byte for byte, and rcgen writes the issuer's name anew.
-        let trial = authority.issue(&Leaf::client(&["trial"], BACKDATE), &new_key()?, SystemTime::UNIX_EPOCH)?;
+        let trial = authority.issue(
+            &Leaf::client(&["trial"], BACKDATE),
+            &new_key()?,
+            SystemTime::UNIX_EPOCH,
+        )?;
         if parse(trial.der())?.issuer().as_raw() != own.subject().as_raw() {
             return Err(PkiError::Subject);
         }
@@ -85,10 +99,18 @@ impl Authority {
         to_pem(&self.trusted)
     }
 
-    pub fn issue(&self, leaf: &Leaf, key: &KeyPair, now: SystemTime) -> Result<Certificate, PkiError> {
+    pub fn issue(
+        &self,
+        leaf: &Leaf,
+        key: &KeyPair,
+        now: SystemTime,
+    ) -> Result<Certificate, PkiError> {
         let mut params = blank(now, leaf.lifetime);
         // rcgen keeps one value for each attribute type, and does not notice that these two are the same type.
-        let slots = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
+        let slots = [
+            DnType::OrganizationName,
+            DnType::CustomDnType(vec![2, 5, 4, 10]),
+        ];
         for (slot, organization) in slots.into_iter().zip(leaf.organizations) {
             params.distinguished_name.push(slot, *organization);
         }
@@ -103,8 +125,12 @@ impl Authority {
         }
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages.extend(leaf.serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        params
+            .extended_key_usages
+            .extend(leaf.serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        params
+            .extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ClientAuth);
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer)?)
     }
@@ -116,7 +142,10 @@ impl Authority {
 
     pub fn issue_with_new_key(&self, leaf: &Leaf, now: SystemTime) -> Result<PemPair, PkiError> {
         let key = new_key()?;
-        Ok(PemPair { certificate: self.issue(leaf, &key, now)?.pem(), key: key.serialize_pem() })
+        Ok(PemPair {
+            certificate: self.issue(leaf, &key, now)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
@@ -128,7 +157,9 @@ impl PartialEq for Authority {
 
 impl fmt::Debug for Authority {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Authority").field("not_after", &self.not_after).finish_non_exhaustive()
+        f.debug_struct("Authority")
+            .field("not_after", &self.not_after)
+            .finish_non_exhaustive()
     }
 }
 
@@ -144,19 +175,34 @@ pub fn fingerprint(certificate: &CertificateDer) -> Token {
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    certificates.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config)).collect()
+    certificates
+        .iter()
+        .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config))
+        .collect()
 }
 
-pub fn new_ca(organization: &str, algorithm: Algorithm, now: SystemTime) -> Result<PemPair, PkiError> {
+pub fn new_ca(
+    organization: &str,
+    algorithm: Algorithm,
+    now: SystemTime,
+) -> Result<PemPair, PkiError> {
     let key = KeyPair::generate_for(match algorithm {
         Algorithm::P256 => &rcgen::PKCS_ECDSA_P256_SHA256,
         Algorithm::Ed25519 => &rcgen::PKCS_ED25519,
     })?;
     let mut params = blank(now, CA_LIFETIME);
-    params.distinguished_name.push(DnType::OrganizationName, organization);
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, organization);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
-    Ok(PemPair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    params.key_usages = vec![
+        KeyUsagePurpose::DigitalSignature,
+        KeyUsagePurpose::KeyCertSign,
+    ];
+    Ok(PemPair {
+        certificate: params.self_signed(&key)?.pem(),
+        key: key.serialize_pem(),
+    })
 }
 
 fn blank(now: SystemTime, lifetime: Duration) -> CertificateParams {
@@ -171,9 +217,13 @@ fn blank(now: SystemTime, lifetime: Duration) -> CertificateParams {
 
 /// Every certificate in a PEM file. There is at least one.
 pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiError> {
-    let blocks = pem::parse_many(file).or(Err(PkiError::Certificate))?.into_iter();
-    let found: Vec<CertificateDer> =
-        blocks.filter(|block| block.tag() == "CERTIFICATE").map(|block| block.into_contents().into()).collect();
+    let blocks = pem::parse_many(file)
+        .or(Err(PkiError::Certificate))?
+        .into_iter();
+    let found: Vec<CertificateDer> = blocks
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(|block| block.into_contents().into())
+        .collect();
     if found.is_empty() || found.iter().any(|der| parse(der).is_err()) {
         return Err(PkiError::Certificate);
     }
@@ -183,16 +233,27 @@ pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiErro
 /// Goes by the content, since Talos writes PKCS#8 under a label of its own.
 pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
     let mut blocks = pem::parse_many(file).or(Err(PkiError::Key))?.into_iter();
-    let block = blocks.find(|block| block.tag().ends_with("PRIVATE KEY")).ok_or(PkiError::Key)?;
+    let block = blocks
+        .find(|block| block.tag().ends_with("PRIVATE KEY"))
+        .ok_or(PkiError::Key)?;
     PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
 }
 
 /// The `O=` values of a certificate's subject, which are its holder's roles.
 pub fn organizations(certificate: &CertificateDer) -> Vec<String> {
-    let Ok(parsed) = parse(certificate) else { return Vec::new() };
-    parsed.subject().iter_organization().filter_map(|value| value.as_str().ok()).map(str::to_owned).collect()
+    let Ok(parsed) = parse(certificate) else {
+        return Vec::new();
+    };
+    parsed
+        .subject()
+        .iter_organization()
+        .filter_map(|value| value.as_str().ok())
+        .map(str::to_owned)
+        .collect()
 }
 
 fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, PkiError> {
-    X509Certificate::from_der(der).map(|(_, certificate)| certificate).or(Err(PkiError::Certificate))
+    X509Certificate::from_der(der)
+        .map(|(_, certificate)| certificate)
+        .or(Err(PkiError::Certificate))
 }

@@ -14,7 +14,9 @@ use std::{
 use rcgen::KeyPair;
 use rustix::process::{getegid, geteuid, getgroups};
 
-use super::{Authority, CA_FILE, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity};
+use super::{
+    Authority, CA_FILE, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity,
+};
 use crate::{
     config::Config,
     disk::{self, Owner},
@@ -41,9 +43,19 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(config: &Config, names: &HostNames, hosts: impl Iterator<Item = Host>, reader: Option<u32>) -> Subject {
-        let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)].map(Host::Address);
-        let own_names = [&names.short, &names.full, "localhost"].map(|name| Host::Name(name.to_owned()));
+    pub fn new(
+        config: &Config,
+        names: &HostNames,
+        hosts: impl Iterator<Item = Host>,
+        reader: Option<u32>,
+    ) -> Subject {
+        let loopback = [
+            IpAddr::V4(Ipv4Addr::LOCALHOST),
+            IpAddr::V6(Ipv6Addr::LOCALHOST),
+        ]
+        .map(Host::Address);
+        let own_names =
+            [&names.short, &names.full, "localhost"].map(|name| Host::Name(name.to_owned()));
         let common: Vec<Host> = hosts.chain(loopback).chain(own_names).collect();
         let with = |extra: &[Host]| {
             let mut sans = [&common, extra].concat();
@@ -67,11 +79,20 @@ impl Subject {
 
 /// The ID of `certificates.clientGroup`, if this agent can give a file to that group.
 pub fn client_group(config: &Config) -> Result<Option<u32>, String> {
-    let Some(name) = &config.quorum.client_group else { return Ok(None) };
+    let Some(name) = &config.quorum.client_group else {
+        return Ok(None);
+    };
     // A static binary has no NSS, so only the file counts.
     let listed = || {
         let groups = fs::read_to_string("/etc/group").ok()?;
-        groups.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok())
+        groups.lines().find_map(|line| {
+            line.strip_prefix(name)?
+                .strip_prefix(':')?
+                .split(':')
+                .nth(1)?
+                .parse()
+                .ok()
+        })
     };
     let group: u32 = name
         .parse()
@@ -79,11 +100,22 @@ pub fn client_group(config: &Config) -> Result<Option<u32>, String> {
         .or_else(listed)
         .filter(|id| *id < u32::MAX)
         .ok_or(format!("/etc/group has no group {name}"))?;
-    let is_member = getgroups().into_iter().flatten().chain([getegid()]).any(|own| own.as_raw() == group);
+    let is_member = getgroups()
+        .into_iter()
+        .flatten()
+        .chain([getegid()])
+        .any(|own| own.as_raw() == group);
     // In a user namespace, even root has only the groups that are mapped there.
     let is_mapped = fs::read_to_string("/proc/self/gid_map").map_or(true, |map| {
-        let numbers: Vec<u64> = map.split_whitespace().filter_map(|number| number.parse().ok()).collect();
-        numbers.as_chunks().0.iter().any(|[first, _, count]| (*first..first + count).contains(&group.into()))
+        let numbers: Vec<u64> = map
+            .split_whitespace()
+            .filter_map(|number| number.parse().ok())
+            .collect();
+        numbers
+            .as_chunks()
+            .0
+            .iter()
+            .any(|[first, _, count]| (*first..first + count).contains(&group.into()))
     });
     if (is_member || geteuid().is_root()) && is_mapped {
         Ok(Some(group))
@@ -93,7 +125,9 @@ pub fn client_group(config: &Config) -> Result<Option<u32>, String> {
 }
 
 pub fn kept_or_new_key(path: &Path) -> Result<KeyPair, PkiError> {
-    let kept = fs::read_to_string(path).ok().and_then(|pem| KeyPair::from_pem(&pem).ok());
+    let kept = fs::read_to_string(path)
+        .ok()
+        .and_then(|pem| KeyPair::from_pem(&pem).ok());
     kept.map_or_else(new_key, Ok)
 }
 
@@ -104,7 +138,10 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn new(directory: PathBuf) -> Keeper {
-        Keeper { directory, issued: None }
+        Keeper {
+            directory,
+            issued: None,
+        }
     }
 
     /// The user that the keys were last given to.
@@ -124,7 +161,9 @@ impl Keeper {
     ) -> Result<Option<Credentials>, PkiError> {
         if let Some((issued_for, issued_at, since)) = &self.issued {
             let (age, half_life) = (now.since(*since), subject.lifetime / 2);
-            let drift = wall.duration_since(*issued_at + age).unwrap_or_else(|behind| behind.duration());
+            let drift = wall
+                .duration_since(*issued_at + age)
+                .unwrap_or_else(|behind| behind.duration());
             if *issued_for == subject && age + drift < half_life && drift < CLOCK_STEP {
                 return Ok(None);
             }
@@ -143,15 +182,31 @@ impl Keeper {
             0o644,
             Owner::default(),
         )?;
-        let etcd = Owner { user: subject.reader, group: subject.reader };
-        let clients = Owner { user: None, group: subject.client_group };
+        let etcd = Owner {
+            user: subject.reader,
+            group: subject.reader,
+        };
+        let clients = Owner {
+            user: None,
+            group: subject.client_group,
+        };
         let (common_name, lifetime) = (Some(subject.name.as_str()), subject.lifetime);
-        let leaf = |serves| Leaf { common_name, organizations: &[], sans: &subject.etcd_sans, serves, lifetime };
+        let leaf = |serves| Leaf {
+            common_name,
+            organizations: &[],
+            sans: &subject.etcd_sans,
+            serves,
+            lifetime,
+        };
         self.write_pair("server", &subject.etcd_ca, &leaf(true), etcd, now)?;
         let peer = self.write_pair("peer", &subject.etcd_ca, &leaf(true), etcd, now)?;
         let client = self.write_pair("client", &subject.etcd_ca, &leaf(false), clients, now)?;
 
-        let node_leaf = Leaf { organizations: &[NODE_ROLE], sans: &subject.api_sans, ..leaf(true) };
+        let node_leaf = Leaf {
+            organizations: &[NODE_ROLE],
+            sans: &subject.api_sans,
+            ..leaf(true)
+        };
         let node = subject.machine_ca.new_identity(&node_leaf, now)?;
 
         Ok(Credentials {
@@ -174,9 +229,18 @@ impl Keeper {
         let path = |extension| self.directory.join(name).with_extension(extension);
         let key = kept_or_new_key(&path("key"))?;
         let certificate = ca.issue(leaf, &key, now)?;
-        let mode = if owner.user.is_none() && owner.group.is_some() { 0o640 } else { 0o600 };
+        let mode = if owner.user.is_none() && owner.group.is_some() {
+            0o640
+        } else {
+            0o600
+        };
         disk::replace(&path("key"), key.serialize_pem().as_bytes(), mode, owner)?;
-        disk::replace(&path("crt"), certificate.pem().as_bytes(), 0o644, Owner::default())?;
+        disk::replace(
+            &path("crt"),
+            certificate.pem().as_bytes(),
+            0o644,
+            Owner::default(),
+        )?;
         Ok(Identity::new(&certificate, &key))
     }
 }
@@ -189,20 +253,42 @@ mod tests {
     #[test]
     fn renewal_follows_half_life_clock_steps_and_addresses_and_keeps_the_key() {
         let (directory, start) = (tempfile::tempdir().unwrap(), SystemTime::now());
-        let blueprint =
-            config::Blueprint { name: "test", peers: &[Host::Name("cp1".to_owned())], ..Default::default() };
-        let config = Config::parse(config::generate(&blueprint, start).unwrap().machine_config.as_bytes()).unwrap();
-        let (names, mut keeper) = (HostNames::choose(None, "cp1", NodeId(1)), Keeper::new(directory.path().to_owned()));
+        let blueprint = config::Blueprint {
+            name: "test",
+            peers: &[Host::Name("cp1".to_owned())],
+            ..Default::default()
+        };
+        let config = Config::parse(
+            config::generate(&blueprint, start)
+                .unwrap()
+                .machine_config
+                .as_bytes(),
+        )
+        .unwrap();
+        let (names, mut keeper) = (
+            HostNames::choose(None, "cp1", NodeId(1)),
+            Keeper::new(directory.path().to_owned()),
+        );
         let hours = |count: u64| Duration::from_secs(count * 3600);
         let mut renews = |address: u8, wall: u64, monotonic: u64| {
-            let subject = Subject::new(&config, &names, [Host::Address([10, 0, 0, address].into())].into_iter(), None);
-            keeper.refresh(subject, start + hours(wall), Moment(hours(monotonic))).unwrap().is_some()
+            let subject = Subject::new(
+                &config,
+                &names,
+                [Host::Address([10, 0, 0, address].into())].into_iter(),
+                None,
+            );
+            keeper
+                .refresh(subject, start + hours(wall), Moment(hours(monotonic)))
+                .unwrap()
+                .is_some()
         };
         let key = || fs::read(directory.path().join("peer.key")).unwrap();
 
         assert!(renews(1, 0, 0));
         let first_key = key();
-        let algorithm = KeyPair::from_pem(str::from_utf8(&first_key).unwrap()).unwrap().algorithm();
+        let algorithm = KeyPair::from_pem(str::from_utf8(&first_key).unwrap())
+            .unwrap()
+            .algorithm();
         assert_eq!(algorithm, &rcgen::PKCS_ECDSA_P256_SHA256);
         assert!(!renews(1, 359, 359));
         assert!(renews(1, 360, 360), "half of its life has passed");

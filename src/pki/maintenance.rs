@@ -24,9 +24,15 @@ const NAME: &str = "quorumd";
 /// A server that asks for no certificate, and the fingerprint by which talosctl can pin it.
 pub fn open_server() -> Result<(Arc<ServerConfig>, String), PkiError> {
     let key = new_key()?;
-    let identity = Identity::new(&CertificateParams::new([NAME.to_owned()])?.self_signed(&key)?, &key);
+    let identity = Identity::new(
+        &CertificateParams::new([NAME.to_owned()])?.self_signed(&key)?,
+        &key,
+    );
     let fingerprint = BASE64_STANDARD.encode(digest(&SHA256, &key.subject_public_key_info()));
-    Ok((identity.server_with(WebPkiClientVerifier::no_client_auth())?, fingerprint))
+    Ok((
+        identity.server_with(WebPkiClientVerifier::no_client_auth())?,
+        fingerprint,
+    ))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,8 +44,12 @@ pub struct InMaintenance;
 pub(super) struct Recognizer(pub Arc<WebPkiServerVerifier>);
 
 fn is_of_maintenance(certificate: &CertificateDer) -> bool {
-    let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else { return false };
-    let Ok(Some(names)) = parsed.subject_alternative_name() else { return false };
+    let Ok((_, parsed)) = x509_parser::parse_x509_certificate(certificate) else {
+        return false;
+    };
+    let Ok(Some(names)) = parsed.subject_alternative_name() else {
+        return false;
+    };
     parsed.subject() == parsed.issuer() && names.value.general_names == [GeneralName::DNSName(NAME)]
 }
 
@@ -52,13 +62,15 @@ impl ServerCertVerifier for Recognizer {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.0.verify_server_cert(leaf, intermediates, name, ocsp, now).map_err(|refusal| {
-            if is_of_maintenance(leaf) {
-                CertificateError::Other(OtherError(Arc::new(InMaintenance))).into()
-            } else {
-                refusal
-            }
-        })
+        self.0
+            .verify_server_cert(leaf, intermediates, name, ocsp, now)
+            .map_err(|refusal| {
+                if is_of_maintenance(leaf) {
+                    CertificateError::Other(OtherError(Arc::new(InMaintenance))).into()
+                } else {
+                    refusal
+                }
+            })
     }
 
     fn verify_tls12_signature(

@@ -6,7 +6,8 @@ mod maintenance;
 mod tls;
 
 pub use authority::{
-    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, new_ca, organizations, private_key, to_pem,
+    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, new_ca, organizations,
+    private_key, to_pem,
 };
 pub use keeper::{Keeper, Subject, client_group, kept_or_new_key};
 pub use maintenance::{InMaintenance, open_server};
@@ -28,7 +29,9 @@ pub enum PkiError {
     Mismatch,
     #[error("the certificate is not a CA's")]
     NotCa,
-    #[error("the certificate's subject repeats an attribute, which quorumd cannot put in an issuer name")]
+    #[error(
+        "the certificate's subject repeats an attribute, which quorumd cannot put in an issuer name"
+    )]
     Subject,
     #[error("cannot sign a certificate: {0}")]
     Sign(#[from] rcgen::Error),

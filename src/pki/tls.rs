@@ -31,15 +31,25 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(certificate: &Certificate, key: &KeyPair) -> Identity {
-        Identity { chain: vec![certificate.der().clone()], key: PrivatePkcs8KeyDer::from(key.serialize_der()).into() }
+        Identity {
+            chain: vec![certificate.der().clone()],
+            key: PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+        }
     }
 
-    pub fn client(&self, trusted: &[CertificateDer<'static>], protocol: &str) -> Result<Arc<ClientConfig>, PkiError> {
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots(trusted)?, provider()).build();
+    pub fn client(
+        &self,
+        trusted: &[CertificateDer<'static>],
+        protocol: &str,
+    ) -> Result<Arc<ClientConfig>, PkiError> {
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots(trusted)?, provider()).build();
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Recognizer(verifier.or(Err(PkiError::Certificate))?)));
+            .with_custom_certificate_verifier(Arc::new(Recognizer(
+                verifier.or(Err(PkiError::Certificate))?,
+            )));
         let mut config = builder.with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![protocol.into()];
         // A resumed session would not look at the endpoint's certificate again.
@@ -47,13 +57,21 @@ impl Identity {
         Ok(Arc::new(config))
     }
 
-    pub fn server(&self, trusted: &[CertificateDer<'static>]) -> Result<Arc<ServerConfig>, PkiError> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider()).build();
+    pub fn server(
+        &self,
+        trusted: &[CertificateDer<'static>],
+    ) -> Result<Arc<ServerConfig>, PkiError> {
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider()).build();
         self.server_with(verifier.or(Err(PkiError::Certificate))?)
     }
 
-    pub(super) fn server_with(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<Arc<ServerConfig>, PkiError> {
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    pub(super) fn server_with(
+        &self,
+        verifier: Arc<dyn ClientCertVerifier>,
+    ) -> Result<Arc<ServerConfig>, PkiError> {
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?;
         let builder = builder.with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![b"h2".into()];
@@ -69,6 +87,8 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn roots(trusted: &[CertificateDer<'static>]) -> Result<Arc<RootCertStore>, PkiError> {
     let mut roots = RootCertStore::empty();
-    trusted.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+    trusted
+        .iter()
+        .try_for_each(|certificate| roots.add(certificate.clone()))?;
     Ok(Arc::new(roots))
 }

@@ -8,9 +8,9 @@ use super::{
     step::{Decision, Step},
 };
 use crate::model::{
-    Ask, Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment, Observation, Origin,
-    Peer, Phase, Placement, Process, Rebuff, Recovery, Report, Role, Roster, Setup, Stop, Stored, Token, listed,
-    majority,
+    Ask, Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment,
+    Observation, Origin, Peer, Phase, Placement, Process, Rebuff, Recovery, Report, Role, Roster,
+    Setup, Stop, Stored, Token, listed, majority,
 };
 
 /// Every port is asked again well within this, so an older result means that the agent itself was held up.
@@ -40,7 +40,11 @@ pub(super) struct Read<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(stored: &'a Stored, seen: &'a Observation, memory: &'a Memory) -> Context<'a> {
-        Context { stored, seen, memory }
+        Context {
+            stored,
+            seen,
+            memory,
+        }
     }
 
     /// The earliest moment whose results are still current. An address change breaks every connection.
@@ -59,7 +63,11 @@ impl<'a> Context<'a> {
     }
 
     pub fn advertised(&self) -> &'a [IpAddr] {
-        self.seen.local.placement.as_ref().map_or(&[], |placement| &placement.advertised)
+        self.seen
+            .local
+            .placement
+            .as_ref()
+            .map_or(&[], |placement| &placement.advertised)
     }
 
     pub fn running(&self) -> Option<(&'a Launch, Moment)> {
@@ -93,13 +101,21 @@ impl<'a> Context<'a> {
 
     /// The setup whose timers and quota are in force here.
     pub fn setup_in_force(&self) -> Option<&'a Setup> {
-        let running = self.running().map(|(launch, _)| &launch.setup).filter(|setup| **setup != Setup::default());
-        running.or(self.kept()).or(self.seen.local.wanted.as_ref().ok())
+        let running = self
+            .running()
+            .map(|(launch, _)| &launch.setup)
+            .filter(|setup| **setup != Setup::default());
+        running
+            .or(self.kept())
+            .or(self.seen.local.wanted.as_ref().ok())
     }
 
     /// How long etcd must have had no leader, or been mute, before it counts as outside a quorum.
     pub fn stall(&self) -> Duration {
-        let election = self.setup_in_force().map(Setup::election_timeout).unwrap_or_default();
+        let election = self
+            .setup_in_force()
+            .map(Setup::election_timeout)
+            .unwrap_or_default();
         (election * ELECTIONS_TO_STALL).max(SHORTEST_STALL)
     }
 
@@ -120,7 +136,9 @@ impl<'a> Context<'a> {
 
     /// Whether etcd is expected to serve again by itself, and soon.
     pub fn is_starting(&self) -> bool {
-        self.running().is_some_and(|(_, started)| started >= self.memory.last_served) && !self.is_stalled()
+        self.running()
+            .is_some_and(|(_, started)| started >= self.memory.last_served)
+            && !self.is_stalled()
     }
 
     pub fn is_asked(&self, ask: Ask) -> bool {
@@ -131,23 +149,38 @@ impl<'a> Context<'a> {
     pub fn own(&self) -> Option<&'a Peer> {
         let (_, since) = self.running()?;
         let current = |asked: Moment| asked >= since;
-        self.seen.peers.iter().find(|peer| peer.origin == Origin::Own).filter(|own| {
-            let stale_etcd = own.etcd.as_ref().is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
-            let stale_raft = own.raft.as_ref().is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
-            !stale_etcd && !stale_raft
-        })
+        self.seen
+            .peers
+            .iter()
+            .find(|peer| peer.origin == Origin::Own)
+            .filter(|own| {
+                let stale_etcd = own
+                    .etcd
+                    .as_ref()
+                    .is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
+                let stale_raft = own
+                    .raft
+                    .as_ref()
+                    .is_some_and(|probe| probe.result.is_ok() && !current(probe.asked));
+                !stale_etcd && !stale_raft
+            })
     }
 
     pub fn own_roster(&self) -> Option<&'a Roster> {
         // A member that is about to be defragmented may still answer, and nobody may count on it.
-        let own = self.own().filter(|own| own.etcd_asked_since(self.recently()) && !self.seen.local.defragmenting)?;
-        own.roster().filter(|roster| Some(roster.cluster) == self.stored.role.cluster())
+        let own = self.own().filter(|own| {
+            own.etcd_asked_since(self.recently()) && !self.seen.local.defragmenting
+        })?;
+        own.roster()
+            .filter(|roster| Some(roster.cluster) == self.stored.role.cluster())
     }
 
     /// How the running etcd has turned this agent away, if it has.
     pub fn own_rebuff(&self) -> Option<Rebuff> {
         let (_, started) = self.running()?;
-        self.own().filter(|own| own.etcd_asked_since(started.max(self.recently())))?.client_rebuff()
+        self.own()
+            .filter(|own| own.etcd_asked_since(started.max(self.recently())))?
+            .client_rebuff()
     }
 
     /// Whether this node's etcd took its latest linearizable read as far as the agent is allowed to go.
@@ -157,29 +190,42 @@ impl<'a> Context<'a> {
 
     /// Every host that is not this node, under whatever address.
     pub fn others(&self) -> impl Iterator<Item = &'a Peer> + '_ {
-        self.seen.peers.iter().filter(|peer| peer.origin != Origin::Own && !self.is_this_node(peer))
+        self.seen
+            .peers
+            .iter()
+            .filter(|peer| peer.origin != Origin::Own && !self.is_this_node(peer))
     }
 
     pub fn is_this_node(&self, peer: &Peer) -> bool {
-        peer.report().is_some_and(|report| report.instance == self.seen.local.instance)
+        peer.report()
+            .is_some_and(|report| report.instance == self.seen.local.instance)
     }
 
     /// The other agents' current reports.
     pub fn reports(&self) -> impl Iterator<Item = (&'a Peer, &'a Report)> + '_ {
-        let current = self.others().filter(|peer| peer.agent_asked_since(self.recently()));
+        let current = self
+            .others()
+            .filter(|peer| peer.agent_asked_since(self.recently()));
         current.filter_map(|peer| Some((peer, peer.report()?)))
     }
 
     /// The report of the agent that claims a member, if it is another agent.
     pub fn claimant(&self, cluster: ClusterId, member: MemberId) -> Option<&'a Report> {
-        self.reports().map(|(_, report)| report).find(|report| report.member_of(cluster) == Some(member))
+        self.reports()
+            .map(|(_, report)| report)
+            .find(|report| report.member_of(cluster) == Some(member))
     }
 
     /// Every current linearizable read, of any cluster.
     pub fn reads(&self) -> impl Iterator<Item = Read<'a>> + '_ {
         self.others().chain(self.own()).filter_map(|peer| {
             let asked = peer.etcd.as_ref()?.asked;
-            let read = Read { via: peer.address, asked, etcd: peer.etcd_view()?, roster: peer.roster()? };
+            let read = Read {
+                via: peer.address,
+                asked,
+                etcd: peer.etcd_view()?,
+                roster: peer.roster()?,
+            };
             (asked >= self.recently()).then_some(read)
         })
     }
@@ -193,7 +239,9 @@ impl<'a> Context<'a> {
                 _ => return None,
             },
         };
-        self.reads().filter(|read| read.roster.cluster == cluster).max_by_key(|read| read.asked)
+        self.reads()
+            .filter(|read| read.roster.cluster == cluster)
+            .max_by_key(|read| read.asked)
     }
 
     /// Whether a read shows the effect of every call that this agent has made.
@@ -211,7 +259,10 @@ impl<'a> Context<'a> {
     /// The members as well as they are known: from a quorum, else from this node's etcd, else from disk.
     pub fn members(&self) -> &'a [Member] {
         let from_own_etcd = Some(&self.memory.own_list).filter(|members| !members.is_empty());
-        self.read().map(|read| &read.roster.members).or(from_own_etcd).unwrap_or(&self.stored.members)
+        self.read()
+            .map(|read| &read.roster.members)
+            .or(from_own_etcd)
+            .unwrap_or(&self.stored.members)
     }
 
     pub fn voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
@@ -220,22 +271,36 @@ impl<'a> Context<'a> {
 
     /// Whether this node's member is a learner, as far as is known.
     pub fn is_learner(&self) -> bool {
-        let own = self.stored.role.membership().map(|membership| membership.member);
-        self.members().iter().any(|member| Some(member.id) == own && member.learner)
+        let own = self
+            .stored
+            .role
+            .membership()
+            .map(|membership| membership.member);
+        self.members()
+            .iter()
+            .any(|member| Some(member.id) == own && member.learner)
     }
 
     /// The voters other than this node's own member.
     pub fn fellow_voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
-        let own = self.stored.role.membership().map(|membership| membership.member);
+        let own = self
+            .stored
+            .role
+            .membership()
+            .map(|membership| membership.member);
         self.voters().filter(move |voter| Some(voter.id) != own)
     }
 
     /// One current report for each of those whose agent answers: the latest.
     pub fn fellow_reports(&self) -> impl Iterator<Item = (&'a Peer, &'a Report)> + '_ {
-        let cluster = self.read().map(|read| read.roster.cluster).or(self.stored.role.cluster());
+        let cluster = self
+            .read()
+            .map(|read| read.roster.cluster)
+            .or(self.stored.role.cluster());
         self.fellow_voters().filter_map(move |voter| {
-            let claims =
-                self.reports().filter(|(_, report)| cluster.and_then(|id| report.member_of(id)) == Some(voter.id));
+            let claims = self.reports().filter(|(_, report)| {
+                cluster.and_then(|id| report.member_of(id)) == Some(voter.id)
+            });
             claims.max_by_key(|(peer, _)| peer.agent.as_ref().map(|probe| probe.asked))
         })
     }
@@ -244,7 +309,9 @@ impl<'a> Context<'a> {
     pub fn does_a_fellow_serve(&self) -> bool {
         let is_fellow = |read: Read| {
             Some(read.roster.cluster) == self.stored.role.cluster()
-                && self.fellow_voters().any(|voter| voter.id == read.etcd.member)
+                && self
+                    .fellow_voters()
+                    .any(|voter| voter.id == read.etcd.member)
         };
         let says_so = |report: &Report| report.serving || report.rebuff == Some(Rebuff::Denied);
         self.reads().any(is_fellow) || self.fellow_reports().any(|(_, report)| says_so(report))
@@ -256,12 +323,16 @@ impl<'a> Context<'a> {
             Some(view) => (view.cluster, view.member) == (cluster, member.id),
             // The peer port does not say which member it is, so it counts only where no agent says otherwise.
             None => {
-                let someone_else = peer.report().is_some_and(|report| report.member_of(cluster) != Some(member.id));
+                let someone_else = peer
+                    .report()
+                    .is_some_and(|report| report.member_of(cluster) != Some(member.id));
                 peer.etcd_cluster() == Some(cluster) && peer.hosts(member) && !someone_else
             }
         };
         self.others().chain(self.own()).any(answers)
-            || self.claimant(cluster, member.id).is_some_and(|report| report.etcd_answers)
+            || self
+                .claimant(cluster, member.id)
+                .is_some_and(|report| report.etcd_answers)
     }
 
     /// Whether the agents on a majority of the voters, this one included if it is on a voter, say so.
@@ -303,18 +374,29 @@ impl<'a> Context<'a> {
 
     /// The clusters with a quorum that a recovery made the successor of this member's.
     pub fn successors(&self) -> Vec<ClusterId> {
-        let Some(own) = self.stored.role.membership() else { return Vec::new() };
-        let supersedes = |cluster: &ClusterId| {
-            self.reads().any(|read| read.roster.cluster == *cluster && read.roster.supersedes.contains(&own.cluster))
+        let Some(own) = self.stored.role.membership() else {
+            return Vec::new();
         };
-        self.clusters_with_quorum().into_iter().filter(supersedes).collect()
+        let supersedes = |cluster: &ClusterId| {
+            self.reads().any(|read| {
+                read.roster.cluster == *cluster && read.roster.supersedes.contains(&own.cluster)
+            })
+        };
+        self.clusters_with_quorum()
+            .into_iter()
+            .filter(supersedes)
+            .collect()
     }
 
     /// Starts etcd, once the remains of an unfinished first start are gone and the back-off is over.
     pub fn start_etcd(&self, phase: Phase, step: Step) -> Decision {
-        let blocker = self.etcd_failed().unwrap_or_else(|| Blocker::passing(Code::Starting, "etcd is starting"));
+        let blocker = self
+            .etcd_failed()
+            .unwrap_or_else(|| Blocker::passing(Code::Starting, "etcd is starting"));
         match (&self.seen.local.process, &self.seen.local.data) {
-            (Process::Stopped { retry_at }, _) if *retry_at > self.seen.now => Decision::wait(phase, blocker),
+            (Process::Stopped { retry_at }, _) if *retry_at > self.seen.now => {
+                Decision::wait(phase, blocker)
+            }
             (_, Data::Partial) => Decision::act(phase, blocker, Step::DiscardData(Discard::Unused)),
             _ => Decision::act(phase, blocker, step),
         }
@@ -323,7 +405,11 @@ impl<'a> Context<'a> {
     pub fn etcd_failed(&self) -> Option<Blocker> {
         let hint = "etcd is started again after a pause. Its log is /var/log/quorumd/etcd.log.";
         let failure = self.seen.local.last_failure.as_ref()?;
-        Some(Blocker::new(Code::EtcdFailed, format!("etcd stopped: {failure}"), hint))
+        Some(Blocker::new(
+            Code::EtcdFailed,
+            format!("etcd stopped: {failure}"),
+            hint,
+        ))
     }
 
     /// Each of the hosts with the reason that its etcd gives no roster.

@@ -9,8 +9,12 @@ const REST: u32 = 3;
 /// Whether this member does not serve, and hears enough agents to know of any mark.
 pub(super) fn is_out_and_informed(context: &Context) -> bool {
     let voters = context.voters().count();
-    let heard = context.fellow_reports().filter(|(peer, _)| peer.agent_asked_since(context.memory.last_served));
-    let is_out = !context.is_answered() && context.own_rebuff().is_none() && !context.seen.local.defragmenting;
+    let heard = context
+        .fellow_reports()
+        .filter(|(peer, _)| peer.agent_asked_since(context.memory.last_served));
+    let is_out = !context.is_answered()
+        && context.own_rebuff().is_none()
+        && !context.seen.local.defragmenting;
     is_out && heard.count() + 1 >= majority(voters)
 }
 
@@ -21,7 +25,8 @@ pub(super) fn after_stall(context: &Context) -> Option<Permit> {
     let since = context.memory.out_since?.max(started);
     // A trial that has ended goes on running where there is no way back.
     let awaits_verdict = context.on_trial().is_some() && trial::outcome(context).is_none();
-    if !context.is_stalled() || awaits_verdict || context.seen.now.since(since) < context.patience() {
+    if !context.is_stalled() || awaits_verdict || context.seen.now.since(since) < context.patience()
+    {
         return None;
     }
     let wanted = setup::pending(context).ok()??;
@@ -30,17 +35,23 @@ pub(super) fn after_stall(context: &Context) -> Option<Permit> {
 
 /// For an etcd that keeps exiting on the setup that last served.
 pub(super) fn after_crash(context: &Context) -> Option<Permit> {
-    let Some(Stop::Exited(launch)) = &context.seen.local.last_stop else { return None };
+    let Some(Stop::Exited(launch)) = &context.seen.local.last_stop else {
+        return None;
+    };
     if context.seen.now.since(context.memory.out_since?) < context.stall() {
         return None;
     }
-    let wanted = setup::candidate(context).ok().filter(|wanted| **wanted != launch.setup)?;
+    let wanted = setup::candidate(context)
+        .ok()
+        .filter(|wanted| **wanted != launch.setup)?;
     permit(context, wanted, Trial::AfterCrash)
 }
 
 fn permit(context: &Context, wanted: &Setup, trial: Trial) -> Option<Permit> {
     let id = wanted.id();
-    let mut trials = context.fellow_reports().filter_map(|(_, report)| report.trial);
+    let mut trials = context
+        .fellow_reports()
+        .filter_map(|(_, report)| report.trial);
     // A cluster that works must not have two members on trial. One that does not may need the cure on several.
     if hold::is_any_open(context, id) && context.does_a_fellow_serve() {
         return None;
@@ -48,8 +59,14 @@ fn permit(context: &Context, wanted: &Setup, trial: Trial) -> Option<Permit> {
     if hold::may_have_caused_outage(context, id) {
         return None;
     }
-    let rest = if trials.any(|theirs| theirs == id) { 1 } else { REST };
+    let rest = if trials.any(|theirs| theirs == id) {
+        1
+    } else {
+        REST
+    };
     let has_rested = |since: Moment| context.seen.now.since(since) >= context.patience() * rest;
     let given_up = context.memory.given_up.filter(|(setup, _)| *setup == id);
-    given_up.is_none_or(|(_, since)| has_rested(since)).then_some(Permit { setup: id, trial })
+    given_up
+        .is_none_or(|(_, since)| has_rested(since))
+        .then_some(Permit { setup: id, trial })
 }

@@ -5,14 +5,24 @@ use super::{
     step::{Decision, Step},
     trial,
 };
-use crate::model::{Blocker, Code, Data, Discard, Membership, NodeId, Phase, Role, Stage, Staging, Stored};
+use crate::model::{
+    Blocker, Code, Data, Discard, Membership, NodeId, Phase, Role, Stage, Staging, Stored,
+};
 
 pub(super) fn reconcile(context: &Context) -> Option<Decision> {
     let (stored, data) = (context.stored, &context.seen.local.data);
     let retired = matches!(stored.role, Role::Retired { .. });
     let act = |message: &str, step| {
-        let phase = if retired { Phase::Retired } else { Phase::Waiting };
-        Some(Decision::act(phase, Blocker::passing(Code::Changing, message), step))
+        let phase = if retired {
+            Phase::Retired
+        } else {
+            Phase::Waiting
+        };
+        Some(Decision::act(
+            phase,
+            Blocker::passing(Code::Changing, message),
+            step,
+        ))
     };
 
     if let Some((message, step)) = staged_step(context) {
@@ -21,36 +31,61 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
     if let Some(reason) = stored.discard {
         let step = match data {
             _ if context.running().is_some() => Step::StopEtcd,
-            Data::Empty => Step::Store(Stored { discard: None, ..stored.clone() }),
+            Data::Empty => Step::Store(Stored {
+                discard: None,
+                ..stored.clone()
+            }),
             _ => Step::DiscardData(reason),
         };
         return act("putting the old member's data away", step);
     }
     if retired {
-        return context.running().and_then(|_| act("this member is retired", Step::StopEtcd));
+        return context
+            .running()
+            .and_then(|_| act("this member is retired", Step::StopEtcd));
     }
 
-    let charter =
-        stored.role.charter().filter(|(it, stage)| *stage == Stage::Sealed && it.founder(stored.node).is_some());
+    let charter = stored
+        .role
+        .charter()
+        .filter(|(it, stage)| *stage == Stage::Sealed && it.founder(stored.node).is_some());
     let owns_etcd = charter.is_some() || stored.role.membership().is_some();
-    if let (Data::Unreadable(cause), Some(own)) = (&context.seen.local.staged, stored.role.membership())
+    if let (Data::Unreadable(cause), Some(own)) =
+        (&context.seen.local.staged, stored.role.membership())
         && *data != own.data()
     {
-        let hint = "It may be the data of a recovery that was cut short. Repair it, or move it away.";
-        return Some(Decision::wait(Phase::Waiting, Blocker::new(Code::DataUnreadable, cause, hint)));
+        let hint =
+            "It may be the data of a recovery that was cut short. Repair it, or move it away.";
+        return Some(Decision::wait(
+            Phase::Waiting,
+            Blocker::new(Code::DataUnreadable, cause, hint),
+        ));
     }
     match data {
         // The WAL says who this member is. That covers a first start, and data that came from elsewhere.
         &Data::Member { cluster, member } => {
-            let known = stored.role.membership().filter(|it| (it.cluster, it.member) == (cluster, member));
+            let known = stored
+                .role
+                .membership()
+                .filter(|it| (it.cluster, it.member) == (cluster, member));
             let (phase, next) = match (known, &stored.role) {
                 (Some(known), _) if known.has_data => return None,
-                (Some(known), _) => {
-                    (Phase::Joining, stored.with_role(Role::Member(Membership { has_data: true, ..known.clone() })))
-                }
+                (Some(known), _) => (
+                    Phase::Joining,
+                    stored.with_role(Role::Member(Membership {
+                        has_data: true,
+                        ..known.clone()
+                    })),
+                ),
                 (None, role) => {
-                    let charter = charter.filter(|_| role.membership().is_none()).map(|(charter, _)| charter.clone());
-                    let phase = if charter.is_some() { Phase::Founding } else { Phase::Waiting };
+                    let charter = charter
+                        .filter(|_| role.membership().is_none())
+                        .map(|(charter, _)| charter.clone());
+                    let phase = if charter.is_some() {
+                        Phase::Founding
+                    } else {
+                        Phase::Waiting
+                    };
                     let membership = Membership {
                         cluster,
                         member,
@@ -62,7 +97,11 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
                     (phase, stored.restarted_as(membership))
                 }
             };
-            Some(Decision::act(phase, Blocker::passing(Code::Starting, "etcd is starting"), Step::Store(next)))
+            Some(Decision::act(
+                phase,
+                Blocker::passing(Code::Starting, "etcd is starting"),
+                Step::Store(next),
+            ))
         }
         // A member's own etcd gets to try, since its error says more than ours.
         Data::Unreadable(_) if stored.role.membership().is_some_and(|it| it.has_data) => None,
@@ -71,19 +110,33 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
         Data::Unreadable(_) if context.recovery().is_some() => None,
         Data::Unreadable(cause) => {
             let hint = "It may hold a cluster's only data, so it is left as it is. Repair it, or move it away.";
-            Some(Decision::wait(Phase::Waiting, Blocker::new(Code::DataUnreadable, cause, hint)))
+            Some(Decision::wait(
+                Phase::Waiting,
+                Blocker::new(Code::DataUnreadable, cause, hint),
+            ))
         }
         _ if owns_etcd => None,
         _ if context.running().is_some() => act("etcd runs here without a member", Step::StopEtcd),
         // Remains that this agent did not make are from a join or a member, so a cluster has existed.
         Data::Partial => {
-            let role = Role::Outsider { cluster: stored.role.cluster() };
-            let next = Stored { discard: Some(Discard::Incomplete), ..stored.with_role(role) };
+            let role = Role::Outsider {
+                cluster: stored.role.cluster(),
+            };
+            let next = Stored {
+                discard: Some(Discard::Incomplete),
+                ..stored.with_role(role)
+            };
             act("etcd's data directory has no usable WAL", Step::Store(next))
         }
         // An image made from a booted node carries that node's ID. One that nothing depends on is simply drawn again.
-        Data::Empty if stored.role.charter().is_none() && context.reports().any(|(_, it)| it.node == stored.node) => {
-            let next = Stored { node: NodeId(context.seen.entropy.0), ..stored.clone() };
+        Data::Empty
+            if stored.role.charter().is_none()
+                && context.reports().any(|(_, it)| it.node == stored.node) =>
+        {
+            let next = Stored {
+                node: NodeId(context.seen.entropy.0),
+                ..stored.clone()
+            };
             act("another node has this node's ID", Step::Store(next))
         }
         Data::Empty => None,
@@ -97,7 +150,12 @@ fn staged_step(context: &Context) -> Option<(&'static str, Step)> {
     if matches!(staged, Data::Empty | Data::Unreadable(_)) {
         return None;
     }
-    if context.stored.role.membership().is_none_or(|own| *staged != own.data()) {
+    if context
+        .stored
+        .role
+        .membership()
+        .is_none_or(|own| *staged != own.data())
+    {
         let is_wanted = context.recovery().is_some() && context.seen.local.staging != Staging::Idle;
         return (!is_wanted).then_some(("tidying up after a recovery", Step::DropStaged));
     }
@@ -117,14 +175,23 @@ pub(super) fn remember(context: &Context) -> Option<Step> {
         next.rollout.kept = Some(setup.clone());
     }
     let has_a_cluster = matches!(next.role, Role::Member(_) | Role::Outsider { .. });
-    if let Some(read) = context.read().filter(|read| has_a_cluster && context.is_up_to_date(*read)) {
+    if let Some(read) = context
+        .read()
+        .filter(|read| has_a_cluster && context.is_up_to_date(*read))
+    {
         match &mut next.role {
             Role::Member(membership) => membership.proven = true,
-            role => *role = Role::Outsider { cluster: Some(read.roster.cluster) },
+            role => {
+                *role = Role::Outsider {
+                    cluster: Some(read.roster.cluster),
+                }
+            }
         }
         next.members.clone_from(&read.roster.members);
         next.cluster_release = read.etcd.cluster_release.or(next.cluster_release);
-        next.revision_ceiling = next.revision_ceiling.max(Some(read.etcd.revision.ceiling()));
+        next.revision_ceiling = next
+            .revision_ceiling
+            .max(Some(read.etcd.revision.ceiling()));
     }
     (next != *context.stored).then_some(Step::Store(next))
 }

@@ -27,12 +27,18 @@ fn standing<'a>(context: &Context, others: impl Iterator<Item = &'a Member>) -> 
     let cluster = context.stored.role.cluster();
     let (mut is_outranked, mut have_all_yielded) = (false, context.memory.wants_turn);
     for voter in others {
-        let reports =
-            || context.reports().filter(|(_, report)| cluster.and_then(|id| report.member_of(id)) == Some(voter.id));
-        let Some((_, report)) = reports().next() else { return Standing::Unheard };
+        let reports = || {
+            context
+                .reports()
+                .filter(|(_, report)| cluster.and_then(|id| report.member_of(id)) == Some(voter.id))
+        };
+        let Some((_, report)) = reports().next() else {
+            return Standing::Unheard;
+        };
         is_outranked |= report.claims_turn() && report.node < context.stored.node;
-        have_all_yielded &=
-            reports().any(|(peer, report)| peer.agent_asked_since(context.memory.acted) && !report.claims_turn());
+        have_all_yielded &= reports().any(|(peer, report)| {
+            peer.agent_asked_since(context.memory.acted) && !report.claims_turn()
+        });
     }
     match (is_outranked, have_all_yielded) {
         (true, _) => Standing::Outranked,
@@ -53,13 +59,17 @@ pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> 
     }
     // A dead voter has to be removable, or it would block every other cure for the alarm.
     let is_departed = |voter: &Member| {
-        let is_silent =
-            !context.shows_life(roster.cluster, voter) && context.claimant(roster.cluster, voter.id).is_none();
+        let is_silent = !context.shows_life(roster.cluster, voter)
+            && context.claimant(roster.cluster, voter.id).is_none();
         // Or two dead voters would each block the other's removal.
-        let is_dead = matches!(change, Change::Leave { .. }) && context.is_confirmed_dead(roster, voter);
+        let is_dead =
+            matches!(change, Change::Leave { .. }) && context.is_confirmed_dead(roster, voter);
         is_silent && (is_dead || *change == Change::Leave { member: voter.id })
     };
-    match standing(context, context.fellow_voters().filter(|voter| !is_departed(voter))) {
+    match standing(
+        context,
+        context.fellow_voters().filter(|voter| !is_departed(voter)),
+    ) {
         Standing::Unheard => Turn::Blocked(blocker(context, roster, change, ALL_AGENTS)),
         Standing::Outranked => Turn::Busy,
         Standing::Claiming => Turn::WithoutKey(None),
@@ -72,12 +82,28 @@ pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> 
 
 fn blocker(context: &Context, roster: &Roster, change: &Change, why: &str) -> Blocker {
     if roster.no_space {
-        Blocker::new(Code::NoSpace, format!("etcd is out of space, so to {change} {why}"), upkeep::MAKE_ROOM)
+        Blocker::new(
+            Code::NoSpace,
+            format!("etcd is out of space, so to {change} {why}"),
+            upkeep::MAKE_ROOM,
+        )
     } else if !roster.corrupt.is_empty() {
-        Blocker::new(Code::Corrupt, format!("the CORRUPT alarm is raised, so to {change} {why}"), upkeep::MEND)
+        Blocker::new(
+            Code::Corrupt,
+            format!("the CORRUPT alarm is raised, so to {change} {why}"),
+            upkeep::MEND,
+        )
     } else {
-        let cause = context.memory.last_error.as_deref().unwrap_or("etcd refuses the turn's key");
-        Blocker::new(Code::Queued, format!("{cause}; so to {change} {why}"), "Start the agents that do not answer.")
+        let cause = context
+            .memory
+            .last_error
+            .as_deref()
+            .unwrap_or("etcd refuses the turn's key");
+        Blocker::new(
+            Code::Queued,
+            format!("{cause}; so to {change} {why}"),
+            "Start the agents that do not answer.",
+        )
     }
 }
 
@@ -86,18 +112,26 @@ pub(super) fn without_reads(context: &Context, change: &Change) -> Turn {
     if context.own_rebuff().is_none() || !matches!(change, Change::Restart { .. }) {
         return Turn::Idle;
     }
-    if let Err(blocker) = hold::check(context, change).and_then(|()| check::foresee_by_reports(context, change)) {
+    if let Err(blocker) =
+        hold::check(context, change).and_then(|()| check::foresee_by_reports(context, change))
+    {
         return Turn::Blocked(blocker);
     }
     match standing(context, context.fellow_voters()) {
         Standing::Unheard => {
             let message = format!("etcd turns this agent away, so to {change} {ALL_AGENTS}");
-            Turn::Blocked(Blocker::new(Code::Queued, message, "Start the agents that do not answer."))
+            Turn::Blocked(Blocker::new(
+                Code::Queued,
+                message,
+                "Start the agents that do not answer.",
+            ))
         }
         Standing::Outranked => Turn::Busy,
         // An agent that etcd lets in may have the key, which this one cannot read.
         _ if context.reports().any(|(_, report)| report.holds_key) => Turn::Busy,
         Standing::Claiming => Turn::WithoutKey(None),
-        Standing::Granted => Turn::WithoutKey(check::confirm_by_reports(context, change).map(Step::StopVoter)),
+        Standing::Granted => {
+            Turn::WithoutKey(check::confirm_by_reports(context, change).map(Step::StopVoter))
+        }
     }
 }

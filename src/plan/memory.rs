@@ -11,8 +11,8 @@ use super::{
     upkeep,
 };
 use crate::model::{
-    Change, ClusterId, EtcdView, Launch, Marks, Member, MemberId, Moment, Observation, Probe, Process, Request,
-    Revision, Setup, Stage, Staging, Stop, Stored, Token,
+    Change, ClusterId, EtcdView, Launch, Marks, Member, MemberId, Moment, Observation, Probe,
+    Process, Request, Revision, Setup, Stage, Staging, Stop, Stored, Token,
 };
 
 /// How long a call that got no answer may still take effect. etcd gives up on a proposal after 7 s.
@@ -106,14 +106,21 @@ pub(super) struct Silences {
 
 impl Memory {
     pub fn notice(&mut self, stored: &Stored, seen: &Observation) {
-        let advertised = seen.local.placement.as_ref().map_or(&[][..], |placement| &placement.advertised);
+        let advertised = seen
+            .local
+            .placement
+            .as_ref()
+            .map_or(&[][..], |placement| &placement.advertised);
         if self.advertised != advertised {
             self.advertised = advertised.to_vec();
             self.network_since = seen.now;
         }
         // Once the learner is stored, only the stored state may say whether it has run.
         self.added = self.added.filter(|_| stored.role.membership().is_none());
-        let sealed = stored.role.charter().is_some_and(|(_, stage)| stage == Stage::Sealed);
+        let sealed = stored
+            .role
+            .charter()
+            .is_some_and(|(_, stage)| stage == Stage::Sealed);
         self.sealed_since = sealed.then(|| self.sealed_since.unwrap_or(seen.now));
 
         if std::mem::replace(&mut self.cluster, stored.role.cluster()) != self.cluster {
@@ -126,16 +133,26 @@ impl Memory {
         let (serving, silences) = (context.is_answered(), self.silences.advanced(&context));
         let own_list = match context.own().and_then(|own| own.raft_view()) {
             _ if context.read().is_some() || stored.role.membership().is_none() => Some(Vec::new()),
-            view => view.map(|view| view.members.clone()).filter(|members| !members.is_empty()),
+            view => view
+                .map(|view| view.members.clone())
+                .filter(|members| !members.is_empty()),
         };
-        let since_start =
-            |probe: &&Probe<EtcdView>| context.running().is_some_and(|(_, started)| probe.asked >= started);
+        let since_start = |probe: &&Probe<EtcdView>| {
+            context
+                .running()
+                .is_some_and(|(_, started)| probe.asked >= started)
+        };
         // Being turned away says nothing of a quorum.
-        let failed = context
-            .own()
-            .filter(|own| own.roster().is_none() && own.client_rebuff().is_none() && !seen.local.defragmenting);
+        let failed = context.own().filter(|own| {
+            own.roster().is_none() && own.client_rebuff().is_none() && !seen.local.defragmenting
+        });
         let failed = failed.and_then(|own| own.etcd.as_ref()).filter(since_start);
-        self.failing = failed.map(|probe| (self.failing.map_or(probe.asked, |(first, _)| first), probe.asked));
+        self.failing = failed.map(|probe| {
+            (
+                self.failing.map_or(probe.asked, |(first, _)| first),
+                probe.asked,
+            )
+        });
         (self.silences, self.planned) = (silences, seen.now);
         if let Some(own_list) = own_list {
             self.own_list = own_list;
@@ -144,7 +161,13 @@ impl Memory {
             self.last_served = seen.now;
         }
         if seen.local.is_terminating && self.voters_before_termination.is_none() {
-            self.voters_before_termination = Some(stored.members.iter().filter(|member| !member.learner).count());
+            self.voters_before_termination = Some(
+                stored
+                    .members
+                    .iter()
+                    .filter(|member| !member.learner)
+                    .count(),
+            );
         }
         self.notice_marks(stored, seen);
         self.notice_trials(stored, seen);
@@ -166,7 +189,11 @@ impl Memory {
                 self.wanted = Some(wanted.clone());
             }
             // A reload that comes with a new binary is part of installing it, and does not ask to overlook a failure.
-            if seen.asks_again && self.came_failed.is_none_or(|came| seen.now.since(came) >= INSTALLING) {
+            if seen.asks_again
+                && self
+                    .came_failed
+                    .is_none_or(|came| seen.now.since(came) >= INSTALLING)
+            {
                 marks.lift(wanted);
                 self.given_up = None;
             }
@@ -176,9 +203,13 @@ impl Memory {
 
     fn notice_trials(&mut self, stored: &Stored, seen: &Observation) {
         let context = Context::new(stored, seen, self);
-        let out_since = cure::is_out_and_informed(&context).then(|| self.out_since.unwrap_or(seen.now));
-        (self.soak, self.holds, self.out_since) =
-            (self.soak.advanced(&context), self.holds.advanced(&context), out_since);
+        let out_since =
+            cure::is_out_and_informed(&context).then(|| self.out_since.unwrap_or(seen.now));
+        (self.soak, self.holds, self.out_since) = (
+            self.soak.advanced(&context),
+            self.holds.advanced(&context),
+            out_since,
+        );
 
         if Context::new(stored, seen, self).on_trial().is_some() {
             self.last_on_trial = Some(seen.now);
@@ -188,7 +219,9 @@ impl Memory {
 
         // An exit is judged once, while the full disk or the lost address that caused it can still be seen.
         let exit = match (&seen.local.last_stop, &seen.local.process) {
-            (Some(Stop::Exited(launch)), Process::Stopped { retry_at }) => Some((launch.clone(), *retry_at)),
+            (Some(Stop::Exited(launch)), Process::Stopped { retry_at }) => {
+                Some((launch.clone(), *retry_at))
+            }
             _ => None,
         };
         if exit.is_some() && exit == self.judged_exit {
@@ -209,15 +242,25 @@ impl Memory {
         let context = Context::new(stored, seen, self);
         let lacks_quorum = context.read().is_none();
         let is_succeeded = lacks_quorum && !context.successors().is_empty();
-        let answered = context.own().and_then(|own| own.etcd_view()).map(|view| view.raft_index);
+        let answered = context
+            .own()
+            .and_then(|own| own.etcd_view())
+            .map(|view| view.raft_index);
         self.succeeded_since = is_succeeded.then(|| self.succeeded_since.unwrap_or(seen.now));
-        self.committed =
-            seen.local.committed.filter(|_| lacks_quorum).and(seen.local.committed.max(answered).max(self.committed));
+        self.committed = seen
+            .local
+            .committed
+            .filter(|_| lacks_quorum)
+            .and(seen.local.committed.max(answered).max(self.committed));
 
-        let is_ready =
-            matches!((&seen.local.staging, &seen.local.process), (Staging::Done { .. }, Process::Stopped { .. }));
+        let is_ready = matches!(
+            (&seen.local.staging, &seen.local.process),
+            (Staging::Done { .. }, Process::Stopped { .. })
+        );
         self.recovery = seen.request.map(|request| {
-            self.recovery.filter(|it| (it.0, it.1) == (request, is_ready)).unwrap_or((request, is_ready, seen.now))
+            self.recovery
+                .filter(|it| (it.0, it.1) == (request, is_ready))
+                .unwrap_or((request, is_ready, seen.now))
         });
     }
 
@@ -241,25 +284,39 @@ impl Memory {
             return self.soak.record_write(result, now);
         }
         self.acted = now;
-        self.last_error = result.as_ref().err().map(|error| format!("cannot {call} yet: {error}"));
+        self.last_error = result
+            .as_ref()
+            .err()
+            .map(|error| format!("cannot {call} yet: {error}"));
         if let Call::Apply(checked) = call
             && let Change::Leave { member } = checked.change()
         {
             self.removal_sent = Some((*member, now));
         }
-        if let (Call::TakeIntent(_) | Call::DropIntent { .. }, Err(CallError::Invalid(_))) = (call, result) {
+        if let (Call::TakeIntent(_) | Call::DropIntent { .. }, Err(CallError::Invalid(_))) =
+            (call, result)
+        {
             self.key_refused = Some(now);
             self.key_refusals += 1;
         }
-        if matches!(call, Call::DropIntent { .. }) && self.turn_since.is_some() && !self.has_turn(now) {
+        if matches!(call, Call::DropIntent { .. })
+            && self.turn_since.is_some()
+            && !self.has_turn(now)
+        {
             self.turn_lapsed = Some(now);
         }
         match (call, result) {
             (Call::AddLearner(_), _) => {
-                self.added = if let Ok(Reply::Added(member)) = result { Some(*member) } else { None };
+                self.added = if let Ok(Reply::Added(member)) = result {
+                    Some(*member)
+                } else {
+                    None
+                };
                 self.add_refused = *result == Err(CallError::Unhealthy);
             }
-            (Call::TakeIntent(_), Ok(_)) => (self.turn_since, self.has_had_a_turn) = (Some(self.planned), true),
+            (Call::TakeIntent(_), Ok(_)) => {
+                (self.turn_since, self.has_had_a_turn) = (Some(self.planned), true)
+            }
             (Call::TakeIntent(_), Err(CallError::Denied(_))) => self.key_refused = Some(now),
             // Even unanswered, this call may end the turn at any moment.
             (Call::DropIntent { .. }, _) => self.turn_since = None,
@@ -274,26 +331,31 @@ impl Memory {
 
     /// For how long this node's etcd was seen not to serve. Time in which the agent was held up does not count.
     pub fn failed_for(&self) -> Duration {
-        self.failing.map_or(Duration::ZERO, |(first, last)| last.since(first))
+        self.failing
+            .map_or(Duration::ZERO, |(first, last)| last.since(first))
     }
 
     /// Whether this agent may act under an intent that names it. If not, it gives the turn back and asks again.
     pub fn has_turn(&self, now: Moment) -> bool {
-        self.turn_since.is_some_and(|since| now.since(since) < TURN_LIFETIME)
+        self.turn_since
+            .is_some_and(|since| now.since(since) < TURN_LIFETIME)
     }
 
     /// Whether others go first. What kept the last turn from being used may need one of theirs.
     pub fn is_yielding(&self, now: Moment) -> bool {
-        self.turn_lapsed.is_some_and(|lapsed| now.since(lapsed) < YIELD)
+        self.turn_lapsed
+            .is_some_and(|lapsed| now.since(lapsed) < YIELD)
     }
 
     pub fn is_key_refused(&self, now: Moment) -> bool {
-        self.key_refused.is_some_and(|refused| now.since(refused) < KEY_REFUSAL_LIFETIME)
+        self.key_refused
+            .is_some_and(|refused| now.since(refused) < KEY_REFUSAL_LIFETIME)
     }
 
     /// Whether a call from this agent may still take effect.
     pub fn sent_in_doubt(&self, now: Moment) -> bool {
-        self.doubt_since.is_some_and(|sent| now.since(sent) < CALL_LIFETIME)
+        self.doubt_since
+            .is_some_and(|sent| now.since(sent) < CALL_LIFETIME)
     }
 
     /// The same, counting a call that the previous agent may have sent just before it died.
@@ -305,23 +367,52 @@ impl Memory {
 impl Silences {
     /// Silence counts only while this node is within a quorum: otherwise it may be the one that is cut off.
     fn advanced(&self, context: &Context) -> Silences {
-        let Some(roster) = context.own_roster() else { return Silences::default() };
+        let Some(roster) = context.own_roster() else {
+            return Silences::default();
+        };
         let now = context.seen.now;
-        let silent = roster.members.iter().filter(|member| !context.shows_life(roster.cluster, member));
-        let members = silent.map(|member| (member.id, self.members.get(&member.id).copied().unwrap_or(now))).collect();
+        let silent = roster
+            .members
+            .iter()
+            .filter(|member| !context.shows_life(roster.cluster, member));
+        let members = silent
+            .map(|member| {
+                (
+                    member.id,
+                    self.members.get(&member.id).copied().unwrap_or(now),
+                )
+            })
+            .collect();
 
-        let first_seen = |revision| self.intent.filter(|(known, _)| *known == revision).map_or(now, |(_, at)| at);
+        let first_seen = |revision| {
+            self.intent
+                .filter(|(known, _)| *known == revision)
+                .map_or(now, |(_, at)| at)
+        };
         // Whatever the key holds: every release acts under it for the same time.
-        let intent = roster.intent.as_ref().map(|intent| (intent.revision, first_seen(intent.revision)));
+        let intent = roster
+            .intent
+            .as_ref()
+            .map(|intent| (intent.revision, first_seen(intent.revision)));
         Silences { members, intent }
     }
 
     pub fn dead(&self, seen: &Observation) -> Vec<MemberId> {
-        let long_enough = |since: Moment| seen.policy.replace_after.is_some_and(|limit| seen.now.since(since) >= limit);
-        self.members.iter().filter(|(_, since)| long_enough(**since)).map(|(member, _)| *member).collect()
+        let long_enough = |since: Moment| {
+            seen.policy
+                .replace_after
+                .is_some_and(|limit| seen.now.since(since) >= limit)
+        };
+        self.members
+            .iter()
+            .filter(|(_, since)| long_enough(**since))
+            .map(|(member, _)| *member)
+            .collect()
     }
 
     pub fn abandoned_intent(&self, now: Moment) -> Option<Revision> {
-        self.intent.filter(|(_, since)| now.since(*since) >= INTENT_LIFETIME).map(|(revision, _)| revision)
+        self.intent
+            .filter(|(_, since)| now.since(*since) >= INTENT_LIFETIME)
+            .map(|(revision, _)| revision)
     }
 }

@@ -41,7 +41,9 @@ pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
 pub use termination::Termination;
 use turn::Turn;
 
-use crate::model::{Ask, Blocker, Code, Discard, Moment, Observation, Phase, Proposal, Role, Stored};
+use crate::model::{
+    Ask, Blocker, Code, Discard, Moment, Observation, Phase, Proposal, Role, Stored,
+};
 
 /// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry out its step.
 /// After a [`Step::Call`], tell [`Planner::record`] how it ended before planning again.
@@ -54,14 +56,25 @@ impl Planner {
     pub fn next(&mut self, stored: &Stored, seen: &Observation) -> Plan {
         self.memory.notice(stored, seen);
         let context = Context::new(stored, seen, &self.memory);
-        let decision = data::reconcile(&context).unwrap_or_else(|| request::pursue(&context, decide(&context)));
+        let decision = data::reconcile(&context)
+            .unwrap_or_else(|| request::pursue(&context, decide(&context)));
         let answer = request::answer(&context, &decision);
 
-        let Decision { phase, mut blocker, step, want } = decision;
-        let turn = if step.is_some() { Turn::Idle } else { turn::take(&context, want.as_ref()) };
+        let Decision {
+            phase,
+            mut blocker,
+            step,
+            want,
+        } = decision;
+        let turn = if step.is_some() {
+            Turn::Idle
+        } else {
+            turn::take(&context, want.as_ref())
+        };
         let busy = seen.request.is_some() || matches!(turn, Turn::Busy | Turn::WithoutKey(_));
         // The claim outlasts a step of this node's own, such as the start that follows its stop.
-        let wants_turn = matches!(turn, Turn::WithoutKey(_)) || (step.is_some() && self.memory.wants_turn);
+        let wants_turn =
+            matches!(turn, Turn::WithoutKey(_)) || (step.is_some() && self.memory.wants_turn);
         let step = match turn {
             Turn::Act(step) | Turn::WithoutKey(Some(step)) => Some(step),
             Turn::Blocked(reason) if phase != Phase::Voter || seen.request.is_some() => {
@@ -82,7 +95,13 @@ impl Planner {
         let is_holding = permit.is_some() || hold::is_holding(&context);
         report.version = Some(seen.local.agent_version.to_owned());
         report.trial = permit.map(|permit| permit.setup).or(report.trial);
-        report.holds_key |= matches!(step, Some(Step::Call { call: Call::TakeIntent(_), .. }));
+        report.holds_key |= matches!(
+            step,
+            Some(Step::Call {
+                call: Call::TakeIntent(_),
+                ..
+            })
+        );
         report.only_holds = is_holding && !wants_turn;
 
         if wants_turn && !self.memory.wants_turn {
@@ -90,7 +109,14 @@ impl Planner {
         }
         self.memory.wants_turn = wants_turn;
         report.wants_turn = wants_turn || is_holding;
-        Plan { step, phase, blocker, answer, report, busy }
+        Plan {
+            step,
+            phase,
+            blocker,
+            answer,
+            report,
+            busy,
+        }
     }
 
     pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
@@ -110,13 +136,30 @@ impl Planner {
 fn decide(context: &Context) -> Decision {
     let leaving = context.is_asked(Ask::Leave);
     match &context.stored.role {
-        role @ (Role::Fresh { attempt: None, .. } | Role::Outsider { .. }) if context.seen.local.is_terminating => {
-            Decision::act(Phase::Retired, retirement(), context.store(Role::Retired { cluster: role.cluster() }))
+        role @ (Role::Fresh { attempt: None, .. } | Role::Outsider { .. })
+            if context.seen.local.is_terminating =>
+        {
+            Decision::act(
+                Phase::Retired,
+                retirement(),
+                context.store(Role::Retired {
+                    cluster: role.cluster(),
+                }),
+            )
         }
         Role::Fresh { promised, attempt } => founding::decide(context, *promised, attempt.as_ref()),
         Role::Outsider { cluster } if leaving => {
-            let retired = context.stored.with_role(Role::Retired { cluster: *cluster });
-            Decision::act(Phase::Retired, retirement(), Step::Store(Stored { discard: Some(Discard::Left), ..retired }))
+            let retired = context
+                .stored
+                .with_role(Role::Retired { cluster: *cluster });
+            Decision::act(
+                Phase::Retired,
+                retirement(),
+                Step::Store(Stored {
+                    discard: Some(Discard::Left),
+                    ..retired
+                }),
+            )
         }
         Role::Outsider { .. } => joining::decide(context),
         Role::Member(membership) => member::decide(context, membership),
@@ -127,5 +170,9 @@ fn decide(context: &Context) -> Decision {
 fn retirement() -> Blocker {
     let hint = "To let it join again, run `talosctl reset`; or stop quorumd, and \
                 empty /var/lib/etcd and /var/lib/quorumd but for config.yaml.";
-    Blocker::new(Code::Retired, "this node left its cluster, or an operator removed it", hint)
+    Blocker::new(
+        Code::Retired,
+        "this node left its cluster, or an operator removed it",
+        hint,
+    )
 }

@@ -10,7 +10,9 @@ use super::{
     termination::{self, Termination},
     trial, upkeep,
 };
-use crate::model::{Blocker, Change, ClusterId, Code, Member, MemberId, Peer, Report, Roster, Stop, listed};
+use crate::model::{
+    Blocker, Change, ClusterId, Code, Member, MemberId, Peer, Report, Roster, Stop, listed,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
@@ -43,40 +45,86 @@ pub(super) fn survey(context: &Context) -> Outlook {
         })
     };
     let leader = read.and_then(|read| read.etcd.leader);
-    let leading = membership.map(|it| it.member).filter(|member| Some(*member) == leader).zip(roster);
+    let leading = membership
+        .map(|it| it.member)
+        .filter(|member| Some(*member) == leader)
+        .zip(roster);
     Outlook {
-        members: context.members().iter().map(|member| (member.clone(), is_healthy(member))).collect(),
+        members: context
+            .members()
+            .iter()
+            .map(|member| (member.clone(), is_healthy(member)))
+            .collect(),
         leader,
         successor: leading
-            .and_then(|(member, roster)| check::successor(context, roster, member, context.recently()))
+            .and_then(|(member, roster)| {
+                check::successor(context, roster, member, context.recently())
+            })
             .map(|it| it.etcd.member),
         cluster_blocker: match roster {
             Some(roster) => cluster_blocker(context, roster),
             None => Some(unread_blocker(context)),
         },
-        warnings: [roster.map(|roster| warnings(context, roster)).unwrap_or_default(), setup_warnings(context)]
-            .concat(),
-        termination: context.seen.local.is_terminating.then(|| termination::progress(context)),
-        holdings: if roster.is_some() { Vec::new() } else { recovery::holdings(context) },
-        supersedes: roster.map(|roster| roster.supersedes.clone()).unwrap_or_default(),
+        warnings: [
+            roster
+                .map(|roster| warnings(context, roster))
+                .unwrap_or_default(),
+            setup_warnings(context),
+        ]
+        .concat(),
+        termination: context
+            .seen
+            .local
+            .is_terminating
+            .then(|| termination::progress(context)),
+        holdings: if roster.is_some() {
+            Vec::new()
+        } else {
+            recovery::holdings(context)
+        },
+        supersedes: roster
+            .map(|roster| roster.supersedes.clone())
+            .unwrap_or_default(),
         no_space: roster.is_some_and(|roster| roster.no_space),
         corrupt: roster.is_some_and(|roster| !roster.corrupt.is_empty()),
-        routes: membership.map(|membership| moved::routes(context, membership)).unwrap_or_default(),
+        routes: membership
+            .map(|membership| moved::routes(context, membership))
+            .unwrap_or_default(),
     }
 }
 
 fn unread_blocker(context: &Context) -> Blocker {
     let is_member = context.stored.role.membership().is_some();
-    let doubt = if is_member { doubt::in_own_cluster(context) } else { doubt::among_candidates(context) };
-    doubt.unwrap_or_else(|| Blocker::new(Code::NoQuorum, "no quorum answers", "This node's own blocker says more."))
+    let doubt = if is_member {
+        doubt::in_own_cluster(context)
+    } else {
+        doubt::among_candidates(context)
+    };
+    doubt.unwrap_or_else(|| {
+        Blocker::new(
+            Code::NoQuorum,
+            "no quorum answers",
+            "This node's own blocker says more.",
+        )
+    })
 }
 
 fn cluster_blocker(context: &Context, roster: &Roster) -> Option<Blocker> {
-    let degraded = |message: String| Some(Blocker::new(Code::Degraded, message, "Those nodes' own status says why."));
+    let degraded = |message: String| {
+        Some(Blocker::new(
+            Code::Degraded,
+            message,
+            "Those nodes' own status says why.",
+        ))
+    };
     if let Some(blocker) = upkeep::corruption(roster) {
         return Some(blocker);
     }
-    let silent = listed(roster.voters().filter(|voter| !check::is_serving(context, roster, voter.id)));
+    let silent = listed(
+        roster
+            .voters()
+            .filter(|voter| !check::is_serving(context, roster, voter.id)),
+    );
     if !silent.is_empty() {
         return degraded(format!("no linearizable read from {silent}"));
     }
@@ -93,14 +141,23 @@ fn cluster_blocker(context: &Context, roster: &Roster) -> Option<Blocker> {
         own.or_else(|| context.claimant(roster.cluster, voter.id))
     };
     let voters_that = |says: &dyn Fn(&Report) -> bool| {
-        let names = listed(roster.voters().filter(|voter| report_of(voter).is_some_and(says)));
+        let names = listed(
+            roster
+                .voters()
+                .filter(|voter| report_of(voter).is_some_and(says)),
+        );
         (!names.is_empty()).then_some(names)
     };
     if let Some(names) = voters_that(&|report| report.trial.is_some()) {
-        return Some(Blocker::passing(Code::OnTrial, format!("a change is on trial on {names}")));
+        return Some(Blocker::passing(
+            Code::OnTrial,
+            format!("a change is on trial on {names}"),
+        ));
     }
     for code in [Code::TrialFailed, Code::HeldBack] {
-        let Some(names) = voters_that(&|report| report.held_back == Some(code)) else { continue };
+        let Some(names) = voters_that(&|report| report.held_back == Some(code)) else {
+            continue;
+        };
         return Some(match setup::pending(context) {
             Err(reason) if own.held_back == Some(code) => Blocker { code, ..reason },
             _ => Blocker::new(
@@ -111,42 +168,79 @@ fn cluster_blocker(context: &Context, roster: &Roster) -> Option<Blocker> {
         });
     }
     // Such a voter may be on trial.
-    if let Some(blocker) =
-        roster.voters().filter(|voter| report_of(voter).is_none()).find_map(|voter| doubt::about(context, voter))
+    if let Some(blocker) = roster
+        .voters()
+        .filter(|voter| report_of(voter).is_none())
+        .find_map(|voter| doubt::about(context, voter))
     {
         return Some(blocker);
     }
     let unsettled = listed(roster.voters().filter(|voter| {
-        report_of(voter).is_some_and(|report| report.restart_pending || !voter.is_registered_at(&report.advertised))
+        report_of(voter).is_some_and(|report| {
+            report.restart_pending || !voter.is_registered_at(&report.advertised)
+        })
     }));
     if !unsettled.is_empty() {
-        return degraded(format!("a restart or an address change is pending on {unsettled}"));
+        return degraded(format!(
+            "a restart or an address change is pending on {unsettled}"
+        ));
     }
-    roster.intent.as_ref().map(|_| Blocker::passing(Code::Changing, "a change is under way"))
+    roster
+        .intent
+        .as_ref()
+        .map(|_| Blocker::passing(Code::Changing, "a change is under way"))
 }
 
 fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
     let mut warnings = Vec::new();
-    for member in roster.members.iter().filter(|member| !context.shows_life(roster.cluster, member)) {
+    for member in roster
+        .members
+        .iter()
+        .filter(|member| !context.shows_life(roster.cluster, member))
+    {
         // A fellow founder's report may be from before its start.
-        let is_starting = |peer: &Peer| peer.report().is_some_and(|report| report.role.is_founding());
-        let asked = context.others().any(|peer| peer.hosts(member) && peer.etcd.is_some() && !is_starting(peer));
+        let is_starting = |peer: &Peer| {
+            peer.report()
+                .is_some_and(|report| report.role.is_founding())
+        };
+        let asked = context
+            .others()
+            .any(|peer| peer.hosts(member) && peer.etcd.is_some() && !is_starting(peer));
         if context.is_confirmed_dead(roster, member) && !member.learner {
-            warnings.push(format!("voter {member} is dead; a new node would take its place"));
+            warnings.push(format!(
+                "voter {member} is dead; a new node would take its place"
+            ));
         } else if asked && member.has_started() {
             warnings.push(format!("member {member} does not answer"));
         }
     }
-    let size = |size: Option<usize>| size.map_or_else(|| "none".to_owned(), |size| size.to_string());
-    for (peer, report) in context.reports().filter(|(_, report)| report.size != context.seen.policy.size) {
+    let size =
+        |size: Option<usize>| size.map_or_else(|| "none".to_owned(), |size| size.to_string());
+    for (peer, report) in context
+        .reports()
+        .filter(|(_, report)| report.size != context.seen.policy.size)
+    {
         let (theirs, ours) = (size(report.size), size(context.seen.policy.size));
-        warnings.push(format!("{} is configured with size {theirs}, and this node with {ours}", peer.address));
+        warnings.push(format!(
+            "{} is configured with size {theirs}, and this node with {ours}",
+            peer.address
+        ));
     }
-    for other in context.clusters_with_quorum().into_iter().filter(|cluster| *cluster != roster.cluster) {
-        warnings.push(format!("{}: discovery also leads to cluster {other}", Code::SplitCluster));
+    for other in context
+        .clusters_with_quorum()
+        .into_iter()
+        .filter(|cluster| *cluster != roster.cluster)
+    {
+        warnings.push(format!(
+            "{}: discovery also leads to cluster {other}",
+            Code::SplitCluster
+        ));
     }
     warnings.extend(upkeep::warnings(context, roster));
-    let doubts = roster.members.iter().filter_map(|member| doubt::about(context, member));
+    let doubts = roster
+        .members
+        .iter()
+        .filter_map(|member| doubt::about(context, member));
     warnings.extend(doubts.map(|blocker| format!("{}: {}", blocker.code, blocker.explained())));
     warnings
 }
@@ -158,21 +252,34 @@ fn setup_warnings(context: &Context) -> Vec<String> {
         Some(Stop::Exited(launch)) => Some(launch),
         _ => None,
     };
-    let failed = context.on_trial().or(exited).and_then(|launch| context.memory.marks.failure_of(&launch.setup));
+    let failed = context
+        .on_trial()
+        .or(exited)
+        .and_then(|launch| context.memory.marks.failure_of(&launch.setup));
     let way_back = setup::way_back(context);
     match (failed, context.on_trial(), &way_back) {
-        (Some(failure), _, Err(why)) => warnings.push(format!("{failure}; it is started again, since {why}")),
+        (Some(failure), _, Err(why)) => {
+            warnings.push(format!("{failure}; it is started again, since {why}"))
+        }
         (Some(failure), _, Ok(_)) => warnings.push(format!("{failure}; this member goes back")),
         (None, Some(launch), _) => {
             let changes = trial::changes(context, &launch.setup);
             let soak = context.seen.policy.soak.as_secs();
-            let risk = way_back.err().map(|why| format!("; there is no way back, since {why}")).unwrap_or_default();
-            warnings.push(format!("the change of {changes} is on trial here, until it has served for {soak} s{risk}"));
+            let risk = way_back
+                .err()
+                .map(|why| format!("; there is no way back, since {why}"))
+                .unwrap_or_default();
+            warnings.push(format!(
+                "the change of {changes} is on trial here, until it has served for {soak} s{risk}"
+            ));
         }
         (None, None, _) => {}
     }
     if let Err(blocker) = setup::pending(context) {
-        warnings.push(format!("etcd keeps its old settings: {}", blocker.explained()));
+        warnings.push(format!(
+            "etcd keeps its old settings: {}",
+            blocker.explained()
+        ));
     }
     if restart::is_pending(context) {
         warnings.push(pending_restart(context));
@@ -187,8 +294,22 @@ fn pending_restart(context: &Context) -> String {
     if context.voters().count() < 3 {
         return "etcd must restart, which pauses a cluster of fewer than three voters".to_owned();
     }
-    let member = context.stored.role.membership().map(|membership| membership.member).unwrap_or_default();
-    let hold = hold::check(context, &Change::Restart { member, urgent: false });
-    let reason = hold.err().map(|blocker| format!("; {}", blocker.message)).unwrap_or_default();
+    let member = context
+        .stored
+        .role
+        .membership()
+        .map(|membership| membership.member)
+        .unwrap_or_default();
+    let hold = hold::check(
+        context,
+        &Change::Restart {
+            member,
+            urgent: false,
+        },
+    );
+    let reason = hold
+        .err()
+        .map(|blocker| format!("; {}", blocker.message))
+        .unwrap_or_default();
     format!("etcd restarts when its turn comes and the other voters are healthy{reason}")
 }

@@ -14,31 +14,48 @@ fn own_voter(context: &Context) -> Option<MemberId> {
     (!context.is_learner()).then_some(own)
 }
 
-pub(super) fn answer_restart(context: &Context, request: Request, member: MemberId) -> Option<Answer> {
+pub(super) fn answer_restart(
+    context: &Context,
+    request: Request,
+    member: MemberId,
+) -> Option<Answer> {
     if let Err(blocker) = restart::can_restart(context) {
         return Some(Answer::Refused(blocker.explained()));
     }
     if context.running()?.1 < request.received {
         // Outside a quorum it restarts freely, once that is certain.
-        return refusal(context, request, Change::Restart { member, urgent: false });
+        return refusal(
+            context,
+            request,
+            Change::Restart {
+                member,
+                urgent: false,
+            },
+        );
     }
     // Where the cluster has no quorum, being back outside one is all that a restart can achieve.
     let own = context.own()?;
     let has_leader = own.etcd_view().is_some_and(|view| view.leader.is_some());
-    let is_back_outside = context.is_stalled() && context.read().is_none() && own.etcd_cluster().is_some();
+    let is_back_outside =
+        context.is_stalled() && context.read().is_none() && own.etcd_cluster().is_some();
     let is_back = has_leader || is_back_outside || context.own_rebuff().is_some();
     is_back.then(|| Answer::Done(format!("etcd was restarted{}", warning(context, "paused"))))
 }
 
 pub(super) fn pursue_defragment(context: &Context, decision: Decision) -> Decision {
-    let Some(member) = own_voter(context) else { return decision };
+    let Some(member) = own_voter(context) else {
+        return decision;
+    };
     let change = Change::Defragment { member };
     let local = &context.seen.local;
     if decision.step.is_some() || local.defragmenting || local.snapshotting {
         return decision;
     }
     match check::outside_quorum(context, &change) {
-        Some(checked) => Decision { step: Some(Step::Defragment(checked)), ..decision },
+        Some(checked) => Decision {
+            step: Some(Step::Defragment(checked)),
+            ..decision
+        },
         None if context.own_roster().is_some() => decision.wanting(change),
         None => decision,
     }
@@ -47,7 +64,9 @@ pub(super) fn pursue_defragment(context: &Context, decision: Decision) -> Decisi
 /// Only a refusal. Once the work has begun, its own result is the answer.
 pub(super) fn answer_defragment(context: &Context, request: Request) -> Option<Answer> {
     let refused = |why: &str| Some(Answer::Refused(why.to_owned()));
-    let Some(member) = own_voter(context) else { return refused("etcd does not defragment a learner") };
+    let Some(member) = own_voter(context) else {
+        return refused("etcd does not defragment a learner");
+    };
     if context.own_rebuff().is_some() {
         return refused("this node's etcd turns its agent away; see status");
     }
@@ -62,19 +81,42 @@ pub(super) fn pursue_reboot(context: &Context, decision: Decision) -> Decision {
         (None, None) => Step::Reboot,
         (None, Some(_)) => Step::StopEtcd,
         (Some(_), Some(_)) if context.is_stalled() => Step::StopEtcd,
-        (Some(member), Some(_)) => return decision.wanting(Change::Restart { member, urgent: false }),
+        (Some(member), Some(_)) => {
+            return decision.wanting(Change::Restart {
+                member,
+                urgent: false,
+            });
+        }
         // An etcd that has only just exited may be needed back for the quorum.
         (Some(_), None) if !was_stopped(context) && !is_long_gone(context) => return decision,
         (Some(_), None) => Step::Reboot,
     };
-    Decision { step: Some(step), want: None, ..decision }
+    Decision {
+        step: Some(step),
+        want: None,
+        ..decision
+    }
 }
 
-pub(super) fn answer_reboot(context: &Context, request: Request, decision: &Decision) -> Option<Answer> {
+pub(super) fn answer_reboot(
+    context: &Context,
+    request: Request,
+    decision: &Decision,
+) -> Option<Answer> {
     if decision.step == Some(Step::Reboot) {
-        return Some(Answer::Done(format!("etcd has stopped, and the machine reboots{}", warning(context, "pauses"))));
+        return Some(Answer::Done(format!(
+            "etcd has stopped, and the machine reboots{}",
+            warning(context, "pauses")
+        )));
     }
-    refusal(context, request, Change::Restart { member: own_voter(context)?, urgent: false })
+    refusal(
+        context,
+        request,
+        Change::Restart {
+            member: own_voter(context)?,
+            urgent: false,
+        },
+    )
 }
 
 fn was_stopped(context: &Context) -> bool {
@@ -89,7 +131,9 @@ fn is_long_gone(context: &Context) -> bool {
 fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer> {
     let roster = context.own_roster()?;
     let is_queued = roster.intent.is_some()
-        || context.fellow_reports().any(|(_, report)| report.paused || report.wants_turn || report.holds_key);
+        || context
+            .fellow_reports()
+            .any(|(_, report)| report.paused || report.wants_turn || report.holds_key);
     if is_queued {
         return None;
     }

@@ -16,8 +16,8 @@ use super::{
     step::{Answer, Decision, Step},
 };
 use crate::model::{
-    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Revision, Role, Stage, Staging, Url, Version,
-    listed,
+    Blocker, ClusterId, Code, Data, MemberId, Membership, Peer, Recovery, Revision, Role, Stage,
+    Staging, Url, Version, listed,
 };
 
 /// How long an agent that answers gets to measure its data.
@@ -35,7 +35,10 @@ pub struct Holding {
     pub committed: Option<u64>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "one lives for the length of a plan")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "one lives for the length of a plan"
+)]
 enum Progress {
     Wait(String),
     Act(Step),
@@ -49,10 +52,22 @@ pub(super) fn pursue(context: &Context, recovery: Recovery, decision: Decision) 
     let passing = |message| Blocker::passing(Code::Recovering, message);
     match progress(context, recovery) {
         _ if recovery.is_dry_run => decision,
-        Progress::Wait(_) if decision.blocker.is_none() => Decision { step: None, want: None, ..decision },
+        Progress::Wait(_) if decision.blocker.is_none() => Decision {
+            step: None,
+            want: None,
+            ..decision
+        },
         Progress::Wait(message) => Decision::wait(decision.phase, passing(message)),
-        Progress::Act(step) => Decision::act(decision.phase, passing("making a new cluster".to_owned()), step),
-        Progress::Over(_) => Decision { step: None, want: None, ..decision },
+        Progress::Act(step) => Decision::act(
+            decision.phase,
+            passing("making a new cluster".to_owned()),
+            step,
+        ),
+        Progress::Over(_) => Decision {
+            step: None,
+            want: None,
+            ..decision
+        },
         Progress::Decided(_) => decision,
     }
 }
@@ -60,9 +75,9 @@ pub(super) fn pursue(context: &Context, recovery: Recovery, decision: Decision) 
 pub(super) fn answer(context: &Context, recovery: Recovery) -> Option<Answer> {
     match progress(context, recovery) {
         Progress::Over(answer) => Some(answer),
-        Progress::Decided(cluster) => {
-            context.own_roster().map(|_| Answer::Done(format!("recovered as cluster {cluster}")))
-        }
+        Progress::Decided(cluster) => context
+            .own_roster()
+            .map(|_| Answer::Done(format!("recovered as cluster {cluster}"))),
         Progress::Wait(_) | Progress::Act(_) => None,
     }
 }
@@ -89,7 +104,9 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
     match staging {
         Staging::Working(work) => return Progress::Wait(work.clone()),
         Staging::Done { .. } if is_running => return Progress::Act(Step::StopEtcd),
-        _ if !is_informed(context) => return Progress::Wait("asking whether a quorum answers".to_owned()),
+        _ if !is_informed(context) => {
+            return Progress::Wait("asking whether a quorum answers".to_owned());
+        }
         _ => {}
     }
     if let Err(why) = compare(context, recovery) {
@@ -99,12 +116,19 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
     match staging {
         _ if recovery.is_dry_run => Progress::Over(Answer::Done(match &clusters[..] {
             [] => "No quorum answers, and no reachable node knows of a cluster.".to_owned(),
-            _ => format!("No quorum answers. The new cluster supersedes {}.", listed(clusters)),
+            _ => format!(
+                "No quorum answers. The new cluster supersedes {}.",
+                listed(clusters)
+            ),
         })),
-        Staging::Done { cluster, member, supersedes } => match clusters.iter().find(|it| !supersedes.contains(it)) {
-            Some(other) => {
-                refused(format!("cluster {other} appeared meanwhile. Nothing was changed: see status, and try again."))
-            }
+        Staging::Done {
+            cluster,
+            member,
+            supersedes,
+        } => match clusters.iter().find(|it| !supersedes.contains(it)) {
+            Some(other) => refused(format!(
+                "cluster {other} appeared meanwhile. Nothing was changed: see status, and try again."
+            )),
             None => {
                 let own = Membership {
                     cluster: *cluster,
@@ -118,27 +142,45 @@ fn progress(context: &Context, recovery: Recovery) -> Progress {
                 let mut next = context.stored.restarted_as(own);
                 // A binary that is newer than the one which made the data would raise its version, for good.
                 let installed = context.wanted().ok().and_then(|wanted| wanted.version);
-                next.rollout.kept.take_if(|kept| kept.version.map(release_of) > installed.map(release_of));
+                next.rollout
+                    .kept
+                    .take_if(|kept| kept.version.map(release_of) > installed.map(release_of));
                 Progress::Act(Step::Store(next))
             }
         },
         _ if is_running && !recovery.from_snapshot => Progress::Act(Step::StopEtcd),
-        _ => {
-            Progress::Act(Step::Stage { peer_urls, supersedes: clusters, revision_ceiling: revision_ceiling(context) })
-        }
+        _ => Progress::Act(Step::Stage {
+            peer_urls,
+            supersedes: clusters,
+            revision_ceiling: revision_ceiling(context),
+        }),
     }
 }
 
 /// What forbids a recovery, as soon as it is known.
 fn objection(context: &Context, recovery: Recovery) -> Result<(), String> {
     let since = context.memory.recovery_since();
-    let reports = || context.reports().filter(move |(peer, _)| peer.agent_asked_since(since));
-    let by_read = context.reads().find(|read| read.asked >= since).map(|read| read.roster.cluster);
-    if let Some(cluster) = by_read.or_else(|| reports().find(|(_, it)| it.serving)?.1.role.cluster()) {
-        return Err(format!("cluster {cluster} has a quorum, so there is nothing to recover"));
+    let reports = || {
+        context
+            .reports()
+            .filter(move |(peer, _)| peer.agent_asked_since(since))
+    };
+    let by_read = context
+        .reads()
+        .find(|read| read.asked >= since)
+        .map(|read| read.roster.cluster);
+    if let Some(cluster) =
+        by_read.or_else(|| reports().find(|(_, it)| it.serving)?.1.role.cluster())
+    {
+        return Err(format!(
+            "cluster {cluster} has a quorum, so there is nothing to recover"
+        ));
     }
     if let Some((peer, _)) = reports().find(|(_, report)| report.recovering) {
-        return Err(format!("{} is recovering too. See its status.", peer.address));
+        return Err(format!(
+            "{} is recovering too. See its status.",
+            peer.address
+        ));
     }
     if !recovery.is_forced
         && let Some(blocker) = doubt::about_any_quorum(context, since)
@@ -148,11 +190,17 @@ fn objection(context: &Context, recovery: Recovery) -> Result<(), String> {
             blocker.explained()
         ));
     }
-    let mut roles = reports().map(|(_, report)| &report.role).chain([&context.stored.role]);
-    let is_bound = |role: &Role| matches!(role.charter(), Some((_, Stage::Accepted | Stage::Sealed)));
+    let mut roles = reports()
+        .map(|(_, report)| &report.role)
+        .chain([&context.stored.role]);
+    let is_bound =
+        |role: &Role| matches!(role.charter(), Some((_, Stage::Accepted | Stage::Sealed)));
     // Once a cluster is known to have existed, no charter can be sealed any more, and its holders join what they find.
     if known_clusters(context).is_empty() && roles.any(is_bound) {
-        return Err("a new cluster is being founded. Reset its nodes, and set bootstrap: manual.".to_owned());
+        return Err(
+            "a new cluster is being founded. Reset its nodes, and set bootstrap: manual."
+                .to_owned(),
+        );
     }
     match (&context.stored.role, &context.seen.local.data) {
         (Role::Retired { .. }, _) => Err("this node is retired. Reset it, or recover on another.".to_owned()),
@@ -166,22 +214,28 @@ fn objection(context: &Context, recovery: Recovery) -> Result<(), String> {
     }
 }
 
-const BY_COPY: &str = "Recover on another node, or with --from and a copy from `quorumd snapshot --database`.";
+const BY_COPY: &str =
+    "Recover on another node, or with --from and a copy from `quorumd snapshot --database`.";
 
 /// Whether every host has been asked, and has had the time to say all that it can.
 fn is_informed(context: &Context) -> bool {
     let (now, since) = (context.seen.now, context.memory.recovery_since());
     let mut holdings = holdings(context).into_iter();
-    let is_measured =
-        now.since(since) >= MEASURING || holdings.all(|it| it.committed.is_some() || it.member_id.is_none());
+    let is_measured = now.since(since) >= MEASURING
+        || holdings.all(|it| it.committed.is_some() || it.member_id.is_none());
     // An etcd that has just started, or has just lost its leader, may be about to have a quorum.
     // One that turns the agent away never shows which, and only a forced recovery gets this far beside it.
     let is_certain = context.is_certainly_out() || context.own_rebuff().is_some();
     // So may other members that run. None starts while it sees this recovery, so one wait before the decision is enough.
-    let may_elect =
-        context.others().any(|peer| peer.etcd_cluster().is_some() || peer.report().is_some_and(|it| it.etcd_runs));
+    let may_elect = context
+        .others()
+        .any(|peer| peer.etcd_cluster().is_some() || peer.report().is_some_and(|it| it.etcd_runs));
     let is_last = matches!(context.seen.local.staging, Staging::Done { .. });
-    let since = if may_elect && is_last { since + context.stall() } else { since };
+    let since = if may_elect && is_last {
+        since + context.stall()
+    } else {
+        since
+    };
     is_certain && is_measured && !context.seen.discovery.pending && context.has_heard_since(since)
 }
 
@@ -190,32 +244,61 @@ fn compare(context: &Context, recovery: Recovery) -> Result<(), String> {
     if recovery.from_snapshot {
         return Ok(());
     }
-    let own = context.memory.committed.ok_or_else(|| format!("this member's log cannot be read. {BY_COPY}"))?;
-    for Holding { address, cluster_id, committed, .. } in holdings(context) {
+    let own = context
+        .memory
+        .committed
+        .ok_or_else(|| format!("this member's log cannot be read. {BY_COPY}"))?;
+    for Holding {
+        address,
+        cluster_id,
+        committed,
+        ..
+    } in holdings(context)
+    {
         let Some(address) = address else { continue };
         if Some(cluster_id) != context.stored.role.cluster() {
-            return Err(format!("{address} holds the data of cluster {cluster_id}, which may be newer. {BY_COPY}"));
+            return Err(format!(
+                "{address} holds the data of cluster {cluster_id}, which may be newer. {BY_COPY}"
+            ));
         }
         let theirs = committed.ok_or_else(|| {
-            format!("{address} has data, and cannot say how far it goes. Stop that node, or use --from.")
+            format!(
+                "{address} has data, and cannot say how far it goes. Stop that node, or use --from."
+            )
         })?;
         if theirs > own {
-            return Err(format!("{address} is further ahead, at entry {theirs} against {own}. Recover on that node."));
+            return Err(format!(
+                "{address} is further ahead, at entry {theirs} against {own}. Recover on that node."
+            ));
         }
     }
     Ok(())
 }
 
 fn revision_ceiling(context: &Context) -> Option<Revision> {
-    let reported = context.reports().filter_map(|(_, report)| report.revision_ceiling);
-    let answered = context.seen.peers.iter().filter_map(|peer| Some(peer.etcd_view()?.revision.ceiling()));
-    reported.chain(answered).chain(context.stored.revision_ceiling).max()
+    let reported = context
+        .reports()
+        .filter_map(|(_, report)| report.revision_ceiling);
+    let answered = context
+        .seen
+        .peers
+        .iter()
+        .filter_map(|peer| Some(peer.etcd_view()?.revision.ceiling()));
+    reported
+        .chain(answered)
+        .chain(context.stored.revision_ceiling)
+        .max()
 }
 
 fn known_clusters(context: &Context) -> Vec<ClusterId> {
-    let roles = context.reports().map(|(_, report)| &report.role).chain([&context.stored.role]);
-    let mut clusters: Vec<ClusterId> =
-        roles.filter_map(Role::cluster).chain(context.others().filter_map(Peer::etcd_cluster)).collect();
+    let roles = context
+        .reports()
+        .map(|(_, report)| &report.role)
+        .chain([&context.stored.role]);
+    let mut clusters: Vec<ClusterId> = roles
+        .filter_map(Role::cluster)
+        .chain(context.others().filter_map(Peer::etcd_cluster))
+        .collect();
     clusters.sort();
     clusters.dedup();
     clusters
@@ -224,7 +307,12 @@ fn known_clusters(context: &Context) -> Vec<ClusterId> {
 pub(super) fn holdings(context: &Context) -> Vec<Holding> {
     let of_agent = |address, role: &Role, committed| {
         let membership = role.membership().filter(|membership| membership.has_data)?;
-        Some(Holding { address, cluster_id: membership.cluster, member_id: Some(membership.member), committed })
+        Some(Holding {
+            address,
+            cluster_id: membership.cluster,
+            member_id: Some(membership.member),
+            committed,
+        })
     };
     let others = context.others().filter_map(|peer| match peer.report() {
         Some(report) => of_agent(Some(peer.address), &report.role, report.committed),
@@ -235,5 +323,8 @@ pub(super) fn holdings(context: &Context) -> Vec<Holding> {
             committed: peer.etcd_view().map(|view| view.raft_index),
         }),
     });
-    of_agent(None, &context.stored.role, context.memory.committed).into_iter().chain(others).collect()
+    of_agent(None, &context.stored.role, context.memory.committed)
+        .into_iter()
+        .chain(others)
+        .collect()
 }

@@ -9,7 +9,10 @@ pub(super) fn of(context: &Context) -> Report {
     let roster = context.own_roster();
     let trust = Trust {
         etcd_issuer: local.cas.etcd.first().copied(),
-        running_etcd: context.running().map(|(launch, _)| launch.setup.trust.clone()).unwrap_or_default(),
+        running_etcd: context
+            .running()
+            .map(|(launch, _)| launch.setup.trust.clone())
+            .unwrap_or_default(),
         machine: local.cas.machine.clone(),
     };
     Report {
@@ -19,10 +22,16 @@ pub(super) fn of(context: &Context) -> Report {
         advertised: context.advertised().to_vec(),
         size: context.seen.policy.size,
         etcd_runs: context.running().is_some(),
-        etcd_answers: context.own().is_some_and(|own| own.etcd_cluster().is_some()),
+        etcd_answers: context
+            .own()
+            .is_some_and(|own| own.etcd_cluster().is_some()),
         serving: roster.is_some(),
-        intent_read: roster.and_then(|roster| roster.intent.as_ref()).map(|intent| intent.revision),
-        leader: roster.and(context.own()).and_then(|own| own.etcd_view()?.leader),
+        intent_read: roster
+            .and_then(|roster| roster.intent.as_ref())
+            .map(|intent| intent.revision),
+        leader: roster
+            .and(context.own())
+            .and_then(|own| own.etcd_view()?.leader),
         restart_pending: restart::is_pending(context),
         dead: memory.silences.dead(context.seen),
         abandoned_intent: memory.silences.abandoned_intent(context.seen.now),
@@ -47,7 +56,11 @@ pub(super) fn of(context: &Context) -> Report {
 
 fn held_back(context: &Context) -> Option<Code> {
     let blocker = setup::pending(context).err()?;
-    Some(if blocker.code == Code::TrialFailed { Code::TrialFailed } else { Code::HeldBack })
+    Some(if blocker.code == Code::TrialFailed {
+        Code::TrialFailed
+    } else {
+        Code::HeldBack
+    })
 }
 
 /// Whether an etcd that has served is being restarted.

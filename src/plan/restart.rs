@@ -9,12 +9,18 @@ pub(super) enum Restart {
     InTurn(Change),
 }
 
-pub(super) fn needed(context: &Context, member: MemberId, placement: &Placement, relayed: bool) -> Option<Restart> {
+pub(super) fn needed(
+    context: &Context,
+    member: MemberId,
+    placement: &Placement,
+    relayed: bool,
+) -> Option<Restart> {
     let (launch, _) = context.running()?;
     let is_misplaced = !launch.placement.covers(placement) || launch.relayed != relayed;
     let goes_back = trial::must_go_back(context);
     let is_asked = is_asked_for(context);
-    let is_outdated = launch.identity != context.seen.local.identity || context.wanted() != Ok(&launch.setup);
+    let is_outdated =
+        launch.identity != context.seen.local.identity || context.wanted() != Ok(&launch.setup);
     if !(is_misplaced || goes_back || is_asked || is_outdated) {
         return None;
     }
@@ -27,23 +33,35 @@ pub(super) fn needed(context: &Context, member: MemberId, placement: &Placement,
         return Some(Restart::Now);
     }
     if is_misplaced || goes_back {
-        return Some(Restart::InTurn(Change::Restart { member, urgent: true }));
+        return Some(Restart::InTurn(Change::Restart {
+            member,
+            urgent: true,
+        }));
     }
     if let Some(permit) = cure::after_stall(context) {
         return Some(Restart::ForCure(permit));
     }
 
-    let has_reason = is_asked || launch.identity != context.seen.local.identity || is_setup_pending(context);
+    let has_reason =
+        is_asked || launch.identity != context.seen.local.identity || is_setup_pending(context);
     let may_serve = context.own_roster().is_some() || context.own_rebuff().is_some();
     // The way back is stored before it is needed.
     let is_kept = trial::newly_served(context).is_none();
-    (has_reason && may_serve && is_kept).then_some(Restart::InTurn(Change::Restart { member, urgent: false }))
+    (has_reason && may_serve && is_kept).then_some(Restart::InTurn(Change::Restart {
+        member,
+        urgent: false,
+    }))
 }
 
 /// An etcd whose CA has expired, and that does not trust its successor, can make no new connection whatever the others do.
 fn mends_expired_ca(context: &Context, launch: &Launch) -> bool {
     let local = &context.seen.local;
-    local.runs_on_expired_ca && local.cas.etcd.first().is_some_and(|issuer| !launch.setup.trust.contains(issuer))
+    local.runs_on_expired_ca
+        && local
+            .cas
+            .etcd
+            .first()
+            .is_some_and(|issuer| !launch.setup.trust.contains(issuer))
 }
 
 fn is_setup_pending(context: &Context) -> bool {
@@ -52,9 +70,14 @@ fn is_setup_pending(context: &Context) -> bool {
 
 /// Whether the running etcd differs from what is asked for, in a way that a restart will mend.
 pub(super) fn is_pending(context: &Context) -> bool {
-    let Some((launch, _)) = context.running() else { return false };
+    let Some((launch, _)) = context.running() else {
+        return false;
+    };
     let local = &context.seen.local;
-    let is_misplaced = local.placement.as_ref().is_ok_and(|wanted| !launch.placement.covers(wanted));
+    let is_misplaced = local
+        .placement
+        .as_ref()
+        .is_ok_and(|wanted| !launch.placement.covers(wanted));
     is_misplaced || launch.relayed || launch.identity != local.identity || is_setup_pending(context)
 }
 
@@ -64,12 +87,20 @@ pub(super) fn permit_for(context: &Context, change: &Change) -> Option<Permit> {
         return None;
     }
     let wanted = setup::pending(context).ok()??;
-    Some(Permit { setup: wanted.id(), trial: trial::kind_in_turn(context) })
+    Some(Permit {
+        setup: wanted.id(),
+        trial: trial::kind_in_turn(context),
+    })
 }
 
 pub(super) fn is_asked_for(context: &Context) -> bool {
-    let request = context.seen.request.filter(|request| request.ask == Ask::Restart);
-    request.zip(context.running()).is_some_and(|(request, (_, started))| started < request.received)
+    let request = context
+        .seen
+        .request
+        .filter(|request| request.ask == Ask::Restart);
+    request
+        .zip(context.running())
+        .is_some_and(|(request, (_, started))| started < request.received)
 }
 
 /// A running etcd is never stopped for a start that is known to fail.

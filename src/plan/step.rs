@@ -2,8 +2,8 @@ use std::{fmt, net::IpAddr};
 
 use super::check::Checked;
 use crate::model::{
-    Blocker, Change, Charter, Claim, ClusterId, Code, Discard, Launch, Member, MemberId, Permit, Phase, Report,
-    Revision, Stored, Url, listed,
+    Blocker, Change, Charter, Claim, ClusterId, Code, Discard, Launch, Member, MemberId, Permit,
+    Phase, Report, Revision, Stored, Url, listed,
 };
 
 /// The planner's whole answer: what to do next, and what to tell people and other agents.
@@ -77,7 +77,10 @@ impl Step {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Start {
     Found(Charter),
-    Join { member: MemberId, members: Vec<Member> },
+    Join {
+        member: MemberId,
+        members: Vec<Member>,
+    },
     Resume,
 }
 
@@ -129,10 +132,20 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Step::Store(_) => f.write_str("save state"),
-            Step::StartEtcd { start: Start::Found(_), .. } => f.write_str("start etcd as a founder"),
-            Step::StartEtcd { start: Start::Join { .. }, .. } => f.write_str("start etcd as a learner"),
-            Step::StartEtcd { launch, .. } if launch.trial.is_some() => f.write_str("start etcd on trial"),
-            Step::StartEtcd { launch, .. } if launch.relayed => f.write_str("start etcd behind the relay"),
+            Step::StartEtcd {
+                start: Start::Found(_),
+                ..
+            } => f.write_str("start etcd as a founder"),
+            Step::StartEtcd {
+                start: Start::Join { .. },
+                ..
+            } => f.write_str("start etcd as a learner"),
+            Step::StartEtcd { launch, .. } if launch.trial.is_some() => {
+                f.write_str("start etcd on trial")
+            }
+            Step::StartEtcd { launch, .. } if launch.relayed => {
+                f.write_str("start etcd behind the relay")
+            }
             Step::StartEtcd { .. } => f.write_str("start etcd"),
             Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => f.write_str("stop etcd"),
             Step::Reboot => f.write_str("reboot"),
@@ -171,18 +184,31 @@ pub(super) struct Decision {
 
 impl Decision {
     pub fn wait(phase: Phase, blocker: Blocker) -> Decision {
-        Decision { phase, blocker: Some(blocker), step: None, want: None }
+        Decision {
+            phase,
+            blocker: Some(blocker),
+            step: None,
+            want: None,
+        }
     }
 
     pub fn act(phase: Phase, blocker: Blocker, step: Step) -> Decision {
-        Decision { step: Some(step), ..Decision::wait(phase, blocker) }
+        Decision {
+            step: Some(step),
+            ..Decision::wait(phase, blocker)
+        }
     }
 
     pub fn is_blocked_by(&self, code: Code) -> bool {
-        self.blocker.as_ref().is_some_and(|blocker| blocker.code == code)
+        self.blocker
+            .as_ref()
+            .is_some_and(|blocker| blocker.code == code)
     }
 
     pub fn wanting(self, change: Change) -> Decision {
-        Decision { want: Some(change), ..self }
+        Decision {
+            want: Some(change),
+            ..self
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::context::Context;
 use crate::model::{
-    Ballot, Blocker, Cause, ClusterId, Code, Failure, Founder, Moment, NodeId, Origin, Peer, Report, Role, Stage, Url,
-    listed,
+    Ballot, Blocker, Cause, ClusterId, Code, Failure, Founder, Moment, NodeId, Origin, Peer,
+    Report, Role, Stage, Url, listed,
 };
 
 /// Who would found, and whose consent that needs.
@@ -15,9 +15,17 @@ pub(super) struct Draft {
 
 /// A cluster that is proven to have existed: it has a quorum now, or one of its members has seen it have one.
 pub(super) fn proven_cluster(context: &Context) -> Option<ClusterId> {
-    let mut members = context.reports().filter_map(|(_, report)| report.role.membership());
-    let remembered = members.find(|membership| membership.proven).map(|membership| membership.cluster);
-    context.reads().next().map(|read| read.roster.cluster).or(remembered)
+    let mut members = context
+        .reports()
+        .filter_map(|(_, report)| report.role.membership());
+    let remembered = members
+        .find(|membership| membership.proven)
+        .map(|membership| membership.cluster);
+    context
+        .reads()
+        .next()
+        .map(|read| read.roster.cluster)
+        .or(remembered)
 }
 
 /// Anything, at any candidate or hint, that may be a cluster or become one. The charter of `own` ballot is not counted.
@@ -32,21 +40,37 @@ pub(super) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker
             (Role::Fresh { .. }, None | Some((_, Stage::Proposed))) => {}
             (Role::Fresh { .. }, Some((_, Stage::Accepted | Stage::Renounced))) => {
                 let hint = "Bring back the node that proposed it. If that node is gone for good, reset every node.";
-                return Err(Blocker::new(Code::Agreeing, format!("{address} is bound by another charter"), hint));
+                return Err(Blocker::new(
+                    Code::Agreeing,
+                    format!("{address} is bound by another charter"),
+                    hint,
+                ));
             }
-            (Role::Fresh { .. }, _) => return Err(exists(format!("{address} holds a sealed charter for a cluster"))),
+            (Role::Fresh { .. }, _) => {
+                return Err(exists(format!(
+                    "{address} holds a sealed charter for a cluster"
+                )));
+            }
             (role, _) => {
-                let cluster = role.cluster().map_or_else(|| "a cluster".to_owned(), |id| format!("cluster {id}"));
+                let cluster = role
+                    .cluster()
+                    .map_or_else(|| "a cluster".to_owned(), |id| format!("cluster {id}"));
                 return Err(exists(format!("{address} has held or seen {cluster}")));
             }
         }
     }
     for peer in &context.seen.peers {
         if let Some(cluster) = peer.etcd_cluster() {
-            return Err(exists(format!("etcd at {} belongs to cluster {cluster}", peer.address)));
+            return Err(exists(format!(
+                "etcd at {} belongs to cluster {cluster}",
+                peer.address
+            )));
         }
         if let Some(failure) = peer.etcd_failures().find(|failure| failure.listening) {
-            let message = format!("something listens on the etcd ports of {}: {failure}", peer.address);
+            let message = format!(
+                "something listens on the etcd ports of {}: {failure}",
+                peer.address
+            );
             return Err(Blocker::new(Code::ClusterExists, message, advice(failure)));
         }
     }
@@ -54,20 +78,34 @@ pub(super) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker
 }
 
 fn exists(message: String) -> Blocker {
-    Blocker::new(Code::ClusterExists, message, "This node joins that cluster once it has a quorum.")
+    Blocker::new(
+        Code::ClusterExists,
+        message,
+        "This node joins that cluster once it has a quorum.",
+    )
 }
 
 pub(super) fn advice(failure: &Failure) -> &'static str {
     match failure.cause {
-        Cause::UnknownCa | Cause::CertificateRejected => "Give every node the same CAs, and check their clocks.",
+        Cause::UnknownCa | Cause::CertificateRejected => {
+            "Give every node the same CAs, and check their clocks."
+        }
         Cause::Expired | Cause::NotYetValid => "Check the clocks of both nodes.",
-        Cause::NameMismatch => "Its certificate must cover the address or the name that discovery gives.",
-        Cause::Tls => "Check that both nodes have the same CAs, and that etcd's TLS flags admit the agent.",
-        Cause::Denied => "That cluster has etcd's authentication on. Give this node's name a user with the role root.",
+        Cause::NameMismatch => {
+            "Its certificate must cover the address or the name that discovery gives."
+        }
+        Cause::Tls => {
+            "Check that both nodes have the same CAs, and that etcd's TLS flags admit the agent."
+        }
+        Cause::Denied => {
+            "That cluster has etcd's authentication on. Give this node's name a user with the role root."
+        }
         Cause::UnreadableReport => "Give every node the same release of quorumd.",
         Cause::Maintenance => "Give that node its config.",
         Cause::NoLeader | Cause::Learner => "Bring back a majority of that cluster's voters.",
-        _ => "Start those nodes, open TCP ports 2379, 2380 and 50000 between them, or correct the discovery list.",
+        _ => {
+            "Start those nodes, open TCP ports 2379, 2380 and 50000 between them, or correct the discovery list."
+        }
     }
 }
 
@@ -76,31 +114,67 @@ pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft,
     let discovery = &context.seen.discovery;
     complete(context, own, context.recently(), false)?;
 
-    let size = context.seen.policy.size.filter(|_| context.seen.policy.auto_bootstrap);
-    let Some(size) = size else { return Err(needs_bootstrap(context)) };
+    let size = context
+        .seen
+        .policy
+        .size
+        .filter(|_| context.seen.policy.auto_bootstrap);
+    let Some(size) = size else {
+        return Err(needs_bootstrap(context));
+    };
     discovery.snapshot_veto.clone().map_or(Ok(()), Err)?;
-    let mut nodes: Vec<(&Peer, &Report)> =
-        context.reports().filter(|(peer, _)| peer.origin == Origin::Listed).collect();
+    let mut nodes: Vec<(&Peer, &Report)> = context
+        .reports()
+        .filter(|(peer, _)| peer.origin == Origin::Listed)
+        .collect();
     nodes.sort_by_key(|(_, report)| report.node);
     nodes.dedup_by_key(|(_, report)| report.node);
 
     if let Some((peer, report)) = nodes.iter().find(|(_, report)| report.size != Some(size)) {
-        let theirs = report.size.map_or_else(|| "no size".to_owned(), |size| format!("size {size}"));
-        let message = format!("{} is configured with {theirs}, and this node with size {size}", peer.address);
-        return Err(Blocker::new(Code::ConfigDiffers, message, "Give every node the same config."));
+        let theirs = report
+            .size
+            .map_or_else(|| "no size".to_owned(), |size| format!("size {size}"));
+        let message = format!(
+            "{} is configured with {theirs}, and this node with size {size}",
+            peer.address
+        );
+        return Err(Blocker::new(
+            Code::ConfigDiffers,
+            message,
+            "Give every node the same config.",
+        ));
     }
-    if let Some((peer, _)) = nodes.iter().find(|(_, report)| report.advertised.is_empty()) {
+    if let Some((peer, _)) = nodes
+        .iter()
+        .find(|(_, report)| report.advertised.is_empty())
+    {
         let message = format!("the node at {} has no address for etcd yet", peer.address);
-        return Err(Blocker::new(Code::PeersUnreachable, message, "Its own status says why."));
+        return Err(Blocker::new(
+            Code::PeersUnreachable,
+            message,
+            "Its own status says why.",
+        ));
     }
     let is_alias = |peer: &Peer| peer.origin == Origin::Listed && context.is_this_node(peer);
     if !discovery.lists_this_node && !context.seen.peers.iter().any(is_alias) {
-        let hint = "It joins once the listed nodes have founded. If it should be one of them, list it.";
-        return Err(Blocker::new(Code::TooFewNodes, "discovery does not list this node, so it does not found", hint));
+        let hint =
+            "It joins once the listed nodes have founded. If it should be one of them, list it.";
+        return Err(Blocker::new(
+            Code::TooFewNodes,
+            "discovery does not list this node, so it does not found",
+            hint,
+        ));
     }
     if nodes.len() + 1 < size {
-        let message = format!("discovery finds {} of the {size} nodes that founding needs", nodes.len() + 1);
-        return Err(Blocker::new(Code::TooFewNodes, message, "Start or list more nodes, or lower size."));
+        let message = format!(
+            "discovery finds {} of the {size} nodes that founding needs",
+            nodes.len() + 1
+        );
+        return Err(Blocker::new(
+            Code::TooFewNodes,
+            message,
+            "Start or list more nodes, or lower size.",
+        ));
     }
 
     let own = context.report();
@@ -109,34 +183,59 @@ pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft,
     // etcd asks its peers in this order whether it was bootstrapped before, and waits 1 s on one that is half started.
     founders.sort_by(|a, b| a.peer_urls.cmp(&b.peer_urls));
     founders.truncate(size);
-    Ok(Draft { founders, witnesses: sorted_ids(all()) })
+    Ok(Draft {
+        founders,
+        witnesses: sorted_ids(all()),
+    })
 }
 
 /// The draft for an operator's bootstrap, which overrides silent candidates and nothing else.
-pub(super) fn by_operator(context: &Context, own: Option<Ballot>, received: Moment) -> Result<Draft, Blocker> {
+pub(super) fn by_operator(
+    context: &Context,
+    own: Option<Ballot>,
+    received: Moment,
+) -> Result<Draft, Blocker> {
     complete(context, own, context.recently().max(received), true)?;
     let own = context.report();
     let witnesses = sorted_ids(context.reports().map(|(_, report)| report).chain([&own]));
-    Ok(Draft { founders: vec![founder(&own)], witnesses })
+    Ok(Draft {
+        founders: vec![founder(&own)],
+        witnesses,
+    })
 }
 
 /// Requires a result from every port of every host, asked for after `since`, and none that forbids founding.
-fn complete(context: &Context, own: Option<Ballot>, since: Moment, override_silence: bool) -> Result<(), Blocker> {
+fn complete(
+    context: &Context,
+    own: Option<Ballot>,
+    since: Moment,
+    override_silence: bool,
+) -> Result<(), Blocker> {
     context.fit_to_start()?;
     context.wanted()?;
     veto(context, own)?;
     let discovery = &context.seen.discovery;
     if !discovery.failed_sources.is_empty() {
-        let hint = "A source that fails may be hiding a cluster, so nothing is founded until it answers.";
-        return Err(Blocker::new(Code::DiscoveryFailed, discovery.failed_sources.join("; "), hint));
+        let hint =
+            "A source that fails may be hiding a cluster, so nothing is founded until it answers.";
+        return Err(Blocker::new(
+            Code::DiscoveryFailed,
+            discovery.failed_sources.join("; "),
+            hint,
+        ));
     }
 
-    let listed_peers = context.others().filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since));
+    let listed_peers = context
+        .others()
+        .filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since));
     let failures: Vec<(&Peer, &Failure)> = listed_peers
         .filter_map(|peer| Some((peer, peer.agent_failure()?)))
         .filter(|(_, failure)| failure.listening || !override_silence)
         .collect();
-    let unresolved = discovery.unresolved.iter().filter(|name| name.origin == Origin::Listed && !override_silence);
+    let unresolved = discovery
+        .unresolved
+        .iter()
+        .filter(|name| name.origin == Origin::Listed && !override_silence);
     let silent: Vec<String> = failures
         .iter()
         .map(|(peer, failure)| format!("{} ({})", peer.address, failure.cause))
@@ -146,7 +245,10 @@ fn complete(context: &Context, own: Option<Ballot>, since: Moment, override_sile
         if !override_silence && !context.seen.policy.auto_bootstrap {
             return Err(needs_bootstrap(context));
         }
-        let message = format!("founding needs every candidate's word, and has none from {}", listed(silent));
+        let message = format!(
+            "founding needs every candidate's word, and has none from {}",
+            listed(silent)
+        );
         let hint = failures.first().map_or(
             "Give each an address in DNS or on the private network, or correct the discovery settings.",
             |(_, failure)| advice(failure),
@@ -154,22 +256,34 @@ fn complete(context: &Context, own: Option<Ballot>, since: Moment, override_sile
         return Err(Blocker::new(Code::PeersUnreachable, message, hint));
     }
     if discovery.pending || !context.has_heard_since(since) {
-        return Err(Blocker::passing(Code::Discovering, "asking the candidates whether a cluster exists"));
+        return Err(Blocker::passing(
+            Code::Discovering,
+            "asking the candidates whether a cluster exists",
+        ));
     }
     Ok(())
 }
 
 fn needs_bootstrap(context: &Context) -> Blocker {
-    let silent = context.others().filter(|peer| peer.origin == Origin::Listed && peer.agent_failure().is_some());
+    let silent = context
+        .others()
+        .filter(|peer| peer.origin == Origin::Listed && peer.agent_failure().is_some());
     let message = match listed(silent.map(|peer| peer.address)).as_str() {
         "" => "no cluster was found".to_owned(),
         silent => format!("no cluster was found, though {silent} gave no answer"),
     };
-    Blocker::new(Code::NeedsBootstrap, message, "If this is a new cluster, run `quorumd bootstrap` on one node.")
+    Blocker::new(
+        Code::NeedsBootstrap,
+        message,
+        "If this is a new cluster, run `quorumd bootstrap` on one node.",
+    )
 }
 
 fn founder(report: &Report) -> Founder {
-    Founder { node: report.node, peer_urls: Url::peers(&report.advertised) }
+    Founder {
+        node: report.node,
+        peer_urls: Url::peers(&report.advertised),
+    }
 }
 
 fn sorted_ids<'a>(reports: impl Iterator<Item = &'a Report>) -> Vec<NodeId> {

@@ -38,6 +38,9 @@ mod tests {
     fn the_last_value_wins_and_quotes_protect_spaces() {
         let line = Cmdline::parse("a=1 b=\"x a=9\" my-key=u?q=1&r=2\ta=2 e= -- a=3\n");
         let values = ["a", "b", "my_key", "e", "absent"].map(|key| line.get(&[key]));
-        assert_eq!(values, [Some("2"), Some("x a=9"), Some("u?q=1&r=2"), None, None]);
+        assert_eq!(
+            values,
+            [Some("2"), Some("x a=9"), Some("u?q=1&r=2"), None, None]
+        );
     }
 }

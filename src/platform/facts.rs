@@ -40,7 +40,10 @@ impl Facts {
             .filter(|it| it.format <= FORMAT)
             .and_then(|it| serde_json::from_value::<Facts>(it.facts).ok());
         facts
-            .map(|facts| Facts { hostname: facts.hostname.as_deref().and_then(super::host_name), ..facts })
+            .map(|facts| Facts {
+                hostname: facts.hostname.as_deref().and_then(super::host_name),
+                ..facts
+            })
             .unwrap_or_default()
     }
 
@@ -49,14 +52,30 @@ impl Facts {
         if cached(paths).is_some_and(|it| it.format > FORMAT) {
             return Ok(());
         }
-        let json =
-            serde_json::to_value(self).and_then(|facts| serde_json::to_vec_pretty(&Cached { format: FORMAT, facts }));
+        let json = serde_json::to_value(self).and_then(|facts| {
+            serde_json::to_vec_pretty(&Cached {
+                format: FORMAT,
+                facts,
+            })
+        });
         disk::make_dir(&paths.state(), 0o700)?;
         disk::replace_durably(&paths.platform_facts(), &json.unwrap_or_default())
     }
 
     pub fn network(&self) -> Result<Network, Problem> {
-        let network = metadata::network(self.network_config.as_deref().unwrap_or_default().as_bytes())?;
-        Ok(Network { time_servers: self.time_servers.iter().filter_map(|it| Host::parse(it)).collect(), ..network })
+        let network = metadata::network(
+            self.network_config
+                .as_deref()
+                .unwrap_or_default()
+                .as_bytes(),
+        )?;
+        Ok(Network {
+            time_servers: self
+                .time_servers
+                .iter()
+                .filter_map(|it| Host::parse(it))
+                .collect(),
+            ..network
+        })
     }
 }

@@ -44,16 +44,34 @@ pub struct Channel {
 
 impl Channel {
     /// With a `role`, the server's certificate must also carry it.
-    pub async fn connect(target: &Target, tls: &Arc<ClientConfig>, role: Option<&str>) -> Result<Channel, Failure> {
+    pub async fn connect(
+        target: &Target,
+        tls: &Arc<ClientConfig>,
+        role: Option<&str>,
+    ) -> Result<Channel, Failure> {
         let mut stream = target.dial(tls).await?;
         if let Some(role) = role {
-            let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let leaf = stream
+                .get_ref()
+                .1
+                .peer_certificates()
+                .and_then(<[_]>::first);
             if !leaf.is_some_and(|leaf| pki::organizations(leaf).iter().any(|it| it == role)) {
-                return Err(Failure::from_listener(Cause::Protocol, "its certificate is not a quorumd node's"));
+                return Err(Failure::from_listener(
+                    Cause::Protocol,
+                    "its certificate is not a quorumd node's",
+                ));
             }
         }
         // In TLS 1.3 a server refuses our certificate after the handshake. Reading first keeps its reason.
-        answered("HTTP/2", async { stream.fill_buf().await.map(drop).map_err(|error| broken(&error)) }).await?;
+        answered("HTTP/2", async {
+            stream
+                .fill_buf()
+                .await
+                .map(drop)
+                .map_err(|error| broken(&error))
+        })
+        .await?;
         Channel::over(stream, &format!("https://{}", target.socket)).await
     }
 
@@ -63,10 +81,19 @@ impl Channel {
     ) -> Result<Channel, Failure> {
         let mut client = http2::Builder::new(TokioExecutor::new());
         // Pings end a call that has no deadline, such as a forwarded stream, when its peer goes silent.
-        client.timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).initial_stream_window_size(WINDOW);
-        let (sender, connection) = client.handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
+        client
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE)
+            .initial_stream_window_size(WINDOW);
+        let (sender, connection) = client
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| broken(&error))?;
         tokio::spawn(connection);
-        Ok(Channel { sender, origin: origin.parse().map_err(|error| broken(&error))? })
+        Ok(Channel {
+            sender,
+            origin: origin.parse().map_err(|error| broken(&error))?,
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -75,17 +102,28 @@ impl Channel {
 
     async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
         let mut grpc = Grpc::with_origin(self.clone(), self.origin.clone());
-        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        grpc.ready()
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
         Ok(grpc)
     }
 
-    pub async fn call<Q, R>(&self, method: &'static str, request: tonic::Request<Q>) -> Result<R, Status>
+    pub async fn call<Q, R>(
+        &self,
+        method: &'static str,
+        request: tonic::Request<Q>,
+    ) -> Result<R, Status>
     where
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
     {
         let path = PathAndQuery::from_static(method);
-        Ok(self.grpc().await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+        Ok(self
+            .grpc()
+            .await?
+            .unary(request, path, ProstCodec::default())
+            .await?
+            .into_inner())
     }
 
     /// Any call with one request, whether its reply is one message or a stream of them.
@@ -94,7 +132,11 @@ impl Channel {
         method: &'static str,
         request: tonic::Request<Bytes>,
     ) -> Result<Streaming<Bytes>, Status> {
-        self.exchange(method, request.map(|message| stream::iter([message]).boxed())).await
+        self.exchange(
+            method,
+            request.map(|message| stream::iter([message]).boxed()),
+        )
+        .await
     }
 
     /// Any call at all.
@@ -103,12 +145,26 @@ impl Channel {
         method: &'static str,
         requests: tonic::Request<BoxStream<'static, Bytes>>,
     ) -> Result<Streaming<Bytes>, Status> {
-        Ok(self.grpc().await?.streaming(requests, PathAndQuery::from_static(method), Raw).await?.into_inner())
+        Ok(self
+            .grpc()
+            .await?
+            .streaming(requests, PathAndQuery::from_static(method), Raw)
+            .await?
+            .into_inner())
     }
 
     pub async fn get(&self, path: &str) -> Result<Response<Bytes>, Failure> {
-        let request = Request::get(format!("{}{}", self.origin, path.trim_start_matches('/'))).body(Body::empty());
-        answered(path, read_page(self.sender.clone().send_request(request.map_err(|error| broken(&error))?))).await
+        let request = Request::get(format!("{}{}", self.origin, path.trim_start_matches('/')))
+            .body(Body::empty());
+        answered(
+            path,
+            read_page(
+                self.sender
+                    .clone()
+                    .send_request(request.map_err(|error| broken(&error))?),
+            ),
+        )
+        .await
     }
 }
 
@@ -130,7 +186,9 @@ impl tower::Service<Request<Body>> for Channel {
 pub fn failure_of(status: Status) -> Failure {
     match status.source() {
         Some(source) => broken(source),
-        None if status.message().contains("no leader") => Failure::from_listener(Cause::NoLeader, "it has no leader"),
+        None if status.message().contains("no leader") => {
+            Failure::from_listener(Cause::NoLeader, "it has no leader")
+        }
         None => {
             let detail = format!("{:?}: {}", status.code(), shortened(status.message(), 400));
             Failure::from_listener(Cause::Protocol, detail)

@@ -27,8 +27,15 @@ pub struct Target {
 impl Target {
     pub async fn dial(&self, tls: &Arc<ClientConfig>) -> Result<TlsStream<TcpStream>, Failure> {
         let mut result = self.dial_as(ServerName::from(self.socket.ip()), tls).await;
-        for name in self.names.iter().filter_map(|name| ServerName::try_from(name.clone()).ok()) {
-            if !result.as_ref().is_err_and(|failure| failure.cause == Cause::NameMismatch) {
+        for name in self
+            .names
+            .iter()
+            .filter_map(|name| ServerName::try_from(name.clone()).ok())
+        {
+            if !result
+                .as_ref()
+                .is_err_and(|failure| failure.cause == Cause::NameMismatch)
+            {
                 break;
             }
             result = self.dial_as(name, tls).await;
@@ -44,7 +51,12 @@ impl Target {
         let stream = match timeout(CONNECT_TIMEOUT, TcpStream::connect(self.socket)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) => return Err(unconnected(&error)),
-            Err(_) => return Err(Failure::silent(Cause::Timeout, "no answer to the connection request in 1 s")),
+            Err(_) => {
+                return Err(Failure::silent(
+                    Cause::Timeout,
+                    "no answer to the connection request in 1 s",
+                ));
+            }
         };
         // The kernel can pick the port that is being dialled as the source, and then connects the socket to itself.
         if stream.local_addr().is_ok_and(|local| local == self.socket) {
@@ -52,19 +64,32 @@ impl Target {
         }
         stream.set_nodelay(true).map_err(|error| broken(&error))?;
         let handshake = TlsConnector::from(tls.clone()).connect(name, stream);
-        answered("the TLS handshake", async { handshake.await.map_err(|error| broken(&error)) }).await
+        answered("the TLS handshake", async {
+            handshake.await.map_err(|error| broken(&error))
+        })
+        .await
     }
 }
 
 /// Bounds the wait for something that has accepted the connection.
-pub async fn answered<T>(what: &str, answer: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let late = |_| Failure::from_listener(Cause::Timeout, format!("connected, but {what} got no answer in 2 s"));
+pub async fn answered<T>(
+    what: &str,
+    answer: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let late = |_| {
+        Failure::from_listener(
+            Cause::Timeout,
+            format!("connected, but {what} got no answer in 2 s"),
+        )
+    };
     timeout(ANSWER_TIMEOUT, answer).await.map_err(late)?
 }
 
 fn unconnected(error: &io::Error) -> Failure {
     match error.kind() {
-        io::ErrorKind::ConnectionRefused => Failure::silent(Cause::Refused, "nothing listens there"),
+        io::ErrorKind::ConnectionRefused => {
+            Failure::silent(Cause::Refused, "nothing listens there")
+        }
         io::ErrorKind::TimedOut => Failure::silent(Cause::Timeout, error.to_string()),
         _ => Failure::silent(Cause::Unreachable, error.to_string()),
     }
@@ -73,7 +98,12 @@ fn unconnected(error: &io::Error) -> Failure {
 /// Why a connection that was accepted came to nothing.
 pub fn broken(error: &(dyn Error + 'static)) -> Failure {
     let mut causes = std::iter::successors(Some(error), |error| (*error).source());
-    let tls = causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<rustls::Error>());
+    let tls = causes.find_map(|cause| {
+        cause
+            .downcast_ref::<io::Error>()?
+            .get_ref()?
+            .downcast_ref::<rustls::Error>()
+    });
     let (cause, detail) = tls.map_or_else(|| (Cause::Closed, with_causes(error)), explain);
     Failure::from_listener(cause, shortened(&detail, 400))
 }
@@ -83,8 +113,13 @@ fn explain(error: &rustls::Error) -> (Cause, String) {
     match error {
         // Every Talos cluster's CA has the same subject, so another cluster's shows as a bad signature.
         rustls::Error::InvalidCertificate(
-            Bad::UnknownIssuer | Bad::BadSignature | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-        ) => (Cause::UnknownCa, "its certificate is not signed by the CA in this node's config".to_owned()),
+            Bad::UnknownIssuer
+            | Bad::BadSignature
+            | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        ) => (
+            Cause::UnknownCa,
+            "its certificate is not signed by the CA in this node's config".to_owned(),
+        ),
         rustls::Error::InvalidCertificate(Bad::Other(other)) if other.0.is::<InMaintenance>() => {
             (Cause::Maintenance, InMaintenance.to_string())
         }
@@ -107,7 +142,10 @@ fn explain(error: &rustls::Error) -> (Cause, String) {
             | Alert::UnknownCA
             | Alert::DecryptError
             | Alert::AccessDenied),
-        ) => (Cause::CertificateRejected, format!("it refused this node's certificate: {alert:?}")),
+        ) => (
+            Cause::CertificateRejected,
+            format!("it refused this node's certificate: {alert:?}"),
+        ),
         other => (Cause::Tls, other.to_string()),
     }
 }

@@ -33,7 +33,9 @@ impl Pages {
             return Ok(page);
         }
         let stream = TokioIo::new(target.dial(tls).await?);
-        let (sender, connection) = http1::handshake(stream).await.map_err(|error| broken(&error))?;
+        let (sender, connection) = http1::handshake(stream)
+            .await
+            .map_err(|error| broken(&error))?;
         tokio::spawn(connection);
         self.ask(sender, target, path).await
     }
@@ -44,7 +46,9 @@ impl Pages {
         target: &Target,
         path: &str,
     ) -> Result<Response<Bytes>, Failure> {
-        let request = Request::get(path).header(header::HOST, target.socket.to_string()).body(Body::empty());
+        let request = Request::get(path)
+            .header(header::HOST, target.socket.to_string())
+            .body(Body::empty());
         let request = request.map_err(|error| broken(&error))?;
         let response = async {
             sender.ready().await?;
@@ -57,7 +61,11 @@ impl Pages {
 }
 
 /// One `GET`, on a connection of its own.
-pub async fn fetch(target: &Target, tls: &Arc<ClientConfig>, path: &str) -> Result<Response<Bytes>, Failure> {
+pub async fn fetch(
+    target: &Target,
+    tls: &Arc<ClientConfig>,
+    path: &str,
+) -> Result<Response<Bytes>, Failure> {
     Pages::default().get(target, tls, path).await
 }
 
@@ -66,8 +74,14 @@ pub(super) async fn read_page(
 ) -> Result<Response<Bytes>, Failure> {
     let (head, body) = response.await.map_err(|error| broken(&error))?.into_parts();
     if !head.status.is_success() {
-        return Err(Failure::from_listener(Cause::Protocol, format!("it answered HTTP {}", head.status)));
+        return Err(Failure::from_listener(
+            Cause::Protocol,
+            format!("it answered HTTP {}", head.status),
+        ));
     }
-    let body = Limited::new(body, MAX_PAGE).collect().await.map_err(|error| broken(&*error))?;
+    let body = Limited::new(body, MAX_PAGE)
+        .collect()
+        .await
+        .map_err(|error| broken(&*error))?;
     Ok(Response::from_parts(head, body.to_bytes()))
 }

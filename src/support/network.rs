@@ -22,8 +22,21 @@ pub async fn describe() -> [(&'static str, io::Result<String>); 3] {
     task.spawn(connection);
     [
         (names[0], lines(handle.link().get().execute(), link).await),
-        (names[1], lines(handle.address().get().execute(), address).await),
-        (names[2], lines(handle.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute(), route).await),
+        (
+            names[1],
+            lines(handle.address().get().execute(), address).await,
+        ),
+        (
+            names[2],
+            lines(
+                handle
+                    .route()
+                    .get(RouteMessageBuilder::<IpAddr>::new().build())
+                    .execute(),
+                route,
+            )
+            .await,
+        ),
     ]
 }
 
@@ -31,27 +44,55 @@ async fn lines<T>(
     messages: impl Stream<Item = Result<T, rtnetlink::Error>>,
     line: fn(T) -> String,
 ) -> io::Result<String> {
-    let lines = futures_util::StreamExt::take(messages, MAX_LINES).map_ok(|message| line(message) + "\n");
+    let lines =
+        futures_util::StreamExt::take(messages, MAX_LINES).map_ok(|message| line(message) + "\n");
     lines.try_collect().await.map_err(io::Error::other)
 }
 
 fn words<T: Debug>(attributes: impl IntoIterator<Item = T>) -> String {
-    attributes.into_iter().map(|attribute| format!(" {attribute:?}")).collect()
+    attributes
+        .into_iter()
+        .map(|attribute| format!(" {attribute:?}"))
+        .collect()
 }
 
-fn link(LinkMessage { header, attributes, .. }: LinkMessage) -> String {
+fn link(
+    LinkMessage {
+        header, attributes, ..
+    }: LinkMessage,
+) -> String {
     use LinkAttribute::*;
-    let telling =
-        attributes.iter().filter(|it| matches!(it, IfName(_) | Mtu(_) | OperState(_) | Controller(_) | Address(_)));
+    let telling = attributes.iter().filter(|it| {
+        matches!(
+            it,
+            IfName(_) | Mtu(_) | OperState(_) | Controller(_) | Address(_)
+        )
+    });
     format!("{}{} {:?}", header.index, words(telling), header.flags)
 }
 
-fn address(AddressMessage { header, attributes, .. }: AddressMessage) -> String {
-    format!("link {} /{} {:?}{}", header.index, header.prefix_len, header.scope, words(attributes))
+fn address(
+    AddressMessage {
+        header, attributes, ..
+    }: AddressMessage,
+) -> String {
+    format!(
+        "link {} /{} {:?}{}",
+        header.index,
+        header.prefix_len,
+        header.scope,
+        words(attributes)
+    )
 }
 
-fn route(RouteMessage { header, attributes, .. }: RouteMessage) -> String {
-    let telling = attributes.iter().filter(|it| !matches!(it, RouteAttribute::CacheInfo(_)));
+fn route(
+    RouteMessage {
+        header, attributes, ..
+    }: RouteMessage,
+) -> String {
+    let telling = attributes
+        .iter()
+        .filter(|it| !matches!(it, RouteAttribute::CacheInfo(_)));
     format!(
         "{:?} /{} {:?} {:?}{}",
         header.kind,

@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeSet, fs, process::Command};
 
-use lab::{Cluster, Node, S3, ensure, eventually, founding, listing, mount, run, settle, throughout};
+use lab::{
+    Cluster, Node, S3, ensure, eventually, founding, listing, mount, run, settle, throughout,
+};
 
 use crate::{in_lab, no_etcd};
 
 fn ours(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    names.into_iter().filter(|name| name.starts_with("quorumd-2") && name.ends_with(".db")).collect()
+    names
+        .into_iter()
+        .filter(|name| name.starts_with("quorumd-2") && name.ends_with(".db"))
+        .collect()
 }
 
 fn uploaded(store: &S3, prefix: &str) -> Vec<String> {
@@ -19,10 +24,16 @@ fn retention_deletes_only_this_clusters_own_snapshots() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         let folder = node.root.join("var/lib/quorumd/snapshots");
-        let foreign = ["by-hand.db", "quorumd-19990101T000000Z-00000000000000ab-r7.db"];
+        let foreign = [
+            "by-hand.db",
+            "quorumd-19990101T000000Z-00000000000000ab-r7.db",
+        ];
         let draft = "quorumd-19990101T000000Z-00000000000000ab-r8.db.0123456789abcdef.part";
         fs::create_dir_all(&folder).unwrap();
-        foreign.iter().chain([&draft]).for_each(|name| fs::write(folder.join(name), "kept").unwrap());
+        foreign
+            .iter()
+            .chain([&draft])
+            .for_each(|name| fs::write(folder.join(name), "kept").unwrap());
         node.start(&lab.config(&(founding(&[1]) + "snapshots: {every: 1s, keep: 2}")));
         node.waits_for("snapshot-exists", foreign[1]);
         node.cli("bootstrap").succeeds();
@@ -30,22 +41,37 @@ fn retention_deletes_only_this_clusters_own_snapshots() {
         let mut seen = BTreeSet::new();
         eventually("five were taken, and two are kept", || {
             seen.extend(ours(node.snapshots()));
-            ensure(seen.len() >= 5 && node.snapshots().len() == 4, node.snapshots())
+            ensure(
+                seen.len() >= 5 && node.snapshots().len() == 4,
+                node.snapshots(),
+            )
         });
         assert_eq!(node.snapshots()[..2], foreign);
         let copy = lab.dir.join("copy.db");
         eventually("a download", || {
-            let ran =
-                node.cli(&format!("snapshot --stored {} {}", ours(node.snapshots()).pop().unwrap(), copy.display()));
+            let ran = node.cli(&format!(
+                "snapshot --stored {} {}",
+                ours(node.snapshots()).pop().unwrap(),
+                copy.display()
+            ));
             ensure(ran.ok && ran.stderr.contains("100%"), ran)
         });
         let mut restore = Command::new(lab.tool("etcd-3.5/etcdutl"));
-        run(restore.args(["snapshot", "restore"]).arg(&copy).arg("--data-dir").arg(lab.dir.join("restored")))
-            .succeeds();
+        run(restore
+            .args(["snapshot", "restore"])
+            .arg(&copy)
+            .arg("--data-dir")
+            .arg(lab.dir.join("restored")))
+        .succeeds();
 
         let good = fs::read(&copy).unwrap();
-        node.cli(&format!("snapshot --stored by-hand.db {}", copy.display())).fails_with("no hash");
-        node.cli(&format!("snapshot --stored ../state.json {}", copy.display())).fails_with("no snapshot of that name");
+        node.cli(&format!("snapshot --stored by-hand.db {}", copy.display()))
+            .fails_with("no hash");
+        node.cli(&format!(
+            "snapshot --stored ../state.json {}",
+            copy.display()
+        ))
+        .fails_with("no snapshot of that name");
         assert_eq!(fs::read(&copy).unwrap(), good);
     });
 }
@@ -63,11 +89,15 @@ fn snapshots_leave_etcd_its_room_and_still_reach_the_store() {
             store.settings("a/", "")
         )));
         node.warns("must stay free for etcd");
-        eventually("an upload", || ensure(!uploaded(&store, "a/").is_empty(), node.status()));
+        eventually("an upload", || {
+            ensure(!uploaded(&store, "a/").is_empty(), node.status())
+        });
         assert!(node.snapshots().is_empty() && node.etcd.put("still", "works").is_ok());
 
         mount("-o remount,size=900m", &var);
-        eventually("several snapshots", || ensure(ours(node.snapshots()).len() >= 4, node.snapshots()));
+        eventually("several snapshots", || {
+            ensure(ours(node.snapshots()).len() >= 4, node.snapshots())
+        });
         mount("-o remount,size=400m", &var);
         node.warns("must stay free for etcd");
         throughout("none is deleted when that would not make room", 2, || {
@@ -93,11 +123,24 @@ fn a_large_database_is_streamed_to_disk_to_the_store_and_back() {
         let before = node.peak_memory();
         fs::rename(config("10s"), &path).unwrap();
         node.signal(rustix::process::Signal::HUP);
-        let status = node.until("has uploaded", |status| status["snapshots"]["s3"]["newest"].is_string());
-        let (name, copy) = (status["snapshots"]["s3"]["newest"].as_str().unwrap(), lab.dir.join("copy.db"));
-        node.cli(&format!("snapshot --stored s3://backups/a/{name} {}", copy.display())).succeeds();
+        let status = node.until("has uploaded", |status| {
+            status["snapshots"]["s3"]["newest"].is_string()
+        });
+        let (name, copy) = (
+            status["snapshots"]["s3"]["newest"].as_str().unwrap(),
+            lab.dir.join("copy.db"),
+        );
+        node.cli(&format!(
+            "snapshot --stored s3://backups/a/{name} {}",
+            copy.display()
+        ))
+        .succeeds();
         assert!(copy.metadata().unwrap().len() > 100 << 20);
-        assert!(node.peak_memory() < before + 32.0, "from {before} to {} MiB", node.peak_memory());
+        assert!(
+            node.peak_memory() < before + 32.0,
+            "from {before} to {} MiB",
+            node.peak_memory()
+        );
     });
 }
 
@@ -105,7 +148,10 @@ fn a_large_database_is_streamed_to_disk_to_the_store_and_back() {
 fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
     in_lab(|lab| {
         let store = S3::start(lab);
-        let settings = format!("snapshots: {{every: 3s, keep: 3, s3: {}}}", store.settings("prod/", ""));
+        let settings = format!(
+            "snapshots: {{every: 3s, keep: 3, s3: {}}}",
+            store.settings("prod/", "")
+        );
         let mut cluster = Cluster::found(lab, &settings);
         store.put("prod/notes.db", "not ours");
         let mut seen = BTreeSet::new();
@@ -114,8 +160,17 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
             ensure(seen.len() >= 5 && store.objects("prod/").len() == 4, &seen)
         });
         // Intervals of 3 s begin at seconds of the minute that 3 divides.
-        let interval = |name: &String| (name[..21].to_owned(), name[21..23].parse::<u8>().unwrap() / 3);
-        assert_eq!(BTreeSet::from_iter(seen.iter().map(interval)).len(), seen.len(), "{seen:?}");
+        let interval = |name: &String| {
+            (
+                name[..21].to_owned(),
+                name[21..23].parse::<u8>().unwrap() / 3,
+            )
+        };
+        assert_eq!(
+            BTreeSet::from_iter(seen.iter().map(interval)).len(),
+            seen.len(),
+            "{seen:?}"
+        );
 
         store.freeze(true);
         cluster.nodes[1].wipe();
@@ -127,23 +182,47 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
         cluster.nodes[0].etcd.put("last", "word").unwrap();
         let revision = cluster.nodes[0].etcd.revision().unwrap();
         let holds_it = |name: &String| {
-            name.rsplit_once("-r").unwrap().1.trim_end_matches(".db").parse::<u64>().unwrap() >= revision
+            name.rsplit_once("-r")
+                .unwrap()
+                .1
+                .trim_end_matches(".db")
+                .parse::<u64>()
+                .unwrap()
+                >= revision
         };
-        eventually("a later upload", || ensure(uploaded(&store, "prod/").iter().any(holds_it), ()));
+        eventually("a later upload", || {
+            ensure(uploaded(&store, "prod/").iter().any(holds_it), ())
+        });
         cluster.nodes.iter_mut().for_each(Node::wipe);
-        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
-        cluster.nodes.iter().for_each(|node| node.waits_for("snapshot-exists", "s3://backups/prod/quorumd-"));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.start(&cluster.config));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.waits_for("snapshot-exists", "s3://backups/prod/quorumd-"));
         no_etcd(&cluster.nodes).unwrap();
 
-        let (node, url) =
-            (&cluster.nodes[2], format!("s3://backups/prod/{}", uploaded(&store, "prod/").pop().unwrap()));
+        let (node, url) = (
+            &cluster.nodes[2],
+            format!(
+                "s3://backups/prod/{}",
+                uploaded(&store, "prod/").pop().unwrap()
+            ),
+        );
         assert!(node.cli("snapshot --list").succeeds().contains(&url));
-        node.cli("recover --yes --from s3://backups/prod/absent.db").fails_with("404");
-        node.cli("recover --yes --from s3://backups/prod/notes.db").fails_with("Nothing was changed");
+        node.cli("recover --yes --from s3://backups/prod/absent.db")
+            .fails_with("404");
+        node.cli("recover --yes --from s3://backups/prod/notes.db")
+            .fails_with("Nothing was changed");
         node.cli(&format!("recover --yes --from {url}")).succeeds();
         assert_ne!(settle(&cluster.nodes), cluster.id);
         assert_eq!(cluster.nodes[0].etcd.get("last").unwrap().len(), 1);
-        assert_eq!(node.reaches("voter")["supersedes"][0], format!("{:016x}", cluster.id));
+        assert_eq!(
+            node.reaches("voter")["supersedes"][0],
+            format!("{:016x}", cluster.id)
+        );
     });
 }
 
@@ -151,28 +230,60 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
 fn a_store_that_cannot_be_read_vetoes_founding_and_encryption_is_asked_for() {
     in_lab(|lab| {
         let (mut nodes, store) = (lab.nodes([1, 2]), S3::start(lab));
-        let config =
-            |number: u8, s3: String| lab.config(&format!("{}snapshots: {{every: 1s, s3: {s3}}}", founding(&[number])));
+        let config = |number: u8, s3: String| {
+            lab.config(&format!(
+                "{}snapshots: {{every: 1s, s3: {s3}}}",
+                founding(&[number])
+            ))
+        };
         let key = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
-        let own_key = store.settings("own/", &format!(", encryption: {{mode: sse-c, key: '{key}'}}"));
+        let own_key = store.settings(
+            "own/",
+            &format!(", encryption: {{mode: sse-c, key: '{key}'}}"),
+        );
         nodes[0].start(&config(1, own_key.replace(S3::SECRET, "wrong")));
         nodes[0].waits_for("snapshot-exists", "403 Forbidden (SignatureDoesNotMatch)");
         nodes[0].power_cut();
         nodes[0].start(&config(1, own_key));
-        nodes[1].start(&config(2, store.settings("managed/", ", encryption: {mode: sse-s3}")));
+        nodes[1].start(&config(
+            2,
+            store.settings("managed/", ", encryption: {mode: sse-s3}"),
+        ));
         let newest = |node: &Node| {
-            let status = node.until("has uploaded", |status| status["snapshots"]["s3"]["newest"].is_string());
-            status["snapshots"]["s3"]["newest"].as_str().unwrap().to_owned()
+            let status = node.until("has uploaded", |status| {
+                status["snapshots"]["s3"]["newest"].is_string()
+            });
+            status["snapshots"]["s3"]["newest"]
+                .as_str()
+                .unwrap()
+                .to_owned()
         };
-        let (url, _) = (format!("s3://backups/own/{}", newest(&nodes[0])), newest(&nodes[1]));
+        let (url, _) = (
+            format!("s3://backups/own/{}", newest(&nodes[0])),
+            newest(&nodes[1]),
+        );
         for prefix in ["own/", "managed/"] {
             let (_, entry) = store.objects(prefix).remove(0);
-            assert!(entry["chunks"][0]["sse_type"].as_u64().is_some_and(|kind| kind > 0), "{entry}");
+            assert!(
+                entry["chunks"][0]["sse_type"]
+                    .as_u64()
+                    .is_some_and(|kind| kind > 0),
+                "{entry}"
+            );
         }
-        nodes[0].cli(&format!("snapshot --stored {url} {}", lab.dir.join("copy.db").display())).succeeds();
+        nodes[0]
+            .cli(&format!(
+                "snapshot --stored {url} {}",
+                lab.dir.join("copy.db").display()
+            ))
+            .succeeds();
 
         nodes[1].wipe();
-        nodes[1].start(&lab.config(&format!("{}snapshots: {{s3: {}}}", listing(&[2]), store.settings("own/", ""))));
+        nodes[1].start(&lab.config(&format!(
+            "{}snapshots: {{s3: {}}}",
+            listing(&[2]),
+            store.settings("own/", "")
+        )));
         nodes[1].waits_for("needs-bootstrap", "");
         nodes[1]
             .cli(&format!("recover --yes --from {url}"))

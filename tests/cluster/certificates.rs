@@ -5,14 +5,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use lab::{Ca, Cluster, Gateway, Node, ensure, eventually, founding, ip_sans, run, settle, soak, throughout};
+use lab::{
+    Ca, Cluster, Gateway, Node, ensure, eventually, founding, ip_sans, run, settle, soak,
+    throughout,
+};
 use rustix::process::Signal;
 
 use crate::in_lab;
 
 /// It issues from the first CA, and trusts both.
 fn bundle(issuer: &Ca, also: &Ca) -> Ca {
-    Ca(lab::Pair { crt: issuer.0.crt.clone() + &also.0.crt, ..issuer.0.clone() })
+    Ca(lab::Pair {
+        crt: issuer.0.crt.clone() + &also.0.crt,
+        ..issuer.0.clone()
+    })
 }
 
 #[test]
@@ -24,18 +30,32 @@ fn certificates_follow_addresses_without_a_restart() {
         let pid = node.etcd_pid();
         // The first would be chosen over 10.77.0.5 by a node that did not keep its address.
         let added = ["10.77.0.4", "203.0.113.7", "2001:db8::7"];
-        added.iter().for_each(|address| node.ip(&format!("addr add {address} dev eth1")));
+        added
+            .iter()
+            .for_each(|address| node.ip(&format!("addr add {address} dev eth1")));
         let always = ["10.77.0.5", "198.51.100.5", "127.0.0.1", "::1"];
-        let wanted: BTreeSet<String> = added.iter().chain(&always).map(ToString::to_string).collect();
+        let wanted: BTreeSet<String> = added
+            .iter()
+            .chain(&always)
+            .map(ToString::to_string)
+            .collect();
         for port in [2379, 2380] {
             eventually("the new addresses", || {
-                node.etcd.served_certificate(port).and_then(|it| ensure(ip_sans(&it) == wanted, ip_sans(&it)))
+                node.etcd
+                    .served_certificate(port)
+                    .and_then(|it| ensure(ip_sans(&it) == wanted, ip_sans(&it)))
             });
         }
-        let client = pem::parse(fs::read(node.root.join("run/quorumd/pki/client.crt")).unwrap()).unwrap();
+        let client =
+            pem::parse(fs::read(node.root.join("run/quorumd/pki/client.crt")).unwrap()).unwrap();
         assert_eq!(ip_sans(client.contents()), wanted);
-        let status = node.until("has nothing pending", |status| status["clusterBlocker"].is_null());
-        assert_eq!((status["advertised"].to_string(), node.etcd_pid()), (r#"["10.77.0.5"]"#.to_owned(), pid));
+        let status = node.until("has nothing pending", |status| {
+            status["clusterBlocker"].is_null()
+        });
+        assert_eq!(
+            (status["advertised"].to_string(), node.etcd_pid()),
+            (r#"["10.77.0.5"]"#.to_owned(), pid)
+        );
     });
 }
 
@@ -59,8 +79,14 @@ fn a_ca_near_or_past_its_end_is_reported() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         let ending = |end: SystemTime| {
-            let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.not_after = end.into());
-            lab.file("config.yaml", lab.config_text("", &founding(&[1])).replace(&lab.etcd_ca.as_yaml(), &ca.as_yaml()))
+            let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
+                params.not_after = end.into()
+            });
+            lab.file(
+                "config.yaml",
+                lab.config_text("", &founding(&[1]))
+                    .replace(&lab.etcd_ca.as_yaml(), &ca.as_yaml()),
+            )
         };
         let day = Duration::from_secs(24 * 3600);
         node.start(&ending(SystemTime::now() - day));
@@ -76,14 +102,22 @@ fn a_ca_near_or_past_its_end_is_reported() {
 fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
     in_lab(|lab| {
         let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
-        let (new, text) =
-            (Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256), fs::read_to_string(&cluster.config).unwrap());
+        let (new, text) = (
+            Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256),
+            fs::read_to_string(&cluster.config).unwrap(),
+        );
         let apply = |cluster: &Cluster, ca: &Ca| {
             fs::write(&cluster.config, text.replace(&old.as_yaml(), &ca.as_yaml())).unwrap();
-            cluster.nodes.iter().for_each(|node| node.signal(Signal::HUP));
+            cluster
+                .nodes
+                .iter()
+                .for_each(|node| node.signal(Signal::HUP));
         };
         apply(&cluster, &new);
-        cluster.nodes.iter().for_each(|node| node.warns("rotate the CA in steps"));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.warns("rotate the CA in steps"));
 
         for step in [bundle(old, &new), bundle(&new, old), new.clone()] {
             let before = cluster.nodes.each_ref().map(|node| node.etcd_pid());
@@ -91,9 +125,14 @@ fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
             for (node, pid) in cluster.nodes.iter().zip(before) {
                 eventually("etcd restarts", || ensure(node.etcd_pid() != pid, ()));
             }
-            cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
+            cluster.nodes[0]
+                .cli("status --wait 120s --cluster")
+                .succeeds();
         }
-        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &new));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.etcd = Gateway::new(node.address(), &new));
         cluster.is_whole();
     });
 }
@@ -105,8 +144,8 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
         let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
         let new = Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256);
         let text = fs::read_to_string(&cluster.config).unwrap();
-        let [first, second, third] =
-            [bundle(old, &new), bundle(&new, old), new.clone()].map(|ca| text.replace(&old.as_yaml(), &ca.as_yaml()));
+        let [first, second, third] = [bundle(old, &new), bundle(&new, old), new.clone()]
+            .map(|ca| text.replace(&old.as_yaml(), &ca.as_yaml()));
         let [eager @ .., laggard] = &mut cluster.nodes;
         let give = |nodes: &[Node], config: &Path, step: &str| {
             fs::write(config, step).unwrap();
@@ -116,7 +155,9 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
             let pids = || eager.each_ref().map(Node::etcd_pid);
             let before = pids();
             let file = lab.file("step.yaml", step);
-            eager[0].talosctl(&format!("apply-config -f {}", file.display())).fails_with("cut the node off");
+            eager[0]
+                .talosctl(&format!("apply-config -f {}", file.display()))
+                .fails_with("cut the node off");
             give(eager, &cluster.config, step);
             eager.iter().for_each(|node| node.warns(NOT_TAKEN));
             throughout("neither restarts", 3, || ensure(pids() == before, ()));
@@ -124,21 +165,27 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
         let is_taken = || {
             for node in eager.iter() {
                 node.until("has taken the step", |status| {
-                    !status["warnings"].to_string().contains(NOT_TAKEN) && status["clusterBlocker"].is_null()
+                    !status["warnings"].to_string().contains(NOT_TAKEN)
+                        && status["clusterBlocker"].is_null()
                 });
             }
         };
-        let takes_writes_from = |node: &Node, ca: &Ca| Gateway::new(node.address(), ca).put("probe", "");
+        let takes_writes_from =
+            |node: &Node, ca: &Ca| Gateway::new(node.address(), ca).put("probe", "");
 
         // A silent voter holds up the first step, so no running etcd trusts the new CA.
         laggard.power_cut();
         give(eager, &cluster.config, &first);
-        eager.iter().for_each(|node| node.warns("when its turn comes"));
+        eager
+            .iter()
+            .for_each(|node| node.warns("when its turn comes"));
         is_too_early(&second);
         let own_config = lab.file("config.yaml", &first);
         laggard.start(&own_config);
         for node in eager.iter() {
-            eventually("it issues from the new CA", || takes_writes_from(node, &new));
+            eventually("it issues from the new CA", || {
+                takes_writes_from(node, &new)
+            });
         }
         is_taken();
 
@@ -153,7 +200,10 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
         }
         is_taken();
 
-        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &new));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.etcd = Gateway::new(node.address(), &new));
         cluster.is_whole();
     });
 }
@@ -162,18 +212,30 @@ fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
 fn an_expired_etcd_ca_is_replaced_in_one_step() {
     in_lab(|lab| {
         let end = SystemTime::now() + Duration::from_secs(20);
-        let expiring = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.not_after = end.into());
+        let expiring = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
+            params.not_after = end.into()
+        });
         let text = fs::read_to_string(lab.config(&(founding(&[1, 2, 3]) + &soak(1)))).unwrap();
         let mut nodes = lab.nodes([1, 2, 3]);
-        nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &expiring));
-        let config = lab.file("config.yaml", text.replace(&lab.etcd_ca.as_yaml(), &expiring.as_yaml()));
+        nodes
+            .iter_mut()
+            .for_each(|node| node.etcd = Gateway::new(node.address(), &expiring));
+        let config = lab.file(
+            "config.yaml",
+            text.replace(&lab.etcd_ca.as_yaml(), &expiring.as_yaml()),
+        );
         let mut cluster = Cluster::start(nodes, config);
         for node in &cluster.nodes {
-            node.until("says that the CA has expired", |status| status.to_string().contains("the etcd CA expired"));
+            node.until("says that the CA has expired", |status| {
+                status.to_string().contains("the etcd CA expired")
+            });
         }
 
         cluster.reload(&text);
-        cluster.nodes.iter_mut().for_each(|node| node.etcd = Gateway::new(node.address(), &lab.etcd_ca));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.etcd = Gateway::new(node.address(), &lab.etcd_ca));
         cluster.is_whole();
     });
 }
@@ -182,25 +244,48 @@ fn an_expired_etcd_ca_is_replaced_in_one_step() {
 fn the_operator_keeps_access_while_the_machine_ca_is_replaced() {
     in_lab(|lab| {
         let (cluster, old) = (Cluster::found(lab, ""), &lab.machine_ca);
-        let (new, text) = (Ca::new("talos next", &rcgen::PKCS_ED25519), fs::read_to_string(&cluster.config).unwrap());
+        let (new, text) = (
+            Ca::new("talos next", &rcgen::PKCS_ED25519),
+            fs::read_to_string(&cluster.config).unwrap(),
+        );
         let folder = lab.dir.join("admin");
         let talosconfig = format!("--talosconfig {}/talosconfig", folder.display());
         let renew = |config: &Path| {
-            let words = format!("gen talosconfig lab --force -o {} --config {}", folder.display(), config.display());
+            let words = format!(
+                "gen talosconfig lab --force -o {} --config {}",
+                folder.display(),
+                config.display()
+            );
             cluster.nodes[0].cli(&words).succeeds();
         };
         renew(&cluster.config);
         for (issuer, also) in [(old, Some(&new)), (&new, Some(old)), (&new, None)] {
-            let accepted = also.map(|ca| format!("\n  acceptedCAs: [{}]", ca.as_yaml())).unwrap_or_default();
-            let step = lab.file("step.yaml", text.replace(&old.as_yaml(), &(issuer.as_yaml() + &accepted)));
+            let accepted = also
+                .map(|ca| format!("\n  acceptedCAs: [{}]", ca.as_yaml()))
+                .unwrap_or_default();
+            let step = lab.file(
+                "step.yaml",
+                text.replace(&old.as_yaml(), &(issuer.as_yaml() + &accepted)),
+            );
             for node in &cluster.nodes {
-                let words = format!("{talosconfig} -e {0} -n {0} apply-config -f {1}", node.address(), step.display());
+                let words = format!(
+                    "{talosconfig} -e {0} -n {0} apply-config -f {1}",
+                    node.address(),
+                    step.display()
+                );
                 run(lab.talosctl("os:admin").args(words.split(' '))).succeeds();
             }
-            cluster.nodes[0].cli(&format!("status {talosconfig} --nodes 10.77.0.1 --wait 60s --cluster")).succeeds();
+            cluster.nodes[0]
+                .cli(&format!(
+                    "status {talosconfig} --nodes 10.77.0.1 --wait 60s --cluster"
+                ))
+                .succeeds();
             renew(&step);
         }
-        assert!(!cluster.nodes[0].talosctl("version").ok, "the old CA still gives access");
+        assert!(
+            !cluster.nodes[0].talosctl("version").ok,
+            "the old CA still gives access"
+        );
         cluster.is_whole();
     });
 }

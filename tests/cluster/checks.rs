@@ -13,11 +13,18 @@ pub fn holds_back(node: &Node, reason: &str, change: impl FnOnce()) {
     let pid = node.etcd_pid();
     change();
     node.until(&format!("holds back for {reason}"), |status| {
-        let mut warnings = status["warnings"].as_array().unwrap().iter().filter_map(|warning| warning.as_str());
-        let is_told = warnings.any(|text| text.contains("etcd keeps its old settings: ") && text.contains(reason));
+        let mut warnings = status["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|warning| warning.as_str());
+        let is_told = warnings
+            .any(|text| text.contains("etcd keeps its old settings: ") && text.contains(reason));
         is_told && status["clusterBlocker"]["code"] == "held-back"
     });
-    throughout("etcd keeps running", 2, || ensure(node.etcd_pid() == pid, node.etcd_pid()));
+    throughout("etcd keeps running", 2, || {
+        ensure(node.etcd_pid() == pid, node.etcd_pid())
+    });
     settle([node]);
 }
 
@@ -28,20 +35,27 @@ fn an_unknown_flag_and_a_quota_below_the_data_stop_no_etcd() {
         let ([mut node], config) = (lab.nodes([1]), lab.file("config.yaml", with_flags("")));
         node.start(&config);
         (0..6).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
-        node.until("has nothing pending", |status| status["clusterBlocker"].is_null());
+        node.until("has nothing pending", |status| {
+            status["clusterBlocker"].is_null()
+        });
         let reload = |flags: &str| {
             fs::write(&config, with_flags(flags)).unwrap();
             node.signal(Signal::HUP);
         };
 
         let misspelt = lab.file("misspelt.yaml", with_flags("snapshot-cuont: 7777"));
-        node.talosctl(&format!("apply-config -f {}", misspelt.display())).fails_with("snapshot-cuont");
+        node.talosctl(&format!("apply-config -f {}", misspelt.display()))
+            .fails_with("snapshot-cuont");
         assert!(!node.root.join("var/lib/quorumd/config.yaml").exists());
 
         holds_back(&node, "snapshot-cuont", || reload("snapshot-cuont: 7777"));
-        holds_back(&node, "quota-backend-bytes", || reload("quota-backend-bytes: 2000000"));
+        holds_back(&node, "quota-backend-bytes", || {
+            reload("quota-backend-bytes: 2000000")
+        });
         reload("snapshot-count: 7777");
-        eventually("a flag that works is taken", || ensure(node.has_flag("7777"), ()));
+        eventually("a flag that works is taken", || {
+            ensure(node.has_flag("7777"), ())
+        });
         node.cli("status --wait 120s --cluster").succeeds();
     });
 }

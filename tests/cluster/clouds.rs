@@ -1,7 +1,10 @@
 //! Hetzner and AWS from user data alone. Every URL points at a mock, and the lab has no route out.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lab::{Aws, Fault, HUB, Hetzner, Lab, Node, SUBNET, Writer, ensure, eventually, gzip, run, settle, throughout};
+use lab::{
+    Aws, Fault, HUB, Hetzner, Lab, Node, SUBNET, Writer, ensure, eventually, gzip, run, settle,
+    throughout,
+};
 
 use crate::{in_lab, no_etcd};
 
@@ -14,7 +17,9 @@ fn config(lab: &Lab, discovery: &str) -> String {
 
 fn boot(node: &mut Node, platform: &str, urls: &[(&str, String)]) {
     let mut agent = node.agent();
-    agent.args(["--platform", platform]).args(urls.iter().map(|(flag, url)| format!("--{flag}={url}")));
+    agent
+        .args(["--platform", platform])
+        .args(urls.iter().map(|(flag, url)| format!("--{flag}={url}")));
     // Nothing listens there, so whatever goes through it fails.
     agent.envs((node.hostname == "proxied").then(|| ("HTTP_PROXY", format!("http://{HUB}:3128"))));
     node.spawn(&mut agent);
@@ -22,7 +27,8 @@ fn boot(node: &mut Node, platform: &str, urls: &[(&str, String)]) {
 
 fn keeps_secret(nodes: &[Node], secret: &str) {
     assert!(
-        nodes.iter().all(|node| !node.log().contains(secret) && !node.cli("status --json").stdout.contains(secret))
+        nodes.iter().all(|node| !node.log().contains(secret)
+            && !node.cli("status --json").stdout.contains(secret))
     );
 }
 
@@ -30,12 +36,17 @@ fn keeps_secret(nodes: &[Node], secret: &str) {
 fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
     in_lab(|lab| {
         let (mut nodes, cloud) = (lab.nodes([1, 2, 3, 4]), Hetzner::start());
-        *cloud.user_data.lock().unwrap() =
-            Some(BASE64_STANDARD.encode(gzip(&config(lab, &Hetzner::discovery()))).into());
+        *cloud.user_data.lock().unwrap() = Some(
+            BASE64_STANDARD
+                .encode(gzip(&config(lab, &Hetzner::discovery())))
+                .into(),
+        );
         (1..=3).for_each(|host| cloud.set(host, "running", true));
         cloud.set(8, "deleting", true);
         cloud.set(9, "initializing", false);
-        nodes[..3].iter_mut().for_each(|node| boot(node, "hcloud", &Hetzner::urls()));
+        nodes[..3]
+            .iter_mut()
+            .for_each(|node| boot(node, "hcloud", &Hetzner::urls()));
         nodes[0].waits_for("peers-unreachable", "server-9 (no-address)");
         cloud.set(9, "off", true);
         nodes[0].waits_for("peers-unreachable", "10.77.0.9");
@@ -43,7 +54,9 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
 
         cloud.set(9, "deleting", true);
         let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes[..3]));
-        nodes[..3].iter().for_each(|node| _ = node.cli("status --wait 120s --cluster").succeeds());
+        nodes[..3]
+            .iter()
+            .for_each(|node| _ = node.cli("status --wait 120s --cluster").succeeds());
         assert_eq!(nodes[1].status().unwrap()["name"], "server-2");
 
         // An outage of the whole cloud, through which a server reboots.
@@ -53,12 +66,15 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
         nodes[1].power_cut();
         boot(&mut nodes[1], "hcloud", &Hetzner::urls());
         nodes[1].warns("its last answers stand");
-        nodes[1]
-            .until("is healthy under its name", |status| status["blocker"].is_null() && status["name"] == "server-2");
+        nodes[1].until("is healthy under its name", |status| {
+            status["blocker"].is_null() && status["name"] == "server-2"
+        });
         throughout("a healthy cluster asks nothing", 5, || {
             ensure(cloud.api.count("GET") <= asked + 1, cloud.api.count("GET"))
         });
-        [&cloud.api, &cloud.metadata].iter().for_each(|mock| mock.mend());
+        [&cloud.api, &cloud.metadata]
+            .iter()
+            .for_each(|mock| mock.mend());
 
         nodes[0].wipe();
         cloud.set(1, "deleting", true);
@@ -75,8 +91,11 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
     in_lab(|lab| {
         let ([mut node], cloud) = (lab.nodes([1]), Hetzner::start());
         // The first page alone would let it found a cluster of one.
-        *cloud.user_data.lock().unwrap() =
-            Some(config(lab, &Hetzner::discovery()).replace("size: 3", "size: 1").into());
+        *cloud.user_data.lock().unwrap() = Some(
+            config(lab, &Hetzner::discovery())
+                .replace("size: 3", "size: 1")
+                .into(),
+        );
         [(1, "running"), (2, "deleting"), (3, "deleting")]
             .into_iter()
             .for_each(|(host, status)| cloud.set(host, status, true));
@@ -99,7 +118,12 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
             node.waits_for("discovery-failed", cause);
         }
         let asked = cloud.api.count("GET");
-        throughout("it backs off", 3, || ensure(cloud.api.count("GET") == asked && node.etcd_pid().is_none(), ()));
+        throughout("it backs off", 3, || {
+            ensure(
+                cloud.api.count("GET") == asked && node.etcd_pid().is_none(),
+                (),
+            )
+        });
         assert_eq!(cloud.api.count("/elsewhere"), 0);
         cloud.api.mend();
         settle([&node]);
@@ -109,36 +133,54 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
 #[test]
 fn a_metadata_error_is_never_taken_for_no_config() {
     in_lab(|lab| {
-        let ([mut node], hetzner, (aws, imds)) = (lab.nodes([1]), Hetzner::start(), Aws::metadata_only());
+        let ([mut node], hetzner, (aws, imds)) =
+            (lab.nodes([1]), Hetzner::start(), Aws::metadata_only());
         node.hostname = "proxied".to_owned();
         let clouds = [
-            ("hcloud", &hetzner.metadata, "userdata", &Hetzner::urls()[..]),
+            (
+                "hcloud",
+                &hetzner.metadata,
+                "userdata",
+                &Hetzner::urls()[..],
+            ),
             ("aws", &imds, "user-data", &Aws::urls()),
         ];
         for (platform, mock, path, urls) in clouds {
             let give = |bytes: Option<Vec<u8>>| {
-                (*hetzner.user_data.lock().unwrap(), aws.lock().unwrap().user_data) = (bytes.clone(), bytes)
+                (
+                    *hetzner.user_data.lock().unwrap(),
+                    aws.lock().unwrap().user_data,
+                ) = (bytes.clone(), bytes)
             };
             give(Some(b"machine: {type: worker}".into()));
             mock.fail(path, Fault::Status(500, ""));
             boot(&mut node, platform, urls);
             node.waits_for("config-source", "500");
-            for (fault, cause) in
-                [(Fault::Truncated, "end of file"), (Fault::Redirect, "307"), (Fault::Slow, "in time")]
-            {
+            for (fault, cause) in [
+                (Fault::Truncated, "end of file"),
+                (Fault::Redirect, "307"),
+                (Fault::Slow, "in time"),
+            ] {
                 mock.fail(path, fault);
                 node.waits_for("config-source", cause);
             }
             mock.mend();
             aws.lock().unwrap().token_generation += 1;
             node.waits_for("config-source", "machine.type");
-            assert_eq!(node.log().matches("in maintenance mode").count(), usize::from(platform == "aws"));
+            assert_eq!(
+                node.log().matches("in maintenance mode").count(),
+                usize::from(platform == "aws")
+            );
             assert!(!node.talosctl("version --insecure").ok && mock.count("/elsewhere") == 0);
             give(None);
             node.reaches("maintenance");
             node.wipe();
         }
-        assert_eq!(imds.count("PUT /latest/api/token"), 2, "the token is renewed when it is refused, and not before");
+        assert_eq!(
+            imds.count("PUT /latest/api/token"),
+            2,
+            "the token is renewed when it is refused, and not before"
+        );
     });
 }
 
@@ -150,10 +192,17 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
         cloud.put_object("configs", "lab/controlplane.yaml", &text);
         let mut generate = std::process::Command::new(&lab.quorumd);
         generate
-            .args(["gen", "user-data", "--config-url", "s3://configs/lab/controlplane.yaml"])
+            .args([
+                "gen",
+                "user-data",
+                "--config-url",
+                "s3://configs/lab/controlplane.yaml",
+            ])
             .arg(lab.file("config.yaml", &text));
         cloud.account.lock().unwrap().user_data = Some(gzip(&run(&mut generate).succeeds()));
-        [11, 12, 13, 18, 19].into_iter().for_each(|host| cloud.launch(host, false));
+        [11, 12, 13, 18, 19]
+            .into_iter()
+            .for_each(|host| cloud.launch(host, false));
         cloud.launch(17, true);
         cloud.end(18, "Terminate");
         cloud.end(19, "Stop");
@@ -165,7 +214,9 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
                 "<Response><Errors><Error><Code>RequestLimitExceeded</Code></Error></Errors></Response>",
             ),
         );
-        nodes[..3].iter_mut().for_each(|node| boot(node, "aws", &Aws::urls()));
+        nodes[..3]
+            .iter_mut()
+            .for_each(|node| boot(node, "aws", &Aws::urls()));
         nodes[0].waits_for("discovery-failed", "RequestLimitExceeded");
         cloud.api.mend();
         nodes[0].waits_for("peers-unreachable", "none from 10.77.0.19 (");
@@ -182,16 +233,22 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
         boot(&mut nodes[3], "aws", &Aws::urls());
         assert_eq!(settle(&nodes[1..]), id);
         writer.check(&nodes[1..]);
-        cloud.secrets().iter().for_each(|secret| keeps_secret(&nodes, secret));
+        cloud
+            .secrets()
+            .iter()
+            .for_each(|secret| keeps_secret(&nodes, secret));
     });
 }
 
 fn refresh(launches_first: bool) {
     in_lab(|lab| {
         let (mut nodes, cloud) = (lab.nodes([11, 12, 13, 14, 15, 16]), Aws::start(lab));
-        cloud.account.lock().unwrap().user_data = Some(config(lab, Aws::DISCOVERY).replace("3s", "never").into());
+        cloud.account.lock().unwrap().user_data =
+            Some(config(lab, Aws::DISCOVERY).replace("3s", "never").into());
         (11..=13).for_each(|host| cloud.launch(host, false));
-        nodes[..3].iter_mut().for_each(|node| boot(node, "aws", &Aws::urls()));
+        nodes[..3]
+            .iter_mut()
+            .for_each(|node| boot(node, "aws", &Aws::urls()));
         let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes));
         for (old, host) in (0..3).zip(11..) {
             let launch = |nodes: &mut [Node]| {
@@ -213,10 +270,13 @@ fn refresh(launches_first: bool) {
             }
             // A majority of the voters that are listed must run at every look.
             eventually("the hook is completed", || {
-                let Ok(members) = nodes[old + 1].etcd.members() else { return Err("no answer".to_owned()) };
+                let Ok(members) = nodes[old + 1].etcd.members() else {
+                    return Err("no answer".to_owned());
+                };
                 let voters: Vec<_> = members.iter().filter(|it| !it.is_learner).collect();
                 let running = nodes.iter().filter(|node| {
-                    node.etcd_pid().is_some() && voters.iter().any(|it| it.peer_urls == [node.url(2380)])
+                    node.etcd_pid().is_some()
+                        && voters.iter().any(|it| it.peer_urls == [node.url(2380)])
                 });
                 assert!(running.count() > voters.len() / 2, "{members:?}");
                 ensure(is_released(), members)
@@ -245,9 +305,14 @@ fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
         boot(&mut nodes[0], "aws", &Aws::urls());
         nodes[0].waits_for("config-source", "cloud-init");
         cloud.account.lock().unwrap().terminating.insert(11);
-        eventually("the hook is completed", || ensure(cloud.account.lock().unwrap().released.contains(&11), ()));
-        cloud.account.lock().unwrap().user_data =
-            Some(config(lab, Aws::DISCOVERY).replace("size: 3", "size: 1").into());
+        eventually("the hook is completed", || {
+            ensure(cloud.account.lock().unwrap().released.contains(&11), ())
+        });
+        cloud.account.lock().unwrap().user_data = Some(
+            config(lab, Aws::DISCOVERY)
+                .replace("size: 3", "size: 1")
+                .into(),
+        );
         nodes[0].reaches("retired");
         no_etcd(&nodes).unwrap();
     });

@@ -16,7 +16,14 @@ fn data_with_no_agent_state_is_adopted() {
         nodes.iter_mut().for_each(Node::power_cut);
         let config = lab.config(&founding(&[1, 2, 3]));
         nodes.iter_mut().for_each(|node| node.start(&config));
-        Cluster { nodes, config, id, members, writer }.is_whole();
+        Cluster {
+            nodes,
+            config,
+            id,
+            members,
+            writer,
+        }
+        .is_whole();
     });
 }
 
@@ -51,8 +58,12 @@ fn a_database_with_no_wal_is_set_aside_and_the_node_joins_anew() {
 fn data_that_cannot_be_read_is_left_alone() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1]);
-        let segment = nodes[0].root.join("var/lib/etcd/member/wal/0000000000000000-0000000000000000.wal");
-        fs::create_dir_all(segment.parent().unwrap()).and_then(|()| fs::write(&segment, "not a log at all")).unwrap();
+        let segment = nodes[0]
+            .root
+            .join("var/lib/etcd/member/wal/0000000000000000-0000000000000000.wal");
+        fs::create_dir_all(segment.parent().unwrap())
+            .and_then(|()| fs::write(&segment, "not a log at all"))
+            .unwrap();
         nodes[0].start(&lab.config(&founding(&[1])));
         nodes[0].waits_for("data-unreadable", ".wal");
         throughout("no etcd starts", 1, || no_etcd(&nodes));
@@ -64,7 +75,13 @@ fn data_that_cannot_be_read_is_left_alone() {
 fn power_may_fail_at_any_point_of_a_first_start() {
     in_lab(|lab| {
         let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
-        let stages = ["quorumd/state.json", "etcd", "etcd/member/snap/db", "etcd/member/wal.tmp", "etcd/member/wal"];
+        let stages = [
+            "quorumd/state.json",
+            "etcd",
+            "etcd/member/snap/db",
+            "etcd/member/wal.tmp",
+            "etcd/member/wal",
+        ];
         for (index, stage) in stages.iter().enumerate() {
             let lib = node.root.join("var/lib");
             node.start(&config);

@@ -9,12 +9,18 @@ fn a_missing_srv_set_hides_nothing_and_a_failing_one_blocks_founding() {
         let (mut nodes, dns) = (lab.nodes([1, 2, 3]), Dns::start());
         for number in 1..=3 {
             dns.host(&format!("cp{number}.lab.test"), [10, 77, 0, number].into());
-            dns.service("_etcd-server._tcp.lab.test", &format!("cp{number}.lab.test"), 2380);
+            dns.service(
+                "_etcd-server._tcp.lab.test",
+                &format!("cp{number}.lab.test"),
+                2380,
+            );
         }
         dns.fail(Some("_etcd-client-ssl._tcp.lab.test"));
         let config = lab.config("size: 3\nbootstrap: auto\ndiscovery: {srv: {domain: lab.test}}");
         nodes.iter_mut().for_each(|node| node.start(&config));
-        nodes.iter().for_each(|node| node.waits_for("discovery-failed", "_etcd-client-ssl._tcp.lab.test"));
+        nodes
+            .iter()
+            .for_each(|node| node.waits_for("discovery-failed", "_etcd-client-ssl._tcp.lab.test"));
         nodes[0].cli("bootstrap").fails_with("_etcd-client-ssl");
         no_etcd(&nodes).unwrap();
         dns.fail(None);
@@ -40,7 +46,10 @@ fn the_control_plane_endpoint_leads_to_the_cluster() {
         let (mut nodes, dns) = (lab.nodes([1, 2]), Dns::start());
         dns.host("api.lab.test", [10, 77, 0, 1].into());
         let endpoint = "cluster:\n  controlPlane: {endpoint: 'https://api.lab.test:6443'}\n";
-        let config = lab.file("config.yaml", lab.config_text("", "").replace("cluster:\n", endpoint));
+        let config = lab.file(
+            "config.yaml",
+            lab.config_text("", "").replace("cluster:\n", endpoint),
+        );
         nodes.iter_mut().for_each(|node| node.start(&config));
         nodes[0].warns("no discovery");
         nodes[0].cli("bootstrap").succeeds();
@@ -51,23 +60,48 @@ fn the_control_plane_endpoint_leads_to_the_cluster() {
 #[test]
 fn each_endpoint_keeps_its_own_cause() {
     in_lab(|lab| {
-        let (mut bare, [mut node], dns) = (lab.nodes([1, 2, 3, 4, 5, 6, 7]), lab.nodes([9]), Dns::start());
-        let (ours, other) = (&lab.etcd_ca, Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256));
+        let (mut bare, [mut node], dns) = (
+            lab.nodes([1, 2, 3, 4, 5, 6, 7]),
+            lab.nodes([9]),
+            Dns::start(),
+        );
+        let (ours, other) = (
+            &lab.etcd_ca,
+            Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256),
+        );
         let setups = [
             (other.issue(&["10.77.0.1"], |_| {}), &other),
             (ours.issue(&["10.77.0.99"], |_| {}), ours),
-            (ours.issue(&["10.77.0.3"], |params| params.not_after = date_time_ymd(2001, 1, 1)), ours),
-            (ours.issue(&["10.77.0.4"], |params| params.not_before = date_time_ymd(3001, 1, 1)), ours),
+            (
+                ours.issue(&["10.77.0.3"], |params| {
+                    params.not_after = date_time_ymd(2001, 1, 1)
+                }),
+                ours,
+            ),
+            (
+                ours.issue(&["10.77.0.4"], |params| {
+                    params.not_before = date_time_ymd(3001, 1, 1)
+                }),
+                ours,
+            ),
             (ours.issue(&["10.77.0.5"], |_| {}), &other),
             (ours.issue(&["named.lab.test"], |_| {}), ours),
         ];
         for (host, (identity, trusts)) in bare.iter_mut().zip(setups) {
-            Bare { identity: Some(identity), trusts: trusts.clone(), ..Bare::founding([&*host]) }.start(host);
+            Bare {
+                identity: Some(identity),
+                trusts: trusts.clone(),
+                ..Bare::founding([&*host])
+            }
+            .start(host);
         }
         dns.host("named.lab.test", [10, 77, 0, 6].into());
         node.ip("neigh add 10.77.0.7 lladdr 02:00:00:00:00:01 dev eth1");
         let more = format!(", named.lab.test, absent.lab.test, 192.0.2.1, {HUB}]");
-        node.start(&lab.config(&format!("size: 1\n{}", listing(&[1, 2, 3, 4, 5, 7]).replace(']', &more))));
+        node.start(&lab.config(&format!(
+            "size: 1\n{}",
+            listing(&[1, 2, 3, 4, 5, 7]).replace(']', &more)
+        )));
 
         let expected = [
             ("10.77.0.1", Some("unknown-ca")),
@@ -84,9 +118,15 @@ fn each_endpoint_keeps_its_own_cause() {
         for (host, cause) in expected {
             node.until(&format!("gives {cause:?} for {host}"), |status| {
                 let mut rows = status["peers"].as_array().unwrap().iter();
-                rows.any(|row| row["endpoint"] == format!("{host}:2379") && row["cause"].as_str() == cause)
+                rows.any(|row| {
+                    row["endpoint"] == format!("{host}:2379") && row["cause"].as_str() == cause
+                })
             });
         }
-        assert!(node.cli("status").succeeds().contains("not signed by the CA"));
+        assert!(
+            node.cli("status")
+                .succeeds()
+                .contains("not signed by the CA")
+        );
     });
 }

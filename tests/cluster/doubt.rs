@@ -30,16 +30,27 @@ fn etcds_authentication_forbids_recovery_and_lets_settings_roll() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, "");
         let node = &cluster.nodes[0];
-        for words in ["user add root --no-password", "user grant-role root root", "auth enable"] {
+        for words in [
+            "user add root --no-password",
+            "user grant-role root root",
+            "auth enable",
+        ] {
             node.etcdctl(words).succeeds();
         }
-        cluster.nodes.iter().for_each(|node| node.waits_for("denied", ""));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.waits_for("denied", ""));
         node.cli("recover --yes").fails_with(DOUBT);
 
         let watch = Watch::start(&cluster.nodes);
-        cluster.reload(&lab.config_with_flags("snapshot-count: 7777", &(founding(&[1, 2, 3]) + &soak(2))));
+        cluster.reload(
+            &lab.config_with_flags("snapshot-count: 7777", &(founding(&[1, 2, 3]) + &soak(2))),
+        );
         let has_flag = |node: &Node| node.has_flag("7777");
-        eventually("every member has the flag", || ensure(cluster.nodes.iter().all(has_flag), ()));
+        eventually("every member has the flag", || {
+            ensure(cluster.nodes.iter().all(has_flag), ())
+        });
         eventually("authentication is off", || {
             let ran = node.etcdctl("auth disable");
             ensure(ran.ok, ran)
@@ -54,7 +65,10 @@ fn a_member_with_another_etcd_ca_refuses_recovery_and_takes_the_right_config() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, &soak(1));
         let right = fs::read_to_string(&cluster.config).unwrap();
-        let config = lab.file("config.yaml", right.replace(&lab.etcd_ca.as_yaml(), &other_ca().as_yaml()));
+        let config = lab.file(
+            "config.yaml",
+            right.replace(&lab.etcd_ca.as_yaml(), &other_ca().as_yaml()),
+        );
         let node = &mut cluster.nodes[2];
         node.keeps_a_setup();
         node.power_cut();
@@ -73,12 +87,19 @@ fn a_member_with_another_etcd_ca_refuses_recovery_and_takes_the_right_config() {
 fn force_overrides_doubt_and_never_a_quorum() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "");
-        cluster.nodes[0].cli("recover --yes --force").fails_with("has a quorum");
+        cluster.nodes[0]
+            .cli("recover --yes --force")
+            .fails_with("has a quorum");
 
         let (ca, stranger) = (other_ca(), &mut cluster.nodes[1]);
         stranger.wipe();
         let identity = Some(ca.issue(&[&stranger.address().to_string()], |_| {}));
-        Bare { trusts: ca, identity, ..Bare::founding([&*stranger]) }.start(stranger);
+        Bare {
+            trusts: ca,
+            identity,
+            ..Bare::founding([&*stranger])
+        }
+        .start(stranger);
         cluster.quiesce(0);
         cluster.nodes[2].wipe();
         let survivor = &cluster.nodes[0];

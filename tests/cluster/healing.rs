@@ -21,11 +21,20 @@ fn an_abandoned_learner_and_an_abandoned_turn_are_cleared() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, "replaceAfter: 2s");
         let etcd = &cluster.nodes[0].etcd;
-        let change = format!(r#"{{"kind": "restart", "member": "{:016x}", "urgent": false}}"#, cluster.members[0]);
-        let claim = format!(r#"{{"holder": "00000000000000aa", "address": "10.77.0.99", "change": {change}}}"#);
+        let change = format!(
+            r#"{{"kind": "restart", "member": "{:016x}", "urgent": false}}"#,
+            cluster.members[0]
+        );
+        let claim = format!(
+            r#"{{"holder": "00000000000000aa", "address": "10.77.0.99", "change": {change}}}"#
+        );
         eventually("the key is written", || etcd.put("/quorumd/intent", &claim));
-        eventually("etcd takes a learner", || etcd.add_learner("https://10.77.0.99:2380"));
-        throughout("the learner waits for the turn", 6, || ensure(etcd.member_ids().len() == 4, ()));
+        eventually("etcd takes a learner", || {
+            etcd.add_learner("https://10.77.0.99:2380")
+        });
+        throughout("the learner waits for the turn", 6, || {
+            ensure(etcd.member_ids().len() == 4, ())
+        });
         cluster.is_whole();
     });
 }
@@ -38,13 +47,25 @@ fn a_member_that_an_operator_removed_stays_retired() {
         cluster.nodes[2].power_cut();
         let etcd = cluster.nodes[0].etcd.clone();
         eventually("etcd removes it", || {
-            etcd.remove(member).or_else(|error| ensure(!etcd.member_ids().contains(&member), error))
+            etcd.remove(member)
+                .or_else(|error| ensure(!etcd.member_ids().contains(&member), error))
         });
         cluster.nodes[2].start(&cluster.config);
-        cluster.nodes[2].until("is retired", |status| status["phase"] == "retired" && status["etcdRunning"] == false);
-        assert!(cluster.nodes[2].root.join("var/lib/etcd/member/wal").exists(), "its data was touched");
+        cluster.nodes[2].until("is retired", |status| {
+            status["phase"] == "retired" && status["etcdRunning"] == false
+        });
+        assert!(
+            cluster.nodes[2]
+                .root
+                .join("var/lib/etcd/member/wal")
+                .exists(),
+            "its data was touched"
+        );
         let shown = cluster.nodes[2].cli("status").succeeds();
-        assert!(shown.contains("not asked") && !shown.contains("not serving"), "{shown}");
+        assert!(
+            shown.contains("not asked") && !shown.contains("not serving"),
+            "{shown}"
+        );
         cluster.becomes(&cluster.nodes[..2]);
     });
 }
@@ -54,7 +75,11 @@ fn a_cloned_disk_starts_no_etcd() {
     in_lab(|lab| {
         let (mut cluster, [mut clone]) = (Cluster::found(lab, ""), lab.nodes([4]));
         cluster.nodes[2].power_cut();
-        run(Command::new("cp").arg("-a").arg(cluster.nodes[2].root.join("var")).arg(&clone.root)).succeeds();
+        run(Command::new("cp")
+            .arg("-a")
+            .arg(cluster.nodes[2].root.join("var"))
+            .arg(&clone.root))
+        .succeeds();
         cluster.nodes[2].start(&cluster.config);
         cluster.is_whole();
         // With its agent dead, only the original's etcd can tell the clone what it is.
@@ -86,11 +111,17 @@ fn leave_guards_quorum_and_hands_over_leadership() {
                 && leader.set_aside().is_empty()
         );
         leader.cli("leave").succeeds();
-        let rest: Vec<&lab::Node> = cluster.nodes.iter().filter(|node| node.address() != leader.address()).collect();
+        let rest: Vec<&lab::Node> = cluster
+            .nodes
+            .iter()
+            .filter(|node| node.address() != leader.address())
+            .collect();
         cluster.becomes(rest.iter().copied());
 
         rest[0].cli("leave").succeeds();
-        rest[1].cli("leave").fails_with("the last voter cannot leave");
+        rest[1]
+            .cli("leave")
+            .fails_with("the last voter cannot leave");
         cluster.becomes([rest[1]]);
     });
 }

@@ -17,7 +17,10 @@ fn bootstrap_and_join(lab: &Arc<Lab>, etcd: &str) {
     assert!(said.contains(&id), "{said}");
     nodes[1].cli("bootstrap").fails_with(&id);
     eventually("no turn is left over", || {
-        nodes[0].etcd.get("/quorumd/").and_then(|keys| ensure(keys.is_empty(), keys))
+        nodes[0]
+            .etcd
+            .get("/quorumd/")
+            .and_then(|keys| ensure(keys.is_empty(), keys))
     });
 }
 
@@ -34,7 +37,8 @@ fn the_same_on_etcd_3_4() {
 #[test]
 fn each_endpoint_is_verified_on_its_own_behind_dead_ones() {
     in_lab(|lab| {
-        let (mut bare, [silent, _refusing, mut joiner]) = (lab.nodes([1, 2, 3]), lab.nodes([7, 8, 4]));
+        let (mut bare, [silent, _refusing, mut joiner]) =
+            (lab.nodes([1, 2, 3]), lab.nodes([7, 8, 4]));
         let id = Bare::cluster(&mut bare);
         silent.cut_off();
         joiner.start(&lab.config(&listing(&[7, 8, 9, 3, 2])));
@@ -53,8 +57,12 @@ fn a_joiner_that_needs_a_snapshot_waits_for_no_silent_candidate() {
         silent.cut_off();
         joiner.start(&lab.config(&listing(&[7, 1])));
         assert_eq!(settle([&first, &joiner]), id);
-        let etcd_log = std::fs::read_to_string(joiner.root.join("var/log/quorumd/etcd.log")).unwrap();
-        assert!(etcd_log.contains("applied snapshot"), "the log was not compacted");
+        let etcd_log =
+            std::fs::read_to_string(joiner.root.join("var/log/quorumd/etcd.log")).unwrap();
+        assert!(
+            etcd_log.contains("applied snapshot"),
+            "the log was not compacted"
+        );
         assert!(!joiner.log().contains("asking the other members"));
     });
 }
@@ -85,10 +93,15 @@ fn a_dead_voter_stays_where_no_agents_can_confirm_its_death() {
         let (mut bare, [mut joiner]) = (lab.nodes([1, 2, 3]), lab.nodes([4]));
         Bare::cluster(&mut bare);
         bare[2].power_cut();
-        joiner.start(&lab.config(&format!("size: 3\nreplaceAfter: 1s\n{}", listing(&[1, 2, 3]))));
+        joiner.start(&lab.config(&format!(
+            "size: 3\nreplaceAfter: 1s\n{}",
+            listing(&[1, 2, 3])
+        )));
         joiner.reaches("standby");
         joiner.warns("does not answer");
-        throughout("it stays", 4, || ensure(bare[0].etcd.member_ids().len() == 3, ()));
+        throughout("it stays", 4, || {
+            ensure(bare[0].etcd.member_ids().len() == 3, ())
+        });
     });
 }
 
@@ -100,7 +113,9 @@ fn a_spare_that_cannot_reach_its_namesake_leaves_it_alone() {
         spare.block(cluster.nodes[1].address(), "2379-50000");
         spare.start(&cluster.config);
         spare.reaches("standby");
-        throughout("it stays", 6, || ensure(cluster.nodes[0].etcd.member_ids() == cluster.members, ()));
+        throughout("it stays", 6, || {
+            ensure(cluster.nodes[0].etcd.member_ids() == cluster.members, ())
+        });
     });
 }
 
@@ -111,17 +126,37 @@ fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
         Bare::cluster(std::slice::from_mut(&mut voter));
         // Enough history that a few more entries leave the learner within etcd's own 90%.
         (0..200).for_each(|_| voter.etcd.put("history", "").unwrap());
-        voter.etcd.put("/quorumd/intent", "held, so that the learner waits").unwrap();
+        voter
+            .etcd
+            .put("/quorumd/intent", "held, so that the learner waits")
+            .unwrap();
         learner.start(&config);
         learner.waits_for("queued", "/quorumd/intent");
-        for (from, to, side) in [(&voter, &learner, "sport"), (&voter, &learner, "dport"), (&learner, &voter, "dport")]
-        {
-            from.ip(&format!("rule add pref 7 to {} ipproto tcp {side} 2380 unreachable", to.address()));
+        for (from, to, side) in [
+            (&voter, &learner, "sport"),
+            (&voter, &learner, "dport"),
+            (&learner, &voter, "dport"),
+        ] {
+            from.ip(&format!(
+                "rule add pref 7 to {} ipproto tcp {side} 2380 unreachable",
+                to.address()
+            ));
         }
-        voter.etcd.call("kv/deleterange", serde_json::json!({"key": "L3F1b3J1bWQvaW50ZW50"})).unwrap();
-        eventually("it has the turn", || ensure(learner.log().contains("take the turn to promote"), ()));
+        voter
+            .etcd
+            .call(
+                "kv/deleterange",
+                serde_json::json!({"key": "L3F1b3J1bWQvaW50ZW50"}),
+            )
+            .unwrap();
+        eventually("it has the turn", || {
+            ensure(learner.log().contains("take the turn to promote"), ())
+        });
         throughout("it stays a learner", 3, || {
-            voter.etcd.members().and_then(|it| ensure(it.iter().any(|it| it.is_learner), it))
+            voter
+                .etcd
+                .members()
+                .and_then(|it| ensure(it.iter().any(|it| it.is_learner), it))
         });
         voter.reconnect();
         learner.reconnect();
@@ -135,7 +170,12 @@ fn an_older_etcd_does_not_take_the_learner_slot() {
         let (cluster, [mut old]) = (Cluster::found(lab, ""), lab.nodes([4]));
         let state = cluster.nodes[0].root.join("var/lib/quorumd/state.json");
         eventually("the cluster has a version", || {
-            ensure(std::fs::read_to_string(&state).unwrap().contains("\"minor\": 5"), ())
+            ensure(
+                std::fs::read_to_string(&state)
+                    .unwrap()
+                    .contains("\"minor\": 5"),
+                (),
+            )
         });
         old.etcd_binary = lab.tool("etcd-3.4/etcd");
         old.start(&lab.config(&listing(&[1])));

@@ -33,5 +33,7 @@ fn in_lab(body: impl FnOnce(&Arc<Lab>)) {
 
 /// Passes while none of the hosts runs etcd.
 fn no_etcd(nodes: &[lab::Node]) -> lab::Checked {
-    nodes.iter().try_for_each(|node| lab::ensure(node.etcd_pid().is_none(), &node.hostname))
+    nodes
+        .iter()
+        .try_for_each(|node| lab::ensure(node.etcd_pid().is_none(), &node.hostname))
 }

@@ -26,7 +26,8 @@ fn an_operators_defragmentation_needs_full_health_and_takes_turns() {
         let mut cluster = Cluster::found(lab, "");
         cluster.writer.pause();
         // Enough data that a rewrite takes a while.
-        (0..10).for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
+        (0..10)
+            .for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
         let before = last_rewrite(&cluster.nodes[0]);
         cluster.nodes[2].power_cut();
         cluster.nodes[0].finds_cluster("degraded");
@@ -57,7 +58,13 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
         let restart = |cluster: &mut Cluster, flags: &[&str]| {
             let node = &mut cluster.nodes[0];
             node.power_cut();
-            node.spawn(node.agent().arg("--config").arg(&cluster.config).args(flags).env("PATH", &stubs));
+            node.spawn(
+                node.agent()
+                    .arg("--config")
+                    .arg(&cluster.config)
+                    .args(flags)
+                    .env("PATH", &stubs),
+            );
             cluster.is_whole();
         };
         restart(&mut cluster, &[]);
@@ -71,7 +78,9 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
         assert!(cluster.nodes[0].etcd_pid() == pid && !calls.exists());
 
         cluster.nodes[2].start(&cluster.config);
-        cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
+        cluster.nodes[0]
+            .cli("status --wait 120s --cluster")
+            .succeeds();
         cluster.nodes[0].cli("reboot").succeeds();
         eventually("the switch is called", || {
             let recorded = fs::read_to_string(&calls).unwrap_or_default();
@@ -88,14 +97,18 @@ fn a_turn_that_cannot_be_read_is_respected_and_then_cleared() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, "");
         let etcd = &cluster.nodes[0].etcd;
-        let from_a_later_release =
-            r#"{"holder": "00000000000000aa", "address": "10.77.0.9", "change": {"kind": "unheard-of"}}"#;
+        let from_a_later_release = r#"{"holder": "00000000000000aa", "address": "10.77.0.9", "change": {"kind": "unheard-of"}}"#;
         let written = Instant::now();
-        eventually("the turn is taken", || etcd.put("/quorumd/intent", from_a_later_release));
+        eventually("the turn is taken", || {
+            etcd.put("/quorumd/intent", from_a_later_release)
+        });
         eventually("the turn is cleared", || {
             let found = etcd.get("/quorumd/intent")?;
             ensure(found.is_empty(), found)
         });
-        assert!(written.elapsed().as_secs() >= 24, "its holder could still have been at work");
+        assert!(
+            written.elapsed().as_secs() >= 24,
+            "its holder could still have been at work"
+        );
     });
 }

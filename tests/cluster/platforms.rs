@@ -15,7 +15,9 @@ fn config(lab: &Lab) -> String {
 
 fn put(node: &Node, path: &str, content: impl AsRef<[u8]>) {
     let path = node.root.join(path);
-    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+    fs::create_dir_all(path.parent().unwrap())
+        .and_then(|()| fs::write(path, content))
+        .unwrap();
 }
 
 #[test]
@@ -23,12 +25,21 @@ fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
     in_lab(|lab| {
         let ([mut node], served) = (lab.nodes([1]), gzip(&config(lab)));
         let server = Mock::start(8080, None, move |request| {
-            (if request.line == "GET /cp7?key=t0ken" { 200 } else { 400 }, served.clone())
+            (
+                if request.line == "GET /cp7?key=t0ken" {
+                    200
+                } else {
+                    400
+                },
+                served.clone(),
+            )
         });
         put(
             &node,
             "proc/cmdline",
-            format!("talos.platform=metal talos.hostname=cp7 talos.config=http://{HUB}:8080/${{hostname}}?key=t0ken\n"),
+            format!(
+                "talos.platform=metal talos.hostname=cp7 talos.config=http://{HUB}:8080/${{hostname}}?key=t0ken\n"
+            ),
         );
         server.fail("", Fault::Status(404, ""));
         node.spawn(&mut node.agent());
@@ -55,7 +66,11 @@ fn a_platform_is_used_only_when_named_and_an_unknown_one_opens_nothing() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         put(&node, "dev/disk/by-label/CIDATA/user-data", config(lab));
-        put(&node, "dev/disk/by-label/CIDATA/meta-data", "instance-id: 1\nlocal-hostname: seeded.example.org\n");
+        put(
+            &node,
+            "dev/disk/by-label/CIDATA/meta-data",
+            "instance-id: 1\nlocal-hostname: seeded.example.org\n",
+        );
         put(&node, "proc/cmdline", "quiet");
         node.spawn(&mut node.agent());
         node.reaches("maintenance");
@@ -79,10 +94,18 @@ fn a_platform_is_used_only_when_named_and_an_unknown_one_opens_nothing() {
 #[test]
 fn a_credential_may_point_to_a_config_that_has_to_match_its_hash() {
     in_lab(|lab| {
-        let ([mut node], ca) = (lab.nodes([1]), Ca::new("web", &rcgen::PKCS_ECDSA_P256_SHA256));
-        let (text, served) = (config(lab), Arc::new(Mutex::new(config(lab) + "# tampered")));
+        let ([mut node], ca) = (
+            lab.nodes([1]),
+            Ca::new("web", &rcgen::PKCS_ECDSA_P256_SHA256),
+        );
+        let (text, served) = (
+            config(lab),
+            Arc::new(Mutex::new(config(lab) + "# tampered")),
+        );
         let shared = served.clone();
-        Mock::start(8443, Some(ca.server(HUB)), move |_| (200, shared.lock().unwrap().clone().into()));
+        Mock::start(8443, Some(ca.server(HUB)), move |_| {
+            (200, shared.lock().unwrap().clone().into())
+        });
         let pointer = node.cli(&format!(
             "gen user-data {} --config-url https://{HUB}:8443/c",
             lab.file("config.yaml", &text).display()
@@ -93,7 +116,9 @@ fn a_credential_may_point_to_a_config_that_has_to_match_its_hash() {
             node.power_cut();
             let trusted = lab.file("trusted.crt", &trusted.0.crt);
             node.spawn(
-                node.agent().env("CREDENTIALS_DIRECTORY", node.root.join("credentials")).env("SSL_CERT_FILE", trusted),
+                node.agent()
+                    .env("CREDENTIALS_DIRECTORY", node.root.join("credentials"))
+                    .env("SSL_CERT_FILE", trusted),
             );
         };
         start(&mut node, &lab.etcd_ca);

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use lab::{Build, Cluster, Installation, Node, Watch, ensure, eventually, founding, listing, settle, soak, throughout};
+use lab::{
+    Build, Cluster, Installation, Node, Watch, ensure, eventually, founding, listing, settle, soak,
+    throughout,
+};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -25,10 +28,14 @@ fn a_restart_waits_for_full_health_and_rolls() {
         set_extra_args(&cluster, "snapshot-count: 7777");
         cluster.nodes[0].warns("when its turn comes");
         cluster.nodes[2].waits_for("no-quorum", "");
-        throughout("no member restarts, not even the one that is cut off", 12, || {
-            ensure(cluster.etcd_pids() == before, ())
-        });
-        cluster.nodes[0].cli("status --wait 0s --cluster").fails_with("degraded");
+        throughout(
+            "no member restarts, not even the one that is cut off",
+            12,
+            || ensure(cluster.etcd_pids() == before, ()),
+        );
+        cluster.nodes[0]
+            .cli("status --wait 0s --cluster")
+            .fails_with("degraded");
         cluster.nodes[2].reconnect();
         cluster.rolls_until(|node| node.has_flag("7777"));
         watch.saw_one_down_at_most();
@@ -39,14 +46,20 @@ fn a_restart_waits_for_full_health_and_rolls() {
 fn a_restart_rolls_under_the_nospace_alarm() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, KEEP_ALARMS);
-        let alarm = |action| cluster.nodes[0].etcd.alarm(action, "NOSPACE", cluster.members[0]);
+        let alarm = |action| {
+            cluster.nodes[0]
+                .etcd
+                .alarm(action, "NOSPACE", cluster.members[0])
+        };
         alarm("ACTIVATE");
         cluster.nodes.iter().for_each(|node| node.warns("NOSPACE"));
 
         let watch = Watch::start(&cluster.nodes);
         set_extra_args(&cluster, "quota-backend-bytes: 4000000000");
         let has_flag = |node: &Node| node.has_flag("4000000000");
-        eventually("every member has the larger quota", || ensure(cluster.nodes.iter().all(has_flag), ()));
+        eventually("every member has the larger quota", || {
+            ensure(cluster.nodes.iter().all(has_flag), ())
+        });
         alarm("DEACTIVATE");
         cluster.rolls_until(has_flag);
         watch.saw_one_down_at_most();
@@ -63,13 +76,23 @@ fn etcd_is_upgraded_under_writes_and_not_downgraded() {
 
         let watch = Watch::start(&cluster.nodes);
         installation.link("etcd-3.5/etcd");
-        let runs_3_5 = |node: &Node| node.etcd.version().is_ok_and(|version| version.starts_with("3.5."));
+        let runs_3_5 = |node: &Node| {
+            node.etcd
+                .version()
+                .is_ok_and(|version| version.starts_with("3.5."))
+        };
         cluster.rolls_until(runs_3_5);
         watch.saw_one_down_at_most();
-        cluster.nodes.iter().for_each(|node| node.knows_cluster_release(5));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.knows_cluster_release(5));
 
         installation.link("etcd-3.4/etcd");
-        cluster.nodes.iter().for_each(|node| node.warns("would be a downgrade"));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.warns("would be a downgrade"));
         cluster.nodes[0].power_cut();
         cluster.nodes[0].start(&cluster.config);
         cluster.is_whole();
@@ -82,8 +105,14 @@ fn etcd_is_upgraded_under_writes_and_not_downgraded() {
         for node in &cluster.nodes[1..] {
             fs::remove_dir_all(node.root.join("var/lib/quorumd/binaries")).unwrap();
         }
-        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
-        cluster.nodes.iter().for_each(|node| node.waits_for("etcd-version", "would be a downgrade"));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.start(&cluster.config));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.waits_for("etcd-version", "would be a downgrade"));
         crate::no_etcd(&cluster.nodes).unwrap();
         installation.link("etcd-3.5/etcd");
         cluster.is_whole();
@@ -103,7 +132,11 @@ fn a_cluster_grows_to_five_and_shrinks_back() {
         fs::rename(sized(3), &larger).unwrap();
         more.iter().for_each(|node| node.signal(Signal::HUP));
         cluster.nodes[0].until("finds all agreed", |status| status["warnings"] == json!([]));
-        assert_eq!(cluster.nodes[0].etcd.member_ids().len(), 5, "lowering size removed a member");
+        assert_eq!(
+            cluster.nodes[0].etcd.member_ids().len(),
+            5,
+            "lowering size removed a member"
+        );
         for node in &more {
             node.cli("leave").succeeds();
         }

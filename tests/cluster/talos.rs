@@ -7,7 +7,10 @@ use std::{
     process::{Command, Stdio},
 };
 
-use lab::{ApiServer, Ca, Cluster, HUB, Node, SUBNET, ensure, eventually, founding, listing, run, settle, soak};
+use lab::{
+    ApiServer, Ca, Cluster, HUB, Node, SUBNET, ensure, eventually, founding, listing, run, settle,
+    soak,
+};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -18,27 +21,52 @@ fn talosctl_inspects_and_maintains_etcd() {
         let cluster = Cluster::found(lab, "upkeep: {disarm: false}");
         let node = &cluster.nodes[0];
         let version = node.talosctl("version");
-        assert!(version.stdout.contains("+quorumd.") && version.stderr.is_empty(), "{version:?}");
+        assert!(
+            version.stdout.contains("+quorumd.") && version.stderr.is_empty(),
+            "{version:?}"
+        );
         let listed = node.talosctl("etcd members").succeeds();
-        assert!(cluster.members.iter().all(|id| listed.contains(&format!("{id:016x}"))), "{listed}");
+        assert!(
+            cluster
+                .members
+                .iter()
+                .all(|id| listed.contains(&format!("{id:016x}"))),
+            "{listed}"
+        );
         let service = node.talosctl("service etcd").succeeds();
-        assert!(service.contains("Running") && service.contains("a healthy voter"), "{service}");
+        assert!(
+            service.contains("Running") && service.contains("a healthy voter"),
+            "{service}"
+        );
         node.talosctl("etcd defrag").succeeds();
         node.talosctl("dmesg").fails_with("this node runs quorumd");
-        node.talosctl("read /etc/passwd").fails_with("PermissionDenied");
+        node.talosctl("read /etc/passwd")
+            .fails_with("PermissionDenied");
         for command in ["reboot", "shutdown", "reset"] {
-            node.talosctl(&format!("{command} --wait=false")).fails_with("--owns-machine");
+            node.talosctl(&format!("{command} --wait=false"))
+                .fails_with("--owns-machine");
         }
 
         node.etcd.alarm("ACTIVATE", "NOSPACE", cluster.members[0]);
-        assert!(node.talosctl("etcd alarm list").succeeds().contains("NOSPACE"));
-        assert!(node.talosctl("etcd alarm disarm").succeeds().contains("NOSPACE"));
+        assert!(
+            node.talosctl("etcd alarm list")
+                .succeeds()
+                .contains("NOSPACE")
+        );
+        assert!(
+            node.talosctl("etcd alarm disarm")
+                .succeeds()
+                .contains("NOSPACE")
+        );
         assert_eq!(node.talosctl("etcd alarm list").succeeds(), "");
 
-        node.talosctl("etcd downgrade validate 3.5.1").fails_with("MAJOR.MINOR");
+        node.talosctl("etcd downgrade validate 3.5.1")
+            .fails_with("MAJOR.MINOR");
         // These two are etcd's own answers, since 3.5 is as low as the API goes.
-        node.talosctl("etcd downgrade validate 3.5").fails_with("invalid downgrade target version");
-        node.talosctl("etcd downgrade cancel").fails_with("no inflight downgrade");
+        node.talosctl("etcd downgrade validate 3.5")
+            .fails_with("invalid downgrade target version");
+        node.talosctl("etcd downgrade cancel")
+            .fails_with("no inflight downgrade");
 
         let pid = node.etcd_pid();
         node.talosctl("service etcd restart").succeeds();
@@ -52,12 +80,26 @@ fn calls_and_streams_are_forwarded_with_an_error_for_each_failed_node() {
     in_lab(|lab| {
         let cluster = Cluster::found(lab, "");
         let through = |nodes: &str, words: &str| {
-            run(lab.talosctl("os:admin").args(["-e", "10.77.0.1", "-n", nodes]).args(words.split(' ')))
+            run(lab
+                .talosctl("os:admin")
+                .args(["-e", "10.77.0.1", "-n", nodes])
+                .args(words.split(' ')))
         };
-        let ran = through(&format!("10.77.0.1,10.77.0.2,10.77.0.3,{HUB},169.254.0.1"), "etcd status");
+        let ran = through(
+            &format!("10.77.0.1,10.77.0.2,10.77.0.3,{HUB},169.254.0.1"),
+            "etcd status",
+        );
         for node in &cluster.nodes {
-            let start = [node.address().to_string(), format!("{:016x}", node.member_id())];
-            assert!(ran.stdout.lines().any(|line| line.split_whitespace().take(2).eq(&start)), "{ran:?}");
+            let start = [
+                node.address().to_string(),
+                format!("{:016x}", node.member_id()),
+            ];
+            assert!(
+                ran.stdout
+                    .lines()
+                    .any(|line| line.split_whitespace().take(2).eq(&start)),
+                "{ran:?}"
+            );
         }
         assert!(
             ran.stderr.contains(&format!("cannot reach {HUB}: refused"))
@@ -66,12 +108,23 @@ fn calls_and_streams_are_forwarded_with_an_error_for_each_failed_node() {
         );
 
         let logs = through("10.77.0.2,10.77.0.3", "logs etcd --tail 2").succeeds();
-        assert_eq!(["10.77.0.2: {", "10.77.0.3: {"].map(|start| logs.matches(start).count()), [2, 2], "{logs}");
+        assert_eq!(
+            ["10.77.0.2: {", "10.77.0.3: {"].map(|start| logs.matches(start).count()),
+            [2, 2],
+            "{logs}"
+        );
         let snapshot = lab.dir.join("snapshot.db");
-        through("10.77.0.3", &format!("etcd snapshot {}", snapshot.display())).succeeds();
+        through(
+            "10.77.0.3",
+            &format!("etcd snapshot {}", snapshot.display()),
+        )
+        .succeeds();
         let bytes = fs::read(snapshot).unwrap();
         let (database, hash) = bytes.split_at(bytes.len() - 32);
-        assert_eq!(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, database).as_ref(), hash);
+        assert_eq!(
+            aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, database).as_ref(),
+            hash
+        );
     });
 }
 
@@ -81,8 +134,18 @@ fn logs_and_events_are_followed() {
         let [mut node] = lab.nodes([1]);
         node.start(&lab.config(&listing(&[1])));
         node.waits_for("needs-bootstrap", "");
-        assert!(node.talosctl("service etcd").succeeds().contains("needs-bootstrap"));
-        assert_eq!(node.talosctl("logs quorumd --tail 1").succeeds().lines().count(), 1);
+        assert!(
+            node.talosctl("service etcd")
+                .succeeds()
+                .contains("needs-bootstrap")
+        );
+        assert_eq!(
+            node.talosctl("logs quorumd --tail 1")
+                .succeeds()
+                .lines()
+                .count(),
+            1
+        );
 
         let cases = [
             ("logs etcd -f", "ready to serve"),
@@ -102,11 +165,15 @@ fn logs_and_events_are_followed() {
             )
         });
         node.talosctl("bootstrap").succeeds();
-        node.etcd.put("serves as soon as bootstrap returns", "").unwrap();
+        node.etcd
+            .put("serves as soon as bootstrap returns", "")
+            .unwrap();
         node.talosctl("bootstrap").fails_with("AlreadyExists");
         for (mut follower, awaited) in followers {
             assert!(
-                BufReader::new(follower.stdout.take().unwrap()).lines().any(|line| line.unwrap().contains(awaited)),
+                BufReader::new(follower.stdout.take().unwrap())
+                    .lines()
+                    .any(|line| line.unwrap().contains(awaited)),
                 "{awaited}"
             );
             follower.kill().and_then(|()| follower.wait()).unwrap();
@@ -124,20 +191,37 @@ fn membership_commands_keep_quorum() {
         cluster.nodes[dead].power_cut();
         let (first, second) = (&cluster.nodes[leader], &cluster.nodes[live]);
 
-        first.talosctl(&format!("etcd remove-member {:x}", ids[live])).fails_with("would cost quorum");
+        first
+            .talosctl(&format!("etcd remove-member {:x}", ids[live]))
+            .fails_with("would cost quorum");
         first.talosctl("etcd leave").fails_with("would cost quorum");
-        first.talosctl("service etcd restart").fails_with("needs every voter healthy");
-        first.talosctl("etcd remove-member 1234").fails_with("NotFound");
+        first
+            .talosctl("service etcd restart")
+            .fails_with("needs every voter healthy");
+        first
+            .talosctl("etcd remove-member 1234")
+            .fails_with("NotFound");
         first.talosctl("etcd forfeit-leadership").succeeds();
         assert_eq!(first.etcd.ids().unwrap()[2], ids[live]);
 
-        first.talosctl(&format!("etcd remove-member {:x}", ids[dead])).succeeds();
+        first
+            .talosctl(&format!("etcd remove-member {:x}", ids[dead]))
+            .succeeds();
         cluster.becomes([first, second]);
-        first.talosctl(&format!("etcd remove-member {:x}", ids[live])).succeeds();
+        first
+            .talosctl(&format!("etcd remove-member {:x}", ids[live]))
+            .succeeds();
         second.reaches("retired");
         cluster.becomes([first]);
-        first.talosctl("etcd forfeit-leadership").fails_with("no other voter");
-        assert!(first.talosctl("service etcd restart").succeeds().contains("paused the cluster"));
+        first
+            .talosctl("etcd forfeit-leadership")
+            .fails_with("no other voter");
+        assert!(
+            first
+                .talosctl("service etcd restart")
+                .succeeds()
+                .contains("paused the cluster")
+        );
     });
 }
 
@@ -148,11 +232,23 @@ fn config_new_grants_operators_roles_and_no_others() {
         node.start(&lab.config(&founding(&[1])));
         settle([&node]);
         for role in ["quorumd:node", "os:impersonator"] {
-            assert!(!node.talosctl(&format!("config new {}/refused --roles {role}", lab.dir.display())).ok);
+            assert!(
+                !node
+                    .talosctl(&format!(
+                        "config new {}/refused --roles {role}",
+                        lab.dir.display()
+                    ))
+                    .ok
+            );
         }
         let file = lab.dir.join("new");
-        node.talosctl(&format!("config new {} --roles os:reader,os:etcd:backup", file.display())).succeeds();
-        let with_it = |words: &str| node.talosctl(&format!("--talosconfig {} {words}", file.display()));
+        node.talosctl(&format!(
+            "config new {} --roles os:reader,os:etcd:backup",
+            file.display()
+        ))
+        .succeeds();
+        let with_it =
+            |words: &str| node.talosctl(&format!("--talosconfig {} {words}", file.display()));
         with_it("service").succeeds();
         with_it(&format!("etcd snapshot {}/snapshot.db", lab.dir.display())).succeeds();
         with_it("etcd defrag").fails_with("PermissionDenied");
@@ -164,19 +260,33 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
     in_lab(|lab| {
         let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
         let apply = |node: &Node, file: &std::path::Path, more: &str| {
-            node.talosctl(&format!("apply-config --insecure -f {} {more}", file.display()))
+            node.talosctl(&format!(
+                "apply-config --insecure -f {} {more}",
+                file.display()
+            ))
         };
         node.spawn(&mut node.agent());
         let hint = node.reaches("maintenance")["blocker"]["hint"].to_string();
         let fingerprint = hint.split('\'').nth(1).unwrap();
         assert!(node.log().contains(fingerprint));
-        eventually("it listens", || TcpStream::connect((node.address(), 50000)).map_err(|error| error.to_string()));
+        eventually("it listens", || {
+            TcpStream::connect((node.address(), 50000)).map_err(|error| error.to_string())
+        });
 
-        apply(&node, &lab.file("bad.yaml", "machine: {type: worker}"), "").fails_with("line 1: machine.type");
-        let misspelt = lab.file("misspelt.yaml", lab.config_with_flags("snapshot-cuont: 7777", &founding(&[1])));
+        apply(&node, &lab.file("bad.yaml", "machine: {type: worker}"), "")
+            .fails_with("line 1: machine.type");
+        let misspelt = lab.file(
+            "misspelt.yaml",
+            lab.config_with_flags("snapshot-cuont: 7777", &founding(&[1])),
+        );
         apply(&node, &misspelt, "").fails_with("snapshot-cuont");
         apply(&node, &config, "--mode try").fails_with("the mode try");
-        apply(&node, &config, &format!("--cert-fingerprint {}=", "A".repeat(43))).fails_with("fingerprint");
+        apply(
+            &node,
+            &config,
+            &format!("--cert-fingerprint {}=", "A".repeat(43)),
+        )
+        .fails_with("fingerprint");
         apply(&node, &config, "--dry-run").succeeds();
         node.reaches("maintenance");
         apply(&node, &config, &format!("--cert-fingerprint {fingerprint}")).succeeds();
@@ -215,29 +325,51 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         settle([&node]);
         let (pid, text) = (node.etcd_pid(), fs::read_to_string(&config).unwrap());
         let apply = |node: &Node, text: &str, more: &str| {
-            node.talosctl(&format!("apply-config -f {} {more}", lab.file("new.yaml", text).display()))
+            node.talosctl(&format!(
+                "apply-config -f {} {more}",
+                lab.file("new.yaml", text).display()
+            ))
         };
 
         let stranger = Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256).as_yaml();
-        apply(&node, &text.replace(&lab.etcd_ca.as_yaml(), &stranger), "").fails_with("cut the node off");
+        apply(&node, &text.replace(&lab.etcd_ca.as_yaml(), &stranger), "")
+            .fails_with("cut the node off");
         apply(&node, &text.replace(SUBNET, "192.0.2.0/24"), "").fails_with("cut the node off");
         apply(&node, &text, "--mode staged").fails_with("the mode staged");
-        let with_flag = text.replace("    advertised", "    extraArgs: {snapshot-count: 7777}\n    advertised");
-        assert!(apply(&node, &with_flag, "--dry-run").stderr.contains("etcd restarts"));
+        let with_flag = text.replace(
+            "    advertised",
+            "    extraArgs: {snapshot-count: 7777}\n    advertised",
+        );
+        assert!(
+            apply(&node, &with_flag, "--dry-run")
+                .stderr
+                .contains("etcd restarts")
+        );
         assert!(!node.root.join("var/lib/quorumd/config.yaml").exists());
 
         assert!(
-            apply(&node, &format!("{text}certificates: {{extraSANs: [192.0.2.7]}}"), "").stderr.contains("no restart")
+            apply(
+                &node,
+                &format!("{text}certificates: {{extraSANs: [192.0.2.7]}}"),
+                ""
+            )
+            .stderr
+            .contains("no restart")
         );
         eventually("the new SAN", || {
-            ensure(lab::ip_sans(&node.etcd.served_certificate(2379)?).contains("192.0.2.7"), ())
+            ensure(
+                lab::ip_sans(&node.etcd.served_certificate(2379)?).contains("192.0.2.7"),
+                (),
+            )
         });
         assert_eq!(node.etcd_pid(), pid);
 
         apply(&node, &with_flag, "").succeeds();
         let has_flag = |node: &Node, wanted: bool| {
             eventually("etcd's flags follow", || {
-                node.etcd.put("probe", "").and(ensure(node.has_flag("7777") == wanted, ()))
+                node.etcd
+                    .put("probe", "")
+                    .and(ensure(node.has_flag("7777") == wanted, ()))
             });
             // A start uses the flags that last served, so only the end of any trial shows which config counts.
             node.cli("status --wait 120s --cluster").succeeds();
@@ -266,13 +398,18 @@ fn an_applied_config_that_an_edit_displaces_is_kept() {
         settle([&node]);
         let text = fs::read_to_string(&config).unwrap();
         let applied = lab.file("applied.yaml", format!("{text}replaceAfter: 77m\n"));
-        node.talosctl(&format!("apply-config -f {}", applied.display())).succeeds();
+        node.talosctl(&format!("apply-config -f {}", applied.display()))
+            .succeeds();
 
         fs::write(&config, format!("{text}# edited\n")).unwrap();
         node.signal(Signal::HUP);
         let displaced = "var/lib/quorumd/displaced/0001.yaml";
         node.warns(displaced);
-        assert!(fs::read_to_string(node.root.join(displaced)).unwrap().contains("replaceAfter: 77m"));
+        assert!(
+            fs::read_to_string(node.root.join(displaced))
+                .unwrap()
+                .contains("replaceAfter: 77m")
+        );
     });
 }
 
@@ -281,18 +418,34 @@ fn a_generated_talosconfig_serves_both_tools() {
     in_lab(|lab| {
         let (mut nodes, output) = (lab.nodes([1, 2, 3]), lab.dir.join("generated"));
         let quorumd = |words: &str| {
-            run(Command::new(&lab.quorumd).env("TALOSCONFIG", output.join("talosconfig")).args(words.split(' ')))
+            run(Command::new(&lab.quorumd)
+                .env("TALOSCONFIG", output.join("talosconfig"))
+                .args(words.split(' ')))
         };
         quorumd(&format!(
             "gen config lab --peers 10.77.0.1,10.77.0.2,10.77.0.3 --subnet {SUBNET} -o {}",
             output.display()
         ))
         .succeeds();
-        nodes.iter_mut().for_each(|node| node.start(&output.join("controlplane.yaml")));
+        nodes
+            .iter_mut()
+            .for_each(|node| node.start(&output.join("controlplane.yaml")));
         let all = format!("--talosconfig {}/talosconfig", output.display());
         let table = quorumd(&format!("status --wait 120s --cluster {all}")).succeeds();
-        assert_eq!((table.matches("healthy").count(), table.matches("leader").count()), (3, 1), "{table}");
-        assert!(nodes[0].talosctl(&format!("{all} etcd members")).succeeds().contains("cp3"));
+        assert_eq!(
+            (
+                table.matches("healthy").count(),
+                table.matches("leader").count()
+            ),
+            (3, 1),
+            "{table}"
+        );
+        assert!(
+            nodes[0]
+                .talosctl(&format!("{all} etcd members"))
+                .succeeds()
+                .contains("cp3")
+        );
         quorumd(&format!("leave {all}")).fails_with("acts on one node");
 
         // From here the third node is reached only through the others.
@@ -300,24 +453,40 @@ fn a_generated_talosconfig_serves_both_tools() {
         quorumd("leave --nodes 10.77.0.3").succeeds();
         let ran = quorumd(&format!("status --json --nodes 10.77.0.3,{HUB}"));
         let list: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
-        assert!(!ran.ok && list[0]["status"]["phase"] == "retired" && list[1]["error"].is_string(), "{ran:?}");
+        assert!(
+            !ran.ok && list[0]["status"]["phase"] == "retired" && list[1]["error"].is_string(),
+            "{ran:?}"
+        );
     });
 }
 
 #[test]
 fn members_are_found_through_the_kubernetes_api() {
     in_lab(|lab| {
-        let (mut nodes, ca) = (lab.nodes([1, 2]), Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256));
-        let kubernetes =
-            format!("cluster:\n  controlPlane: {{endpoint: 'https://{HUB}:6443'}}\n  ca: {}\n", ca.as_yaml());
-        let config = lab.file("config.yaml", lab.config_text("", "").replace("cluster:\n", &kubernetes));
+        let (mut nodes, ca) = (
+            lab.nodes([1, 2]),
+            Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256),
+        );
+        let kubernetes = format!(
+            "cluster:\n  controlPlane: {{endpoint: 'https://{HUB}:6443'}}\n  ca: {}\n",
+            ca.as_yaml()
+        );
+        let config = lab.file(
+            "config.yaml",
+            lab.config_text("", "").replace("cluster:\n", &kubernetes),
+        );
         nodes.iter_mut().for_each(|node| node.start(&config));
         nodes[0].waits_for("needs-bootstrap", "");
         nodes[0].talosctl("bootstrap").succeeds();
 
         // Like one behind a load balancer, it is reached at an address where nothing else of its node's answers.
-        let _server =
-            ApiServer::start(lab, &ca, &nodes[0].url(2379), &nodes[0].root.join("run/quorumd/pki"), "10.77.0.1");
+        let _server = ApiServer::start(
+            lab,
+            &ca,
+            &nodes[0].url(2379),
+            &nodes[0].root.join("run/quorumd/pki"),
+            "10.77.0.1",
+        );
         settle(&nodes);
     });
 }

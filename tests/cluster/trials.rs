@@ -8,7 +8,8 @@ use std::{
 };
 
 use lab::{
-    Build, Ca, Cluster, Installation, Lab, Node, Pair, Watch, ensure, eventually, founding, settle, soak, throughout,
+    Build, Ca, Cluster, Installation, Lab, Node, Pair, Watch, ensure, eventually, founding, settle,
+    soak, throughout,
 };
 use rustix::process::Signal;
 
@@ -35,12 +36,22 @@ fn found(lab: &Arc<Lab>, seconds: u64) -> (Cluster, Installation) {
 #[track_caller]
 fn all_report_failure(cluster: &Cluster, texts: &[&str]) {
     for node in &cluster.nodes {
-        node.until(&format!("serves, and tells of a failed trial with {texts:?}"), |status| {
-            let mut warnings = status["warnings"].as_array().unwrap().iter().filter_map(|warning| warning.as_str());
-            let has_all_texts = |warning: &str| texts.iter().all(|text| warning.contains(text));
-            let is_told = warnings.any(|warning| warning.contains(FAILED) && has_all_texts(warning));
-            is_told && status["blocker"].is_null() && status["clusterBlocker"]["code"] == "trial-failed"
-        });
+        node.until(
+            &format!("serves, and tells of a failed trial with {texts:?}"),
+            |status| {
+                let mut warnings = status["warnings"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter_map(|warning| warning.as_str());
+                let has_all_texts = |warning: &str| texts.iter().all(|text| warning.contains(text));
+                let is_told =
+                    warnings.any(|warning| warning.contains(FAILED) && has_all_texts(warning));
+                is_told
+                    && status["blocker"].is_null()
+                    && status["clusterBlocker"]["code"] == "trial-failed"
+            },
+        );
     }
     cluster.is_whole();
 }
@@ -48,7 +59,11 @@ fn all_report_failure(cluster: &Cluster, texts: &[&str]) {
 /// Waits for a member that serves on the named build and is still on trial.
 fn on_trial(cluster: &Cluster, build: &str) -> usize {
     eventually("a member is on trial", || {
-        let index = cluster.nodes.iter().position(|node| node.runs_build(build)).ok_or("none runs the build")?;
+        let index = cluster
+            .nodes
+            .iter()
+            .position(|node| node.runs_build(build))
+            .ok_or("none runs the build")?;
         cluster.nodes[index].etcd.put("probe", "")?;
         let status = cluster.nodes[index].status()?;
         ensure(status["clusterBlocker"]["code"] == "on-trial", status).map(|()| index)
@@ -67,7 +82,12 @@ fn a_good_binary_soaks_on_each_member_before_the_next_gets_it() {
 
         let launches = installation.launches_of("next");
         assert_eq!(launches.len(), 3, "{launches:?}");
-        assert!(launches.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(4)), "{launches:?}");
+        assert!(
+            launches
+                .windows(2)
+                .all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(4)),
+            "{launches:?}"
+        );
     });
 }
 
@@ -80,23 +100,34 @@ fn a_refused_value_is_tried_once_until_the_operator_asks_again() {
         cluster.reload(&config(lab, REFUSED_VALUE, 1));
         all_report_failure(&cluster, &["heartbeat-interval", "5 times"]);
         watch.saw_one_down_at_most();
-        cluster.nodes[0].cli("status --wait 0s --cluster").fails_with("trial-failed");
+        cluster.nodes[0]
+            .cli("status --wait 0s --cluster")
+            .fails_with("trial-failed");
         assert_eq!(tries(), 1);
 
         cluster.nodes.iter_mut().for_each(Node::power_cut);
-        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.start(&cluster.config));
         all_report_failure(&cluster, &["heartbeat-interval"]);
-        throughout("the mark outlasts a power cut", 3, || ensure(tries() == 1, tries()));
+        throughout("the mark outlasts a power cut", 3, || {
+            ensure(tries() == 1, tries())
+        });
 
         cluster.nodes[0].signal(Signal::HUP);
         eventually("another try", || ensure(tries() > 1, ()));
         all_report_failure(&cluster, &["heartbeat-interval"]);
-        throughout("one request is one try", 3, || ensure(tries() == 2, tries()));
+        throughout("one request is one try", 3, || {
+            ensure(tries() == 2, tries())
+        });
 
         cluster.reload(&config(lab, "heartbeat-interval: 150", 1));
         cluster.rolls_until(|node| node.has_flag("--heartbeat-interval=150"));
         for node in &cluster.nodes {
-            node.until("has forgotten the failure", |status| !status["warnings"].to_string().contains(FAILED));
+            node.until("has forgotten the failure", |status| {
+                !status["warnings"].to_string().contains(FAILED)
+            });
         }
     });
 }
@@ -109,7 +140,12 @@ fn a_binary_that_dies_during_its_soak_reaches_one_member() {
         installation.install("dying", Build::DiesAfter(4));
         all_report_failure(&cluster, &["binary", Installation::PANIC]);
         watch.saw_one_down_at_most();
-        assert!(cluster.nodes.iter().all(|node| node.runs_build(Installation::FIRST)));
+        assert!(
+            cluster
+                .nodes
+                .iter()
+                .all(|node| node.runs_build(Installation::FIRST))
+        );
         assert_eq!(installation.launches_of("dying").len(), 1);
     });
 }
@@ -138,7 +174,9 @@ fn a_flag_that_refuses_writes_reaches_one_member_and_no_joiner() {
         cluster.nodes[2].wipe();
         cluster.nodes[2].start(&cluster.config);
         cluster.nodes[2].waits_for("trial-failed", "");
-        throughout("it does not join with that flag", 3, || ensure(tries() == 1, tries()));
+        throughout("it does not join with that flag", 3, || {
+            ensure(tries() == 1, tries())
+        });
         cluster.reload(&config(lab, "", 2));
         cluster.becomes(&cluster.nodes);
     });
@@ -208,7 +246,8 @@ fn a_member_whose_kept_setup_no_longer_starts_tries_the_pending_one() {
         fs::create_dir(&folder).unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let needs_folder = config(lab, &format!("log-outputs: {}/etcd", folder.display()), 1);
-        let mut cluster = Cluster::start(lab.nodes([1, 2, 3]), lab.file("config.yaml", needs_folder));
+        let mut cluster =
+            Cluster::start(lab.nodes([1, 2, 3]), lab.file("config.yaml", needs_folder));
         cluster.nodes[2].keeps_a_setup();
 
         cluster.nodes[2].power_cut();
@@ -223,7 +262,9 @@ fn the_gate_sees_a_binary_that_was_just_replaced() {
     in_lab(|lab| {
         let (cluster, installation) = found(lab, 1);
         installation.install("next", Build::Good);
-        cluster.nodes[0].cli("status --wait 120s --cluster").succeeds();
+        cluster.nodes[0]
+            .cli("status --wait 120s --cluster")
+            .succeeds();
         assert!(cluster.nodes.iter().all(|node| node.runs_build("next")));
     });
 }
@@ -242,11 +283,15 @@ fn installing_and_reloading_node_by_node_takes_a_failed_binary_no_further() {
         for (node, installation) in cluster.nodes.iter().zip(&installations).skip(1) {
             node.finds_cluster("trial-failed");
             let draft = installation.path.with_extension("new");
-            fs::copy(&installations[0].path, &draft).and_then(|_| fs::rename(&draft, &installation.path)).unwrap();
+            fs::copy(&installations[0].path, &draft)
+                .and_then(|_| fs::rename(&draft, &installation.path))
+                .unwrap();
             node.signal(Signal::HUP);
         }
         all_report_failure(&cluster, &["binary"]);
-        throughout("nobody else tries it", 4, || ensure(installations[0].launches_of("dying").len() == 1, ()));
+        throughout("nobody else tries it", 4, || {
+            ensure(installations[0].launches_of("dying").len() == 1, ())
+        });
     });
 }
 
@@ -275,13 +320,21 @@ fn a_ca_that_etcd_cannot_read_comes_back_out_and_stays_out_of_later_starts() {
         let (mut cluster, _installation) = found(lab, 1);
         // Go refuses a certificate that has an extension twice, and rustls does not look at one that it does not know.
         let twice = vec![rcgen::CustomExtension::from_oid_content(&[2, 25, 1], vec![5, 0]); 2];
-        let odd = Ca::with("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256, |params| params.custom_extensions = twice);
-        let both = Ca(Pair { crt: lab.etcd_ca.0.crt.clone() + &odd.0.crt, ..lab.etcd_ca.0.clone() });
+        let odd = Ca::with("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
+            params.custom_extensions = twice
+        });
+        let both = Ca(Pair {
+            crt: lab.etcd_ca.0.crt.clone() + &odd.0.crt,
+            ..lab.etcd_ca.0.clone()
+        });
         cluster.reload(&config(lab, "", 1).replace(&lab.etcd_ca.as_yaml(), &both.as_yaml()));
         all_report_failure(&cluster, &["the etcd CA", "duplicate extension"]);
 
         cluster.nodes.iter_mut().for_each(Node::power_cut);
-        cluster.nodes.iter_mut().for_each(|node| node.start(&cluster.config));
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.start(&cluster.config));
         all_report_failure(&cluster, &["the etcd CA"]);
     });
 }

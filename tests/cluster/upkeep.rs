@@ -11,12 +11,18 @@ use crate::in_lab;
 const MIB: u64 = 1 << 20;
 
 fn quota_config(lab: &Lab, mebibytes: u64, more: &str) -> String {
-    lab.config_with_flags(&format!("quota-backend-bytes: {}", mebibytes * MIB), &(founding(&[1, 2, 3]) + more))
+    lab.config_with_flags(
+        &format!("quota-backend-bytes: {}", mebibytes * MIB),
+        &(founding(&[1, 2, 3]) + more),
+    )
 }
 
 /// Its data has reached the quota.
 fn with_quota(lab: &Arc<Lab>, more: &str) -> Cluster {
-    let cluster = Cluster::start(lab.nodes([1, 2, 3]), lab.file("config.yaml", quota_config(lab, 12, more)));
+    let cluster = Cluster::start(
+        lab.nodes([1, 2, 3]),
+        lab.file("config.yaml", quota_config(lab, 12, more)),
+    );
     cluster.nodes[0].etcd.fill();
     cluster.nodes.iter().for_each(|node| node.warns("NOSPACE"));
     cluster
@@ -31,42 +37,65 @@ pub struct Rewrite {
 
 pub fn last_rewrite(node: &Node) -> Rewrite {
     let folder = node.root.join("var/lib/etcd/member/snap");
-    let began = fs::metadata(folder.join("db")).and_then(|file| file.created()).unwrap();
-    let ended = fs::metadata(folder).and_then(|folder| folder.modified()).unwrap();
+    let began = fs::metadata(folder.join("db"))
+        .and_then(|file| file.created())
+        .unwrap();
+    let ended = fs::metadata(folder)
+        .and_then(|folder| folder.modified())
+        .unwrap();
     Rewrite { began, ended }
 }
 
 /// Demands that, from this revision on, each member took a turn to be defragmented, and that no two were at once.
 pub fn each_was_defragmented_in_turn(cluster: &Cluster, from: u64) {
-    let intents = eventually("the intent's history", || cluster.nodes[0].etcd.history("/quorumd/intent", from));
-    let claims: Vec<Value> = intents.iter().map(|intent| serde_json::from_str(intent).unwrap()).collect();
+    let intents = eventually("the intent's history", || {
+        cluster.nodes[0].etcd.history("/quorumd/intent", from)
+    });
+    let claims: Vec<Value> = intents
+        .iter()
+        .map(|intent| serde_json::from_str(intent).unwrap())
+        .collect();
     for member in &cluster.members {
         let is_its_turn = |claim: &Value| {
-            claim["change"]["kind"] == "defragment" && claim["change"]["member"] == format!("{member:016x}")
+            claim["change"]["kind"] == "defragment"
+                && claim["change"]["member"] == format!("{member:016x}")
         };
-        assert!(claims.iter().any(is_its_turn), "{member:016x} took no turn: {intents:?}");
+        assert!(
+            claims.iter().any(is_its_turn),
+            "{member:016x} took no turn: {intents:?}"
+        );
     }
     let mut rewrites = cluster.nodes.each_ref().map(last_rewrite);
     rewrites.sort();
-    assert!(rewrites.windows(2).all(|pair| pair[0].ended <= pair[1].began), "{rewrites:?}");
+    assert!(
+        rewrites
+            .windows(2)
+            .all(|pair| pair[0].ended <= pair[1].began),
+        "{rewrites:?}"
+    );
 }
 
 #[test]
 fn members_are_defragmented_one_at_a_time_in_full_health_and_the_leader_last() {
     in_lab(|lab| {
         // A busy machine must not change who leads.
-        let config = |more: &str| lab.config_with_flags("election-timeout: 4000", &(founding(&[1, 2, 3]) + more));
+        let config = |more: &str| {
+            lab.config_with_flags("election-timeout: 4000", &(founding(&[1, 2, 3]) + more))
+        };
         let without_upkeep = lab.file("config.yaml", config("upkeep: {defragment: false}"));
         let mut cluster = Cluster::start(lab.nodes([1, 2, 3]), without_upkeep);
         cluster.writer.pause();
-        (0..40).for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
+        (0..40)
+            .for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
         cluster.nodes[0].etcd.drop_ballast();
         // The leader waits only for members that are due, so all have to be due before any may begin.
         for node in &cluster.nodes {
             eventually("the compaction has freed the file", || {
                 // etcd counts a page as free only after a later transaction.
                 node.etcd.put("probe", "")?;
-                node.etcd.size_in_use().and_then(|size| ensure(size < 2 * MIB, size))
+                node.etcd
+                    .size_in_use()
+                    .and_then(|size| ensure(size < 2 * MIB, size))
             });
         }
 
@@ -85,11 +114,19 @@ fn members_are_defragmented_one_at_a_time_in_full_health_and_the_leader_last() {
 
         cluster.nodes[down].start(&cluster.config);
         for node in &cluster.nodes {
-            eventually("the file has shrunk", || node.etcd.size().and_then(|size| ensure(size < 8 * MIB, size)));
+            eventually("the file has shrunk", || {
+                node.etcd
+                    .size()
+                    .and_then(|size| ensure(size < 8 * MIB, size))
+            });
         }
         each_was_defragmented_in_turn(&cluster, revision);
         let rewrites = cluster.nodes.each_ref().map(last_rewrite);
-        assert_eq!(rewrites.iter().max(), Some(&rewrites[leader]), "the leader was not last");
+        assert_eq!(
+            rewrites.iter().max(),
+            Some(&rewrites[leader]),
+            "the leader was not last"
+        );
         cluster.is_whole();
     });
 }
@@ -116,9 +153,15 @@ fn nospace_is_disarmed_once_there_is_room_and_explained_until_then() {
         cluster.nodes[2].wipe();
         cluster.nodes[0].warns("First bring back cp3");
         cluster.nodes[0].etcd.drop_ballast();
-        cluster.nodes[0].talosctl(&format!("etcd remove-member {dead:016x}")).succeeds();
+        cluster.nodes[0]
+            .talosctl(&format!("etcd remove-member {dead:016x}"))
+            .succeeds();
         cluster.becomes(&cluster.nodes[..2]);
-        assert!(cluster.nodes[..2].iter().all(|node| node.etcd.size().unwrap() < 6 * MIB));
+        assert!(
+            cluster.nodes[..2]
+                .iter()
+                .all(|node| node.etcd.size().unwrap() < 6 * MIB)
+        );
     });
 }
 
@@ -128,12 +171,26 @@ fn upkeep_can_be_turned_off() {
         let cluster = with_quota(lab, "upkeep: {defragment: false, disarm: false}");
         let before = cluster.nodes.each_ref().map(last_rewrite);
         cluster.nodes[0].etcd.drop_ballast();
-        cluster.nodes.iter().for_each(|node| node.warns("upkeep.defragment is off"));
-        throughout("no database is rewritten", 4, || ensure(cluster.nodes.each_ref().map(last_rewrite) == before, ()));
-        cluster.nodes.iter().for_each(|node| _ = node.talosctl("etcd defrag").succeeds());
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.warns("upkeep.defragment is off"));
+        throughout("no database is rewritten", 4, || {
+            ensure(cluster.nodes.each_ref().map(last_rewrite) == before, ())
+        });
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| _ = node.talosctl("etcd defrag").succeeds());
         cluster.nodes[0].warns("upkeep.disarm is off");
         throughout("the alarm stays", 5, || {
-            ensure(cluster.nodes[0].etcd.alarm("GET", "NONE", 0).contains("NOSPACE"), ())
+            ensure(
+                cluster.nodes[0]
+                    .etcd
+                    .alarm("GET", "NONE", 0)
+                    .contains("NOSPACE"),
+                (),
+            )
         });
     });
 }
@@ -148,11 +205,18 @@ fn a_corrupt_alarm_is_reported_stops_snapshots_and_outlasts_a_disarm_and_a_recov
         node.warns(&format!("CORRUPT alarm names cp2 ({member:016x}"));
         node.warns("none is taken under the CORRUPT alarm");
         node.cli("status --wait 1s --cluster").fails_with("corrupt");
-        node.until("has only that alarm", |status| status["alarms"] == serde_json::json!(["CORRUPT"]));
+        node.until("has only that alarm", |status| {
+            status["alarms"] == serde_json::json!(["CORRUPT"])
+        });
 
         cluster.nodes[1..].iter_mut().for_each(Node::wipe);
         cluster.nodes[0].waits_for("no-quorum", "");
         cluster.nodes[0].cli("recover --yes").succeeds();
-        assert!(cluster.nodes[0].etcd.alarm("GET", "NONE", 0).contains("CORRUPT"));
+        assert!(
+            cluster.nodes[0]
+                .etcd
+                .alarm("GET", "NONE", 0)
+                .contains("CORRUPT")
+        );
     });
 }

@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path, sync::Arc};
 
-use lab::{Build, Cluster, Installation, Lab, Node, ensure, eventually, founding, listing, settle, soak, throughout};
+use lab::{
+    Build, Cluster, Installation, Lab, Node, ensure, eventually, founding, listing, settle, soak,
+    throughout,
+};
 use rustix::process::Signal;
 
 use crate::{checks::holds_back, in_lab};
@@ -26,7 +29,9 @@ fn lone_member(lab: &Arc<Lab>, version: &'static str, config: &Path) -> (Node, I
 
 #[track_caller]
 fn moves_to(node: &Node, build: &str) {
-    eventually(&format!("it runs {build}"), || ensure(node.runs_build(build), ()));
+    eventually(&format!("it runs {build}"), || {
+        ensure(node.runs_build(build), ())
+    });
     node.cli("status --wait 120s --cluster").succeeds();
     assert!(node.runs_build(build), "it went back");
 }
@@ -34,7 +39,8 @@ fn moves_to(node: &Node, build: &str) {
 #[test]
 fn etcd_3_6_waits_until_the_member_has_run_a_late_3_5() {
     in_lab(|lab| {
-        let (node, installation) = lone_member(lab, "3.5.16", &lab.file("config.yaml", config(lab, "")));
+        let (node, installation) =
+            lone_member(lab, "3.5.16", &lab.file("config.yaml", config(lab, "")));
         let install = |version| installation.install(version, Build::Claims(version));
         holds_back(&node, "3.5.26", || install("3.6.5"));
         holds_back(&node, "would skip a minor version", || install("3.7.1"));
@@ -52,7 +58,9 @@ fn a_release_that_has_dropped_a_flag_waits_until_the_config_drops_it() {
     in_lab(|lab| {
         let path = lab.file("config.yaml", config(lab, "enable-v2: false"));
         let (node, installation) = lone_member(lab, "3.5.30", &path);
-        holds_back(&node, "enable-v2", || installation.install("3.6.5", Build::Claims("3.6.5")));
+        holds_back(&node, "enable-v2", || {
+            installation.install("3.6.5", Build::Claims("3.6.5"))
+        });
         fs::write(&path, config(lab, "")).unwrap();
         node.signal(Signal::HUP);
         moves_to(&node, "3.6.5");
@@ -63,7 +71,10 @@ fn a_release_that_has_dropped_a_flag_waits_until_the_config_drops_it() {
 fn no_member_is_removed_or_added_while_a_downgrade_is_enabled() {
     in_lab(|lab| {
         let (mut cluster, [mut fourth]) = (Cluster::found(lab, ""), lab.nodes([4]));
-        cluster.nodes.iter().for_each(|node| node.knows_cluster_release(5));
+        cluster
+            .nodes
+            .iter()
+            .for_each(|node| node.knows_cluster_release(5));
         cluster.nodes[0].etcd.set_downgrade(Some("3.4"));
 
         fourth.start(&lab.config(&format!("size: 4\n{}", listing(&[1, 2, 3, 4]))));

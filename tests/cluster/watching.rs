@@ -11,17 +11,25 @@ use crate::in_lab;
 fn metrics_follow_the_node_and_cover_the_alert_rules() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1, 2, 3]);
-        let config = lab.config(&(founding(&[1, 2, 3]) + "metrics: {listen: '0.0.0.0:2384'}\nsnapshots: {every: 1s}"));
+        let config = lab.config(
+            &(founding(&[1, 2, 3]) + "metrics: {listen: '0.0.0.0:2384'}\nsnapshots: {every: 1s}"),
+        );
         let get = |path: &str| http("10.77.0.1:2384", &format!("GET {path}"), "");
         let shows = |line: &str| {
-            eventually(line, || get("/metrics").and_then(|(_, page)| ensure(page.contains(line), &page).map(|()| page)))
+            eventually(line, || {
+                get("/metrics")
+                    .and_then(|(_, page)| ensure(page.contains(line), &page).map(|()| page))
+            })
         };
         nodes[0].start(&config);
         let blocked = shows("quorumd_blocker{code=\"peers-unreachable\"} 1");
         shows("quorumd_endpoint_failures_total{cause=\"refused\"}");
         assert_eq!(
             [get("/healthz"), get("/readyz")],
-            [Ok((200, "ok\n".into())), Ok((503, "peers-unreachable\n".into()))]
+            [
+                Ok((200, "ok\n".into())),
+                Ok((503, "peers-unreachable\n".into()))
+            ]
         );
 
         nodes[1..].iter_mut().for_each(|node| node.start(&config));
@@ -39,26 +47,42 @@ fn metrics_follow_the_node_and_cover_the_alert_rules() {
 
         // promtool lints the older text format, in which a counter is declared with its suffix.
         let is_counter = |line: &str| {
-            line.starts_with("# ") && page.contains(&format!("# TYPE {} counter", line.split(' ').nth(2).unwrap_or("")))
+            line.starts_with("# ")
+                && page.contains(&format!(
+                    "# TYPE {} counter",
+                    line.split(' ').nth(2).unwrap_or("")
+                ))
         };
         let older = |line: &str| match Vec::from_iter(line.splitn(4, ' '))[..] {
-            [mark, kind, name, rest] if is_counter(line) => format!("{mark} {kind} {name}_total {rest}\n"),
+            [mark, kind, name, rest] if is_counter(line) => {
+                format!("{mark} {kind} {name}_total {rest}\n")
+            }
             _ => format!("{line}\n"),
         };
-        let scraped = fs::File::open(lab.file("metrics", page.lines().map(older).collect::<String>())).unwrap();
+        let scraped =
+            fs::File::open(lab.file("metrics", page.lines().map(older).collect::<String>()))
+                .unwrap();
         let promtool = || Command::new(lab.tool("promtool"));
         run(promtool().args(["check", "metrics"]).stdin(scraped)).succeeds();
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("monitoring");
-        run(promtool().args(["check", "rules"]).arg(folder.join("alerts.yaml"))).succeeds();
-        run(promtool().args(["test", "rules"]).arg(folder.join("alerts-test.yaml"))).succeeds();
+        run(promtool()
+            .args(["check", "rules"])
+            .arg(folder.join("alerts.yaml")))
+        .succeeds();
+        run(promtool()
+            .args(["test", "rules"])
+            .arg(folder.join("alerts-test.yaml")))
+        .succeeds();
         let rules = fs::read_to_string(folder.join("alerts.yaml")).unwrap();
-        for name in
-            rules.split(|it: char| !it.is_ascii_lowercase() && it != '_').filter(|word| word.starts_with("quorumd_"))
+        for name in rules
+            .split(|it: char| !it.is_ascii_lowercase() && it != '_')
+            .filter(|word| word.starts_with("quorumd_"))
         {
             assert!(
                 [&page, &blocked]
                     .iter()
-                    .any(|page| page.contains(&format!("# TYPE {} ", name.trim_end_matches("_total")))),
+                    .any(|page| page
+                        .contains(&format!("# TYPE {} ", name.trim_end_matches("_total")))),
                 "no metric is named {name}"
             );
         }
@@ -69,7 +93,8 @@ fn metrics_follow_the_node_and_cover_the_alert_rules() {
 fn a_port_that_is_taken_is_a_warning_until_it_is_free() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
-        let taken = ["0.0.0.0:50000", "0.0.0.0:2384"].map(|socket| std::net::TcpListener::bind(socket).unwrap());
+        let taken = ["0.0.0.0:50000", "0.0.0.0:2384"]
+            .map(|socket| std::net::TcpListener::bind(socket).unwrap());
         let mut agent = Command::new(&lab.quorumd);
         agent
             .arg("run")
@@ -81,8 +106,13 @@ fn a_port_that_is_taken_is_a_warning_until_it_is_free() {
         node.warns("cannot listen for the API on port 50000");
         node.warns("cannot listen for metrics");
         drop(taken);
-        node.until("listens", |status| !status["warnings"].to_string().contains("cannot listen"));
-        assert_eq!(http(&format!("{HUB}:2384"), "GET /healthz", "").unwrap().0, 200);
+        node.until("listens", |status| {
+            !status["warnings"].to_string().contains("cannot listen")
+        });
+        assert_eq!(
+            http(&format!("{HUB}:2384"), "GET /healthz", "").unwrap().0,
+            200
+        );
     });
 }
 
@@ -95,7 +125,14 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
             {"auth": {"username": "me", "password": "hunter2"}}}}}, "cluster": {"etcd": {"advertisedSubnets": ["10.77.0.0/24"],
             "extraArgs": {"experimental-distributed-tracing-address": "me:fl4gpass@collector"}}}}"#;
         run(generate
-            .args(["gen", "config", "lab", "https://10.77.0.250:6443", "--config-patch", patch])
+            .args([
+                "gen",
+                "config",
+                "lab",
+                "https://10.77.0.250:6443",
+                "--config-patch",
+                patch,
+            ])
             .current_dir(&lab.dir))
         .succeeds();
         let store = format!(
@@ -115,23 +152,50 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         node.start(&lab.file("config.yaml", &text));
         node.waits_for("needs-bootstrap", "");
         node.cli("bootstrap").succeeds();
-        let files = [("cacert", "ca.crt"), ("cert", "client.crt"), ("key", "client.key")];
+        let files = [
+            ("cacert", "ca.crt"),
+            ("cert", "client.crt"),
+            ("key", "client.key"),
+        ];
         let mut etcdctl = node.command(lab.tool("etcd-3.5/etcdctl"));
-        etcdctl.args(files.map(|(flag, file)| format!("--{flag}={}/run/quorumd/pki/{file}", node.root.display())));
-        run(etcdctl.args(["--endpoints=https://127.0.0.1:2379", "put", "/registry/secrets/one", "d4ta-in-etcd"]))
-            .succeeds();
+        etcdctl.args(files.map(|(flag, file)| {
+            format!("--{flag}={}/run/quorumd/pki/{file}", node.root.display())
+        }));
+        run(etcdctl.args([
+            "--endpoints=https://127.0.0.1:2379",
+            "put",
+            "/registry/secrets/one",
+            "d4ta-in-etcd",
+        ]))
+        .succeeds();
         node.warns("s3 snapshots");
         node.keeps_a_setup();
 
-        let is_secret = |key: &str| ["key", "token", "secret", "id", "secretboxEncryptionSecret"].contains(&key);
-        let values = text.lines().filter_map(|line| line.trim().split_once(": ")).filter(|(key, _)| is_secret(key));
-        let mut secrets: Vec<String> = values.map(|(_, value)| value.split(' ').next().unwrap().to_owned()).collect();
+        let is_secret = |key: &str| {
+            ["key", "token", "secret", "id", "secretboxEncryptionSecret"].contains(&key)
+        };
+        let values = text
+            .lines()
+            .filter_map(|line| line.trim().split_once(": "))
+            .filter(|(key, _)| is_secret(key));
+        let mut secrets: Vec<String> = values
+            .map(|(_, value)| value.split(' ').next().unwrap().to_owned())
+            .collect();
         assert!(secrets.len() >= 10, "talosctl's secrets were not found");
-        let decoded: Vec<String> =
-            secrets.iter().filter_map(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok()).collect();
-        let keys = ["server", "peer", "client"]
-            .map(|name| fs::read_to_string(node.root.join(format!("run/quorumd/pki/{name}.key"))).unwrap());
-        secrets.extend(decoded.iter().chain(&keys).filter_map(|pem| pem.lines().nth(1)).map(str::to_owned));
+        let decoded: Vec<String> = secrets
+            .iter()
+            .filter_map(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok())
+            .collect();
+        let keys = ["server", "peer", "client"].map(|name| {
+            fs::read_to_string(node.root.join(format!("run/quorumd/pki/{name}.key"))).unwrap()
+        });
+        secrets.extend(
+            decoded
+                .iter()
+                .chain(&keys)
+                .filter_map(|pem| pem.lines().nth(1))
+                .map(str::to_owned),
+        );
         let own = [
             "pr0xypass",
             "hunter2",
@@ -152,7 +216,8 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
             assert_eq!(secrets.iter().find(|secret| all.contains(*secret)), None);
             assert_eq!(expected.iter().find(|text| !all.contains(**text)), None);
         };
-        node.cli(&format!("support {}", archive.display())).succeeds();
+        node.cli(&format!("support {}", archive.display()))
+            .succeeds();
         check(&[
             "\"phase\": \"voter\"",
             "issued certificates",
@@ -167,8 +232,10 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         ]);
 
         node.power_cut();
-        node.cli(&format!("support {}", archive.display())).fails_with("--force");
-        node.cli(&format!("support --force {}", archive.display())).succeeds();
+        node.cli(&format!("support {}", archive.display()))
+            .fails_with("--force");
+        node.cli(&format!("support --force {}", archive.display()))
+            .succeeds();
         check(&["no agent is running", "starting an etcd server"]);
     });
 }

@@ -13,7 +13,8 @@ use crate::{
     rpc::proto::{
         etcd::{self as pb, alarm_request, downgrade_request::Action},
         machine::{
-            Data, EtcdAlarms, EtcdDowngrade, EtcdMembers, EtcdStatus, Name, etcd_alarms, etcd_members, etcd_status,
+            Data, EtcdAlarms, EtcdDowngrade, EtcdMembers, EtcdStatus, Name, etcd_alarms,
+            etcd_members, etcd_status,
         },
     },
 };
@@ -28,13 +29,31 @@ async fn ask<R: Message + Default + 'static>(
 
 /// A learner, a spare and a member without quorum answer from what the agent knows.
 pub async fn members(handle: &Handle) -> Result<EtcdMembers, Status> {
-    let known: Vec<pb::Member> = handle.status.borrow().members.iter().map(|it| pb::Member::from(&it.member)).collect();
-    let listed = match ask::<pb::MemberListResponse>(handle, "/etcdserverpb.Cluster/MemberList", pb::Ignored {}).await {
+    let known: Vec<pb::Member> = handle
+        .status
+        .borrow()
+        .members
+        .iter()
+        .map(|it| pb::Member::from(&it.member))
+        .collect();
+    let listed = match ask::<pb::MemberListResponse>(
+        handle,
+        "/etcdserverpb.Cluster/MemberList",
+        pb::Ignored {},
+    )
+    .await
+    {
         Ok(list) => list.members,
         Err(status) if known.is_empty() => return Err(status),
         Err(_) => known,
     };
-    let member = |pb::Member { id, name, peer_urls, client_urls, is_learner }| etcd_members::Member {
+    let member = |pb::Member {
+                      id,
+                      name,
+                      peer_urls,
+                      client_urls,
+                      is_learner,
+                  }| etcd_members::Member {
         id,
         hostname: name,
         peer_urls,
@@ -49,9 +68,15 @@ pub async fn members(handle: &Handle) -> Result<EtcdMembers, Status> {
 
 impl From<&crate::model::Member> for pb::Member {
     fn from(member: &crate::model::Member) -> pb::Member {
-        let [peer_urls, client_urls] =
-            [&member.peer_urls, &member.client_urls].map(|urls| urls.iter().map(|url| url.0.clone()).collect());
-        pb::Member { id: member.id.0, name: member.name.clone(), peer_urls, client_urls, is_learner: member.learner }
+        let [peer_urls, client_urls] = [&member.peer_urls, &member.client_urls]
+            .map(|urls| urls.iter().map(|url| url.0.clone()).collect());
+        pb::Member {
+            id: member.id.0,
+            name: member.name.clone(),
+            peer_urls,
+            client_urls,
+            is_learner: member.learner,
+        }
     }
 }
 
@@ -70,7 +95,9 @@ pub async fn status(handle: &Handle) -> Result<EtcdStatus, Status> {
         is_learner: status.is_learner,
         storage_version: status.storage_version,
     };
-    Ok(EtcdStatus { member_status: Some(member) })
+    Ok(EtcdStatus {
+        member_status: Some(member),
+    })
 }
 
 pub async fn alarms(handle: &Handle, disarms: bool) -> Result<EtcdAlarms, Status> {
@@ -79,22 +106,46 @@ pub async fn alarms(handle: &Handle, disarms: bool) -> Result<EtcdAlarms, Status
         if disarms {
             admin::change_alarm(&etcd, alarm_request::Action::Deactivate, alarm).await?;
         }
-        member_alarms.push(etcd_alarms::Alarm { member_id: alarm.member_id, alarm: alarm.alarm });
+        member_alarms.push(etcd_alarms::Alarm {
+            member_id: alarm.member_id,
+            alarm: alarm.alarm,
+        });
     }
     Ok(EtcdAlarms { member_alarms })
 }
 
-pub async fn downgrade(handle: &Handle, action: Action, version: String) -> Result<EtcdDowngrade, Status> {
-    let release = Version::parse(&format!("{version}.0")).map(|it| it.release).filter(|it| it.to_string() == version);
+pub async fn downgrade(
+    handle: &Handle,
+    action: Action,
+    version: String,
+) -> Result<EtcdDowngrade, Status> {
+    let release = Version::parse(&format!("{version}.0"))
+        .map(|it| it.release)
+        .filter(|it| it.to_string() == version);
     if action != Action::Cancel && release.is_none_or(|release| release < Release::v3(5)) {
-        return Err(Status::invalid_argument("the version must be MAJOR.MINOR, and 3.5 or later"));
+        return Err(Status::invalid_argument(
+            "the version must be MAJOR.MINOR, and 3.5 or later",
+        ));
     }
     let reply = admin::downgrade(&handle.etcd().await?, action, version).await?;
-    Ok(EtcdDowngrade { cluster_version: Some(Name { name: reply.version }) })
+    Ok(EtcdDowngrade {
+        cluster_version: Some(Name {
+            name: reply.version,
+        }),
+    })
 }
 
 /// Passed on piece by piece, at the caller's pace. etcd ends it with the hash.
 pub async fn snapshot(handle: &Handle) -> Result<Messages, Status> {
     let pieces = Snapshot::take(&handle.etcd().await?).await?.pieces;
-    Ok(pieces.map_ok(|bytes| Data { bytes: bytes.into() }.encode_to_vec().into()).err_into().boxed())
+    Ok(pieces
+        .map_ok(|bytes| {
+            Data {
+                bytes: bytes.into(),
+            }
+            .encode_to_vec()
+            .into()
+        })
+        .err_into()
+        .boxed())
 }

@@ -21,17 +21,30 @@ const TIME_TO_SUBSCRIBE: Duration = Duration::from_secs(2);
 pub fn version() -> Version {
     // The newest Talos whose configs are read. talosctl needs semver here, and warns if it is older than its own.
     let tag = concat!("v1.14.0+quorumd.", env!("CARGO_PKG_VERSION")).to_owned();
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let arch = std::env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
     Version {
-        version: Some(version::Build { tag, os: "linux".to_owned(), arch }),
-        platform: Some(version::Platform { name: "quorumd".to_owned() }),
+        version: Some(version::Build {
+            tag,
+            os: "linux".to_owned(),
+            arch,
+        }),
+        platform: Some(version::Platform {
+            name: "quorumd".to_owned(),
+        }),
         features: Some(version::Features { rbac: true }),
     }
 }
 
 pub fn disks() -> DiskList {
     let disk = |entry: fs::DirEntry| {
-        let read = |name: &str| fs::read_to_string(entry.path().join(name)).unwrap_or_default().trim().to_owned();
+        let read = |name: &str| {
+            fs::read_to_string(entry.path().join(name))
+                .unwrap_or_default()
+                .trim()
+                .to_owned()
+        };
         Disk {
             size: read("size").parse::<u64>().unwrap_or(0).saturating_mul(512),
             model: read("device/model"),
@@ -41,17 +54,26 @@ pub fn disks() -> DiskList {
             readonly: read("ro") == "1",
         }
     };
-    let real =
-        fs::read_dir("/sys/block").into_iter().flatten().flatten().filter(|it| it.path().join("device").exists());
-    DiskList { disks: real.map(disk).collect() }
+    let real = fs::read_dir("/sys/block")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|it| it.path().join("device").exists());
+    DiskList {
+        disks: real.map(disk).collect(),
+    }
 }
 
 /// `talosctl reboot` tells by this one file that the machine has rebooted.
 pub fn read(path: &str) -> Result<Data, Status> {
     if path != BOOT_ID {
-        return Err(Status::permission_denied(format!("quorumd serves no file but {BOOT_ID}")));
+        return Err(Status::permission_denied(format!(
+            "quorumd serves no file but {BOOT_ID}"
+        )));
     }
-    Ok(Data { bytes: fs::read(BOOT_ID)? })
+    Ok(Data {
+        bytes: fs::read(BOOT_ID)?,
+    })
 }
 
 pub fn power(handle: Arc<Handle>, power: Power) -> Result<Text, Status> {
@@ -61,21 +83,43 @@ pub fn power(handle: Arc<Handle>, power: Power) -> Result<Text, Status> {
 
 pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, Status> {
     owns_machine(&handle)?;
-    let mut labels: Vec<&str> = request.system_partitions.iter().map(|it| it.label.as_str()).collect();
+    let mut labels: Vec<&str> = request
+        .system_partitions
+        .iter()
+        .map(|it| it.label.as_str())
+        .collect();
     labels.sort();
     let only_ours = request.user_disks.is_empty() && request.mode != i32::from(Mode::UserDisks);
     let erase = match labels[..] {
         [] | ["EPHEMERAL", "STATE"] if only_ours => Erase::Everything,
         ["EPHEMERAL"] if only_ours => Erase::AllButConfig,
-        _ => return Err(Status::invalid_argument("quorumd can wipe EPHEMERAL, or EPHEMERAL and STATE, and no disk")),
+        _ => {
+            return Err(Status::invalid_argument(
+                "quorumd can wipe EPHEMERAL, or EPHEMERAL and STATE, and no disk",
+            ));
+        }
     };
     if request.graceful {
         let advise = |it: Status| {
-            Status::new(it.code(), format!("{} With --graceful=false it is wiped regardless.", it.message()))
+            Status::new(
+                it.code(),
+                format!(
+                    "{} With --graceful=false it is wiped regardless.",
+                    it.message()
+                ),
+            )
         };
         order(&handle, Ask::Vacate).await.map_err(advise)?;
     }
-    Ok(end(handle, Some(erase), if request.reboot { Power::Reboot } else { Power::Off }))
+    Ok(end(
+        handle,
+        Some(erase),
+        if request.reboot {
+            Power::Reboot
+        } else {
+            Power::Off
+        },
+    ))
 }
 
 /// Returns the ID under which the events come.
@@ -83,7 +127,15 @@ fn end(handle: Arc<Handle>, erase: Option<Erase>, power: Power) -> Text {
     let actor = crate::random();
     tokio::spawn(async move {
         tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
-        handle.end(Ending { erase, power, actor }).await;
+        handle
+            .end(Ending {
+                erase,
+                power,
+                actor,
+            })
+            .await;
     });
-    Text { text: actor.to_string() }
+    Text {
+        text: actor.to_string(),
+    }
 }

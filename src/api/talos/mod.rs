@@ -29,38 +29,65 @@ use crate::{
     },
 };
 
-pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request: Bytes) -> Result<Messages, Status> {
+pub async fn serve(
+    handle: Arc<Handle>,
+    caller: &Caller,
+    method: Method,
+    request: Bytes,
+) -> Result<Messages, Status> {
     let name = || decode(request.clone()).map(|Name { name }| name);
     let done = async |ask| order(&handle, ask).await.map(|_| item(Nothing {}));
     Ok(match method {
         Method::Bootstrap => match decode(request.clone())? {
-            BootstrapRequest { recover_etcd: true, recover_skip_hash_check: skip_hash_check } => {
+            BootstrapRequest {
+                recover_etcd: true,
+                recover_skip_hash_check: skip_hash_check,
+            } => {
                 let request = RecoverRequest {
                     source: Some(Source::Uploaded(Vec::new())),
                     skip_hash_check,
                     ..Default::default()
                 };
-                backup::recover(&handle, request).await.map(|_| item(Nothing {}))?
+                backup::recover(&handle, request)
+                    .await
+                    .map(|_| item(Nothing {}))?
             }
             _ => done(Ask::Bootstrap).await?,
         },
         Method::EtcdLeaveCluster => done(Ask::Leave).await?,
         Method::EtcdRemoveMemberByID => {
-            done(Ask::Remove(MemberId(decode::<MemberRequest>(request)?.member_id))).await?
+            done(Ask::Remove(MemberId(
+                decode::<MemberRequest>(request)?.member_id,
+            )))
+            .await?
         }
         Method::EtcdDefragment => done(Ask::Defragment).await?,
-        Method::EtcdForfeitLeadership => item(Text { text: order(&handle, Ask::Forfeit).await? }),
-        Method::ServiceRestart if name()? == "etcd" => item(Text { text: order(&handle, Ask::Restart).await? }),
-        Method::ServiceRestart => return Err(Status::invalid_argument("only the service etcd can be restarted")),
+        Method::EtcdForfeitLeadership => item(Text {
+            text: order(&handle, Ask::Forfeit).await?,
+        }),
+        Method::ServiceRestart if name()? == "etcd" => item(Text {
+            text: order(&handle, Ask::Restart).await?,
+        }),
+        Method::ServiceRestart => {
+            return Err(Status::invalid_argument(
+                "only the service etcd can be restarted",
+            ));
+        }
 
         Method::EtcdMemberList => item(etcd::members(&handle).await?),
         Method::EtcdStatus => item(etcd::status(&handle).await?),
         Method::EtcdAlarmList | Method::EtcdAlarmDisarm => {
             item(etcd::alarms(&handle, method == Method::EtcdAlarmDisarm).await?)
         }
-        Method::EtcdDowngradeValidate => item(etcd::downgrade(&handle, Downgrade::Validate, name()?).await?),
-        Method::EtcdDowngradeEnable => item(etcd::downgrade(&handle, Downgrade::Enable, name()?).await?),
-        Method::EtcdDowngradeCancel => item(etcd::downgrade(&handle, Downgrade::Cancel, String::new()).await?),
+        Method::EtcdDowngradeValidate => {
+            item(etcd::downgrade(&handle, Downgrade::Validate, name()?).await?)
+        }
+        Method::EtcdDowngradeEnable => {
+            item(etcd::downgrade(&handle, Downgrade::Enable, name()?).await?)
+        }
+        Method::EtcdDowngradeCancel => {
+            item(etcd::downgrade(&handle, Downgrade::Cancel, String::new()).await?)
+        }
         Method::EtcdSnapshot => etcd::snapshot(&handle).await?,
 
         Method::ServiceList => item(events::services(&handle)),
@@ -81,5 +108,7 @@ pub async fn serve(handle: Arc<Handle>, caller: &Caller, method: Method, request
 
 /// A unary reply from one node.
 pub fn item(message: impl Message) -> Messages {
-    single(Replies { messages: vec![message.encode_to_vec()] })
+    single(Replies {
+        messages: vec![message.encode_to_vec()],
+    })
 }

@@ -10,7 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lab::{Bare, HUB, Lab, Node, Pulse, S3, SUBNET, ensure, eventually, founding, https, listing, run, settle, soak};
+use lab::{
+    Bare, HUB, Lab, Node, Pulse, S3, SUBNET, ensure, eventually, founding, https, listing, run,
+    settle, soak,
+};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -30,13 +33,18 @@ const CASES: [(&str, Case); 8] = [
 fn main() -> ExitCode {
     let given: Vec<String> = env::args().skip(2).collect();
     assert!(
-        given.iter().all(|name| CASES.iter().any(|case| case.0 == name)),
+        given
+            .iter()
+            .all(|name| CASES.iter().any(|case| case.0 == name)),
         "the cases are {:?}",
         CASES.map(|it| it.0)
     );
     lab::program(3600, |lab| {
         let mut nodes = lab.nodes([1, 2, 3, 4, 5, 6, 7]);
-        for (_, case) in CASES.iter().filter(|(name, _)| given.is_empty() || given.iter().any(|it| it == name)) {
+        for (_, case) in CASES
+            .iter()
+            .filter(|(name, _)| given.is_empty() || given.iter().any(|it| it == name))
+        {
             case(lab, &mut nodes);
             wipe(&mut nodes);
         }
@@ -83,7 +91,10 @@ fn slowest(times: &[f64]) -> f64 {
 fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let tls = lab.etcd_ca.client(Some(&lab.etcd_ca.issue(&[HUB], |_| {})));
     for size in [3, 5, 7] {
-        let (nodes, config) = (&mut nodes[..size], lab.config(&founding(&Vec::from_iter(1..=size as u8))));
+        let (nodes, config) = (
+            &mut nodes[..size],
+            lab.config(&founding(&Vec::from_iter(1..=size as u8))),
+        );
         let bare = Bare::founding(&*nodes);
         let mut commands = Vec::from_iter(nodes.iter().map(|node| bare.command(node)));
         let (mut floor, mut ours) = (Vec::new(), Vec::new());
@@ -92,7 +103,11 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
             floor.push(seconds(|| {
                 nodes[0].spawn(&mut commands[0]);
                 spin(|| https("10.77.0.1:2380", tls.clone(), "GET /members", "").is_ok());
-                nodes.iter_mut().zip(&mut commands).skip(1).for_each(|(node, command)| node.spawn(command));
+                nodes
+                    .iter_mut()
+                    .zip(&mut commands)
+                    .skip(1)
+                    .for_each(|(node, command)| node.spawn(command));
                 await_writes(nodes);
             }));
             wipe(nodes);
@@ -114,12 +129,19 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
 /// Hosts that drop every packet.
 fn silent(node: &Node, count: u8) -> Vec<u8> {
     let numbers = Vec::from_iter(100..100 + count);
-    numbers.iter().for_each(|it| node.ip(&format!("neigh replace 10.77.0.{it} lladdr 02:00:00:00:00:01 dev eth1")));
+    numbers.iter().for_each(|it| {
+        node.ip(&format!(
+            "neigh replace 10.77.0.{it} lladdr 02:00:00:00:00:01 dev eth1"
+        ))
+    });
     numbers
 }
 
 fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let configs = [lab.config(&listing(&[1])), lab.config(&listing(&[silent(&nodes[1], 10), vec![1]].concat()))];
+    let configs = [
+        lab.config(&listing(&[1])),
+        lab.config(&listing(&[silent(&nodes[1], 10), vec![1]].concat())),
+    ];
     let mut command = Bare::founding(&nodes[..1]).command(&nodes[0]);
     nodes[0].spawn(command.arg("--snapshot-count=1000"));
     settle(&nodes[..1]);
@@ -138,8 +160,14 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
         await_writes(&nodes[..1]);
     }
     let [alone, behind] = times.each_ref().map(|times| median(times));
-    println!("joining a compacted log: median {alone:.2} s, slowest {:.2} s", slowest(&times[0]));
-    println!("the same behind ten silent candidates: median {behind:.2} s, {:.2}x", behind / alone);
+    println!(
+        "joining a compacted log: median {alone:.2} s, slowest {:.2} s",
+        slowest(&times[0])
+    );
+    println!(
+        "the same behind ten silent candidates: median {behind:.2} s, {:.2}x",
+        behind / alone
+    );
 }
 
 /// From the return of `ip addr add`, which is when the kernel has announced it.
@@ -152,7 +180,14 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
         node.add_address();
         times.push(
             1000.0
-                * seconds(|| spin(|| node.root.join("run/quorumd/etcd.stat").metadata().is_ok_and(|it| it.len() > 0))),
+                * seconds(|| {
+                    spin(|| {
+                        node.root
+                            .join("run/quorumd/etcd.stat")
+                            .metadata()
+                            .is_ok_and(|it| it.len() > 0)
+                    })
+                }),
         );
         node.wipe();
     }
@@ -164,7 +199,11 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
 }
 
 fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (nodes, config, mut times) = (&mut nodes[..3], lab.config(&founding(&[1, 2, 3])), Vec::new());
+    let (nodes, config, mut times) = (
+        &mut nodes[..3],
+        lab.config(&founding(&[1, 2, 3])),
+        Vec::new(),
+    );
     nodes.iter_mut().for_each(|node| node.start(&config));
     for index in (0..3).cycle().take(9) {
         settle(&*nodes);
@@ -176,7 +215,11 @@ fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
             await_writes(&nodes[index..=index]);
         }));
     }
-    println!("wiped node to voter: median {:.2} s, slowest {:.2} s", median(&times), slowest(&times));
+    println!(
+        "wiped node to voter: median {:.2} s, slowest {:.2} s",
+        median(&times),
+        slowest(&times)
+    );
 }
 
 /// The wait between two members, for the agent and for the careful operator alike.
@@ -190,14 +233,18 @@ fn rolling(lab: &Arc<Lab>, nodes: &mut [Node]) {
         floor.push(longest_gap(nodes, restart_carefully));
         wipe(nodes);
 
-        let with_flags = |flags: &str| lab.config_with_flags(flags, &(founding(&[1, 2, 3]) + &soak(SOAK_SECONDS)));
+        let with_flags = |flags: &str| {
+            lab.config_with_flags(flags, &(founding(&[1, 2, 3]) + &soak(SOAK_SECONDS)))
+        };
         let config = lab.file("config.yaml", with_flags(""));
         nodes.iter_mut().for_each(|node| node.start(&config));
         settle(&*nodes);
         ours.push(longest_gap(nodes, |nodes| {
             std::fs::write(&config, with_flags("snapshot-count: 100001")).unwrap();
             nodes.iter().for_each(|node| node.signal(Signal::HUP));
-            eventually("the roll", || ensure(nodes.iter().all(|node| node.has_flag("100001")), ()));
+            eventually("the roll", || {
+                ensure(nodes.iter().all(|node| node.has_flag("100001")), ())
+            });
             for node in &*nodes {
                 eventually("it takes a write", || node.etcd.put("probe", ""));
             }
@@ -229,13 +276,19 @@ fn restart_carefully(nodes: &mut [Node]) {
     let bare = Bare::founding(&*nodes);
     let members: Vec<u64> = nodes.iter().map(Node::member_id).collect();
     let [_, _, leader_id] = eventually("the leader", || nodes[0].etcd.ids());
-    let leader = members.iter().position(|member| *member == leader_id).unwrap();
+    let leader = members
+        .iter()
+        .position(|member| *member == leader_id)
+        .unwrap();
     let [first, second] = [(leader + 1) % 3, (leader + 2) % 3];
     for index in [first, second, leader] {
         let mut command = bare.command(&nodes[index]);
         if index == leader {
             let request = json!({"targetID": members[first].to_string()});
-            nodes[leader].etcd.call("maintenance/transfer-leadership", request).unwrap();
+            nodes[leader]
+                .etcd
+                .call("maintenance/transfer-leadership", request)
+                .unwrap();
         }
         nodes[index].end_agent(Signal::TERM);
         nodes[index].spawn(&mut command);
@@ -251,7 +304,12 @@ fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
     sleep(Duration::from_secs(5));
     let before = Vec::from_iter(nodes.iter().map(Node::cpu_time));
     sleep(Duration::from_secs(30));
-    let cpu = Vec::from_iter(nodes.iter().zip(before).map(|(node, before)| (node.cpu_time() - before) / 0.3));
+    let cpu = Vec::from_iter(
+        nodes
+            .iter()
+            .zip(before)
+            .map(|(node, before)| (node.cpu_time() - before) / 0.3),
+    );
     println!(
         "idle: {:.2}% of a core, peak {:.1} MiB",
         slowest(&cpu),
@@ -264,9 +322,19 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
     for (addresses, candidates) in [(100, 10), (1000, 100)] {
         Bare::cluster(&mut nodes[..1]);
         let batch: String = (0..addresses)
-            .map(|it| format!("addr replace 10.88.{}.{}/32 dev eth0\n", it / 250, it % 250 + 1))
+            .map(|it| {
+                format!(
+                    "addr replace 10.88.{}.{}/32 dev eth0\n",
+                    it / 250,
+                    it % 250 + 1
+                )
+            })
             .collect();
-        run(nodes[6].command("ip").arg("-batch").arg(lab.file("batch", batch))).succeeds();
+        run(nodes[6]
+            .command("ip")
+            .arg("-batch")
+            .arg(lab.file("batch", batch)))
+        .succeeds();
         let config = lab.config(&listing(&[silent(&nodes[6], candidates), vec![1]].concat()));
         let time = seconds(|| {
             nodes[6].start(&config);
@@ -285,11 +353,16 @@ fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let (store, node) = (S3::start(lab), &mut nodes[0]);
     for mebibytes in [100, 1000] {
         let config = |every: &str| {
-            let snapshots =
-                format!("snapshots: {{every: {every}, s3: {}}}", store.settings(&format!("{mebibytes}/"), ""));
+            let snapshots = format!(
+                "snapshots: {{every: {every}, s3: {}}}",
+                store.settings(&format!("{mebibytes}/"), "")
+            );
             lab.file(
                 "config.yaml",
-                lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), &(founding(&[1]) + &snapshots)),
+                lab.config_text(
+                    &format!("advertisedSubnets: [{SUBNET}]"),
+                    &(founding(&[1]) + &snapshots),
+                ),
             )
         };
         let path = config("never");
@@ -301,16 +374,29 @@ fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
 
         std::fs::rename(config("1m"), &path).unwrap();
         node.signal(Signal::HUP);
-        let newest =
-            || node.status().ok().and_then(|status| status["snapshots"]["s3"]["newest"].as_str().map(str::to_owned));
-        let name = lab::within(Duration::from_secs(600), || newest().ok_or_else(String::new)).unwrap();
+        let newest = || {
+            node.status().ok().and_then(|status| {
+                status["snapshots"]["s3"]["newest"]
+                    .as_str()
+                    .map(str::to_owned)
+            })
+        };
+        let name = lab::within(Duration::from_secs(600), || {
+            newest().ok_or_else(String::new)
+        })
+        .unwrap();
         let backing_up = node.peak_memory();
 
         node.wipe();
         node.start(&config("never"));
         node.waits_for("snapshot-exists", "");
-        let recovering =
-            seconds(|| _ = node.cli(&format!("recover --yes --from s3://backups/{mebibytes}/{name}")).succeeds());
+        let recovering = seconds(|| {
+            _ = node
+                .cli(&format!(
+                    "recover --yes --from s3://backups/{mebibytes}/{name}"
+                ))
+                .succeeds()
+        });
         let peak = backing_up.max(node.peak_memory());
         println!(
             "a {size} MiB database: saved in {saving:.1} s, recovered from S3 in {recovering:.1} s, peak {peak:.1} MiB"

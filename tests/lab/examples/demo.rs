@@ -16,7 +16,9 @@ fn main() -> ExitCode {
 
         println!("\n1. Three nodes start with the same config. cp3 has no private address yet.");
         nodes.iter_mut().for_each(|node| node.start(&config));
-        watch(&nodes, |table| table.contains("no-address") && table.matches("none from 10.77.0.3 (").count() == 2);
+        watch(&nodes, |table| {
+            table.contains("no-address") && table.matches("none from 10.77.0.3 (").count() == 2
+        });
 
         println!("\n2. cp3's private link appears.");
         nodes[2].plug_private();
@@ -33,11 +35,19 @@ fn main() -> ExitCode {
         assert_eq!(watch_until_settled(&nodes), cluster);
         read(&nodes[2]);
 
-        println!("\n5. `quorumd status` on cp4:\n\n{}", nodes[2].cli("status --wait 60s --cluster").succeeds());
+        println!(
+            "\n5. `quorumd status` on cp4:\n\n{}",
+            nodes[2].cli("status --wait 60s --cluster").succeeds()
+        );
         for node in &mut nodes {
-            assert!(node.end_agent(rustix::process::Signal::TERM).success() && node.etcd_pid().is_none());
+            assert!(
+                node.end_agent(rustix::process::Signal::TERM).success()
+                    && node.etcd_pid().is_none()
+            );
         }
-        println!("Every agent and its etcd stopped cleanly. The host's own network was never touched.");
+        println!(
+            "Every agent and its etcd stopped cleanly. The host's own network was never touched."
+        );
     })
 }
 
@@ -49,9 +59,15 @@ fn read(node: &Node) {
 
 fn watch_until_settled(nodes: &[Node]) -> u64 {
     let started = Instant::now();
-    watch(nodes, |table| table.matches("healthy").count() == nodes.len());
+    watch(nodes, |table| {
+        table.matches("healthy").count() == nodes.len()
+    });
     let cluster = eventually("one cluster", || try_settle(&Vec::from_iter(nodes)));
-    println!("   cluster {cluster:016x} has {} voters, after {:.1} s", nodes.len(), started.elapsed().as_secs_f64());
+    println!(
+        "   cluster {cluster:016x} has {} voters, after {:.1} s",
+        nodes.len(),
+        started.elapsed().as_secs_f64()
+    );
     cluster
 }
 
@@ -62,9 +78,17 @@ fn watch(nodes: &[Node], is_done: impl Fn(&str) -> bool) {
         let table: String = nodes.iter().map(row).collect();
         if table != shown {
             let redraw = !shown.is_empty() && io::stdout().is_terminal();
-            let before = if redraw { format!("\x1b[{}F\x1b[J", nodes.len() + 1) } else { String::new() };
+            let before = if redraw {
+                format!("\x1b[{}F\x1b[J", nodes.len() + 1)
+            } else {
+                String::new()
+            };
             // Long lines are cut, not wrapped, so that the table keeps its height.
-            let (no_wrap, wrap) = if io::stdout().is_terminal() { ("\x1b[?7l", "\x1b[?7h") } else { ("", "") };
+            let (no_wrap, wrap) = if io::stdout().is_terminal() {
+                ("\x1b[?7l", "\x1b[?7h")
+            } else {
+                ("", "")
+            };
             print!("{before}{no_wrap}   NODE  PHASE     ADDRESS    STATE\n{table}{wrap}");
             shown = table;
         }
@@ -73,11 +97,18 @@ fn watch(nodes: &[Node], is_done: impl Fn(&str) -> bool) {
 }
 
 fn row(node: &Node) -> String {
-    let Ok(status) = node.status() else { return format!("   {:5} booting\n", node.hostname) };
+    let Ok(status) = node.status() else {
+        return format!("   {:5} booting\n", node.hostname);
+    };
     let text = |value: &serde_json::Value| value.as_str().unwrap_or("-").to_owned();
     let state = match &status["blocker"] {
         serde_json::Value::Null => "healthy".to_owned(),
         blocker => format!("{}: {}", text(&blocker["code"]), text(&blocker["message"])),
     };
-    format!("   {:5} {:9} {:10} {state}\n", node.hostname, text(&status["phase"]), text(&status["advertised"][0]))
+    format!(
+        "   {:5} {:9} {:10} {state}\n",
+        node.hostname,
+        text(&status["phase"]),
+        text(&status["advertised"][0])
+    )
 }

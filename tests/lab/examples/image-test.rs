@@ -11,14 +11,20 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lab::{Aws, Fault, Guest, HUB, Hardware, Hetzner, Image, Lab, Mock, SUBNET, Writer, ensure, founding, gzip, run};
+use lab::{
+    Aws, Fault, Guest, HUB, Hardware, Hetzner, Image, Lab, Mock, SUBNET, Writer, ensure, founding,
+    gzip, run,
+};
 use serde_json::json;
 
 const CASES: [&str; 5] = ["forms", "survives", "pxe", "maintenance", "clouds"];
 
 fn main() -> ExitCode {
     let given: Vec<String> = env::args().skip(2).collect();
-    assert!(given.iter().all(|case| CASES.contains(&&**case)), "the cases are {CASES:?}");
+    assert!(
+        given.iter().all(|case| CASES.contains(&&**case)),
+        "the cases are {CASES:?}"
+    );
     let is_wanted = |case: &str| given.is_empty() || given.iter().any(|it| it == case);
     lab::program(3600, |lab| {
         let (image, started) = (Image::new(lab, "tcg"), Instant::now());
@@ -26,10 +32,18 @@ fn main() -> ExitCode {
         if is_wanted("forms") || is_wanted("survives") {
             let guests = forms(lab, &image);
             passed("forms");
-            is_wanted("survives").then(|| survives(guests)).inspect(|()| passed("survives"));
+            is_wanted("survives")
+                .then(|| survives(guests))
+                .inspect(|()| passed("survives"));
         }
-        for (case, body) in [("pxe", pxe as fn(&Lab, &Image)), ("maintenance", maintenance), ("clouds", clouds)] {
-            is_wanted(case).then(|| body(lab, &image)).inspect(|()| passed(case));
+        for (case, body) in [
+            ("pxe", pxe as fn(&Lab, &Image)),
+            ("maintenance", maintenance),
+            ("clouds", clouds),
+        ] {
+            is_wanted(case)
+                .then(|| body(lab, &image))
+                .inspect(|()| passed(case));
         }
     })
 }
@@ -41,9 +55,18 @@ fn config(lab: &Lab, quorum: &str) -> String {
 /// By the real etcdctl: exactly these are the voters, and each is healthy. Gives the cluster's ID.
 fn settle(guests: &[Guest]) -> u64 {
     let (lab, identity) = (&guests[0].lab, guests[0].lab.etcd_ca.issue(&[HUB], |_| {}));
-    let files = [("cacert", &lab.etcd_ca.0.crt), ("cert", &identity.crt), ("key", &identity.key)];
-    let flags = files.map(|(flag, content)| format!("--{flag}={}", lab.file(flag, content).display()));
-    let endpoints = Vec::from_iter(guests.iter().map(|guest| format!("https://{}:2379", guest.address())));
+    let files = [
+        ("cacert", &lab.etcd_ca.0.crt),
+        ("cert", &identity.crt),
+        ("key", &identity.key),
+    ];
+    let flags =
+        files.map(|(flag, content)| format!("--{flag}={}", lab.file(flag, content).display()));
+    let endpoints = Vec::from_iter(
+        guests
+            .iter()
+            .map(|guest| format!("https://{}:2379", guest.address())),
+    );
     let etcdctl = |words: &str| {
         let ran = run(Command::new(lab.tool("etcd-3.5/etcdctl"))
             .args(&flags)
@@ -55,7 +78,10 @@ fn settle(guests: &[Guest]) -> u64 {
         etcdctl("endpoint health")?;
         let members = etcdctl("member list")?;
         let is_listed = |url: &String| members.contains(&format!("{url}, false"));
-        ensure(members.lines().count() == guests.len() && endpoints.iter().all(is_listed), &members)?;
+        ensure(
+            members.lines().count() == guests.len() && endpoints.iter().all(is_listed),
+            &members,
+        )?;
         Ok(guests[0].etcd.ids()?[0])
     })
 }
@@ -63,9 +89,29 @@ fn settle(guests: &[Guest]) -> u64 {
 /// Three kinds of machine, three ways to get one config, and private NICs that come late.
 fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
     let mut guests = [
-        image.guest(1, Hardware { disk: "virtio-scsi", ..Hardware::VIRTIO }),
-        image.guest(2, Hardware { is_uefi: true, disk: "nvme", ..Hardware::VIRTIO }),
-        image.guest(3, Hardware { is_uefi: false, disk: "ahci", nic: "e1000e" }),
+        image.guest(
+            1,
+            Hardware {
+                disk: "virtio-scsi",
+                ..Hardware::VIRTIO
+            },
+        ),
+        image.guest(
+            2,
+            Hardware {
+                is_uefi: true,
+                disk: "nvme",
+                ..Hardware::VIRTIO
+            },
+        ),
+        image.guest(
+            3,
+            Hardware {
+                is_uefi: false,
+                disk: "ahci",
+                nic: "e1000e",
+            },
+        ),
     ];
     let config = config(lab, &founding(&[1, 2, 3]));
     guests[0].give_cidata(config.as_bytes(), false);
@@ -80,13 +126,28 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
         guest.plug_private_nic();
     }
     settle(&guests);
-    let members = guests[2]
-        .until("talosctl", || Some(guests[2].talosctl("etcd members")).filter(|it| it.ok).ok_or_else(String::new));
-    assert!(["cp1", "cp2", "cp3"].iter().all(|name| members.stdout.contains(name)), "{members:?}");
-    assert!(guests.iter().all(|guest| !guest.console().contains("maintenance")));
+    let members = guests[2].until("talosctl", || {
+        Some(guests[2].talosctl("etcd members"))
+            .filter(|it| it.ok)
+            .ok_or_else(String::new)
+    });
+    assert!(
+        ["cp1", "cp2", "cp3"]
+            .iter()
+            .all(|name| members.stdout.contains(name)),
+        "{members:?}"
+    );
+    assert!(
+        guests
+            .iter()
+            .all(|guest| !guest.console().contains("maintenance"))
+    );
     assert_eq!(guests[0].shell("cat /sys/class/net/eth1/mtu"), "1450");
     let network = guests[0].shell("networkctl status eth1 --json=short");
-    assert!(network.contains(r#""Address":[10,77,0,1],"PrefixLength":32"#), "{network}");
+    assert!(
+        network.contains(r#""Address":[10,77,0,1],"PrefixLength":32"#),
+        "{network}"
+    );
     guests
 }
 
@@ -99,13 +160,18 @@ fn survives(mut guests: [Guest; 3]) {
     };
     writer.await_more();
     is_sealed(&guests[0]);
-    guests.iter_mut().for_each(|guest| guest.give_private_nic(2));
+    guests
+        .iter_mut()
+        .for_each(|guest| guest.give_private_nic(2));
 
     println!("the power button, a new root and a larger disk");
     let members = guests[0].etcd.member_ids();
     guests[0].monitor("system_powerdown", json!({}));
     guests[0].await_power_off();
-    let zero = format!("dd if=/dev/zero of={} bs=1M seek=2 count=510 conv=notrunc", guests[0].disk.display());
+    let zero = format!(
+        "dd if=/dev/zero of={} bs=1M seek=2 count=510 conv=notrunc",
+        guests[0].disk.display()
+    );
     let upgrade = format!(
         "zstdcat {} | dd of={} bs=1M skip=2 seek=2 count=510 iflag=fullblock conv=notrunc",
         Image::file("raw.zst").display(),
@@ -116,7 +182,11 @@ fn survives(mut guests: [Guest; 3]) {
     guests[0].start();
     is_whole(&guests);
     assert!(guests[0].shell("df -BG --output=size /var").ends_with("6G"));
-    assert!(guests[0].shell("journalctl --merge --output=cat --unit quorumd").contains("INFO stopped"));
+    assert!(
+        guests[0]
+            .shell("journalctl --merge --output=cat --unit quorumd")
+            .contains("INFO stopped")
+    );
     assert_eq!(guests[0].shell("ls /var/log/journal | wc -l"), "1");
 
     println!("a power cut");
@@ -140,27 +210,57 @@ fn survives(mut guests: [Guest; 3]) {
 
 /// What the image promises about a running node.
 fn is_sealed(guest: &Guest) {
-    assert!(guest.shell("touch /usr/bin/x /etc/x").matches("Read-only file system").count() == 2);
-    assert_eq!(guest.shell("for it in sshd login agetty sulogin su dpkg apt; do command -v $it; done"), "");
+    assert!(
+        guest
+            .shell("touch /usr/bin/x /etc/x")
+            .matches("Read-only file system")
+            .count()
+            == 2
+    );
+    assert_eq!(
+        guest.shell("for it in sshd login agetty sulogin su dpkg apt; do command -v $it; done"),
+        ""
+    );
     // A listening TCP socket is in state 0A, and a UDP one that anyone may send to in 07.
     let sockets = guest.shell("cat /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6");
-    let rows =
-        sockets.lines().map(|row| Vec::from_iter(row.split_whitespace())).filter(|row| ["0A", "07"].contains(&row[3]));
+    let rows = sockets
+        .lines()
+        .map(|row| Vec::from_iter(row.split_whitespace()))
+        .filter(|row| ["0A", "07"].contains(&row[3]));
     // timesyncd's user asks from a port of its own choosing.
     let time_user = guest.shell("id -u systemd-timesync");
     let ports = rows
         .filter(|row| row[7] != time_user)
         .map(|row| u16::from_str_radix(row[1].rsplit(':').next().unwrap(), 16).unwrap());
-    assert_eq!(BTreeSet::from_iter(ports), [68, 2379, 2380, 50000].into(), "{sockets}");
-    assert!(guest.shell("fold -w 300 /dev/vcs1").contains("voter, healthy"), "the screen does not show the phase");
-    assert_eq!(guest.shell("systemctl is-active quorumd-etcd.target; systemctl --failed --no-legend"), "active");
+    assert_eq!(
+        BTreeSet::from_iter(ports),
+        [68, 2379, 2380, 50000].into(),
+        "{sockets}"
+    );
+    assert!(
+        guest
+            .shell("fold -w 300 /dev/vcs1")
+            .contains("voter, healthy"),
+        "the screen does not show the phase"
+    );
+    assert_eq!(
+        guest.shell("systemctl is-active quorumd-etcd.target; systemctl --failed --no-legend"),
+        "active"
+    );
 
-    let pids = || guest.shell("systemctl show --value -p MainPID quorumd; cut -d' ' -f1 /run/quorumd/etcd.stat");
+    let pids = || {
+        guest.shell(
+            "systemctl show --value -p MainPID quorumd; cut -d' ' -f1 /run/quorumd/etcd.stat",
+        )
+    };
     let upgrade = format!(
         "echo {} | base64 -d | sh -s configure 0.0.1",
         BASE64_STANDARD.encode(include_str!("../../../packaging/postinst"))
     );
-    for ending in ["kill -9 $(systemctl show --value -p MainPID quorumd)", &upgrade] {
+    for ending in [
+        "kill -9 $(systemctl show --value -p MainPID quorumd)",
+        &upgrade,
+    ] {
         let before = pids();
         let (agent, etcd) = before.split_once('\n').unwrap();
         assert_eq!(guest.shell(ending), "");
@@ -171,7 +271,13 @@ fn is_sealed(guest: &Guest) {
                 .ok_or_else(String::new)
         });
         guest.until("a new agent adopts it", || {
-            ensure(guest.talosctl("logs quorumd").stdout.contains("adopted the running etcd"), ())
+            ensure(
+                guest
+                    .talosctl("logs quorumd")
+                    .stdout
+                    .contains("adopted the running etcd"),
+                (),
+            )
         });
         assert!(pids().ends_with(etcd));
     }
@@ -188,23 +294,32 @@ fn pxe(lab: &Lab, image: &Image) {
     disk.write_all_at(b"someone's data", 1024).unwrap();
     guest.resize(2);
     let with = |wipe: bool| {
-        config(lab, &founding(&[4]))
-            .replace("machine:\n", &format!("machine:\n  install: {{disk: /dev/vda, wipe: {wipe}}}\n"))
+        config(lab, &founding(&[4])).replace(
+            "machine:\n",
+            &format!("machine:\n  install: {{disk: /dev/vda, wipe: {wipe}}}\n"),
+        )
     };
     let served = Arc::new(Mutex::new(with(false)));
     let shared = served.clone();
-    let server = Mock::start(8080, None, move |_| (200, shared.lock().unwrap().clone().into()));
+    let server = Mock::start(8080, None, move |_| {
+        (200, shared.lock().unwrap().clone().into())
+    });
     server.fail("", Fault::Status(404, ""));
     let cmdline = "console=ttyS0 quiet talos.platform=metal talos.config=http://198.51.100.254:8080/config?mac=${mac}";
-    let [kernel, initrd] = ["vmlinuz", "initrd"].map(|ending| Image::file(ending).display().to_string());
-    guest.arguments.extend(["-kernel", &kernel, "-initrd", &initrd, "-append", cmdline].map(str::to_owned));
+    let [kernel, initrd] =
+        ["vmlinuz", "initrd"].map(|ending| Image::file(ending).display().to_string());
+    guest
+        .arguments
+        .extend(["-kernel", &kernel, "-initrd", &initrd, "-append", cmdline].map(str::to_owned));
     guest.give_private_nic(2);
     guest.start();
     guest.shows("404 Not Found");
     server.mend();
     guest.shows("/dev/vda is not blank");
     let mut kept = [0; 14];
-    File::open(&guest.disk).and_then(|disk| disk.read_exact_at(&mut kept, 1024)).unwrap();
+    File::open(&guest.disk)
+        .and_then(|disk| disk.read_exact_at(&mut kept, 1024))
+        .unwrap();
     assert!(kept == *b"someone's data" && server.count("mac=02:00:00:00:0") > 0);
     *served.lock().unwrap() = with(true);
     let id = settle(std::slice::from_ref(&guest));
@@ -220,12 +335,17 @@ fn pxe(lab: &Lab, image: &Image) {
 /// No source at all, then a config with a static address on a bond, a VLAN, and a reset.
 fn maintenance(lab: &Lab, image: &Image) {
     let mut guest = image.guest(5, Hardware::VIRTIO);
-    [2, 3].into_iter().for_each(|nic| guest.give_private_nic(nic));
+    [2, 3]
+        .into_iter()
+        .for_each(|nic| guest.give_private_nic(nic));
     guest.give_shell();
     let started = Instant::now();
     guest.start();
     let fingerprint = guest.shows("--cert-fingerprint ").replace('\'', "");
-    println!("one guest alone is in maintenance mode after {:.0?}", started.elapsed());
+    println!(
+        "one guest alone is in maintenance mode after {:.0?}",
+        started.elapsed()
+    );
     guest.shows("198.51.100.5 (");
 
     let network = "machine:
@@ -240,8 +360,10 @@ fn maintenance(lab: &Lab, image: &Image) {
         mtu: 1400
 ";
     let vlan = "---\napiVersion: v1alpha1\nkind: VLANConfig\nname: storage\nvlanID: 7\nparent: bond0\naddresses: [{address: 10.78.0.5/24}]\n";
-    let text =
-        lab.config_text("advertisedSubnets: [10.77.0.55]", &founding(&[55])).replace("machine:\n", network) + vlan;
+    let text = lab
+        .config_text("advertisedSubnets: [10.77.0.55]", &founding(&[55]))
+        .replace("machine:\n", network)
+        + vlan;
     let apply = format!(
         "apply-config --insecure -n 198.51.100.5 --cert-fingerprint {fingerprint} -f {}",
         lab.file("config.yaml", text).display()
@@ -254,46 +376,94 @@ fn maintenance(lab: &Lab, image: &Image) {
         guest.shell("cd /sys/class/net/bond0; cat mtu bonding/mode; wc -w < bonding/slaves"),
         "1400\nactive-backup 1\n2"
     );
-    assert!(guest.shell("cat /proc/net/route").contains("bond0\t000200C0\tFE004D0A"));
+    assert!(
+        guest
+            .shell("cat /proc/net/route")
+            .contains("bond0\t000200C0\tFE004D0A")
+    );
     assert_eq!(
         guest.shell("grep -m1 ^nameserver /etc/resolv.conf; timedatectl show-timesync --value -p SystemNTPServers"),
         "nameserver 10.77.0.254\n10.77.0.254"
     );
 
-    guest.talosctl("reset --graceful=false --wait=false").succeeds();
+    guest
+        .talosctl("reset --graceful=false --wait=false")
+        .succeeds();
     guest.await_power_off();
     guest.start();
-    assert_ne!(guest.shows("--cert-fingerprint ").replace('\'', ""), fingerprint);
+    assert_ne!(
+        guest.shows("--cert-fingerprint ").replace('\'', ""),
+        fingerprint
+    );
 }
 
 /// One boot for each cloud, with its metadata service a mock that the kernel's command line names.
 fn clouds(lab: &Lab, image: &Image) {
     let (hetzner, (aws, _imds)) = (Hetzner::start(), Aws::metadata_only());
-    let own_time = |quorum: &str| config(lab, quorum).replace("machine:\n", "machine:\n  time: {disabled: true}\n");
-    *hetzner.user_data.lock().unwrap() =
-        Some(own_time(&format!("size: 1\nbootstrap: auto\n{}", Hetzner::discovery())).into());
+    let own_time = |quorum: &str| {
+        config(lab, quorum).replace("machine:\n", "machine:\n  time: {disabled: true}\n")
+    };
+    *hetzner.user_data.lock().unwrap() = Some(
+        own_time(&format!(
+            "size: 1\nbootstrap: auto\n{}",
+            Hetzner::discovery()
+        ))
+        .into(),
+    );
     hetzner.set(6, "running", true);
     aws.lock().unwrap().user_data = Some(gzip(&own_time(&founding(&[7]))));
 
     let mut guests = [
-        image.guest(6, Hardware { disk: "virtio-scsi", ..Hardware::VIRTIO }),
-        image.guest(7, Hardware { disk: "nvme", ..Hardware::VIRTIO }),
+        image.guest(
+            6,
+            Hardware {
+                disk: "virtio-scsi",
+                ..Hardware::VIRTIO
+            },
+        ),
+        image.guest(
+            7,
+            Hardware {
+                disk: "nvme",
+                ..Hardware::VIRTIO
+            },
+        ),
     ];
-    for (guest, (platform, urls)) in guests.iter_mut().zip([("hcloud", &Hetzner::urls()[..]), ("aws", &Aws::urls())]) {
-        let mut set_platform = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../image/set-platform"));
-        set_platform
-            .arg(&guest.disk)
-            .arg(platform)
-            .args(urls.iter().map(|(name, url)| format!("quorumd.{name}={url}")));
+    for (guest, (platform, urls)) in guests
+        .iter_mut()
+        .zip([("hcloud", &Hetzner::urls()[..]), ("aws", &Aws::urls())])
+    {
+        let mut set_platform = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../image/set-platform"
+        ));
+        set_platform.arg(&guest.disk).arg(platform).args(
+            urls.iter()
+                .map(|(name, url)| format!("quorumd.{name}={url}")),
+        );
         run(&mut set_platform).succeeds();
         guest.give_private_nic(2);
         // AWS's time server is on a metadata address, which no guest may try, even on a network with no way out.
-        guest
-            .give_credential("systemd.unit-dropin.systemd-timesyncd.service", "[Unit]\nConditionPathExists=/nowhere\n");
+        guest.give_credential(
+            "systemd.unit-dropin.systemd-timesyncd.service",
+            "[Unit]\nConditionPathExists=/nowhere\n",
+        );
         guest.start();
     }
-    guests.iter().for_each(|guest| _ = settle(std::slice::from_ref(guest)));
+    guests
+        .iter()
+        .for_each(|guest| _ = settle(std::slice::from_ref(guest)));
     guests[0].shows("2001:db8:6::1 (eth0)");
-    assert!(guests[0].talosctl("etcd members").succeeds().contains("server-6"));
-    assert!(guests[1].talosctl("etcd members").succeeds().contains("ip-10-77-0-7"));
+    assert!(
+        guests[0]
+            .talosctl("etcd members")
+            .succeeds()
+            .contains("server-6")
+    );
+    assert!(
+        guests[1]
+            .talosctl("etcd members")
+            .succeeds()
+            .contains("ip-10-77-0-7")
+    );
 }

@@ -11,12 +11,30 @@ fn main() -> ExitCode {
         let mut nodes = lab.nodes([1, 2, 3]);
         let installation = Installation::on(&mut nodes);
         for minor in [6, 7] {
-            nodes = case(&format!("3.{minor} founds, and heals a wipe"), nodes, &installation, minor, heal_a_wipe);
+            nodes = case(
+                &format!("3.{minor} founds, and heals a wipe"),
+                nodes,
+                &installation,
+                minor,
+                heal_a_wipe,
+            );
         }
-        nodes = case("3.5 is upgraded to 3.7 by way of 3.6", nodes, &installation, 5, |cluster| {
-            upgrade(cluster, &installation);
-        });
-        case("a recovery cancels a downgrade", nodes, &installation, 6, recover_during_a_downgrade);
+        nodes = case(
+            "3.5 is upgraded to 3.7 by way of 3.6",
+            nodes,
+            &installation,
+            5,
+            |cluster| {
+                upgrade(cluster, &installation);
+            },
+        );
+        case(
+            "a recovery cancels a downgrade",
+            nodes,
+            &installation,
+            6,
+            recover_during_a_downgrade,
+        );
     })
 }
 
@@ -31,7 +49,10 @@ fn case(
     install(installation, minor);
     let lab = nodes[0].lab.clone();
     let mut cluster = Cluster::start(nodes, lab.file("config.yaml", config(&lab, "")));
-    cluster.nodes.iter().for_each(|node| node.knows_cluster_release(minor));
+    cluster
+        .nodes
+        .iter()
+        .for_each(|node| node.knows_cluster_release(minor));
     body(&mut cluster);
     println!("ok: {name}");
     cluster.writer.pause();
@@ -53,8 +74,15 @@ fn set_flags(cluster: &Cluster, flags: &str) {
 
 fn rolls_to(cluster: &Cluster, minor: u32) {
     let release = format!("3.{minor}.");
-    cluster.rolls_until(|node| node.etcd.version().is_ok_and(|version| version.starts_with(&release)));
-    cluster.nodes.iter().for_each(|node| node.knows_cluster_release(minor));
+    cluster.rolls_until(|node| {
+        node.etcd
+            .version()
+            .is_ok_and(|version| version.starts_with(&release))
+    });
+    cluster
+        .nodes
+        .iter()
+        .for_each(|node| node.knows_cluster_release(minor));
 }
 
 /// Demands that every node gives this reason for leaving its etcd running.
@@ -65,7 +93,9 @@ fn holds_back(cluster: &Cluster, reason: &str, change: impl FnOnce()) {
         node.warns(reason);
         node.finds_cluster("held-back");
     }
-    throughout("no member restarts", 5, || ensure(cluster.etcd_pids() == pids, ()));
+    throughout("no member restarts", 5, || {
+        ensure(cluster.etcd_pids() == pids, ())
+    });
 }
 
 fn heal_a_wipe(cluster: &mut Cluster) {
@@ -99,7 +129,9 @@ fn recover_during_a_downgrade(cluster: &mut Cluster) {
     cluster.nodes[1..].iter_mut().for_each(Node::wipe);
     cluster.nodes[0].waits_for("no-quorum", "");
     cluster.nodes[0].cli("recover --yes").succeeds();
-    cluster.nodes[1..].iter_mut().for_each(|node| node.start(&cluster.config));
+    cluster.nodes[1..]
+        .iter_mut()
+        .for_each(|node| node.start(&cluster.config));
     assert_ne!(settle(&cluster.nodes), cluster.id);
     cluster.writer.check(&cluster.nodes);
 }

@@ -10,7 +10,10 @@ fn main() -> ExitCode {
     lab::program(LIMIT, |lab| {
         let (image, config) = (
             Image::new(lab, "kvm:tcg"),
-            lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), &founding(&[1, 2, 3])),
+            lab.config_text(
+                &format!("advertisedSubnets: [{SUBNET}]"),
+                &founding(&[1, 2, 3]),
+            ),
         );
         let mut guests = [1, 2, 3].map(|number| image.guest(number, Hardware::VIRTIO));
         for guest in &mut guests {
@@ -18,8 +21,13 @@ fn main() -> ExitCode {
             guest.give_private_nic(2);
             guest.start();
         }
-        println!("Booting three guests. Their consoles are {}/g*.log.", lab.dir.display());
-        guests.iter().for_each(|guest| _ = guest.shows("voter, healthy"));
+        println!(
+            "Booting three guests. Their consoles are {}/g*.log.",
+            lab.dir.display()
+        );
+        guests
+            .iter()
+            .for_each(|guest| _ = guest.shows("voter, healthy"));
         println!(
             "The cluster is up, on a network of its own. From the checkout, as root:\n\n  \
              nsenter --net=/proc/{}/ns/net target/tools/talosctl --talosconfig {} -e 10.77.0.1 -n 10.77.0.1 etcd members\n\n\

@@ -2,7 +2,8 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, SignatureAlgorithm,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    SignatureAlgorithm,
 };
 use rustls::{
     ClientConfig, RootCertStore,
@@ -23,7 +24,11 @@ pub struct Ca(pub Pair);
 impl Pair {
     /// `crt: ..., key: ...` as Talos writes them.
     pub fn as_fields(&self) -> String {
-        format!("crt: {}, key: {}", BASE64_STANDARD.encode(&self.crt), BASE64_STANDARD.encode(&self.key))
+        format!(
+            "crt: {}, key: {}",
+            BASE64_STANDARD.encode(&self.crt),
+            BASE64_STANDARD.encode(&self.key)
+        )
     }
 }
 
@@ -37,12 +42,20 @@ impl Ca {
         algorithm: &'static SignatureAlgorithm,
         adjust: impl FnOnce(&mut CertificateParams),
     ) -> Ca {
-        let (key, mut params) = (KeyPair::generate_for(algorithm).unwrap(), CertificateParams::default());
+        let (key, mut params) = (
+            KeyPair::generate_for(algorithm).unwrap(),
+            CertificateParams::default(),
+        );
         params.distinguished_name = DistinguishedName::new();
-        params.distinguished_name.push(DnType::OrganizationName, organization);
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, organization);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         adjust(&mut params);
-        Ca(Pair { crt: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() })
+        Ca(Pair {
+            crt: params.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     pub fn as_yaml(&self) -> String {
@@ -50,36 +63,69 @@ impl Ca {
     }
 
     pub fn issue(&self, sans: &[&str], adjust: impl FnOnce(&mut CertificateParams)) -> Pair {
-        let issuer = Issuer::from_ca_cert_pem(&self.0.crt, KeyPair::from_pem(&self.0.key).unwrap()).unwrap();
-        let mut params = CertificateParams::new(sans.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+        let issuer =
+            Issuer::from_ca_cert_pem(&self.0.crt, KeyPair::from_pem(&self.0.key).unwrap()).unwrap();
+        let mut params =
+            CertificateParams::new(sans.iter().map(ToString::to_string).collect::<Vec<_>>())
+                .unwrap();
         adjust(&mut params);
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        Pair { crt: params.signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }
+        Pair {
+            crt: params.signed_by(&key, &issuer).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn issue_for_role(&self, role: &str) -> Pair {
-        self.issue(&[], |params| params.distinguished_name.push(DnType::OrganizationName, role))
+        self.issue(&[], |params| {
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, role)
+        })
     }
 
     /// A server with a certificate from this CA.
     pub fn server(&self, name: &str) -> rustls::ServerConfig {
         let Pair { crt, key } = self.issue(&[name], |_| {});
-        let builder =
-            rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ));
         let chain = vec![CertificateDer::from_pem_slice(crt.as_bytes()).unwrap()];
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        builder.with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap()
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
+        builder
+            .with_single_cert(
+                chain,
+                PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
+            )
+            .unwrap()
     }
 
     /// A client that trusts this CA.
     pub fn client(&self, identity: Option<&Pair>) -> ClientConfig {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(self.0.crt.as_bytes()).flatten());
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-        let Some(Pair { crt, key }) = identity else { return builder.with_no_client_auth() };
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.0.crt.as_bytes()).flatten(),
+        );
+        let builder = ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ));
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
+        let Some(Pair { crt, key }) = identity else {
+            return builder.with_no_client_auth();
+        };
         let chain = vec![CertificateDer::from_pem_slice(crt.as_bytes()).unwrap()];
-        builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap()
+        builder
+            .with_client_auth_cert(
+                chain,
+                PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
+            )
+            .unwrap()
     }
 }
 
@@ -88,9 +134,19 @@ pub fn ip_sans(certificate: &[u8]) -> BTreeSet<String> {
     let address = |name: &GeneralName| match *name {
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|ip| ip.to_string())
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok()
+                .map(|ip| ip.to_string())
         }
         _ => None,
     };
-    certificate.subject_alternative_name().unwrap().unwrap().value.general_names.iter().filter_map(address).collect()
+    certificate
+        .subject_alternative_name()
+        .unwrap()
+        .unwrap()
+        .value
+        .general_names
+        .iter()
+        .filter_map(address)
+        .collect()
 }

@@ -32,17 +32,28 @@ impl Hetzner {
     pub const TOKEN: &str = "hzT0k3nOfTheLab9fKq2Vx7LmW4pRs8Yd";
 
     pub fn start() -> Hetzner {
-        let (user_data, servers) = (Arc::<Mutex<Option<Vec<u8>>>>::default(), Arc::<Mutex<BTreeMap<_, _>>>::default());
+        let (user_data, servers) = (
+            Arc::<Mutex<Option<Vec<u8>>>>::default(),
+            Arc::<Mutex<BTreeMap<_, _>>>::default(),
+        );
         let (given, listed) = (user_data.clone(), servers.clone());
-        let metadata = Mock::start(8081, None, move |request| match request.line.strip_prefix("GET /hetzner/v1/") {
-            Some("userdata") => given.lock().unwrap().clone().map_or(text(404, ""), |bytes| (200, bytes)),
-            Some("metadata/hostname") => text(200, format!("server-{}", request.host())),
-            Some("metadata/network-config") => text(200, network_config(request.host())),
-            _ => text(404, ""),
+        let metadata = Mock::start(8081, None, move |request| {
+            match request.line.strip_prefix("GET /hetzner/v1/") {
+                Some("userdata") => given
+                    .lock()
+                    .unwrap()
+                    .clone()
+                    .map_or(text(404, ""), |bytes| (200, bytes)),
+                Some("metadata/hostname") => text(200, format!("server-{}", request.host())),
+                Some("metadata/network-config") => text(200, network_config(request.host())),
+                _ => text(404, ""),
+            }
         });
         Hetzner {
             metadata,
-            api: Mock::start(8082, None, move |request| hetzner_api(request, &listed.lock().unwrap())),
+            api: Mock::start(8082, None, move |request| {
+                hetzner_api(request, &listed.lock().unwrap())
+            }),
             user_data,
             servers,
         }
@@ -50,7 +61,10 @@ impl Hetzner {
 
     /// The overrides, by the names of their flags.
     pub fn urls() -> [(&'static str, String); 2] {
-        [("metadata-url", format!("{PUBLIC}:8081")), ("api-url", format!("{PUBLIC}:8082/v1"))]
+        [
+            ("metadata-url", format!("{PUBLIC}:8081")),
+            ("api-url", format!("{PUBLIC}:8082/v1")),
+        ]
     }
 
     pub fn discovery() -> String {
@@ -61,7 +75,10 @@ impl Hetzner {
     }
 
     pub fn set(&self, host: u8, status: &'static str, is_attached: bool) {
-        self.servers.lock().unwrap().insert(host, (status, is_attached));
+        self.servers
+            .lock()
+            .unwrap()
+            .insert(host, (status, is_attached));
     }
 }
 
@@ -74,28 +91,48 @@ fn network_config(host: u8) -> String {
 
 fn hetzner_api(request: &Request, servers: &BTreeMap<u8, (&str, bool)>) -> (u16, Vec<u8>) {
     if request.header("authorization") != Some(&format!("Bearer {}", Hetzner::TOKEN)) {
-        return text(401, json!({"error": {"code": "unauthorized", "message": "unable to authenticate"}}));
+        return text(
+            401,
+            json!({"error": {"code": "unauthorized", "message": "unable to authenticate"}}),
+        );
     }
     if request.line == "GET /v1/networks?name=etcd" {
-        return text(200, json!({"networks": [{"id": 77, "name": "etcd", "ip_range": "10.77.0.0/16"}]}));
+        return text(
+            200,
+            json!({"networks": [{"id": 77, "name": "etcd", "ip_range": "10.77.0.0/16"}]}),
+        );
     }
-    let Some(query) = request.line.strip_prefix("GET /v1/servers?label_selector=cluster+in+%28lab%2Cx%29&") else {
+    let Some(query) = request
+        .line
+        .strip_prefix("GET /v1/servers?label_selector=cluster+in+%28lab%2Cx%29&")
+    else {
         return text(400, json!({"error": {"code": "invalid_input"}}));
     };
-    let page: usize =
-        query.split('&').find_map(|pair| pair.strip_prefix("page=")).map_or(1, |page| page.parse().unwrap());
+    let page: usize = query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("page="))
+        .map_or(1, |page| page.parse().unwrap());
     let describe = |(host, (status, is_attached)): (&u8, &(&str, bool))| {
         // Another network comes first, with an address in the same range.
-        let mut networks = vec![json!({"network": 5, "ip": format!("10.77.0.{}", host + 100), "alias_ips": []})];
-        networks.extend(
-            is_attached.then(|| json!({"network": 77, "ip": format!("10.77.0.{host}"), "alias_ips": ["10.77.0.99"]})),
-        );
+        let mut networks =
+            vec![json!({"network": 5, "ip": format!("10.77.0.{}", host + 100), "alias_ips": []})];
+        networks.extend(is_attached.then(
+            || json!({"network": 77, "ip": format!("10.77.0.{host}"), "alias_ips": ["10.77.0.99"]}),
+        ));
         let public = json!({"ipv4": {"ip": format!("198.51.100.{host}")}, "ipv6": null});
         json!({"id": host, "name": format!("server-{host}"), "status": status, "private_net": networks, "public_net": public})
     };
-    let listed: Vec<Value> = servers.iter().skip(2 * (page - 1)).take(2).map(describe).collect();
+    let listed: Vec<Value> = servers
+        .iter()
+        .skip(2 * (page - 1))
+        .take(2)
+        .map(describe)
+        .collect();
     let pagination = json!({"page": page, "per_page": 2, "next_page": (servers.len() > 2 * page).then_some(page + 1), "total_entries": null});
-    text(200, json!({"servers": listed, "meta": {"pagination": pagination}}))
+    text(
+        200,
+        json!({"servers": listed, "meta": {"pagination": pagination}}),
+    )
 }
 
 #[derive(Default)]
@@ -131,11 +168,21 @@ fn element(xml: &str, name: &str) -> String {
 
 /// Unsigned, which moto allows unless it is checking.
 fn ask_moto(service: &str, request: &str, body: &str) -> String {
-    let scope = format!("Credential=lab/20260101/eu-central-1/{service}/aws4_request, SignedHeaders=host, Signature=0");
-    let kind = if request == "POST /" { "application/x-www-form-urlencoded" } else { "text/plain" };
-    let headers = format!("Host: {MOTO}\r\nAuthorization: AWS4-HMAC-SHA256 {scope}\r\nContent-Type: {kind}\r\n");
+    let scope = format!(
+        "Credential=lab/20260101/eu-central-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+    );
+    let kind = if request == "POST /" {
+        "application/x-www-form-urlencoded"
+    } else {
+        "text/plain"
+    };
+    let headers = format!(
+        "Host: {MOTO}\r\nAuthorization: AWS4-HMAC-SHA256 {scope}\r\nContent-Type: {kind}\r\n"
+    );
     let (status, reply) = eventually("moto answers", || http_with(MOTO, request, &headers, body));
-    ensure(status == 200, (body, &reply)).map(|()| reply).unwrap()
+    ensure(status == 200, (body, &reply))
+        .map(|()| reply)
+        .unwrap()
 }
 
 fn action(service: &str, form: &str) -> String {
@@ -158,24 +205,45 @@ impl Aws {
             .spawn()
             .unwrap();
         let vpc = element(&action("ec2", "CreateVpc&CidrBlock=10.77.0.0/16"), "vpcId");
-        let subnet = element(&action("ec2", &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24")), "subnetId");
+        let subnet = element(
+            &action(
+                "ec2",
+                &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24"),
+            ),
+            "subnetId",
+        );
         action(
             "autoscaling",
             "CreateLaunchConfiguration&LaunchConfigurationName=lab&ImageId=ami-1&InstanceType=t3.small",
         );
         let group = "AutoScalingGroupName=etcd&LaunchConfigurationName=lab&MinSize=0&MaxSize=20&DesiredCapacity=0";
-        action("autoscaling", &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"));
+        action(
+            "autoscaling",
+            &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"),
+        );
 
         let policy = |statement: Value| json!({"Version": "2012-10-17", "Statement": [statement]});
         let trust = policy(
             json!({"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}),
         );
-        let role =
-            element(&action("iam", &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}")), "Arn");
-        let rights =
-            policy(json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}));
-        action("iam", &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"));
-        let issued = action("sts", &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"));
+        let role = element(
+            &action(
+                "iam",
+                &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}"),
+            ),
+            "Arn",
+        );
+        let rights = policy(
+            json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}),
+        );
+        action(
+            "iam",
+            &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"),
+        );
+        let issued = action(
+            "sts",
+            &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"),
+        );
         let [key_id, secret, token] =
             ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&issued, name));
         let credentials = json!({"Code": "Success", "AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token});
@@ -183,12 +251,23 @@ impl Aws {
         let (account, metadata) = Aws::metadata_only();
         account.lock().unwrap().credentials = credentials;
         let shared = account.clone();
-        Aws { metadata, api: Mock::start(8084, None, move |request| aws_api(request, &shared)), account, subnet, moto }
+        Aws {
+            metadata,
+            api: Mock::start(8084, None, move |request| aws_api(request, &shared)),
+            account,
+            subnet,
+            moto,
+        }
     }
 
     pub fn metadata_only() -> (Arc<Mutex<Account>>, Mock) {
         let account = Arc::<Mutex<Account>>::default();
-        (account.clone(), Mock::start(8083, None, move |request| imds(request, &account.lock().unwrap())))
+        (
+            account.clone(),
+            Mock::start(8083, None, move |request| {
+                imds(request, &account.lock().unwrap())
+            }),
+        )
     }
 
     /// The overrides, by the names of their flags.
@@ -211,7 +290,10 @@ impl Aws {
             self.subnet
         );
         let id = element(&action("ec2", &form), "instanceId");
-        action("autoscaling", &format!("AttachInstances&AutoScalingGroupName=etcd&InstanceIds.member.1={id}"));
+        action(
+            "autoscaling",
+            &format!("AttachInstances&AutoScalingGroupName=etcd&InstanceIds.member.1={id}"),
+        );
         self.account.lock().unwrap().instances.insert(host, id);
     }
 
@@ -238,13 +320,21 @@ impl Aws {
     /// While it is on, moto checks each signature and the role's rights, and the lab can make no calls of its own.
     pub fn check_signatures(&self, is_on: bool) {
         self.account.lock().unwrap().is_checking = is_on;
-        ask_moto("moto", "POST /moto-api/reset-auth", if is_on { "0" } else { "inf" });
+        ask_moto(
+            "moto",
+            "POST /moto-api/reset-auth",
+            if is_on { "0" } else { "inf" },
+        );
     }
 
     pub fn secrets(&self) -> [String; 3] {
         let credentials = &self.account.lock().unwrap().credentials;
-        [credentials["SecretAccessKey"].as_str().unwrap(), credentials["Token"].as_str().unwrap(), "session-of-the-lab"]
-            .map(str::to_owned)
+        [
+            credentials["SecretAccessKey"].as_str().unwrap(),
+            credentials["Token"].as_str().unwrap(),
+            "session-of-the-lab",
+        ]
+        .map(str::to_owned)
     }
 }
 
@@ -255,21 +345,41 @@ impl Drop for Aws {
 }
 
 fn imds(request: &Request, account: &Account) -> (u16, Vec<u8>) {
-    let (host, token) = (request.host(), format!("session-of-the-lab-{}", account.token_generation));
+    let (host, token) = (
+        request.host(),
+        format!("session-of-the-lab-{}", account.token_generation),
+    );
     match request.line.as_str() {
-        "PUT /latest/api/token" if request.header("x-aws-ec2-metadata-token-ttl-seconds").is_none() => text(400, ""),
+        "PUT /latest/api/token"
+            if request
+                .header("x-aws-ec2-metadata-token-ttl-seconds")
+                .is_none() =>
+        {
+            text(400, "")
+        }
         "PUT /latest/api/token" => text(200, token),
         _ if request.header("x-aws-ec2-metadata-token") != Some(&token) => text(401, ""),
-        "GET /latest/user-data" => account.user_data.clone().map_or(text(404, ""), |bytes| (200, bytes)),
+        "GET /latest/user-data" => account
+            .user_data
+            .clone()
+            .map_or(text(404, ""), |bytes| (200, bytes)),
         line => match line.trim_start_matches("GET /latest/meta-data/") {
-            "local-hostname" => text(200, format!("ip-10-77-0-{host}.eu-central-1.compute.internal")),
+            "local-hostname" => text(
+                200,
+                format!("ip-10-77-0-{host}.eu-central-1.compute.internal"),
+            ),
             "placement/region" => text(200, "eu-central-1"),
             "instance-id" => text(200, &account.instances[&host]),
             "iam/security-credentials/" => text(200, "node"),
             "iam/security-credentials/node" => text(200, &account.credentials),
-            "autoscaling/target-lifecycle-state" => {
-                text(200, if account.terminating.contains(&host) { "Terminated" } else { "InService" })
-            }
+            "autoscaling/target-lifecycle-state" => text(
+                200,
+                if account.terminating.contains(&host) {
+                    "Terminated"
+                } else {
+                    "InService"
+                },
+            ),
             _ => text(404, ""),
         },
     }
@@ -283,7 +393,10 @@ fn aws_api(request: &Request, account: &Mutex<Account>) -> (u16, Vec<u8>) {
             account.instances[&request.host()]
         );
         if !request.body.ends_with(&wanted) || !account.terminating.contains(&request.host()) {
-            return text(400, "<ErrorResponse><Error><Code>ValidationError</Code></Error></ErrorResponse>");
+            return text(
+                400,
+                "<ErrorResponse><Error><Code>ValidationError</Code></Error></ErrorResponse>",
+            );
         }
         account.released.insert(request.host());
         return text(
@@ -292,9 +405,14 @@ fn aws_api(request: &Request, account: &Mutex<Account>) -> (u16, Vec<u8>) {
         );
     }
     // Small pages would break the signature.
-    let body =
-        if account.is_checking { request.body.clone() } else { request.body.replace("MaxResults=100", "MaxResults=2") };
+    let body = if account.is_checking {
+        request.body.clone()
+    } else {
+        request.body.replace("MaxResults=100", "MaxResults=2")
+    };
     drop(account);
-    http_with(MOTO, &request.line, &request.headers, &body)
-        .map_or_else(|error| text(502, error), |(status, reply)| text(status, reply))
+    http_with(MOTO, &request.line, &request.headers, &body).map_or_else(
+        |error| text(502, error),
+        |(status, reply)| text(status, reply),
+    )
 }

@@ -16,12 +16,20 @@ use crate::{Checked, Gateway, Lab, Node, ensure, eventually, founding};
 /// Whether exactly these hosts are the voters of one cluster, and each takes a write. Gives its ID.
 pub fn try_settle(nodes: &[&Node]) -> Checked<u64> {
     let members = nodes[0].etcd.members()?;
-    let voters: BTreeSet<Vec<String>> =
-        members.iter().filter(|it| !it.is_learner).map(|it| it.peer_urls.clone()).collect();
+    let voters: BTreeSet<Vec<String>> = members
+        .iter()
+        .filter(|it| !it.is_learner)
+        .map(|it| it.peer_urls.clone())
+        .collect();
     let wanted: BTreeSet<Vec<String>> = nodes.iter().map(|node| vec![node.url(2380)]).collect();
     ensure(voters == wanted && members.len() == nodes.len(), &members)?;
-    nodes.iter().try_for_each(|node| node.etcd.put("probe", ""))?;
-    let clusters = nodes.iter().map(|node| Ok(node.etcd.ids()?[0])).collect::<Checked<Vec<u64>>>()?;
+    nodes
+        .iter()
+        .try_for_each(|node| node.etcd.put("probe", ""))?;
+    let clusters = nodes
+        .iter()
+        .map(|node| Ok(node.etcd.ids()?[0]))
+        .collect::<Checked<Vec<u64>>>()?;
     ensure(clusters.iter().all(|id| *id == clusters[0]), &clusters).map(|()| clusters[0])
 }
 
@@ -42,8 +50,11 @@ struct Ledger {
 
 impl Writer {
     pub fn start(nodes: impl IntoIterator<Item = impl AsRef<Gateway>>) -> Writer {
-        let writer =
-            Writer(Arc::new(Mutex::new(Ledger { targets: Vec::new(), acknowledged: BTreeSet::new(), in_flight: 0 })));
+        let writer = Writer(Arc::new(Mutex::new(Ledger {
+            targets: Vec::new(),
+            acknowledged: BTreeSet::new(),
+            in_flight: 0,
+        })));
         writer.aim_at(nodes);
         // Several, so that one which hangs on a dead host does not pause all writing.
         for lane in 0..3 {
@@ -54,13 +65,18 @@ impl Writer {
     }
 
     pub fn aim_at(&self, nodes: impl IntoIterator<Item = impl AsRef<Gateway>>) {
-        self.0.lock().unwrap().targets = nodes.into_iter().map(|node| node.as_ref().clone()).collect();
+        self.0.lock().unwrap().targets = nodes
+            .into_iter()
+            .map(|node| node.as_ref().clone())
+            .collect();
     }
 
     /// Returns once no write is in flight. `aim_at` resumes.
     pub fn pause(&self) {
         self.aim_at([] as [&Node; 0]);
-        eventually("the last write has ended", || ensure(self.0.lock().unwrap().in_flight == 0, ()));
+        eventually("the last write has ended", || {
+            ensure(self.0.lock().unwrap().in_flight == 0, ())
+        });
     }
 
     pub fn count(&self) -> usize {
@@ -69,7 +85,9 @@ impl Writer {
 
     pub fn await_more(&self) {
         let before = self.count();
-        eventually("more writes are acknowledged", || ensure(self.count() >= before + 3, self.count()));
+        eventually("more writes are acknowledged", || {
+            ensure(self.count() >= before + 3, self.count())
+        });
     }
 
     /// Panics unless each host has every write that was acknowledged.
@@ -79,18 +97,29 @@ impl Writer {
         assert!(!acknowledged.is_empty(), "nothing was written");
         for node in nodes {
             let etcd = node.as_ref();
-            let found = eventually("a read", || etcd.get("kept/")).into_iter().map(|(key, _)| key).collect();
+            let found = eventually("a read", || etcd.get("kept/"))
+                .into_iter()
+                .map(|(key, _)| key)
+                .collect();
             let lost: Vec<&String> = acknowledged.difference(&found).collect();
-            assert!(lost.is_empty(), "{} lost acknowledged writes: {lost:?}", etcd.address);
+            assert!(
+                lost.is_empty(),
+                "{} lost acknowledged writes: {lost:?}",
+                etcd.address
+            );
         }
     }
 }
 
 fn write(lane: usize, ledger: &Weak<Mutex<Ledger>>) {
     for index in lane.. {
-        let Some(ledger) = ledger.upgrade() else { return };
+        let Some(ledger) = ledger.upgrade() else {
+            return;
+        };
         let mut locked = ledger.lock().unwrap();
-        let target = index.checked_rem(locked.targets.len()).map(|place| locked.targets[place].clone());
+        let target = index
+            .checked_rem(locked.targets.len())
+            .map(|place| locked.targets[place].clone());
         locked.in_flight += usize::from(target.is_some());
         drop(locked);
         let (started, mut pause) = (Instant::now(), Duration::from_millis(150));
@@ -120,7 +149,10 @@ pub struct Cluster {
 impl Cluster {
     /// `more` is further lines for the `QuorumConfig`.
     pub fn found(lab: &Arc<Lab>, more: &str) -> Cluster {
-        Cluster::start(lab.nodes([1, 2, 3]), lab.config(&(founding(&[1, 2, 3]) + more)))
+        Cluster::start(
+            lab.nodes([1, 2, 3]),
+            lab.config(&(founding(&[1, 2, 3]) + more)),
+        )
     }
 
     pub fn start(mut nodes: [Node; 3], config: PathBuf) -> Cluster {
@@ -130,7 +162,13 @@ impl Cluster {
             node.cli("status --wait 120s --cluster").succeeds();
         }
         writer.await_more();
-        Cluster { members: nodes[0].etcd.member_ids(), nodes, config, id, writer }
+        Cluster {
+            members: nodes[0].etcd.member_ids(),
+            nodes,
+            config,
+            id,
+            writer,
+        }
     }
 
     /// Replaces the config file, and has every agent read it.
@@ -142,7 +180,9 @@ impl Cluster {
     /// Waits until the condition holds of every host and no change is under way, then demands the whole cluster.
     #[track_caller]
     pub fn rolls_until(&self, is_done: impl Fn(&Node) -> bool) {
-        eventually("every member has the change", || ensure(self.nodes.iter().all(&is_done), ()));
+        eventually("every member has the change", || {
+            ensure(self.nodes.iter().all(&is_done), ())
+        });
         for node in &self.nodes {
             node.cli("status --wait 120s --cluster").succeeds();
         }
@@ -165,17 +205,29 @@ impl Cluster {
     #[track_caller]
     pub fn is_whole(&self) {
         self.becomes(&self.nodes);
-        assert_eq!(self.nodes[0].etcd.member_ids(), self.members, "the member IDs changed");
+        assert_eq!(
+            self.nodes[0].etcd.member_ids(),
+            self.members,
+            "the member IDs changed"
+        );
     }
 
     /// Stops the writer, and waits until one host knows of every write. A recovery there then has to keep them all.
     pub fn quiesce(&self, survivor: usize) {
         self.writer.pause();
-        eventually("a last write", || self.nodes[survivor].etcd.put("probe", ""));
+        eventually("a last write", || {
+            self.nodes[survivor].etcd.put("probe", "")
+        });
     }
 
     pub fn leader(&self) -> usize {
-        let leads = |node: &Node| node.etcd.ids().is_ok_and(|[_, member, leader]| member == leader);
-        eventually("a leader", || self.nodes.iter().position(leads).ok_or_else(String::new))
+        let leads = |node: &Node| {
+            node.etcd
+                .ids()
+                .is_ok_and(|[_, member, leader]| member == leader)
+        };
+        eventually("a leader", || {
+            self.nodes.iter().position(leads).ok_or_else(String::new)
+        })
     }
 }

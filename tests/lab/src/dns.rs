@@ -23,12 +23,18 @@ pub struct Dns(Arc<Mutex<Zone>>);
 
 impl Dns {
     pub fn start() -> Dns {
-        let (socket, zone) = (UdpSocket::bind((HUB, 53)).unwrap(), Arc::<Mutex<Zone>>::default());
+        let (socket, zone) = (
+            UdpSocket::bind((HUB, 53)).unwrap(),
+            Arc::<Mutex<Zone>>::default(),
+        );
         let dns = Dns(zone.clone());
         thread::spawn(move || {
             let mut packet = [0; 4096];
             while let Ok((length, asker)) = socket.recv_from(&mut packet) {
-                let reply = zone.lock().unwrap().answer(Message::from_vec(&packet[..length]).unwrap());
+                let reply = zone
+                    .lock()
+                    .unwrap()
+                    .answer(Message::from_vec(&packet[..length]).unwrap());
                 socket.send_to(&reply.to_vec().unwrap(), asker).ok();
             }
         });
@@ -36,12 +42,20 @@ impl Dns {
     }
 
     pub fn host(&self, host: &str, address: Ipv4Addr) {
-        self.0.lock().unwrap().records.push(Record::from_rdata(name(host), 0, RData::A(address.into())));
+        self.0.lock().unwrap().records.push(Record::from_rdata(
+            name(host),
+            0,
+            RData::A(address.into()),
+        ));
     }
 
     pub fn service(&self, service: &str, host: &str, port: u16) {
         let data = RData::SRV(SRV::new(0, 0, port, name(host)));
-        self.0.lock().unwrap().records.push(Record::from_rdata(name(service), 0, data));
+        self.0
+            .lock()
+            .unwrap()
+            .records
+            .push(Record::from_rdata(name(service), 0, data));
     }
 
     /// Answers SERVFAIL for one name, or for none.
@@ -53,14 +67,23 @@ impl Dns {
 impl Zone {
     fn answer(&self, request: Message) -> Message {
         let (query, mut reply) = (request.queries[0].clone(), request.into_response());
-        let named: Vec<&Record> = self.records.iter().filter(|record| record.name == *query.name()).collect();
+        let named: Vec<&Record> = self
+            .records
+            .iter()
+            .filter(|record| record.name == *query.name())
+            .collect();
         reply.metadata.recursion_available = true;
         reply.metadata.response_code = match () {
             () if self.failing.as_ref() == Some(query.name()) => ResponseCode::ServFail,
             () if named.is_empty() => ResponseCode::NXDomain,
             () => ResponseCode::NoError,
         };
-        reply.add_answers(named.into_iter().filter(|record| record.record_type() == query.query_type()).cloned());
+        reply.add_answers(
+            named
+                .into_iter()
+                .filter(|record| record.record_type() == query.query_type())
+                .cloned(),
+        );
         reply
     }
 }

@@ -18,8 +18,7 @@ use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, ip, run, within};
 /// An emulated boot takes about a minute, and several at once take longer.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// The image has no login. Whoever runs the hypervisor can add a unit all the same, and the tests look inside by it.
-const SHELL_UNIT: &str =
-    "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
+const SHELL_UNIT: &str = "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
 
 /// The built image, and the DHCP server for its guests.
 pub struct Image {
@@ -38,7 +37,11 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    pub const VIRTIO: Hardware = Hardware { is_uefi: false, disk: "virtio-blk", nic: "virtio-net-pci" };
+    pub const VIRTIO: Hardware = Hardware {
+        is_uefi: false,
+        disk: "virtio-blk",
+        nic: "virtio-net-pci",
+    };
 }
 
 /// Guest N gets 198.51.100.N on its public NIC, and 10.77.0.N on its private one.
@@ -73,15 +76,27 @@ impl Image {
             );
         }
         let mut dnsmasq = Command::new("dnsmasq");
-        dnsmasq.arg("--no-daemon").arg(format!("--conf-file={}", lab.file("dnsmasq.conf", settings).display()));
-        let dhcp = dnsmasq.stderr(File::create(lab.dir.join("dnsmasq.txt")).unwrap()).spawn().unwrap();
-        Image { lab: lab.clone(), accelerator, dhcp }
+        dnsmasq.arg("--no-daemon").arg(format!(
+            "--conf-file={}",
+            lab.file("dnsmasq.conf", settings).display()
+        ));
+        let dhcp = dnsmasq
+            .stderr(File::create(lab.dir.join("dnsmasq.txt")).unwrap())
+            .spawn()
+            .unwrap();
+        Image {
+            lab: lab.clone(),
+            accelerator,
+            dhcp,
+        }
     }
 
     /// One of the files that `make image` writes, by its ending.
     pub fn file(ending: &str) -> PathBuf {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../target/image/quorumd-amd64.{ending}"));
-        path.canonicalize().expect("the image is missing: run `make image`")
+        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("../../target/image/quorumd-amd64.{ending}"));
+        path.canonicalize()
+            .expect("the image is missing: run `make image`")
     }
 
     /// It is off, and its disk is a fresh image.
@@ -90,7 +105,10 @@ impl Image {
             ip(&format!("tuntap add g{number}{tap} mode tap"));
             ip(&format!("link set g{number}{tap} master {bridge} up"));
         }
-        let (lab, etcd) = (self.lab.clone(), Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca));
+        let (lab, etcd) = (
+            self.lab.clone(),
+            Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca),
+        );
         let disk = lab.dir.join(format!("g{number}.raw"));
         let guest = Guest {
             lab,
@@ -120,7 +138,10 @@ fn mac(nic: u8, number: u8) -> String {
 fn credential(name: &str, content: impl AsRef<[u8]>) -> [String; 2] {
     [
         "-smbios".to_owned(),
-        format!("type=11,value=io.systemd.credential.binary:{name}={}", BASE64_STANDARD.encode(content)),
+        format!(
+            "type=11,value=io.systemd.credential.binary:{name}={}",
+            BASE64_STANDARD.encode(content)
+        ),
     ]
 }
 
@@ -143,7 +164,11 @@ impl Guest {
     }
 
     pub fn resize(&self, gibibytes: u64) {
-        File::options().write(true).open(&self.disk).and_then(|disk| disk.set_len(gibibytes << 30)).unwrap();
+        File::options()
+            .write(true)
+            .open(&self.disk)
+            .and_then(|disk| disk.set_len(gibibytes << 30))
+            .unwrap();
     }
 
     pub fn give_credential(&mut self, name: &str, content: impl AsRef<[u8]>) {
@@ -152,7 +177,10 @@ impl Guest {
 
     pub fn give_shell(&mut self) {
         self.give_credential("systemd.extra-unit.lab-shell.service", SHELL_UNIT);
-        self.give_credential("systemd.unit-dropin.multi-user.target", "[Unit]\nWants=lab-shell.service\n");
+        self.give_credential(
+            "systemd.unit-dropin.multi-user.target",
+            "[Unit]\nWants=lab-shell.service\n",
+        );
     }
 
     /// A `cidata` volume: a CD if `is_iso`, else a FAT disk.
@@ -160,7 +188,11 @@ impl Guest {
         let (folder, volume) = (self.path("seed"), self.path("cidata"));
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("user-data"), user_data).unwrap();
-        fs::write(folder.join("meta-data"), format!("local-hostname: cp{}\n", self.number)).unwrap();
+        fs::write(
+            folder.join("meta-data"),
+            format!("local-hostname: cp{}\n", self.number),
+        )
+        .unwrap();
         if is_iso {
             run(Command::new("genisoimage")
                 .args(["-quiet", "-r", "-J", "-V", "cidata", "-o"])
@@ -168,23 +200,39 @@ impl Guest {
                 .arg(&folder))
             .succeeds();
         } else {
-            run(Command::new("mformat").args(["-C", "-f", "1440", "-v", "CIDATA", "-i"]).arg(&volume).arg("::"))
-                .succeeds();
-            run(Command::new("mcopy").current_dir(&folder).arg("-i").arg(&volume).args([
-                "user-data",
-                "meta-data",
-                "::",
-            ]))
+            run(Command::new("mformat")
+                .args(["-C", "-f", "1440", "-v", "CIDATA", "-i"])
+                .arg(&volume)
+                .arg("::"))
+            .succeeds();
+            run(Command::new("mcopy")
+                .current_dir(&folder)
+                .arg("-i")
+                .arg(&volume)
+                .args(["user-data", "meta-data", "::"]))
             .succeeds();
         }
-        let attachment = if is_iso { "media=cdrom,index=2" } else { "if=virtio" };
-        self.arguments
-            .extend(["-drive".to_owned(), format!("file={},format=raw,readonly=on,{attachment}", volume.display())]);
+        let attachment = if is_iso {
+            "media=cdrom,index=2"
+        } else {
+            "if=virtio"
+        };
+        self.arguments.extend([
+            "-drive".to_owned(),
+            format!(
+                "file={},format=raw,readonly=on,{attachment}",
+                volume.display()
+            ),
+        ]);
     }
 
     /// From the next start, it has its private NIC from the beginning. A second one is number 3.
     pub fn give_private_nic(&mut self, nic: u8) {
-        let device = format!("{},netdev=nic{nic},mac={},romfile=", self.hardware.nic, mac(nic, self.number));
+        let device = format!(
+            "{},netdev=nic{nic},mac={},romfile=",
+            self.hardware.nic,
+            mac(nic, self.number)
+        );
         self.arguments.extend(["-device".to_owned(), device]);
     }
 
@@ -196,8 +244,9 @@ impl Guest {
             "ahci" => "-device ide-hd,bus=ide.0",
             _ => "-device virtio-blk-pci",
         };
-        let taps = [(1, "a"), (2, "b"), (3, "c")]
-            .map(|(nic, tap)| format!("-netdev tap,id=nic{nic},ifname=g{number}{tap},script=no,downscript=no"));
+        let taps = [(1, "a"), (2, "b"), (3, "c")].map(|(nic, tap)| {
+            format!("-netdev tap,id=nic{nic},ifname=g{number}{tap},script=no,downscript=no")
+        });
         let words = format!(
             "-machine q35,accel={} -m 1024 -nodefaults -display none -vga std -device pcie-root-port,id=late,chassis=1 \
              -drive file=g{number}.raw,format=raw,if=none,id=disk,cache=unsafe {device},drive=disk,bootindex=1 \
@@ -208,24 +257,44 @@ impl Guest {
             mac(1, number),
         );
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.current_dir(&self.lab.dir).args(words.split_whitespace()).args(&self.arguments).stdin(Stdio::null());
-        qemu.args(is_uefi.then_some(["-bios", "/usr/share/ovmf/OVMF.fd"]).into_iter().flatten());
+        qemu.current_dir(&self.lab.dir)
+            .args(words.split_whitespace())
+            .args(&self.arguments)
+            .stdin(Stdio::null());
+        qemu.args(
+            is_uefi
+                .then_some(["-bios", "/usr/share/ovmf/OVMF.fd"])
+                .into_iter()
+                .flatten(),
+        );
         fs::write(self.path("log"), "").unwrap();
-        self.qemu = Some(qemu.stderr(File::create(self.path("qemu.log")).unwrap()).spawn().unwrap());
+        self.qemu = Some(
+            qemu.stderr(File::create(self.path("qemu.log")).unwrap())
+                .spawn()
+                .unwrap(),
+        );
     }
 
     pub fn power_cut(&mut self) {
-        self.qemu.take().into_iter().for_each(|mut qemu| _ = qemu.kill().and_then(|()| qemu.wait()).unwrap());
+        self.qemu
+            .take()
+            .into_iter()
+            .for_each(|mut qemu| _ = qemu.kill().and_then(|()| qemu.wait()).unwrap());
     }
 
     pub fn await_power_off(&mut self) {
         let mut qemu = self.qemu.take().unwrap();
-        within(PATIENCE, || ensure(qemu.try_wait().unwrap().is_some(), "it is still on")).unwrap();
+        within(PATIENCE, || {
+            ensure(qemu.try_wait().unwrap().is_some(), "it is still on")
+        })
+        .unwrap();
     }
 
     pub fn monitor(&self, command: &str, arguments: Value) {
-        let mut socket =
-            within(PATIENCE, || UnixStream::connect(self.path("qmp")).map_err(|it| it.to_string())).unwrap();
+        let mut socket = within(PATIENCE, || {
+            UnixStream::connect(self.path("qmp")).map_err(|it| it.to_string())
+        })
+        .unwrap();
         writeln!(
             socket,
             "{}\n{}",
@@ -233,8 +302,13 @@ impl Guest {
             json!({"execute": command, "arguments": arguments})
         )
         .unwrap();
-        let replies = BufReader::new(socket).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let reply = replies.filter(|it| it.get("return").or(it.get("error")).is_some()).nth(1).unwrap();
+        let replies = BufReader::new(socket)
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let reply = replies
+            .filter(|it| it.get("return").or(it.get("error")).is_some())
+            .nth(1)
+            .unwrap();
         assert!(reply.get("return").is_some(), "{command}: {reply}");
     }
 
@@ -260,33 +334,68 @@ impl Guest {
                 "{complaints}"
             );
             assert!(
-                !["FAILED", "Kernel panic", "ordering cycle"].iter().any(|it| console.contains(it)),
+                !["FAILED", "Kernel panic", "ordering cycle"]
+                    .iter()
+                    .any(|it| console.contains(it)),
                 "guest {} failed to boot",
                 self.number
             );
             check().inspect_err(|_| std::thread::sleep(Duration::from_millis(400)))
         });
-        result.unwrap_or_else(|seen| panic!("never happened on guest {}: {what}; last seen: {seen}", self.number))
+        result.unwrap_or_else(|seen| {
+            panic!(
+                "never happened on guest {}: {what}; last seen: {seen}",
+                self.number
+            )
+        })
     }
 
     /// Returns the rest of the last line on the serial console that has the text.
     #[track_caller]
     pub fn shows(&self, text: &str) -> String {
-        let rest = || Some(self.console().rsplit_once(text)?.1.split_once('\n')?.0.trim().to_owned());
-        self.until(&format!("the console shows {text:?}"), || rest().ok_or_else(String::new))
+        let rest = || {
+            Some(
+                self.console()
+                    .rsplit_once(text)?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .trim()
+                    .to_owned(),
+            )
+        };
+        self.until(&format!("the console shows {text:?}"), || {
+            rest().ok_or_else(String::new)
+        })
     }
 
     /// Runs a line as root, in a guest that was given a shell. Returns what it printed.
     pub fn shell(&self, line: &str) -> String {
         self.until(line, || {
-            let mut socket = UnixStream::connect(self.path("shell")).map_err(|it| it.to_string())?;
-            socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+            let mut socket =
+                UnixStream::connect(self.path("shell")).map_err(|it| it.to_string())?;
+            socket
+                .set_read_timeout(Some(Duration::from_secs(60)))
+                .unwrap();
             // The terminal echoes this line, in which the marks are not yet joined.
-            writeln!(socket, "echo BEG''IN; {{ {line}; }} 2>&1 | cat; echo; echo E''ND").unwrap();
-            let lines = BufReader::new(socket).lines().map(|line| line.map_err(|it| it.to_string()));
+            writeln!(
+                socket,
+                "echo BEG''IN; {{ {line}; }} 2>&1 | cat; echo; echo E''ND"
+            )
+            .unwrap();
+            let lines = BufReader::new(socket)
+                .lines()
+                .map(|line| line.map_err(|it| it.to_string()));
             let lines = lines.skip_while(|it| it.as_ref().is_ok_and(|it| !it.ends_with("BEGIN")));
-            let lines: Vec<String> = lines.take_while(|it| it.as_deref() != Ok("END")).collect::<Checked<_>>()?;
-            Ok(lines.get(1..).unwrap_or_default().join("\n").trim_end().to_owned())
+            let lines: Vec<String> = lines
+                .take_while(|it| it.as_deref() != Ok("END"))
+                .collect::<Checked<_>>()?;
+            Ok(lines
+                .get(1..)
+                .unwrap_or_default()
+                .join("\n")
+                .trim_end()
+                .to_owned())
         })
     }
 

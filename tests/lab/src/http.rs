@@ -13,7 +13,9 @@ use crate::Checked;
 
 fn connect(socket: SocketAddr) -> io::Result<TcpStream> {
     let stream = TcpStream::connect_timeout(&socket, Duration::from_secs(1))?;
-    stream.set_read_timeout(Some(Duration::from_secs(60))).map(|()| stream)
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .map(|()| stream)
 }
 
 /// `request` is the method and the path. Gives the status and the body.
@@ -24,7 +26,11 @@ pub fn http(socket: &str, request: &str, body: &str) -> Checked<(u16, String)> {
 fn json_headers(host: &str, body: &str) -> String {
     format!(
         "Host: {host}\r\nAccept: application/json\r\n{}",
-        if body.is_empty() { "" } else { "Content-Type: application/json\r\n" }
+        if body.is_empty() {
+            ""
+        } else {
+            "Content-Type: application/json\r\n"
+        }
     )
 }
 
@@ -36,21 +42,43 @@ pub fn http_with(socket: &str, request: &str, headers: &str, body: &str) -> Chec
 }
 
 pub fn https(socket: &str, tls: ClientConfig, request: &str, body: &str) -> Checked<(u16, String)> {
-    let (headers, socket) = (json_headers(socket, body), socket.parse::<SocketAddr>().unwrap());
+    let (headers, socket) = (
+        json_headers(socket, body),
+        socket.parse::<SocketAddr>().unwrap(),
+    );
     let tls = ClientConnection::new(Arc::new(tls), socket.ip().into()).unwrap();
-    let reply = connect(socket).and_then(|stream| exchange(StreamOwned::new(tls, stream), request, &headers, body));
+    let reply = connect(socket)
+        .and_then(|stream| exchange(StreamOwned::new(tls, stream), request, &headers, body));
     reply.map_err(|error| format!("{request}: {error}"))
 }
 
-fn exchange(mut stream: impl Read + Write, request: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
-    stream
-        .write_all(format!("{request} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
+fn exchange(
+    mut stream: impl Read + Write,
+    request: &str,
+    headers: &str,
+    body: &str,
+) -> io::Result<(u16, String)> {
+    stream.write_all(
+        format!(
+            "{request} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .as_bytes(),
+    )?;
     let (mut stream, mut head, mut body) = (BufReader::new(stream), String::new(), Vec::new());
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
-    let status = head.get(9..12).and_then(|code| code.parse().ok()).filter(|_| head.ends_with("\r\n\r\n"));
+    let status = head
+        .get(9..12)
+        .and_then(|code| code.parse().ok())
+        .filter(|_| head.ends_with("\r\n\r\n"));
     let status = status.ok_or_else(|| io::Error::other(format!("not HTTP: {head}")))?;
     // SeaweedFS sometimes leaves the connection open after its reply.
-    let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
-    stream.take(length.unwrap_or(u64::MAX)).read_to_end(&mut body)?;
+    let length = head
+        .to_lowercase()
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+    stream
+        .take(length.unwrap_or(u64::MAX))
+        .read_to_end(&mut body)?;
     Ok((status, String::from_utf8_lossy(&body).into_owned()))
 }

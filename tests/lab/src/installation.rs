@@ -52,7 +52,11 @@ impl Installation {
         fs::create_dir(&folder).unwrap();
         symlink(lab.tool("etcd-3.5/etcdutl"), folder.join("etcdutl")).unwrap();
 
-        let installation = Installation { path: folder.join("etcd"), lab, ledger };
+        let installation = Installation {
+            path: folder.join("etcd"),
+            lab,
+            ledger,
+        };
         installation.install(Installation::FIRST, Build::Good);
         for node in nodes {
             node.etcd_binary = installation.path.clone();
@@ -72,7 +76,9 @@ impl Installation {
         let flaw = match build {
             Build::Good | Build::Claims(_) => String::new(),
             Build::DiesAtOnce => format!("{panic}; exit 2"),
-            Build::DiesAfter(seconds) => format!("sh -c 'sleep {seconds}; kill -0 $0 && {panic} && kill -9 $0' $$ &"),
+            Build::DiesAfter(seconds) => {
+                format!("sh -c 'sleep {seconds}; kill -0 $0 && {panic} && kill -9 $0' $$ &")
+            }
             Build::NeverServes => "exec sleep 600".to_owned(),
         };
         let body = format!(
@@ -105,14 +111,20 @@ exec {real} "$@""#
     /// The launches that had this text among their flags, oldest first.
     pub fn launches_with(&self, text: &str) -> Vec<Launch> {
         let ledger = fs::read_to_string(&self.ledger).unwrap();
-        ledger.lines().filter(|line| line.contains(text)).map(parse_launch).collect()
+        ledger
+            .lines()
+            .filter(|line| line.contains(text))
+            .map(parse_launch)
+            .collect()
     }
 }
 
 impl Node {
     /// Whether its etcd was started by the build of this name.
     pub fn runs_build(&self, name: &str) -> bool {
-        self.etcd_proc("environ").lines().any(|line| line.strip_prefix("LAB_BUILD=") == Some(name))
+        self.etcd_proc("environ")
+            .lines()
+            .any(|line| line.strip_prefix("LAB_BUILD=") == Some(name))
     }
 }
 
@@ -120,7 +132,10 @@ fn parse_launch(line: &str) -> Launch {
     let mut words = line.split(' ');
     let hostname = words.next().unwrap().to_owned();
     let nanoseconds = words.next().unwrap().parse().unwrap();
-    Launch { hostname, at: Duration::from_nanos(nanoseconds) }
+    Launch {
+        hostname,
+        at: Duration::from_nanos(nanoseconds),
+    }
 }
 
 /// Shell that refuses a flag which 3.6 has dropped, and hides from the real etcd those which 3.6 has added.

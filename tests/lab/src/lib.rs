@@ -64,27 +64,46 @@ pub struct Lab {
 impl Lab {
     fn new(quorumd: &Path, dir: PathBuf) -> Arc<Lab> {
         ip("link set lo up");
-        for (index, (bridge, address)) in [("private", HUB), ("public", "198.51.100.254")].into_iter().enumerate() {
-            ip(&format!("link add {bridge} address 02:00:00:00:00:f{index} type bridge"));
+        for (index, (bridge, address)) in [("private", HUB), ("public", "198.51.100.254")]
+            .into_iter()
+            .enumerate()
+        {
+            ip(&format!(
+                "link add {bridge} address 02:00:00:00:00:f{index} type bridge"
+            ));
             ip(&format!("addr add {address}/24 dev {bridge}"));
             ip(&format!("link set {bridge} up"));
         }
         ip("addr add fd77::fe/64 dev private nodad");
-        let (etcd_ca, machine_ca) =
-            (Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256), Ca::new("talos", &rcgen::PKCS_ED25519));
-        Arc::new(Lab { quorumd: quorumd.to_owned(), dir, etcd_ca, machine_ca, files: AtomicUsize::new(0) })
+        let (etcd_ca, machine_ca) = (
+            Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256),
+            Ca::new("talos", &rcgen::PKCS_ED25519),
+        );
+        Arc::new(Lab {
+            quorumd: quorumd.to_owned(),
+            dir,
+            etcd_ca,
+            machine_ca,
+            files: AtomicUsize::new(0),
+        })
     }
 
     /// A program that `tests/fetch-tools` has fetched, such as `etcd-3.4/etcd`.
     pub fn tool(&self, name: &str) -> PathBuf {
         let path = self.dir.join("tools").join(name);
-        assert!(path.exists(), "{name} is missing from target/tools: run `make tools`");
+        assert!(
+            path.exists(),
+            "{name} is missing from target/tools: run `make tools`"
+        );
         path
     }
 
     /// Writes a new file.
     pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.dir.join(format!("{}-{name}", self.files.fetch_add(1, Ordering::Relaxed)));
+        let path = self.dir.join(format!(
+            "{}-{name}",
+            self.files.fetch_add(1, Ordering::Relaxed)
+        ));
         fs::write(&path, content).unwrap();
         path
     }
@@ -101,13 +120,19 @@ impl Lab {
 
     /// A machine config for the private subnet, with these lines in its `QuorumConfig`.
     pub fn config(&self, quorum: &str) -> PathBuf {
-        self.file("config.yaml", self.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum))
+        self.file(
+            "config.yaml",
+            self.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum),
+        )
     }
 
     /// The same, with these lines under `cluster.etcd`.
     pub fn config_text(&self, etcd: &str, quorum: &str) -> String {
-        let (machine_ca, etcd_ca, etcd) =
-            (self.machine_ca.as_yaml(), self.etcd_ca.as_yaml(), etcd.replace('\n', "\n    "));
+        let (machine_ca, etcd_ca, etcd) = (
+            self.machine_ca.as_yaml(),
+            self.etcd_ca.as_yaml(),
+            etcd.replace('\n', "\n    "),
+        );
         format!(
             "machine:\n  type: controlplane\n  ca: {machine_ca}\ncluster:\n  etcd:\n    ca: {etcd_ca}\n    {etcd}\n\
              ---\napiVersion: v1alpha1\nkind: QuorumConfig\n{quorum}\n"
@@ -116,7 +141,10 @@ impl Lab {
 
     /// The text of a config for the private subnet, with these entries in `extraArgs`.
     pub fn config_with_flags(&self, flags: &str, quorum: &str) -> String {
-        self.config_text(&format!("advertisedSubnets: [{SUBNET}]\nextraArgs: {{{flags}}}"), quorum)
+        self.config_text(
+            &format!("advertisedSubnets: [{SUBNET}]\nextraArgs: {{{flags}}}"),
+            quorum,
+        )
     }
 
     /// talosctl, with a certificate for one role.
@@ -128,8 +156,14 @@ impl Lab {
 
     pub fn talosconfig(&self, role: &str) -> PathBuf {
         let ca = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, &self.machine_ca.0.crt);
-        let context = format!("{{ca: {ca}, {}}}", self.machine_ca.issue_for_role(role).as_fields());
-        self.file("talosconfig", format!("context: lab\ncontexts: {{lab: {context}}}"))
+        let context = format!(
+            "{{ca: {ca}, {}}}",
+            self.machine_ca.issue_for_role(role).as_fields()
+        );
+        self.file(
+            "talosconfig",
+            format!("context: lab\ncontexts: {{lab: {context}}}"),
+        )
     }
 
     /// Hosts that have both their links.
@@ -144,13 +178,20 @@ impl Lab {
 
 /// `QuorumConfig` lines that list the numbered hosts.
 pub fn listing(numbers: &[u8]) -> String {
-    let addresses: Vec<String> = numbers.iter().map(|number| format!("10.77.0.{number}")).collect();
+    let addresses: Vec<String> = numbers
+        .iter()
+        .map(|number| format!("10.77.0.{number}"))
+        .collect();
     format!("discovery: {{static: [{}]}}\n", addresses.join(", "))
 }
 
 /// `QuorumConfig` lines by which the numbered hosts found a cluster.
 pub fn founding(numbers: &[u8]) -> String {
-    format!("size: {}\nbootstrap: auto\n{}", numbers.len(), listing(numbers))
+    format!(
+        "size: {}\nbootstrap: auto\n{}",
+        numbers.len(),
+        listing(numbers)
+    )
 }
 
 /// The `QuorumConfig` line that sets how long a member is on trial.
@@ -175,19 +216,34 @@ impl Ran {
 
     #[track_caller]
     pub fn fails_with(self, text: &str) {
-        assert!(!self.ok && self.stderr.contains(text), "no failure that names {text:?}: {self:?}");
+        assert!(
+            !self.ok && self.stderr.contains(text),
+            "no failure that names {text:?}: {self:?}"
+        );
     }
 }
 
 pub fn run(command: &mut Command) -> Ran {
-    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { ok: status.success(), stdout: text(&stdout), stderr: text(&stderr) }
+    Ran {
+        ok: status.success(),
+        stdout: text(&stdout),
+        stderr: text(&stderr),
+    }
 }
 
 pub fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    std::io::Write::write_all(&mut encoder, text.as_bytes()).and_then(|()| encoder.finish()).unwrap()
+    std::io::Write::write_all(&mut encoder, text.as_bytes())
+        .and_then(|()| encoder.finish())
+        .unwrap()
 }
 
 #[track_caller]
@@ -197,5 +253,9 @@ fn ip(words: &str) {
 
 #[track_caller]
 pub fn mount(words: &str, at: &Path) {
-    run(Command::new("mount").arg("--no-mtab").args(words.split_whitespace()).arg(at)).succeeds();
+    run(Command::new("mount")
+        .arg("--no-mtab")
+        .args(words.split_whitespace())
+        .arg(at))
+    .succeeds();
 }

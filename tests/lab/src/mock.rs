@@ -31,7 +31,13 @@ impl Request {
 
     /// The last number of the caller's address, which is the same on both bridges.
     pub fn host(&self) -> u8 {
-        self.from.to_string().rsplit('.').next().unwrap().parse().unwrap()
+        self.from
+            .to_string()
+            .rsplit('.')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 }
 
@@ -66,8 +72,12 @@ impl Mock {
         tls: Option<ServerConfig>,
         handler: impl Fn(&Request) -> (u16, Vec<u8>) + Send + Sync + 'static,
     ) -> Mock {
-        let (listener, mock) = (TcpListener::bind(("0.0.0.0", port)).unwrap(), Mock(Arc::default()));
-        let (server, handler, tls): (_, Arc<Handler>, _) = (mock.clone(), Arc::new(handler), tls.map(Arc::new));
+        let (listener, mock) = (
+            TcpListener::bind(("0.0.0.0", port)).unwrap(),
+            Mock(Arc::default()),
+        );
+        let (server, handler, tls): (_, Arc<Handler>, _) =
+            (mock.clone(), Arc::new(handler), tls.map(Arc::new));
         thread::spawn(move || {
             while let Ok((stream, from)) = listener.accept() {
                 let (server, handler, tls) = (server.clone(), handler.clone(), tls.clone());
@@ -94,26 +104,49 @@ impl Mock {
 
     /// How many requests have had this text in their line or body.
     pub fn count(&self, matching: &str) -> usize {
-        self.0.lock().unwrap().seen.iter().filter(|it| it.line.contains(matching) || it.body.contains(matching)).count()
+        self.0
+            .lock()
+            .unwrap()
+            .seen
+            .iter()
+            .filter(|it| it.line.contains(matching) || it.body.contains(matching))
+            .count()
     }
 
     fn answer(&self, stream: impl Read + Write, from: IpAddr, handler: &Handler) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
-        let lines: Vec<String> =
-            (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let Some((line, _)) = lines.first().and_then(|line| line.rsplit_once(' ')) else { return Ok(()) };
-        let (length, headers): (Vec<_>, Vec<_>) =
-            lines[1..].iter().partition(|it| it.to_lowercase().starts_with("content-length:"));
-        let mut body = vec![0; length.first().map_or(0, |it| it[15..].trim().parse().unwrap())];
+        let lines: Vec<String> = (&mut stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let Some((line, _)) = lines.first().and_then(|line| line.rsplit_once(' ')) else {
+            return Ok(());
+        };
+        let (length, headers): (Vec<_>, Vec<_>) = lines[1..]
+            .iter()
+            .partition(|it| it.to_lowercase().starts_with("content-length:"));
+        let mut body = vec![
+            0;
+            length
+                .first()
+                .map_or(0, |it| it[15..].trim().parse().unwrap())
+        ];
         stream.read_exact(&mut body)?;
         let headers = headers.iter().map(|it| format!("{it}\r\n")).collect();
-        let request =
-            Request { from, line: line.to_owned(), headers, body: String::from_utf8_lossy(&body).into_owned() };
+        let request = Request {
+            from,
+            line: line.to_owned(),
+            headers,
+            body: String::from_utf8_lossy(&body).into_owned(),
+        };
 
         let mut state = self.0.lock().unwrap();
         state.seen.push(request.clone());
-        let fault =
-            state.fault.filter(|(text, _)| request.line.contains(text) || request.body.contains(text)).map(|it| it.1);
+        let fault = state
+            .fault
+            .filter(|(text, _)| request.line.contains(text) || request.body.contains(text))
+            .map(|it| it.1);
         drop(state);
         let (status, body) = match fault {
             Some(Fault::Status(status, body)) => (status, body.into()),
@@ -125,13 +158,20 @@ impl Mock {
             Some(Fault::Redirect) => (307, Vec::new()),
             Some(Fault::Truncated) | None => handler(&request),
         };
-        let sent = if matches!(fault, Some(Fault::Truncated)) { &body[..body.len() / 2] } else { &body };
+        let sent = if matches!(fault, Some(Fault::Truncated)) {
+            &body[..body.len() / 2]
+        } else {
+            &body
+        };
         let location = format!("/elsewhere{}", line.split(' ').nth(1).unwrap());
         write!(
             stream.get_mut(),
             "HTTP/1.1 {status} Mock\r\nConnection: close\r\nETag: \"0\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\nLocation: {location}\r\nContent-Length: {}\r\n\r\n",
             body.len()
         )?;
-        stream.get_mut().write_all(sent).and_then(|()| stream.get_mut().flush())
+        stream
+            .get_mut()
+            .write_all(sent)
+            .and_then(|()| stream.get_mut().flush())
     }
 }

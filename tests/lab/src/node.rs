@@ -65,7 +65,9 @@ impl Node {
 
     pub fn plug(&self, device: &str, bridge: &str) {
         let netns = &self.netns;
-        ip(&format!("link add {netns}{device} type veth peer name {device} netns {netns}"));
+        ip(&format!(
+            "link add {netns}{device} type veth peer name {device} netns {netns}"
+        ));
         ip(&format!("link set {netns}{device} master {bridge} up"));
         // Announces each new address, so that neighbours do not go on sending to its last holder.
         let announce = format!("echo 1 > /proc/sys/net/ipv4/conf/{device}/arp_notify");
@@ -79,7 +81,11 @@ impl Node {
     }
 
     pub fn add_address(&self) {
-        self.ip(&format!("addr add {}/{} dev eth1", self.address(), if self.address().is_ipv4() { 24 } else { 64 }));
+        self.ip(&format!(
+            "addr add {}/{} dev eth1",
+            self.address(),
+            if self.address().is_ipv4() { 24 } else { 64 }
+        ));
     }
 
     pub fn remove_address(&self) {
@@ -99,9 +105,9 @@ impl Node {
 
     /// It can no longer open connections to these ports of the other host. The other way still works.
     pub fn block(&self, other: IpAddr, ports: &str) {
-        run(self
-            .command("ip")
-            .args(format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' ')));
+        run(self.command("ip").args(
+            format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' '),
+        ));
     }
 
     pub fn reconnect(&self) {
@@ -111,7 +117,10 @@ impl Node {
 
     /// A command that runs on this host.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let (netns, hostname) = (File::open(format!("/run/netns/{}", self.netns)).unwrap(), self.hostname.clone());
+        let (netns, hostname) = (
+            File::open(format!("/run/netns/{}", self.netns)).unwrap(),
+            self.hostname.clone(),
+        );
         let mut command = Command::new(program.as_ref());
         let enter = move || {
             move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?;
@@ -126,8 +135,19 @@ impl Node {
 
     /// Runs the host's main process, with its output in the host's log.
     pub fn spawn(&mut self, command: &mut Command) {
-        let log = File::options().append(true).create(true).open(self.root.with_extension("log")).unwrap();
-        self.process = Some(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.root.with_extension("log"))
+            .unwrap();
+        self.process = Some(
+            command
+                .stdin(Stdio::null())
+                .stdout(log.try_clone().unwrap())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        );
     }
 
     pub fn log(&self) -> String {
@@ -137,7 +157,12 @@ impl Node {
     /// `quorumd run`, with no config.
     pub fn agent(&self) -> Command {
         let mut command = self.command(&self.lab.quorumd);
-        command.arg("run").arg("--root").arg(&self.root).arg("--etcd").arg(&self.etcd_binary);
+        command
+            .arg("run")
+            .arg("--root")
+            .arg(&self.root)
+            .arg("--etcd")
+            .arg(&self.etcd_binary);
         command
     }
 
@@ -158,8 +183,15 @@ impl Node {
 
     /// Whether the main process was started and has not been seen to end. It panics if that ended by itself.
     pub fn is_on(&mut self) -> bool {
-        let ended = self.process.as_mut().and_then(|process| process.try_wait().unwrap());
-        assert!(ended.is_none(), "the main process of {} ended: {ended:?}", self.hostname);
+        let ended = self
+            .process
+            .as_mut()
+            .and_then(|process| process.try_wait().unwrap());
+        assert!(
+            ended.is_none(),
+            "the main process of {} ended: {ended:?}",
+            self.hostname
+        );
         self.process.is_some()
     }
 
@@ -178,7 +210,9 @@ impl Node {
 
     /// A file of the etcd process in `/proc`, with a line for each NUL. Empty while there is no such process.
     pub fn etcd_proc(&self, file: &str) -> String {
-        let text = self.etcd_pid().and_then(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).ok());
+        let text = self
+            .etcd_pid()
+            .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).ok());
         text.unwrap_or_default().replace('\0', "\n")
     }
 
@@ -188,17 +222,27 @@ impl Node {
 
     /// Does not wait, so that several hosts can lose power at one moment.
     pub fn kill_all(&self) {
-        self.pids().into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+        self.pids()
+            .into_iter()
+            .for_each(|pid| _ = kill_process(pid, Signal::KILL));
     }
 
     pub fn power_cut(&mut self) {
         let mut killed = Vec::new();
         eventually("the host is off", || {
             let pids = self.pids();
-            killed.extend(pids.iter().filter(|pid| kill_process(**pid, Signal::KILL).is_ok()).copied());
+            killed.extend(
+                pids.iter()
+                    .filter(|pid| kill_process(**pid, Signal::KILL).is_ok())
+                    .copied(),
+            );
             // A process leaves its namespace before its last thread lets go of its ports and files.
-            let threads = |pid: &Pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
-            ensure(pids.is_empty() && killed.iter().all(|pid| threads(pid) <= 1), &pids)
+            let threads =
+                |pid: &Pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+            ensure(
+                pids.is_empty() && killed.iter().all(|pid| threads(pid) <= 1),
+                &pids,
+            )
         });
         self.process.take().map(|mut process| process.wait());
         fs::remove_dir_all(self.root.join("run")).ok();
@@ -206,27 +250,48 @@ impl Node {
 
     pub fn wipe(&mut self) {
         self.power_cut();
-        fs::remove_dir_all(&self.root).and_then(|()| fs::create_dir(&self.root)).unwrap();
+        fs::remove_dir_all(&self.root)
+            .and_then(|()| fs::create_dir(&self.root))
+            .unwrap();
     }
 
     pub fn cli(&self, words: &str) -> Ran {
-        run(Command::new(&self.lab.quorumd).args(words.split(' ')).arg("--root").arg(&self.root))
+        run(Command::new(&self.lab.quorumd)
+            .args(words.split(' '))
+            .arg("--root")
+            .arg(&self.root))
     }
 
     pub fn talosctl(&self, words: &str) -> Ran {
         let address = self.address().to_string();
-        run(self.lab.talosctl("os:admin").args(["-e", &address, "-n", &address]).args(words.split_whitespace()))
+        run(self
+            .lab
+            .talosctl("os:admin")
+            .args(["-e", &address, "-n", &address])
+            .args(words.split_whitespace()))
     }
 
     /// etcdctl, as the user `root`. The JSON gateway cannot name a user once etcd's authentication is on.
     pub fn etcdctl(&self, words: &str) -> Ran {
         let (lab, ca) = (&self.lab, &self.lab.etcd_ca);
-        let root = ca.issue(&[], |params| params.distinguished_name.push(rcgen::DnType::CommonName, "root"));
+        let root = ca.issue(&[], |params| {
+            params
+                .distinguished_name
+                .push(rcgen::DnType::CommonName, "root")
+        });
         let mut command = Command::new(lab.tool("etcd-3.5/etcdctl"));
-        for (flag, content) in [("cacert", &ca.0.crt), ("cert", &root.crt), ("key", &root.key)] {
-            command.arg(format!("--{flag}")).arg(lab.file(flag, content));
+        for (flag, content) in [
+            ("cacert", &ca.0.crt),
+            ("cert", &root.crt),
+            ("key", &root.key),
+        ] {
+            command
+                .arg(format!("--{flag}"))
+                .arg(lab.file(flag, content));
         }
-        run(command.args(["--endpoints", &self.url(2379)]).args(words.split_whitespace()))
+        run(command
+            .args(["--endpoints", &self.url(2379)])
+            .args(words.split_whitespace()))
     }
 
     pub fn status(&self) -> Checked<Value> {
@@ -238,7 +303,13 @@ impl Node {
     #[track_caller]
     pub fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         eventually(&format!("{} {what}", self.hostname), || {
-            self.status().and_then(|status| if holds(&status) { Ok(status) } else { Err(status.to_string()) })
+            self.status().and_then(|status| {
+                if holds(&status) {
+                    Ok(status)
+                } else {
+                    Err(status.to_string())
+                }
+            })
         })
     }
 
@@ -251,23 +322,32 @@ impl Node {
     #[track_caller]
     pub fn waits_for(&self, code: &str, text: &str) {
         self.until(&format!("waits for {code}: {text}"), |status| {
-            status["blocker"]["code"] == code && status["blocker"]["message"].as_str().unwrap().contains(text)
+            status["blocker"]["code"] == code
+                && status["blocker"]["message"]
+                    .as_str()
+                    .unwrap()
+                    .contains(text)
         });
     }
 
     #[track_caller]
     pub fn warns(&self, text: &str) {
-        self.until(&format!("warns of {text}"), |status| status["warnings"].to_string().contains(text));
+        self.until(&format!("warns of {text}"), |status| {
+            status["warnings"].to_string().contains(text)
+        });
     }
 
     /// Waits for a `clusterBlocker` with this code.
     #[track_caller]
     pub fn finds_cluster(&self, code: &str) -> Value {
-        self.until(&format!("finds its cluster {code}"), |status| status["clusterBlocker"]["code"] == code)
+        self.until(&format!("finds its cluster {code}"), |status| {
+            status["clusterBlocker"]["code"] == code
+        })
     }
 
     fn stored_state(&self) -> Checked<Value> {
-        let text = fs::read(self.root.join("var/lib/quorumd/state.json")).map_err(|error| error.to_string())?;
+        let text = fs::read(self.root.join("var/lib/quorumd/state.json"))
+            .map_err(|error| error.to_string())?;
         Ok(serde_json::from_slice(&text).unwrap())
     }
 
@@ -294,7 +374,11 @@ impl Node {
     }
 
     fn agent_proc(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.process.as_ref().unwrap().id())).unwrap()
+        fs::read_to_string(format!(
+            "/proc/{}/{file}",
+            self.process.as_ref().unwrap().id()
+        ))
+        .unwrap()
     }
 
     /// The processor time that the main process has used, in seconds.
@@ -313,31 +397,52 @@ impl Node {
     /// The most memory that the main process has held, in MiB.
     pub fn peak_memory(&self) -> f64 {
         let status = self.agent_proc("status");
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+        status
+            .split("VmHWM:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1024.0
     }
 
     /// The names of the files in its folder of snapshots, sorted.
     pub fn snapshots(&self) -> Vec<String> {
-        let files = fs::read_dir(self.root.join("var/lib/quorumd/snapshots")).into_iter().flatten();
-        let mut names: Vec<String> = files.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let files = fs::read_dir(self.root.join("var/lib/quorumd/snapshots"))
+            .into_iter()
+            .flatten();
+        let mut names: Vec<String> = files
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
 
     /// The names of the folders of data that it has set aside.
     pub fn set_aside(&self) -> Vec<String> {
-        let folders = fs::read_dir(self.root.join("var/lib/quorumd/set-aside")).into_iter().flatten();
-        folders.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+        let folders = fs::read_dir(self.root.join("var/lib/quorumd/set-aside"))
+            .into_iter()
+            .flatten();
+        folders
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect()
     }
 }
 
 /// The lab has a PID namespace of its own, so these can only be processes that it started.
 fn pids_in(netns: &str) -> Vec<Pid> {
     let own = fs::metadata(format!("/run/netns/{netns}")).unwrap().ino();
-    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.filter(|pid| fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|namespace| namespace.ino() == own))
-        .filter_map(Pid::from_raw)
-        .collect()
+    let all = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    all.filter(|pid| {
+        fs::metadata(format!("/proc/{pid}/ns/net")).is_ok_and(|namespace| namespace.ino() == own)
+    })
+    .filter_map(Pid::from_raw)
+    .collect()
 }
 
 /// An etcd that is only being asked about its flags does not count.

@@ -25,22 +25,36 @@ pub fn test(quorumd: &str, body: impl FnOnce(&Arc<Lab>)) {
     let (dir, name) = (new_dir(), thread::current().name().unwrap().to_owned());
     let ran = run(outside(dir.path(), 600).args(["--exact", &name, "--nocapture"]));
     // The mark also proves that the name matched a test.
-    assert!(ran.ok && dir.path().join("passed").exists(), "{}\n{}{}", log_tails(dir.path()), ran.stdout, ran.stderr);
+    assert!(
+        ran.ok && dir.path().join("passed").exists(),
+        "{}\n{}{}",
+        log_tails(dir.path()),
+        ran.stdout,
+        ran.stderr
+    );
 }
 
 /// The body of a program whose first argument is the quorumd binary. It is stopped after `limit` seconds.
 pub fn program(limit: u64, body: impl FnOnce(&Arc<Lab>)) -> ExitCode {
-    let quorumd = env::args().nth(1).expect("the first argument is the quorumd binary");
+    let quorumd = env::args()
+        .nth(1)
+        .expect("the first argument is the quorumd binary");
     if let Some(lab) = enter(&fs::canonicalize(quorumd).unwrap()) {
         body(&lab);
         return ExitCode::SUCCESS;
     }
     let dir = new_dir();
-    let status = outside(dir.path(), limit).args(env::args().skip(1)).status();
+    let status = outside(dir.path(), limit)
+        .args(env::args().skip(1))
+        .status();
     if status.as_ref().is_ok_and(ExitStatus::success) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("{}\nfailed ({status:?}); the nodes' files are in {}", log_tails(dir.path()), dir.path().display());
+    eprintln!(
+        "{}\nfailed ({status:?}); the nodes' files are in {}",
+        log_tails(dir.path()),
+        dir.path().display()
+    );
     drop(dir.keep());
     ExitCode::FAILURE
 }
@@ -51,7 +65,10 @@ pub fn outer_pid() -> String {
 }
 
 fn new_dir() -> tempfile::TempDir {
-    let dir = tempfile::Builder::new().prefix("quorumd-lab-").tempdir().unwrap();
+    let dir = tempfile::Builder::new()
+        .prefix("quorumd-lab-")
+        .tempdir()
+        .unwrap();
     fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
     dir
 }
@@ -59,21 +76,44 @@ fn new_dir() -> tempfile::TempDir {
 fn outside(dir: &Path, limit: u64) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--signal=KILL", &limit.to_string()]);
-    command.args(["sh", "-c", &format!(r#"{OUTER_PID}=$$ exec "$@""#), "-", "unshare"]);
+    command.args([
+        "sh",
+        "-c",
+        &format!(r#"{OUTER_PID}=$$ exec "$@""#),
+        "-",
+        "unshare",
+    ]);
     if !rustix::process::geteuid().is_root() {
         command.args(["--user", "--map-root-user"]);
     }
-    command.args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]);
+    command.args([
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+    ]);
     // The shell is PID 1 there, and reaps orphans.
-    command.args(["sh", "-c", r#""$@"; exit $?"#, "-"]).arg(env::current_exe().unwrap());
+    command
+        .args(["sh", "-c", r#""$@"; exit $?"#, "-"])
+        .arg(env::current_exe().unwrap());
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
-    command.env_clear().env(INSIDE, dir).env("PATH", path).env("HOME", dir);
+    command
+        .env_clear()
+        .env(INSIDE, dir)
+        .env("PATH", path)
+        .env("HOME", dir);
     command
 }
 
 fn enter(quorumd: &Path) -> Option<Arc<Lab>> {
     let dir = PathBuf::from(env::var_os(INSIDE)?);
-    let is_alone = fs::read_to_string("/proc/net/route").unwrap().lines().count() <= 1;
+    let is_alone = fs::read_to_string("/proc/net/route")
+        .unwrap()
+        .lines()
+        .count()
+        <= 1;
     assert!(
         is_alone && rustix::process::getppid().is_some_and(|parent| parent.is_init()),
         "{INSIDE} must not be set by hand"
@@ -83,12 +123,18 @@ fn enter(quorumd: &Path) -> Option<Arc<Lab>> {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
     assert!(tools.is_dir(), "target/tools is missing: run `make tools`");
     fs::create_dir(dir.join("tools")).unwrap();
-    run(Command::new("mount").args(["--no-mtab", "--bind"]).arg(tools).arg(dir.join("tools"))).succeeds();
+    run(Command::new("mount")
+        .args(["--no-mtab", "--bind"])
+        .arg(tools)
+        .arg(dir.join("tools")))
+    .succeeds();
 
     let resolv_conf = fs::canonicalize("/etc/resolv.conf").unwrap();
     mount("-t tmpfs tmpfs", Path::new("/run"));
     if resolv_conf.starts_with("/run") {
-        fs::create_dir_all(resolv_conf.parent().unwrap()).and_then(|()| fs::write(&resolv_conf, "")).unwrap();
+        fs::create_dir_all(resolv_conf.parent().unwrap())
+            .and_then(|()| fs::write(&resolv_conf, ""))
+            .unwrap();
     }
     fs::write("/run/resolv.conf", format!("nameserver {HUB}\n")).unwrap();
     mount("--bind /run/resolv.conf", &resolv_conf);
@@ -96,13 +142,23 @@ fn enter(quorumd: &Path) -> Option<Arc<Lab>> {
 }
 
 fn log_tails(dir: &Path) -> String {
-    let mut logs: Vec<PathBuf> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut logs: Vec<PathBuf> = fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     logs.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     logs.sort();
     let tail = |path: &PathBuf| {
         let text = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-        let lines: Vec<String> = text.lines().map(|line| line.chars().take(300).collect()).collect();
-        format!("--- {}\n{}\n", path.display(), lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"))
+        let lines: Vec<String> = text
+            .lines()
+            .map(|line| line.chars().take(300).collect())
+            .collect();
+        format!(
+            "--- {}\n{}\n",
+            path.display(),
+            lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
+        )
     };
     logs.iter().map(tail).collect()
 }

@@ -20,7 +20,10 @@ pub struct Session {
 
 impl Session {
     pub fn new(gateway: &Gateway) -> Session {
-        Session { gateway: gateway.clone(), stream: None }
+        Session {
+            gateway: gateway.clone(),
+            stream: None,
+        }
     }
 
     /// After a failure, the next write opens a new connection.
@@ -30,14 +33,20 @@ impl Session {
             None => BufReader::new(self.gateway.connect(2379)?),
         };
         let body = json!({"key": BASE64_STANDARD.encode(key)}).to_string();
-        let request = format!("POST /v3/kv/put HTTP/1.1\r\nHost: etcd\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let request = format!(
+            "POST /v3/kv/put HTTP/1.1\r\nHost: etcd\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         stream.get_mut().write_all(request.as_bytes())?;
 
         let head = read_paragraph(&mut stream)?;
         if !head.starts_with("HTTP/1.1 200") {
             return Err(io::Error::other(head));
         }
-        match head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok()) {
+        match head
+            .lines()
+            .find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok())
+        {
             Some(length) => stream.read_exact(&mut vec![0; length])?,
             // The reply is chunked. Its JSON has no empty line, so the first one ends it.
             None => drop(read_paragraph(&mut stream)?),

@@ -11,7 +11,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const STEP: Duration = Duration::from_millis(100);
 
 pub fn ensure(holds: bool, seen: impl std::fmt::Debug) -> Checked {
-    if holds { Ok(()) } else { Err(format!("{seen:?}")) }
+    if holds {
+        Ok(())
+    } else {
+        Err(format!("{seen:?}"))
+    }
 }
 
 pub fn within<T>(limit: Duration, mut check: impl FnMut() -> Checked<T>) -> Checked<T> {
@@ -35,7 +39,9 @@ pub fn eventually<T>(what: &str, check: impl FnMut() -> Checked<T>) -> T {
 /// For something that must not happen, where no condition marks the moment by which it would have.
 #[track_caller]
 pub fn throughout(what: &str, seconds: u64, mut check: impl FnMut() -> Checked) {
-    if let Ok(seen) = within(Duration::from_secs(seconds), || check().err().ok_or_else(String::new)) {
+    if let Ok(seen) = within(Duration::from_secs(seconds), || {
+        check().err().ok_or_else(String::new)
+    }) {
         panic!("did not hold: {what}; seen: {seen}");
     }
 }

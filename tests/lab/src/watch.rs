@@ -78,7 +78,10 @@ impl Watch {
             served: node.etcd_pid(),
         };
         let mut members: Vec<Watched> = nodes.into_iter().map(watched).collect();
-        let mut watch = Watch { most_down: Arc::default(), background: Background::default() };
+        let mut watch = Watch {
+            most_down: Arc::default(),
+            background: Background::default(),
+        };
         let most_down = watch.most_down.clone();
         watch.background.repeat(Duration::from_millis(20), move || {
             let mut down: Vec<&mut Watched> = members.iter_mut().collect();
@@ -98,7 +101,10 @@ impl Watch {
     pub fn saw_one_down_at_most(self) {
         drop(self.background);
         let most_down = self.most_down.lock().unwrap();
-        assert!(most_down.len() <= 1, "these members were down at once: {most_down:?}");
+        assert!(
+            most_down.len() <= 1,
+            "these members were down at once: {most_down:?}"
+        );
     }
 }
 
@@ -126,8 +132,15 @@ impl Beats {
 
 impl Pulse {
     /// Each member gets `lanes` writers, which rest for `pause` after each write. Returns once one is acknowledged.
-    pub fn start<'a>(nodes: impl IntoIterator<Item = &'a Node>, lanes: usize, pause: Duration) -> Pulse {
-        let mut pulse = Pulse { beats: Arc::default(), background: Background::default() };
+    pub fn start<'a>(
+        nodes: impl IntoIterator<Item = &'a Node>,
+        lanes: usize,
+        pause: Duration,
+    ) -> Pulse {
+        let mut pulse = Pulse {
+            beats: Arc::default(),
+            background: Background::default(),
+        };
         for node in nodes {
             for _ in 0..lanes {
                 let mut session = Session::new(&node.etcd);
@@ -139,7 +152,9 @@ impl Pulse {
                 });
             }
         }
-        eventually("a first write", || ensure(pulse.beats.lock().unwrap().last.is_some(), ()));
+        eventually("a first write", || {
+            ensure(pulse.beats.lock().unwrap().last.is_some(), ())
+        });
         pulse
     }
 

@@ -87,7 +87,11 @@ pub enum Action {
 
 fn change_of(step: &Step) -> Option<&Change> {
     match step {
-        Step::StopVoter(checked) | Step::Call { call: Call::Apply(checked), .. } => Some(checked.change()),
+        Step::StopVoter(checked)
+        | Step::Call {
+            call: Call::Apply(checked),
+            ..
+        } => Some(checked.change()),
         _ => None,
     }
 }
@@ -97,7 +101,13 @@ impl State {
         self.agents
             .iter()
             .flat_map(|agent| {
-                agent.pending.iter().chain(agent.late.iter().filter(|it| !it.has_landed).map(|it| &it.call))
+                agent.pending.iter().chain(
+                    agent
+                        .late
+                        .iter()
+                        .filter(|it| !it.has_landed)
+                        .map(|it| &it.call),
+                )
             })
             .map(|it| &it.step)
     }
@@ -116,15 +126,31 @@ impl State {
                 Peer::unasked(address, origin)
             };
             self.world.probe_etcd(node, other, now, &mut peer);
-            Peer { agent: answer(now, reports[other].clone()).filter(|_| other != node), ..peer }
+            Peer {
+                agent: answer(now, reports[other].clone()).filter(|_| other != node),
+                ..peer
+            }
         };
-        let mut seen = host.observation(seconds(0), seconds(0), POLICY, (0..HOSTS).map(peer).collect());
-        seen.request = agent.is_leaving.then_some(Request { ask: Ask::Leave, token: Token(0), received: seconds(0) });
+        let mut seen = host.observation(
+            seconds(0),
+            seconds(0),
+            POLICY,
+            (0..HOSTS).map(peer).collect(),
+        );
+        seen.request = agent.is_leaving.then_some(Request {
+            ask: Ask::Leave,
+            token: Token(0),
+            received: seconds(0),
+        });
 
         // What the planner remembers is rebuilt: every wait began long ago, unless a turn may still have its effect.
         let mut planner = Planner::default();
         let has_turn = |agent: &Agent| matches!(agent.recorded[..], [(Call::TakeIntent(_), _)]);
-        if self.agents.iter().any(|agent| agent.late.is_some() || has_turn(agent)) {
+        if self
+            .agents
+            .iter()
+            .any(|agent| agent.late.is_some() || has_turn(agent))
+        {
             seen.now = seconds(NOW - 2);
         }
         planner.next(&host.stored, &seen);
@@ -133,7 +159,14 @@ impl State {
             planner.next(&host.stored, &seen);
             planner.record(call, &Ok(added.map_or(Reply::Done, Reply::Added)), now);
         }
-        if let Some(Late { call: Pending { step: Step::Call { call, .. }, .. }, .. }) = &agent.late
+        if let Some(Late {
+            call:
+                Pending {
+                    step: Step::Call { call, .. },
+                    ..
+                },
+            ..
+        }) = &agent.late
             && matches!(call, Call::Apply(_))
         {
             planner.record(call, &Err(CallError::InDoubt(String::new())), now);
@@ -144,9 +177,13 @@ impl State {
     fn take_effect(
         &mut self,
         node: usize,
-        Pending { step, has_failure_since }: Pending,
+        Pending {
+            step,
+            has_failure_since,
+        }: Pending,
     ) -> Result<Option<Reply>, Broken> {
-        let costs_quorum = change_of(&step).is_some_and(|it| self.world.costs_quorum(it)) && !has_failure_since;
+        let costs_quorum =
+            change_of(&step).is_some_and(|it| self.world.costs_quorum(it)) && !has_failure_since;
         let result = match &step {
             Step::Call { via, call } => {
                 // Revisions only need to differ from those still in use, which keeps the states few.
@@ -158,7 +195,10 @@ impl State {
                 self.world.clusters[0].next_revision = 0;
                 self.world.elect().map(|()| result)?
             }
-            step => self.world.act(node, step).map(|()| Ok::<_, CallError>(Reply::Done))?,
+            step => self
+                .world
+                .act(node, step)
+                .map(|()| Ok::<_, CallError>(Reply::Done))?,
         };
         match result {
             Ok(_) if costs_quorum => Err("no step costs quorum"),
@@ -169,16 +209,31 @@ impl State {
     fn fail(&mut self, node: usize, fault: Fault) -> Result<(), Broken> {
         self.faults += 1;
         let agent = &mut self.agents[node];
-        if let Some(call) = agent.pending.take().filter(|it| matches!(it.step, Step::Call { .. })) {
-            if let Step::Call { call: ending @ Call::DropIntent { .. }, .. } = &call.step {
+        if let Some(call) = agent
+            .pending
+            .take()
+            .filter(|it| matches!(it.step, Step::Call { .. }))
+        {
+            if let Step::Call {
+                call: ending @ Call::DropIntent { .. },
+                ..
+            } = &call.step
+            {
                 agent.recorded.push((ending.clone(), None));
             }
-            agent.late = Some(Late { call, has_landed: false });
+            agent.late = Some(Late {
+                call,
+                has_landed: false,
+            });
         }
         if fault == Fault::Timeout {
             return Ok(());
         }
-        *agent = Agent { is_off: true, late: agent.late.take(), ..Agent::default() };
+        *agent = Agent {
+            is_off: true,
+            late: agent.late.take(),
+            ..Agent::default()
+        };
         let host = &mut self.world.hosts[node];
         host.lose_power();
         if fault == Fault::Wipe {
@@ -199,17 +254,34 @@ impl State {
             // Nobody else can tell when these happen, so they need no state of their own in between.
             Action::Decide(node, Step::Store(stored)) => {
                 self.world.hosts[node].stored = stored;
-                self.agents[node].recorded.retain(|(_, added)| added.is_none());
+                self.agents[node]
+                    .recorded
+                    .retain(|(_, added)| added.is_none());
             }
             Action::Decide(node, step @ (Step::StartEtcd { .. } | Step::DiscardData(_))) => {
                 self.world.act(node, &step)?
             }
             Action::Decide(node, step) => {
                 // Whoever ends a settled turn first, and whenever, the result is the same.
-                let claim = self.roster().intent.as_ref().and_then(|intent| intent.claim.as_ref());
-                let is_settled = claim.is_some_and(|claim| claim.change.is_settled_in(self.roster()));
-                let is_at_once = is_settled && matches!(step, Step::Call { call: Call::DropIntent { .. }, .. });
-                self.agents[node].pending = Some(Pending { step, has_failure_since: false });
+                let claim = self
+                    .roster()
+                    .intent
+                    .as_ref()
+                    .and_then(|intent| intent.claim.as_ref());
+                let is_settled =
+                    claim.is_some_and(|claim| claim.change.is_settled_in(self.roster()));
+                let is_at_once = is_settled
+                    && matches!(
+                        step,
+                        Step::Call {
+                            call: Call::DropIntent { .. },
+                            ..
+                        }
+                    );
+                self.agents[node].pending = Some(Pending {
+                    step,
+                    has_failure_since: false,
+                });
                 if is_at_once {
                     self.apply(Action::TakeEffect(node))?;
                 }
@@ -217,7 +289,9 @@ impl State {
             Action::TakeEffect(node) => {
                 let pending = self.agents[node].pending.take().unwrap();
                 let reply = self.take_effect(node, pending.clone())?;
-                let (Step::Call { call, .. }, recorded) = (pending.step, &mut self.agents[node].recorded) else {
+                let (Step::Call { call, .. }, recorded) =
+                    (pending.step, &mut self.agents[node].recorded)
+                else {
                     return Ok(());
                 };
                 match (&call, reply) {
@@ -229,7 +303,10 @@ impl State {
             }
             Action::LandLate(node) => {
                 let call = self.agents[node].late.take().unwrap().call;
-                self.agents[node].late = Some(Late { call: call.clone(), has_landed: true });
+                self.agents[node].late = Some(Late {
+                    call: call.clone(),
+                    has_landed: true,
+                });
                 self.take_effect(node, call)?;
             }
             Action::Expire(node) => self.agents[node].late = None,
@@ -255,7 +332,12 @@ impl Model for Changes {
             is_off: node == 3 && !self.has_spare,
             ..Agent::default()
         };
-        vec![State { world, agents: std::array::from_fn(agent), faults: 0, broken: None }]
+        vec![State {
+            world,
+            agents: std::array::from_fn(agent),
+            faults: 0,
+            broken: None,
+        }]
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
@@ -266,18 +348,42 @@ impl Model for Changes {
                 .map(|node| (!state.agents[node].is_off).then(|| state.plan(node, &reports).report))
                 .collect();
         }
-        for (node, agent) in state.agents.iter().enumerate().take(3 + usize::from(self.has_spare)) {
+        for (node, agent) in state
+            .agents
+            .iter()
+            .enumerate()
+            .take(3 + usize::from(self.has_spare))
+        {
             match &agent.pending {
                 _ if agent.is_off => actions.push(Action::PowerOn(node)),
                 Some(_) => actions.push(Action::TakeEffect(node)),
-                None => actions.extend(state.plan(node, &reports).step.map(|step| Action::Decide(node, step))),
+                None => actions.extend(
+                    state
+                        .plan(node, &reports)
+                        .step
+                        .map(|step| Action::Decide(node, step)),
+                ),
             }
-            actions.extend(agent.late.iter().filter(|it| !it.has_landed).map(|_| Action::LandLate(node)));
+            actions.extend(
+                agent
+                    .late
+                    .iter()
+                    .filter(|it| !it.has_landed)
+                    .map(|_| Action::LandLate(node)),
+            );
             actions.extend(agent.late.iter().map(|_| Action::Expire(node)));
-            let is_calling = agent.pending.as_ref().is_some_and(|it| matches!(it.step, Step::Call { .. }));
-            let can_happen =
-                |fault: &&Fault| !agent.is_off && agent.late.is_none() && (is_calling || **fault != Fault::Timeout);
-            let faults = self.faults.iter().filter(can_happen).filter(|_| state.faults < self.fault_budget);
+            let is_calling = agent
+                .pending
+                .as_ref()
+                .is_some_and(|it| matches!(it.step, Step::Call { .. }));
+            let can_happen = |fault: &&Fault| {
+                !agent.is_off && agent.late.is_none() && (is_calling || **fault != Fault::Timeout)
+            };
+            let faults = self
+                .faults
+                .iter()
+                .filter(can_happen)
+                .filter(|_| state.faults < self.fault_budget);
             actions.extend(faults.map(|fault| Action::Fail(node, *fault)));
         }
     }
@@ -286,9 +392,16 @@ impl Model for Changes {
         let mut next = state.clone();
         next.broken = next.apply(action).err();
         // The stored member list is a hint that these hosts do not need, and saving it would multiply the states.
-        let (members, is_free) = (next.roster().members.clone(), next.roster().intent.is_none());
+        let (members, is_free) = (
+            next.roster().members.clone(),
+            next.roster().intent.is_none(),
+        );
         // A turn that someone else has ended is as good as one that its holder has.
-        for agent in next.agents.iter_mut().filter(|agent| is_free && agent.late.is_none()) {
+        for agent in next
+            .agents
+            .iter_mut()
+            .filter(|agent| is_free && agent.late.is_none())
+        {
             agent.recorded.retain(|(_, added)| added.is_some());
         }
         for host in &mut next.world.hosts {
@@ -307,23 +420,40 @@ impl Model for Changes {
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::always("no step costs quorum or loses data", |_, state: &State| state.broken.is_none()),
+            Property::always("no step costs quorum or loses data", |_, state: &State| {
+                state.broken.is_none()
+            }),
             Property::always("one change at a time", |_, state: &State| {
-                let open: Vec<&Change> =
-                    state.in_flight().filter_map(change_of).filter(|it| !it.is_settled_in(state.roster())).collect();
+                let open: Vec<&Change> = state
+                    .in_flight()
+                    .filter_map(change_of)
+                    .filter(|it| !it.is_settled_in(state.roster()))
+                    .collect();
                 open.iter().all(|change| *change == open[0])
             }),
-            Property::always("only an operator retires a node", |model: &Changes, state: &State| {
-                let mut hosts = state.world.hosts.iter().enumerate();
-                hosts.all(|(node, host)| {
-                    model.leaving.contains(&node) || !matches!(host.stored.role, Role::Retired { .. })
-                })
-            }),
+            Property::always(
+                "only an operator retires a node",
+                |model: &Changes, state: &State| {
+                    let mut hosts = state.world.hosts.iter().enumerate();
+                    hosts.all(|(node, host)| {
+                        model.leaving.contains(&node)
+                            || !matches!(host.stored.role, Role::Retired { .. })
+                    })
+                },
+            ),
             Property::sometimes("every change is made", |model: &Changes, state: &State| {
-                let is_current = |host: &Host| host.etcd.as_ref().is_none_or(|launch| launch.identity == host.identity);
-                let has_left = |node: &usize| matches!(state.world.hosts[*node].stored.role, Role::Retired { .. });
+                let is_current = |host: &Host| {
+                    host.etcd
+                        .as_ref()
+                        .is_none_or(|launch| launch.identity == host.identity)
+                };
+                let has_left = |node: &usize| {
+                    matches!(state.world.hosts[*node].stored.role, Role::Retired { .. })
+                };
                 let has_spare_joined = !model.has_spare || state.world.is_voter(3);
-                state.world.hosts.iter().all(is_current) && model.leaving.iter().all(has_left) && has_spare_joined
+                state.world.hosts.iter().all(is_current)
+                    && model.leaving.iter().all(has_left)
+                    && has_spare_joined
             }),
         ]
     }

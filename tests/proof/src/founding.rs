@@ -57,7 +57,9 @@ impl State {
     /// The charters under which a majority of the founders have started, so that a write may have been acknowledged.
     fn founded(&self) -> impl Iterator<Item = Token> {
         let groups = self.started.chunk_by(|a, b| a.0 == b.0);
-        groups.filter(|group| group.len() >= majority(group[0].1)).map(|group| group[0].0)
+        groups
+            .filter(|group| group.len() >= majority(group[0].1))
+            .map(|group| group[0].0)
     }
 }
 
@@ -76,10 +78,20 @@ impl Founding {
     fn plan(&self, host: &Host, has_request: bool, peers: Vec<Peer>) -> Plan {
         let mut seen = host.observation(seconds(0), seconds(0), self.policy(), peers);
         let token = Token(host.stored.node.0 << 32);
-        seen.request = has_request.then_some(Request { ask: Ask::Bootstrap, token, received: seconds(0) });
+        seen.request = has_request.then_some(Request {
+            ask: Ask::Bootstrap,
+            token,
+            received: seconds(0),
+        });
         let mut planner = Planner::default();
         let plan = planner.next(&host.stored, &seen);
-        if plan.step.is_some() || host.stored.role.charter().is_none_or(|(_, stage)| stage != Stage::Sealed) {
+        if plan.step.is_some()
+            || host
+                .stored
+                .role
+                .charter()
+                .is_none_or(|(_, stage)| stage != Stage::Sealed)
+        {
             return plan;
         }
         // A founder's wait for the first one to start runs out.
@@ -88,12 +100,26 @@ impl Founding {
     }
 
     /// Each step that a node may take next, and each report that it may publish just before.
-    fn steps(&self, state: &State, node: usize, reports: &[Vec<Report>]) -> (Vec<Step>, Vec<Report>) {
+    fn steps(
+        &self,
+        state: &State,
+        node: usize,
+        reports: &[Vec<Report>],
+    ) -> (Vec<Step>, Vec<Report>) {
         let mut hearings: Vec<Vec<Peer>> = vec![Vec::new()];
         for other in (0..state.hosts.len()).filter(|other| *other != node) {
-            let origin = if self.views[node].contains(&other) { Origin::Listed } else { Origin::Hint };
-            let may_be_silent = !(self.bootstraps.contains(&node) && self.bootstraps.contains(&other));
-            let heard = reports[other].iter().cloned().map(Some).chain(may_be_silent.then_some(None));
+            let origin = if self.views[node].contains(&other) {
+                Origin::Listed
+            } else {
+                Origin::Hint
+            };
+            let may_be_silent =
+                !(self.bootstraps.contains(&node) && self.bootstraps.contains(&other));
+            let heard = reports[other]
+                .iter()
+                .cloned()
+                .map(Some)
+                .chain(may_be_silent.then_some(None));
             let peers = heard.map(|report| Peer {
                 agent: answer(seconds(0), report),
                 etcd: refusal(seconds(0)),
@@ -101,16 +127,33 @@ impl Founding {
                 ..Peer::unasked(state.hosts[other].address(), origin)
             });
             hearings = peers
-                .flat_map(|peer| hearings.iter().map(move |it| [&it[..], std::slice::from_ref(&peer)].concat()))
+                .flat_map(|peer| {
+                    hearings
+                        .iter()
+                        .map(move |it| [&it[..], std::slice::from_ref(&peer)].concat())
+                })
                 .collect();
         }
         let (mut steps, mut published) = (Vec::new(), Vec::new());
         for peers in hearings {
-            let Plan { step, report, .. } =
-                self.plan(&state.hosts[node], state.requests[node] == Requested::Waiting, peers);
-            published.extend(Some(report).filter(|it| !reports[node].contains(it) && !published.contains(it)));
-            let is_new =
-                |step: &Step| !steps.contains(step) && !matches!(step, Step::StartEtcd { start: Start::Resume, .. });
+            let Plan { step, report, .. } = self.plan(
+                &state.hosts[node],
+                state.requests[node] == Requested::Waiting,
+                peers,
+            );
+            published.extend(
+                Some(report).filter(|it| !reports[node].contains(it) && !published.contains(it)),
+            );
+            let is_new = |step: &Step| {
+                !steps.contains(step)
+                    && !matches!(
+                        step,
+                        Step::StartEtcd {
+                            start: Start::Resume,
+                            ..
+                        }
+                    )
+            };
             steps.extend(step.filter(is_new));
         }
         (steps, published)
@@ -122,33 +165,61 @@ impl Model for Founding {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        let hosts: Vec<Host> =
-            (1..=self.views.len() as u8).map(|number| Host::new(number, NodeId(number.into()))).collect();
-        let request = |node| if self.bootstraps.contains(&node) { Requested::NotYet } else { Requested::Over };
+        let hosts: Vec<Host> = (1..=self.views.len() as u8)
+            .map(|number| Host::new(number, NodeId(number.into())))
+            .collect();
+        let request = |node| {
+            if self.bootstraps.contains(&node) {
+                Requested::NotYet
+            } else {
+                Requested::Over
+            }
+        };
         let requests = (0..hosts.len()).map(request).collect();
-        vec![State { hosts, requests, delayed: None, wipes: 0, started: Vec::new(), lost_data: false }]
+        vec![State {
+            hosts,
+            requests,
+            delayed: None,
+            wipes: 0,
+            started: Vec::new(),
+            lost_data: false,
+        }]
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         let report = |host: &Host| self.plan(host, false, Vec::new()).report;
-        let mut reports: Vec<Vec<Report>> = state.hosts.iter().map(|host| vec![report(host)]).collect();
-        if let Some((node, stored)) = state.delayed.clone().filter(|(node, it)| *it != state.hosts[*node].stored) {
-            reports[node].push(report(&Host { stored, ..state.hosts[node].clone() }));
+        let mut reports: Vec<Vec<Report>> =
+            state.hosts.iter().map(|host| vec![report(host)]).collect();
+        if let Some((node, stored)) = state
+            .delayed
+            .clone()
+            .filter(|(node, it)| *it != state.hosts[*node].stored)
+        {
+            reports[node].push(report(&Host {
+                stored,
+                ..state.hosts[node].clone()
+            }));
         }
-        let options =
-            |reports: &[Vec<Report>]| Vec::from_iter((0..state.hosts.len()).map(|it| self.steps(state, it, reports)));
+        let options = |reports: &[Vec<Report>]| {
+            Vec::from_iter((0..state.hosts.len()).map(|it| self.steps(state, it, reports)))
+        };
         let mut choices = options(&reports);
         // Only a planner that reports what it has yet to store has anything to add here.
         if choices.iter().any(|(_, published)| !published.is_empty()) {
-            reports.iter_mut().zip(choices).for_each(|(known, (_, published))| known.extend(published));
+            reports
+                .iter_mut()
+                .zip(choices)
+                .for_each(|(known, (_, published))| known.extend(published));
             choices = options(&reports);
         }
         for (node, (steps, _)) in choices.into_iter().enumerate() {
             actions.extend(steps.into_iter().map(|step| Action::Step(node, step)));
             let has_state = state.hosts[node].stored != Stored::new(state.hosts[node].stored.node);
             actions.extend((has_state && state.wipes < self.wipes).then_some(Action::Wipe(node)));
-            actions.extend((self.has_delay && state.delayed.is_none()).then_some(Action::Delay(node)));
-            actions.extend((state.requests[node] != Requested::Over).then_some(Action::Request(node)));
+            actions
+                .extend((self.has_delay && state.delayed.is_none()).then_some(Action::Delay(node)));
+            actions
+                .extend((state.requests[node] != Requested::Over).then_some(Action::Request(node)));
         }
     }
 
@@ -156,24 +227,43 @@ impl Model for Founding {
         let mut next = state.clone();
         match action {
             Action::Step(node, Step::Store(stored)) => next.hosts[node].stored = stored,
-            Action::Step(node, Step::StartEtcd { start: Start::Found(charter), .. }) => {
+            Action::Step(
+                node,
+                Step::StartEtcd {
+                    start: Start::Found(charter),
+                    ..
+                },
+            ) => {
                 let id = next.hosts[node].stored.node;
-                next.hosts[node].data = Data::Member { cluster: ClusterId(charter.token.0), member: MemberId(id.0) };
-                next.lost_data |= next.started.contains(&(charter.token, charter.founders.len(), id));
-                next.started.push((charter.token, charter.founders.len(), id));
+                next.hosts[node].data = Data::Member {
+                    cluster: ClusterId(charter.token.0),
+                    member: MemberId(id.0),
+                };
+                next.lost_data |=
+                    next.started
+                        .contains(&(charter.token, charter.founders.len(), id));
+                next.started
+                    .push((charter.token, charter.founders.len(), id));
                 next.started.sort();
             }
             Action::Step(node, Step::DiscardData(_)) => {
                 let data = std::mem::replace(&mut next.hosts[node].data, Data::Empty);
-                next.lost_data |=
-                    state.founded().any(|it| matches!(data, Data::Member { cluster, .. } if cluster.0 == it.0));
+                next.lost_data |= state
+                    .founded()
+                    .any(|it| matches!(data, Data::Member { cluster, .. } if cluster.0 == it.0));
             }
             Action::Step(_, step) => unreachable!("{step:?} with no etcd running"),
             Action::Wipe(node) => {
                 next.wipes += 1;
-                next.hosts[node] = Host::new(state.hosts[node].number, NodeId(state.hosts[node].stored.node.0 + 16));
-                next.requests[node] =
-                    if state.requests[node] == Requested::NotYet { Requested::NotYet } else { Requested::Over };
+                next.hosts[node] = Host::new(
+                    state.hosts[node].number,
+                    NodeId(state.hosts[node].stored.node.0 + 16),
+                );
+                next.requests[node] = if state.requests[node] == Requested::NotYet {
+                    Requested::NotYet
+                } else {
+                    Requested::Over
+                };
             }
             Action::Delay(node) => next.delayed = Some((node, state.hosts[node].stored.clone())),
             Action::Request(node) if state.requests[node] == Requested::NotYet => {
@@ -185,17 +275,23 @@ impl Model for Founding {
     }
 
     fn within_boundary(&self, state: &State) -> bool {
-        state
-            .hosts
-            .iter()
-            .all(|host| host.stored.role.charter().is_none_or(|(it, _)| it.ballot.round <= self.last_round))
+        state.hosts.iter().all(|host| {
+            host.stored
+                .role
+                .charter()
+                .is_none_or(|(it, _)| it.ballot.round <= self.last_round)
+        })
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::always("one cluster", |_, state: &State| state.founded().count() <= 1),
+            Property::always("one cluster", |_, state: &State| {
+                state.founded().count() <= 1
+            }),
             Property::always("no lost write", |_, state: &State| !state.lost_data),
-            Property::sometimes("a cluster is founded", |_, state: &State| state.founded().count() == 1),
+            Property::sometimes("a cluster is founded", |_, state: &State| {
+                state.founded().count() == 1
+            }),
         ]
     }
 }

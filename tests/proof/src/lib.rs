@@ -25,12 +25,29 @@ where
     M::Action: Clone + Debug + PartialEq,
 {
     let on_failure = stateright::HasDiscoveries::AnyFailures;
-    let checker = model.checker().threads(2).finish_when(on_failure).spawn_bfs().join();
-    let must_hold = |property: &&stateright::Property<M>| property.expectation == stateright::Expectation::Always;
+    let checker = model
+        .checker()
+        .threads(2)
+        .finish_when(on_failure)
+        .spawn_bfs()
+        .join();
+    let must_hold = |property: &&stateright::Property<M>| {
+        property.expectation == stateright::Expectation::Always
+    };
     for property in checker.model().properties().iter().filter(must_hold) {
         if let Some(path) = checker.discovery(property.name) {
-            let steps: Vec<String> = path.clone().into_actions().iter().map(|action| format!("{action:?}")).collect();
-            panic!("{name}: broken: {}\n{}\n{:?}", property.name, steps.join("\n"), path.last_state());
+            let steps: Vec<String> = path
+                .clone()
+                .into_actions()
+                .iter()
+                .map(|action| format!("{action:?}"))
+                .collect();
+            panic!(
+                "{name}: broken: {}\n{}\n{:?}",
+                property.name,
+                steps.join("\n"),
+                path.last_state()
+            );
         }
     }
     checker.assert_properties();

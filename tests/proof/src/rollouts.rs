@@ -26,7 +26,10 @@ const POLICY: Policy = Policy {
     auto_bootstrap: false,
     replace_after: None,
     has_subnets: true,
-    upkeep: Upkeep { disarm: false, ..UPKEEP },
+    upkeep: Upkeep {
+        disarm: false,
+        ..UPKEEP
+    },
     soak: SOAK,
 };
 
@@ -107,14 +110,18 @@ pub enum Action {
 impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Action::Plan(node, said, Some(step)) => write!(f, "{node} decides to {step}, and says {said:?}"),
+            Action::Plan(node, said, Some(step)) => {
+                write!(f, "{node} decides to {step}, and says {said:?}")
+            }
             Action::Plan(node, said, None) => write!(f, "{node} says {said:?}"),
             Action::TakeEffect(node) => write!(f, "the step of {node} takes effect"),
             Action::DieLate(node) => write!(f, "etcd on {node} dies"),
             Action::PowerCut(node) => write!(f, "{node} loses power"),
             Action::PowerOn(node) => write!(f, "{node} boots"),
             Action::ChangeAlarm => f.write_str("the alarm is raised or cleared"),
-            Action::Delay { reader, sender } => write!(f, "{reader} hears nothing newer from {sender}"),
+            Action::Delay { reader, sender } => {
+                write!(f, "{reader} hears nothing newer from {sender}")
+            }
             Action::EndDelay => f.write_str("the delay ends"),
         }
     }
@@ -127,12 +134,20 @@ impl Said {
 }
 
 /// What `node` sees of a world, at the moment that it asks.
-fn observe(world: &World, node: usize, now: Moment, report_of: impl Fn(usize) -> Option<Probe<Report>>) -> Observation {
+fn observe(
+    world: &World,
+    node: usize,
+    now: Moment,
+    report_of: impl Fn(usize) -> Option<Probe<Report>>,
+) -> Observation {
     let peer = |other: usize| {
         let mut peer = if other == node {
             Peer::unasked([127, 0, 0, 1].into(), Origin::Own)
         } else {
-            Peer { agent: report_of(other), ..Peer::unasked(world.hosts[other].address(), Origin::Listed) }
+            Peer {
+                agent: report_of(other),
+                ..Peer::unasked(world.hosts[other].address(), Origin::Listed)
+            }
         };
         world.probe_etcd(node, other, now, &mut peer);
         peer
@@ -163,11 +178,17 @@ fn templates() -> [Template; VOTERS] {
     });
     world.clusters[0].roster.no_space = true;
     std::array::from_fn(|node| {
-        let mut seen =
-            observe(&world, node, seconds(ACTED), |other| answer(seconds(ACTED), Some(idle[other].1.clone())));
+        let mut seen = observe(&world, node, seconds(ACTED), |other| {
+            answer(seconds(ACTED), Some(idle[other].1.clone()))
+        });
         seen.local.identity = Token(1);
         let (planner, report) = idle[node].clone();
-        Template { planner, report, stored: world.hosts[node].stored.clone(), reason_to_claim: seen }
+        Template {
+            planner,
+            report,
+            stored: world.hosts[node].stored.clone(),
+            reason_to_claim: seen,
+        }
     })
 }
 
@@ -178,9 +199,10 @@ impl State {
 
     fn heard(&self, reader: usize, sender: usize, now: Moment) -> Option<Probe<Report>> {
         let (asked, said) = match &self.delayed {
-            Some(delayed) if (delayed.reader, delayed.sender) == (reader, sender) => {
-                (seconds(ACTED - u64::from(delayed.is_from_before_acting)), &delayed.said)
-            }
+            Some(delayed) if (delayed.reader, delayed.sender) == (reader, sender) => (
+                seconds(ACTED - u64::from(delayed.is_from_before_acting)),
+                &delayed.said,
+            ),
             _ if self.agents[sender].is_off => return answer(now, None),
             _ => (now, &self.agents[sender].said),
         };
@@ -212,8 +234,15 @@ impl State {
             seen.local.identity = Token(claims.into());
             assert_eq!(planner.next(&stored, &seen).report.claims_turn(), claims);
             if agent.has_key {
-                let change = Change::Restart { member: MemberId(0), urgent: false };
-                let claim = Claim { holder: host.stored.node, address: host.address(), change };
+                let change = Change::Restart {
+                    member: MemberId(0),
+                    urgent: false,
+                };
+                let claim = Claim {
+                    holder: host.stored.node,
+                    address: host.address(),
+                    change,
+                };
                 planner.record(&Call::TakeIntent(claim), &Ok(Reply::Done), seconds(ACTED));
             }
             planner
@@ -225,19 +254,38 @@ impl State {
         let seen = observe(&self.world, node, now, |other| self.heard(node, other, now));
         let stored = &self.world.hosts[node].stored;
         let mut plan = planner.next(stored, &seen);
-        if let Some(Step::Call { call: call @ Call::TryWrite, .. }) = &plan.step {
+        if let Some(Step::Call {
+            call: call @ Call::TryWrite,
+            ..
+        }) = &plan.step
+        {
             planner.record(call, &self.world.clone().call(Some(node), call, true), now);
             plan = planner.next(stored, &seen);
         }
-        let Report { wants_turn, only_holds, trial, marks, .. } = plan.report;
-        (Said { wants_turn, only_holds, trial, marks }, plan.step)
+        let Report {
+            wants_turn,
+            only_holds,
+            trial,
+            marks,
+            ..
+        } = plan.report;
+        (
+            Said {
+                wants_turn,
+                only_holds,
+                trial,
+                marks,
+            },
+            plan.step,
+        )
     }
 
     fn next_plan(&self, node: usize) -> Option<Action> {
         let mut planner = self.remembering(node);
         let idle = (self.agents[node].said.clone(), None);
         let mut outcome = self.plan(node, &mut planner, seconds(NOW));
-        let waits_for_time = self.world.hosts[node].on_trial().is_some() || !self.world.serves(node);
+        let waits_for_time =
+            self.world.hosts[node].on_trial().is_some() || !self.world.serves(node);
         if outcome == idle && waits_for_time && self.may_stand_for_long(node) {
             outcome = self.plan(node, &mut planner, seconds(LATER));
         }
@@ -245,22 +293,38 @@ impl State {
     }
 
     fn may_stand_for_long(&self, node: usize) -> bool {
-        let is_delayed = self.delayed.as_ref().is_some_and(|delayed| delayed.reader == node);
-        !is_delayed && !self.dies_late(node) && self.agents.iter().all(|agent| agent.pending.is_none())
+        let is_delayed = self
+            .delayed
+            .as_ref()
+            .is_some_and(|delayed| delayed.reader == node);
+        !is_delayed
+            && !self.dies_late(node)
+            && self.agents.iter().all(|agent| agent.pending.is_none())
     }
 
     fn dies_late(&self, node: usize) -> bool {
-        self.world.hosts[node].etcd.as_ref().is_some_and(|launch| Nature::of(&launch.setup) == Nature::DiesLate)
+        self.world.hosts[node]
+            .etcd
+            .as_ref()
+            .is_some_and(|launch| Nature::of(&launch.setup) == Nature::DiesLate)
     }
 
     fn note_acting(&mut self, node: usize) {
-        if let Some(delayed) = self.delayed.as_mut().filter(|delayed| delayed.reader == node) {
+        if let Some(delayed) = self
+            .delayed
+            .as_mut()
+            .filter(|delayed| delayed.reader == node)
+        {
             delayed.is_from_before_acting = true;
         }
     }
 
     fn note_failure(&mut self) {
-        for pending in self.agents.iter_mut().filter_map(|agent| agent.pending.as_mut()) {
+        for pending in self
+            .agents
+            .iter_mut()
+            .filter_map(|agent| agent.pending.as_mut())
+        {
             pending.has_failure_since = true;
         }
     }
@@ -273,17 +337,22 @@ impl State {
         let Some(step) = step else { return Ok(()) };
         match &step {
             Step::StopVoter(_) | Step::Call { .. } => {
-                self.agents[node].pending = Some(Pending { step, has_failure_since: false });
+                self.agents[node].pending = Some(Pending {
+                    step,
+                    has_failure_since: false,
+                });
                 return Ok(());
             }
             Step::StopEtcd | Step::StopForCure(_) if self.world.serves(node) => {
                 return Err("a working voter was stopped out of turn");
             }
-            Step::StartEtcd { launch, .. } if Nature::of(&launch.setup) != Nature::Sound => match launch.trial {
-                Some(Trial::InHealth) => self.bad_trials += 1,
-                Some(_) => self.has_tried_cure = true,
-                None => return Err("a setup that has not served was started with no trial"),
-            },
+            Step::StartEtcd { launch, .. } if Nature::of(&launch.setup) != Nature::Sound => {
+                match launch.trial {
+                    Some(Trial::InHealth) => self.bad_trials += 1,
+                    Some(_) => self.has_tried_cure = true,
+                    None => return Err("a setup that has not served was started with no trial"),
+                }
+            }
             Step::StopForCure(_) => self.has_tried_cure = true,
             _ => {}
         }
@@ -291,7 +360,10 @@ impl State {
     }
 
     fn take_effect(&mut self, node: usize) -> Result<(), Broken> {
-        let Pending { step, has_failure_since } = self.agents[node].pending.take().unwrap();
+        let Pending {
+            step,
+            has_failure_since,
+        } = self.agents[node].pending.take().unwrap();
         let Step::Call { via, call } = &step else {
             if matches!(&step, Step::StopVoter(checked) if self.world.costs_quorum(checked.change()))
                 && !has_failure_since
@@ -315,7 +387,9 @@ impl State {
 
     fn apply(&mut self, action: Action) -> Result<(), Broken> {
         match action {
-            Action::Plan(node, said, step) => return self.decide(node, said, step.map(|step| *step)),
+            Action::Plan(node, said, step) => {
+                return self.decide(node, said, step.map(|step| *step));
+            }
             Action::TakeEffect(node) => return self.take_effect(node),
             Action::DieLate(node) => {
                 self.world.hosts[node].exit();
@@ -327,13 +401,19 @@ impl State {
             Action::PowerCut(node) => {
                 self.power_cuts -= 1;
                 self.world.hosts[node].lose_power();
-                self.agents[node] = Agent { is_off: true, ..Agent::default() };
+                self.agents[node] = Agent {
+                    is_off: true,
+                    ..Agent::default()
+                };
                 self.delayed.take_if(|delayed| delayed.reader == node);
                 self.note_failure();
             }
             Action::PowerOn(node) => {
                 self.agents[node].is_off = false;
-                self.agents[node].said.marks.clone_from(&self.world.hosts[node].stored.rollout.marks);
+                self.agents[node]
+                    .said
+                    .marks
+                    .clone_from(&self.world.hosts[node].stored.rollout.marks);
             }
             Action::ChangeAlarm => {
                 self.alarm_changes -= 1;
@@ -342,7 +422,12 @@ impl State {
             Action::Delay { reader, sender } => {
                 self.delays -= 1;
                 let said = self.agents[sender].said.clone();
-                self.delayed = Some(Delayed { reader, sender, said, is_from_before_acting: false });
+                self.delayed = Some(Delayed {
+                    reader,
+                    sender,
+                    said,
+                    is_from_before_acting: false,
+                });
             }
             Action::EndDelay => self.delayed = None,
         }
@@ -352,12 +437,21 @@ impl State {
     /// The voters that are on trial, or have stopped for one.
     fn trials(&self) -> usize {
         let has_permit = |stop: &Option<Stop>| matches!(stop, Some(Stop::Planned(Some(_))));
-        self.world.hosts.iter().filter(|host| host.on_trial().is_some() || has_permit(&host.last_stop)).count()
+        self.world
+            .hosts
+            .iter()
+            .filter(|host| host.on_trial().is_some() || has_permit(&host.last_stop))
+            .count()
     }
 
     fn pending_stops(&self) -> usize {
-        let pending = self.agents.iter().filter_map(|agent| agent.pending.as_ref());
-        pending.filter(|pending| matches!(pending.step, Step::StopVoter(_))).count()
+        let pending = self
+            .agents
+            .iter()
+            .filter_map(|agent| agent.pending.as_ref());
+        pending
+            .filter(|pending| matches!(pending.step, Step::StopVoter(_)))
+            .count()
     }
 }
 
@@ -373,11 +467,14 @@ impl Rollouts {
     /// A sound change is on every voter. A bad one is marked on all, and runs on none.
     fn is_over(&self, state: &State) -> bool {
         state.world.hosts.iter().all(|host| {
-            let Some(launch) = &host.etcd else { return false };
+            let Some(launch) = &host.etcd else {
+                return false;
+            };
             if self.is_bad() {
                 return launch.setup == setups::first() && !host.stored.rollout.marks.is_empty();
             }
-            launch.identity == host.identity && host.stored.rollout.kept.as_ref() == Some(&host.wanted)
+            launch.identity == host.identity
+                && host.stored.rollout.kept.as_ref() == Some(&host.wanted)
         })
     }
 }
@@ -421,8 +518,12 @@ impl Model for Rollouts {
             actions.extend(state.dies_late(node).then_some(Action::DieLate(node)));
             actions.extend((state.power_cuts > 0).then_some(Action::PowerCut(node)));
             if state.delays > 0 && state.delayed.is_none() {
-                let senders = (0..VOTERS).filter(|sender| *sender != node && !state.agents[*sender].is_off);
-                actions.extend(senders.map(|sender| Action::Delay { reader: node, sender }));
+                let senders =
+                    (0..VOTERS).filter(|sender| *sender != node && !state.agents[*sender].is_off);
+                actions.extend(senders.map(|sender| Action::Delay {
+                    reader: node,
+                    sender,
+                }));
             }
         }
         actions.extend(state.delayed.is_some().then_some(Action::EndDelay));
@@ -437,43 +538,82 @@ impl Model for Rollouts {
 
     fn properties(&self) -> Vec<Property<Self>> {
         let mut properties = vec![
-            Property::always("no step costs quorum, or skips a turn or a trial", |_, state: &State| {
-                state.broken.is_none()
+            Property::always(
+                "no step costs quorum, or skips a turn or a trial",
+                |_, state: &State| state.broken.is_none(),
+            ),
+            Property::always("one stop at a time", |_, state: &State| {
+                state.pending_stops() <= 1
             }),
-            Property::always("one stop at a time", |_, state: &State| state.pending_stops() <= 1),
-            Property::always("only a power cut takes the cluster below quorum", |model: &Rollouts, state: &State| {
-                state.power_cuts < model.power_cuts || state.world.has_quorum(state.roster().cluster)
+            Property::always(
+                "only a power cut takes the cluster below quorum",
+                |model: &Rollouts, state: &State| {
+                    state.power_cuts < model.power_cuts
+                        || state.world.has_quorum(state.roster().cluster)
+                },
+            ),
+            Property::always("one trial at a time", |_, state: &State| {
+                state.has_tried_cure || state.trials() <= 1
             }),
-            Property::always("one trial at a time", |_, state: &State| state.has_tried_cure || state.trials() <= 1),
             Property::always(
                 "a bad setup is tried once, unless a power cut hides it",
-                |model: &Rollouts, state: &State| state.bad_trials <= 1 + model.power_cuts - state.power_cuts,
+                |model: &Rollouts, state: &State| {
+                    state.bad_trials <= 1 + model.power_cuts - state.power_cuts
+                },
             ),
             Property::always("a bad setup is never kept", |_, state: &State| {
-                let mut kept = state.world.hosts.iter().filter_map(|host| host.stored.rollout.kept.as_ref());
+                let mut kept = state
+                    .world
+                    .hosts
+                    .iter()
+                    .filter_map(|host| host.stored.rollout.kept.as_ref());
                 kept.all(|setup| Nature::of(setup) == Nature::Sound)
             }),
-            Property::always("a sound setup is never marked", |model: &Rollouts, state: &State| {
-                model.is_bad() || state.agents.iter().all(|agent| agent.said.marks.is_empty())
-            }),
-            Property::sometimes("the rollout comes to its end", |model: &Rollouts, state: &State| model.is_over(state)),
+            Property::always(
+                "a sound setup is never marked",
+                |model: &Rollouts, state: &State| {
+                    model.is_bad() || state.agents.iter().all(|agent| agent.said.marks.is_empty())
+                },
+            ),
+            Property::sometimes(
+                "the rollout comes to its end",
+                |model: &Rollouts, state: &State| model.is_over(state),
+            ),
         ];
         if self.has_alarm() {
-            properties.push(Property::sometimes("two agents claim the turn at once", |_, state: &State| {
-                state.agents.iter().filter(|agent| agent.said.claims_turn()).count() > 1
-            }));
+            properties.push(Property::sometimes(
+                "two agents claim the turn at once",
+                |_, state: &State| {
+                    state
+                        .agents
+                        .iter()
+                        .filter(|agent| agent.said.claims_turn())
+                        .count()
+                        > 1
+                },
+            ));
         }
         if self.alarm_changes > 0 {
-            properties.push(Property::sometimes("one agent has the key while another claims", |_, state: &State| {
-                let claims = |agent: &Agent| agent.said.claims_turn() && !agent.has_key;
-                state.agents.iter().any(|agent| agent.has_key) && state.agents.iter().any(claims)
-            }));
+            properties.push(Property::sometimes(
+                "one agent has the key while another claims",
+                |_, state: &State| {
+                    let claims = |agent: &Agent| agent.said.claims_turn() && !agent.has_key;
+                    state.agents.iter().any(|agent| agent.has_key)
+                        && state.agents.iter().any(claims)
+                },
+            ));
         }
         if self.is_bad() && self.power_cuts > 0 {
-            properties.push(Property::sometimes("a power cut hides a trial", |_, state: &State| state.bad_trials > 1));
+            properties.push(Property::sometimes(
+                "a power cut hides a trial",
+                |_, state: &State| state.bad_trials > 1,
+            ));
         }
         if self.setup == Some(Nature::Hangs) && self.power_cuts > 0 {
-            properties.push(Property::sometimes("a cure is tried", |_, state: &State| state.has_tried_cure));
+            properties.push(Property::sometimes(
+                "a cure is tried",
+                |_, state: &State| state.has_tried_cure,
+            ));
         }
         properties
     }

@@ -25,7 +25,12 @@ pub enum Nature {
 }
 
 /// A made-up binary's hash says which of these it is.
-const BINARIES: [Nature; 4] = [Nature::Sound, Nature::Hangs, Nature::DiesAtOnce, Nature::DiesLate];
+const BINARIES: [Nature; 4] = [
+    Nature::Sound,
+    Nature::Hangs,
+    Nature::DiesAtOnce,
+    Nature::DiesLate,
+];
 
 impl Nature {
     pub fn of(setup: &Setup) -> Nature {
@@ -44,20 +49,32 @@ impl Nature {
     }
 
     pub fn exits_at_once(self) -> bool {
-        matches!(self, Nature::DiesAtOnce | Nature::UnknownFlag | Nature::FatalValue)
+        matches!(
+            self,
+            Nature::DiesAtOnce | Nature::UnknownFlag | Nature::FatalValue
+        )
     }
 
     /// The same quota and CAs, with a binary or a flag of this nature. Different serials give different setups.
     pub fn given_to(self, setup: &Setup, serial: u64) -> Setup {
         let mut next = setup.clone();
-        next.flags.retain(|flag, _| ![UNKNOWN_FLAG, FATAL_FLAG, STIFLING_FLAG].contains(&flag.as_str()));
-        let kind = BINARIES.iter().position(|binary| *binary == self).unwrap_or(0);
+        next.flags
+            .retain(|flag, _| ![UNKNOWN_FLAG, FATAL_FLAG, STIFLING_FLAG].contains(&flag.as_str()));
+        let kind = BINARIES
+            .iter()
+            .position(|binary| *binary == self)
+            .unwrap_or(0);
         let new_binary = Some(Token(serial * BINARIES.len() as u64 + kind as u64));
         let flag = match self {
             Nature::UnknownFlag => UNKNOWN_FLAG,
             Nature::FatalValue => FATAL_FLAG,
             Nature::RefusesWrites => STIFLING_FLAG,
-            _ => return Setup { binary: new_binary, ..next },
+            _ => {
+                return Setup {
+                    binary: new_binary,
+                    ..next
+                };
+            }
         };
         if Nature::of_binary(setup) != Nature::Sound {
             next.binary = new_binary;
@@ -78,5 +95,8 @@ pub fn with_flag(setup: &Setup, flag: &str, value: impl ToString) -> Setup {
 
 /// What every host is given at first.
 pub fn first() -> Setup {
-    Setup { binary: Some(Token(0)), ..Setup::default() }
+    Setup {
+        binary: Some(Token(0)),
+        ..Setup::default()
+    }
 }

@@ -53,7 +53,11 @@ fn setting(name: &str) -> Option<u64> {
 
 /// Stops early once `enough` schedules have broken a promise.
 fn run(count: u64, enough: u64) -> Tally {
-    let (next, failures, tally) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Tally::default()));
+    let (next, failures, tally) = (
+        AtomicU64::new(0),
+        AtomicU64::new(0),
+        Mutex::new(Tally::default()),
+    );
     let work = || {
         while failures.load(Ordering::Relaxed) < enough {
             let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -65,7 +69,9 @@ fn run(count: u64, enough: u64) -> Tally {
             match result {
                 Ok((ending, events)) => {
                     *tally.endings.entry(ending).or_default() += 1;
-                    events.into_iter().for_each(|event| *tally.events.entry(event).or_default() += 1);
+                    events
+                        .into_iter()
+                        .for_each(|event| *tally.events.entry(event).or_default() += 1);
                 }
                 Err(promise) => {
                     tally.broken.entry(promise).or_default().push(seed);
@@ -90,7 +96,11 @@ fn fault_schedules_keep_the_promises_and_converge() {
         return println!("{:?}", Simulation::run(seed, true).unwrap());
     }
     let count = setting("SCHEDULES").unwrap_or(10_000);
-    let Tally { endings, events, broken } = run(count, setting("FAILURES").unwrap_or(100));
+    let Tally {
+        endings,
+        events,
+        broken,
+    } = run(count, setting("FAILURES").unwrap_or(100));
     for (ending, schedules) in &endings {
         println!("{schedules} schedules end as {ending:?}");
     }
@@ -105,10 +115,19 @@ fn fault_schedules_keep_the_promises_and_converge() {
         );
     }
     assert!(broken.is_empty());
-    assert!(endings[&Ending::Converged] > count * 7 / 10, "too few schedules test convergence");
-    assert!(endings[&Ending::Recovered] > count / 50, "too few schedules test recovery");
+    assert!(
+        endings[&Ending::Converged] > count * 7 / 10,
+        "too few schedules test convergence"
+    );
+    assert!(
+        endings[&Ending::Recovered] > count / 50,
+        "too few schedules test recovery"
+    );
     for (event, floor) in FLOORS {
         let schedules = events.get(event).copied().unwrap_or(0);
-        assert!(schedules >= count * floor / 10_000, "too few schedules have {event:?}");
+        assert!(
+            schedules >= count * floor / 10_000,
+            "too few schedules have {event:?}"
+        );
     }
 }

@@ -23,14 +23,20 @@ pub struct Vigil {
 
 impl Vigil {
     pub fn start(run: &Run) -> Vigil {
-        Vigil { watch: Watch::start(run.voters()), pulse: Pulse::start(run.voters(), 1, Duration::from_millis(100)) }
+        Vigil {
+            watch: Watch::start(run.voters()),
+            pulse: Pulse::start(run.voters(), 1, Duration::from_millis(100)),
+        }
     }
 
     /// Panics after an outage. Gives the longest time without an acknowledged write.
     pub fn end(self) -> Duration {
         let gap = self.pulse.longest_gap();
         self.watch.saw_one_down_at_most();
-        assert!(gap <= LONGEST_GAP, "no write was acknowledged for {gap:.1?}");
+        assert!(
+            gap <= LONGEST_GAP,
+            "no write was acknowledged for {gap:.1?}"
+        );
         gap
     }
 }
@@ -51,7 +57,11 @@ impl Run {
             burst.push(self.inflict(Fault::CutOff, isolated));
         }
         for remaining in (0..length).rev() {
-            let choices: &[Change] = if remaining == 0 && ends_badly { &Change::BAD } else { &Change::GOOD };
+            let choices: &[Change] = if remaining == 0 && ends_badly {
+                &Change::BAD
+            } else {
+                &Change::GOOD
+            };
             let change = *self.random.choice(choices).unwrap();
             burst.push(self.inflict(Fault::Change(change), 0));
             sleep(Duration::from_millis(self.random.u64(..1500)));
@@ -60,7 +70,8 @@ impl Run {
             self.end_blip(isolated);
         }
         if ends_badly {
-            within(CONVERGENCE, || self.has_verdict()).expect("a bad change was neither held back nor taken back");
+            within(CONVERGENCE, || self.has_verdict())
+                .expect("a bad change was neither held back nor taken back");
         }
         if blips_last {
             burst.push(self.inflict(Fault::CutOff, isolated));
@@ -80,7 +91,10 @@ impl Run {
         for voter in &voters {
             let status = voter.status()?;
             let code = &status["clusterBlocker"]["code"];
-            ensure(code == "trial-failed" || code == "held-back", &status["clusterBlocker"])?;
+            ensure(
+                code == "trial-failed" || code == "held-back",
+                &status["clusterBlocker"],
+            )?;
         }
         try_settle(&voters).map(drop)
     }

@@ -19,8 +19,13 @@ pub enum Change {
 
 impl Change {
     pub const GOOD: [Change; 2] = [Change::GoodFlag, Change::GoodBinary];
-    pub const BAD: [Change; 5] =
-        [Change::UnknownFlag, Change::RefusedValue, Change::RefusedWrites, Change::DiesAtOnce, Change::DiesLate];
+    pub const BAD: [Change; 5] = [
+        Change::UnknownFlag,
+        Change::RefusedValue,
+        Change::RefusedWrites,
+        Change::DiesAtOnce,
+        Change::DiesLate,
+    ];
 }
 
 /// The flags and the binary that every node is given, and the latest good ones.
@@ -57,9 +62,13 @@ impl Setup {
                 self.install_good_build();
             }
             Change::UnknownFlag => self.bad_flag = Some(format!("snapshot-cuont: {serial}")),
-            Change::RefusedValue => self.bad_flag = Some(format!("heartbeat-interval: {}", 500 + serial)),
+            Change::RefusedValue => {
+                self.bad_flag = Some(format!("heartbeat-interval: {}", 500 + serial))
+            }
             // Every write is larger than this. The second flag only makes the setup a new one.
-            Change::RefusedWrites => self.bad_flag = Some(format!("max-request-bytes: 10, max-wals: {}", 5 + serial)),
+            Change::RefusedWrites => {
+                self.bad_flag = Some(format!("max-request-bytes: 10, max-wals: {}", 5 + serial))
+            }
             Change::DiesAtOnce => self.install_bad_build(Build::DiesAtOnce),
             Change::DiesLate => self.install_bad_build(Build::DiesAfter(LIFE_SECONDS)),
         }
@@ -79,7 +88,8 @@ impl Setup {
     }
 
     fn install_bad_build(&mut self, build: Build) {
-        self.installation.install(&format!("bad-{}", self.serial), build);
+        self.installation
+            .install(&format!("bad-{}", self.serial), build);
         self.has_bad_build = true;
     }
 

@@ -72,7 +72,10 @@ impl Run {
             sleep(Duration::from_millis(self.random.u64(..longest)));
             for status in self.nodes.iter().filter_map(|node| node.status().ok()) {
                 let named = &status["clusterId"];
-                assert!(named.is_null() || *named == format!("{:016x}", self.cluster), "a second cluster: {status}");
+                assert!(
+                    named.is_null() || *named == format!("{:016x}", self.cluster),
+                    "a second cluster: {status}"
+                );
             }
         }
         burst
@@ -92,13 +95,18 @@ impl Run {
             }
             if index == 0 {
                 writer.pause();
-                within(CONVERGENCE, || self.nodes[survivor].etcd.put("probe", "")).expect("two voters take no write");
+                within(CONVERGENCE, || self.nodes[survivor].etcd.put("probe", ""))
+                    .expect("two voters take no write");
             }
         }
         let node = &mut self.nodes[survivor];
         if self.random.bool() {
             let mut command = Command::new(&node.lab.quorumd);
-            command.args(["recover", "--yes", "--root"]).arg(&node.root).stdout(Stdio::null()).stderr(Stdio::null());
+            command
+                .args(["recover", "--yes", "--root"])
+                .arg(&node.root)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
             let mut recover = command.spawn().unwrap();
             sleep(Duration::from_millis(self.random.u64(..15_000)));
             node.power_cut();
@@ -107,7 +115,11 @@ impl Run {
         }
         let recovered = || {
             let is_new = node.status()?["clusterId"] != format!("{cluster:016x}");
-            let ran = if is_new { node.cli("status --wait 1s") } else { node.cli("recover --yes") };
+            let ran = if is_new {
+                node.cli("status --wait 1s")
+            } else {
+                node.cli("recover --yes")
+            };
             ensure(ran.ok, ran)
         };
         within(CONVERGENCE, recovered).expect("the survivor did not recover");
@@ -116,7 +128,10 @@ impl Run {
 
     pub fn inflict(&mut self, fault: Fault, index: usize) -> (Fault, usize) {
         let other = self.nodes[(index + self.random.usize(1..4)) % 4].address();
-        let ports = self.random.choice(["2379", "2380", "50000", "2379-50000"]).unwrap();
+        let ports = self
+            .random
+            .choice(["2379", "2380", "50000", "2379-50000"])
+            .unwrap();
         let node = &mut self.nodes[index];
         match fault {
             Fault::KillAgent if node.is_on() => drop(node.end_agent(Signal::KILL)),
@@ -152,9 +167,15 @@ impl Run {
     /// Discovery follows, as DNS or a cloud's API would.
     fn renumber(&mut self, indices: std::ops::Range<usize>) {
         for index in indices {
-            let is_free =
-                |number: &u8| self.nodes.iter().all(|node| node.address().to_string() != format!("10.77.0.{number}"));
-            self.last_address = (self.last_address + 1..250).chain(1..).find(is_free).unwrap();
+            let is_free = |number: &u8| {
+                self.nodes
+                    .iter()
+                    .all(|node| node.address().to_string() != format!("10.77.0.{number}"))
+            };
+            self.last_address = (self.last_address + 1..250)
+                .chain(1..)
+                .find(is_free)
+                .unwrap();
             self.nodes[index].renumber(self.last_address);
             self.lacks_address[index] = false;
         }

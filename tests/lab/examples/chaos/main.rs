@@ -39,8 +39,12 @@ struct Tally {
 }
 
 fn main() -> ExitCode {
-    let argument =
-        |index| env::args().nth(index).map(|text| text.parse::<u64>().expect("usage: chaos QUORUMD [FAULTS [SEED]]"));
+    let argument = |index| {
+        env::args().nth(index).map(|text| {
+            text.parse::<u64>()
+                .expect("usage: chaos QUORUMD [FAULTS [SEED]]")
+        })
+    };
     let faults = argument(2).unwrap_or(200);
     lab::program(300 + 60 * faults, |lab| {
         let seed = argument(3).unwrap_or_else(|| fastrand::u64(..1_000_000));
@@ -87,7 +91,11 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
     let (earlier, started) = (run.cluster, Instant::now());
     let retries = run.converge();
     let wait = started.elapsed();
-    assert_eq!(run.cluster != earlier, kind == Kind::Disaster, "a recovery makes a new cluster, and nothing else does");
+    assert_eq!(
+        run.cluster != earlier,
+        kind == Kind::Disaster,
+        "a recovery makes a new cluster, and nothing else does"
+    );
     writer.check(run.voters());
     print!(": converged in {wait:.1?}");
     tally.waits.push(wait);
@@ -97,7 +105,10 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
         let gap = vigil.end();
         print!(", with at most {gap:.1?} between writes");
         tally.gaps.push(gap);
-        assert_eq!(retries, 0, "a good setup was marked, though no machine failed");
+        assert_eq!(
+            retries, 0,
+            "a good setup was marked, though no machine failed"
+        );
     }
     println!();
 }
@@ -120,7 +131,10 @@ impl Tally {
             self.gaps.len(),
             spread(&self.gaps)
         );
-        println!("a good setup was asked for again {} times, after a fault in its trial", self.retries);
+        println!(
+            "a good setup was asked for again {} times, after a fault in its trial",
+            self.retries
+        );
     }
 }
 

@@ -58,10 +58,19 @@ impl Run {
 
     /// Gives every node the config of this moment. An unchanged one is not sent, since that would ask for another try.
     pub fn publish_config(&mut self) {
-        let number = |node: &Node| node.address().to_string().rsplit('.').next().unwrap().parse().unwrap();
+        let number = |node: &Node| {
+            node.address()
+                .to_string()
+                .rsplit('.')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap()
+        };
         let discovery = listing(&self.nodes.each_ref().map(number));
         let replace_after = if self.replaces_voters { "5s" } else { "1h" };
-        let quorum = format!("size: 3\nbootstrap: auto\nreplaceAfter: {replace_after}\n{discovery}");
+        let quorum =
+            format!("size: 3\nbootstrap: auto\nreplaceAfter: {replace_after}\n{discovery}");
         let lab = &self.nodes[0].lab;
         let text = lab.config_with_flags(&self.setup.flags(), &(quorum + &soak(SOAK_SECONDS)));
         if fs::read_to_string(&self.config).unwrap() == text {
@@ -95,7 +104,11 @@ impl Run {
     pub fn converge(&mut self) -> u64 {
         let (mut retries, mut unmarked_at) = (0, Instant::now());
         let converged = within(CONVERGENCE, || {
-            let statuses = self.nodes.iter().map(Node::status).collect::<Checked<Vec<Value>>>()?;
+            let statuses = self
+                .nodes
+                .iter()
+                .map(Node::status)
+                .collect::<Checked<Vec<Value>>>()?;
             if !statuses.iter().any(tells_of_failed_trial) {
                 unmarked_at = Instant::now();
             } else if unmarked_at.elapsed() >= RETRY_AFTER {
@@ -111,13 +124,26 @@ impl Run {
 
     /// The cluster's ID and its voters, once there are three on the good setup with nothing pending, and one spare.
     fn converged(&self, statuses: &[Value]) -> Checked<(u64, Vec<usize>)> {
-        let has_setup = self.nodes.each_ref().map(|node| self.setup.has_reached(node));
-        let is_done = |status: &Value| status["blocker"].is_null() && status["clusterBlocker"].is_null();
-        let voters: Vec<usize> = (0..4).filter(|index| has_setup[*index] && is_done(&statuses[*index])).collect();
+        let has_setup = self
+            .nodes
+            .each_ref()
+            .map(|node| self.setup.has_reached(node));
+        let is_done =
+            |status: &Value| status["blocker"].is_null() && status["clusterBlocker"].is_null();
+        let voters: Vec<usize> = (0..4)
+            .filter(|index| has_setup[*index] && is_done(&statuses[*index]))
+            .collect();
         let has_spare = statuses.iter().any(|status| status["phase"] == "standby");
-        let summary =
-            |status: &Value| format!("{} {} {}", status["phase"], status["blocker"], status["clusterBlocker"]);
-        ensure(voters.len() == 3 && has_spare, Vec::from_iter(statuses.iter().map(summary).zip(has_setup)))?;
+        let summary = |status: &Value| {
+            format!(
+                "{} {} {}",
+                status["phase"], status["blocker"], status["clusterBlocker"]
+            )
+        };
+        ensure(
+            voters.len() == 3 && has_spare,
+            Vec::from_iter(statuses.iter().map(summary).zip(has_setup)),
+        )?;
 
         let nodes: Vec<&Node> = voters.iter().map(|index| &self.nodes[*index]).collect();
         Ok((try_settle(&nodes)?, voters))
@@ -125,5 +151,6 @@ impl Run {
 }
 
 fn tells_of_failed_trial(status: &Value) -> bool {
-    status["blocker"]["code"] == "trial-failed" || status["clusterBlocker"]["code"] == "trial-failed"
+    status["blocker"]["code"] == "trial-failed"
+        || status["clusterBlocker"]["code"] == "trial-failed"
 }

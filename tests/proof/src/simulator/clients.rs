@@ -18,7 +18,9 @@ pub(super) struct Clients {
 impl Clients {
     fn log(&self, data: &Data, id: ClusterId) -> u64 {
         match *data {
-            Data::Member { cluster, member } if cluster == id => self.logs.get(&(id, member)).copied().unwrap_or(0),
+            Data::Member { cluster, member } if cluster == id => {
+                self.logs.get(&(id, member)).copied().unwrap_or(0)
+            }
             _ => 0,
         }
     }
@@ -64,18 +66,30 @@ impl Simulation {
 
     /// A membership change is a log entry, so those who commit it have every write before it.
     pub(super) fn catch_up(&mut self, callee: Option<usize>) -> Result<(), Broken> {
-        let Some((id, _)) = callee.and_then(|callee| self.world.hosts[callee].running_as()) else { return Ok(()) };
+        let Some((id, _)) = callee.and_then(|callee| self.world.hosts[callee].running_as()) else {
+            return Ok(());
+        };
         if self.world.has_quorum(id) {
             let latest = self.latest_write(id)?;
-            self.clients.logs.extend(self.world.quorum_of(id).map(|(_, member)| ((id, member), latest)));
+            self.clients.logs.extend(
+                self.world
+                    .quorum_of(id)
+                    .map(|(_, member)| ((id, member), latest)),
+            );
         }
         Ok(())
     }
 
     /// A quorum goes on from the longest log among its voters.
     fn latest_write(&self, id: ClusterId) -> Result<u64, Broken> {
-        let voters = self.world.quorum_of(id).filter(|(host, _)| self.world.is_voter(*host));
-        let latest = voters.map(|(host, _)| self.clients.log(&self.world.hosts[host].data, id)).max().unwrap_or(0);
+        let voters = self
+            .world
+            .quorum_of(id)
+            .filter(|(host, _)| self.world.is_voter(*host));
+        let latest = voters
+            .map(|(host, _)| self.clients.log(&self.world.hosts[host].data, id))
+            .max()
+            .unwrap_or(0);
         if latest < self.clients.acknowledged(id) {
             return Err("no lost write: a quorum lacks one that was acknowledged");
         }
@@ -84,12 +98,22 @@ impl Simulation {
 
     /// No data goes unasked that has the last copy of a write, unless a fault has destroyed the others.
     pub(super) fn judge_discard(&self, host: usize, reason: Discard) -> Result<(), Broken> {
-        let Data::Member { cluster, .. } = self.world.hosts[host].data else { return Ok(()) };
+        let Data::Member { cluster, .. } = self.world.hosts[host].data else {
+            return Ok(());
+        };
         if reason == Discard::Left || self.world.is_superseded(cluster) || self.history.wipes > 0 {
             return Ok(());
         }
-        let others = self.world.hosts.iter().enumerate().filter(|(other, _)| *other != host);
-        let elsewhere = others.map(|(_, other)| self.clients.log(&other.data, cluster)).max().unwrap_or(0);
+        let others = self
+            .world
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != host);
+        let elsewhere = others
+            .map(|(_, other)| self.clients.log(&other.data, cluster))
+            .max()
+            .unwrap_or(0);
         if elsewhere < self.clients.acknowledged(cluster) {
             return Err("no lost write: the last copy of one was set aside");
         }

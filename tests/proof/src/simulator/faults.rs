@@ -24,7 +24,10 @@ faults! {
 impl Simulation {
     pub(super) fn inflict(&mut self) -> Result<(), Broken> {
         use Fault::*;
-        let all: Vec<Fault> = WEIGHTS.iter().flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight)).collect();
+        let all: Vec<Fault> = WEIGHTS
+            .iter()
+            .flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight))
+            .collect();
         let (fault, count) = (self.random.choice(all).unwrap(), self.agents.len());
         let (host, other) = (self.random.usize(..count), self.random.usize(..count));
         self.trace(format_args!("{fault:?} {host} ({other})"));
@@ -32,7 +35,9 @@ impl Simulation {
             KillAgent => self.agents[host] = None,
             Freeze => {
                 let until = self.now + Duration::from_secs(self.random.u64(..30));
-                self.agents[host].iter_mut().for_each(|agent| agent.frozen_until = until);
+                self.agents[host]
+                    .iter_mut()
+                    .for_each(|agent| agent.frozen_until = until);
             }
             KillEtcd => self.kill_etcd(host),
             PowerCut => {
@@ -46,29 +51,51 @@ impl Simulation {
                 self.history.wipes += 1;
                 self.wipe(host);
             }
-            LoseData if self.world.hosts[host].stored.role.membership().is_some_and(|it| it.has_data) => {
+            LoseData
+                if self.world.hosts[host]
+                    .stored
+                    .role
+                    .membership()
+                    .is_some_and(|it| it.has_data) =>
+            {
                 self.history.wipes += 1;
                 self.kill_etcd(host);
                 self.world.hosts[host].data = Data::Empty;
             }
             LoseData => {}
             Isolate => {
-                self.world.blocked.iter_mut().for_each(|blocked| *blocked |= 1 << host);
+                self.world
+                    .blocked
+                    .iter_mut()
+                    .for_each(|blocked| *blocked |= 1 << host);
                 self.world.blocked[host] = u8::MAX;
             }
             OneWay => self.world.blocked[host] |= 1 << other,
             Reconnect => self.reconnect(),
             LateAddress => {
-                (self.world.hosts[host].has_address, self.world.hosts[host].etcd) = (false, None);
+                (
+                    self.world.hosts[host].has_address,
+                    self.world.hosts[host].etcd,
+                ) = (false, None);
                 self.boot(host);
             }
             Renumber => self.renumber(host),
             RenumberAll => (0..count).for_each(|host| self.renumber(host)),
             Swap => {
-                let numbers = (self.world.hosts[host].number, self.world.hosts[other].number);
-                (self.world.hosts[other].number, self.world.hosts[host].number) = numbers;
+                let numbers = (
+                    self.world.hosts[host].number,
+                    self.world.hosts[other].number,
+                );
+                (
+                    self.world.hosts[other].number,
+                    self.world.hosts[host].number,
+                ) = numbers;
             }
-            NewIdentity => self.world.hosts.iter_mut().for_each(|host| host.identity.0 += 1),
+            NewIdentity => self
+                .world
+                .hosts
+                .iter_mut()
+                .for_each(|host| host.identity.0 += 1),
             Leave => {
                 self.history.asked_to_leave[host] = true;
                 self.ask(host, Ask::Leave);
@@ -92,7 +119,11 @@ impl Simulation {
             // A careless operator, who does not look whether the other nodes are really down.
             Recover if self.world.founded.is_some() => {
                 let from_snapshot = self.random.bool();
-                let recovery = Recovery { from_snapshot, is_dry_run: false, is_forced: false };
+                let recovery = Recovery {
+                    from_snapshot,
+                    is_dry_run: false,
+                    is_forced: false,
+                };
                 self.ask(host, Ask::Recover(recovery));
                 self.ask(other, Ask::Recover(recovery));
             }
@@ -103,9 +134,16 @@ impl Simulation {
     }
 
     pub(super) fn ask(&mut self, host: usize, ask: Ask) {
-        if let Some(agent) = self.agents[host].as_mut().filter(|agent| agent.request.is_none()) {
+        if let Some(agent) = self.agents[host]
+            .as_mut()
+            .filter(|agent| agent.request.is_none())
+        {
             agent.has_removed = false;
-            agent.request = Some(Request { ask, token: Token(0), received: Moment(self.now - agent.booted) });
+            agent.request = Some(Request {
+                ask,
+                token: Token(0),
+                received: Moment(self.now - agent.booted),
+            });
         }
     }
 
@@ -120,17 +158,29 @@ impl Simulation {
     }
 
     fn kill_etcd(&mut self, host: usize) {
-        self.trials.excused.extend(self.world.hosts[host].on_trial().cloned());
+        self.trials
+            .excused
+            .extend(self.world.hosts[host].on_trial().cloned());
         self.world.hosts[host].exit();
     }
 
     fn renumber(&mut self, host: usize) {
-        self.world.hosts[host].number = self.world.hosts.iter().map(|host| host.number).max().unwrap() + 1;
+        self.world.hosts[host].number = self
+            .world
+            .hosts
+            .iter()
+            .map(|host| host.number)
+            .max()
+            .unwrap()
+            + 1;
     }
 
     fn reconnect(&mut self) {
         self.world.blocked = [0; 8];
-        self.world.hosts.iter_mut().for_each(|host| host.has_address = true);
+        self.world
+            .hosts
+            .iter_mut()
+            .for_each(|host| host.has_address = true);
     }
 
     pub(super) fn mend(&mut self) -> Result<(), Broken> {

@@ -63,7 +63,11 @@ impl Agent {
     /// For an etcd that has exited.
     fn retry_at(&mut self, now: Moment) -> Moment {
         *self.retry_at.get_or_insert_with(|| {
-            let earlier = if now.since(self.etcd_since) >= LONG_RUN { Duration::ZERO } else { self.back_off };
+            let earlier = if now.since(self.etcd_since) >= LONG_RUN {
+                Duration::ZERO
+            } else {
+                self.back_off
+            };
             self.back_off = (earlier * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
             now + self.back_off
         })
@@ -108,11 +112,25 @@ impl Simulation {
     fn new(seed: u64, is_traced: bool) -> Simulation {
         let mut random = Rng::with_seed(seed);
         let (count, size) = random
-            .choice([(1, 1), (2, 1), (3, 3), (3, 3), (3, 3), (4, 3), (4, 3), (4, 3), (5, 3), (5, 5), (7, 5)])
+            .choice([
+                (1, 1),
+                (2, 1),
+                (3, 3),
+                (3, 3),
+                (3, 3),
+                (4, 3),
+                (4, 3),
+                (4, 3),
+                (5, 3),
+                (5, 5),
+                (7, 5),
+            ])
             .unwrap();
         let operator = operator::Operator::new(&mut random);
-        let new_host =
-            |number| Host { wanted: operator.first_setup(), ..Host::new(number, NodeId(random.u64(..1 << 40))) };
+        let new_host = |number| Host {
+            wanted: operator.first_setup(),
+            ..Host::new(number, NodeId(random.u64(..1 << 40)))
+        };
         let world = World::new((1..=count).map(new_host).collect());
         let mut simulation = Simulation {
             random,
@@ -130,7 +148,10 @@ impl Simulation {
             back_at: [None; 8],
             events: BTreeSet::new(),
         };
-        simulation.trace(format_args!("{count} hosts, size {size}, {:?}", simulation.operator));
+        simulation.trace(format_args!(
+            "{count} hosts, size {size}, {:?}",
+            simulation.operator
+        ));
         (0..count.into()).for_each(|host| simulation.boot(host));
         simulation
     }
@@ -139,9 +160,17 @@ impl Simulation {
         // Some schedules strike during founding, and some once there is a cluster. A rollout takes longer than most
         // faults, and gets nowhere among too many.
         let (calm, rounds, rounds_per_fault) = if self.operator.is_idle() {
-            (self.random.choice([0, 0, 12]), self.random.u32(10..40), Some(4))
+            (
+                self.random.choice([0, 0, 12]),
+                self.random.u32(10..40),
+                Some(4),
+            )
         } else {
-            (self.random.choice([0, 14, 14, 14]), self.random.u32(15..60), self.random.choice([4, 10, 40]))
+            (
+                self.random.choice([0, 14, 14, 14]),
+                self.random.u32(15..60),
+                self.random.choice([4, 10, 40]),
+            )
         };
         for _ in 0..calm.unwrap() {
             self.round()?;
@@ -171,9 +200,16 @@ impl Simulation {
             }
         }
         for (index, host) in self.world.hosts.iter().enumerate() {
-            let (running, kept) =
-                (host.etcd.as_ref().map(|launch| (&launch.setup, launch.trial)), &host.stored.rollout.kept);
-            self.trace(format_args!("  {index} wants {:?}, runs {running:?} and keeps {kept:?}", host.wanted));
+            let (running, kept) = (
+                host.etcd
+                    .as_ref()
+                    .map(|launch| (&launch.setup, launch.trial)),
+                &host.stored.rollout.kept,
+            );
+            self.trace(format_args!(
+                "  {index} wants {:?}, runs {running:?} and keeps {kept:?}",
+                host.wanted
+            ));
         }
         self.trace(format_args!("{:#?}", self.world));
         Err("a mended network converges")
@@ -186,8 +222,15 @@ impl Simulation {
     }
 
     fn boot(&mut self, host: usize) {
-        let peers = (0..self.agents.len()).map(|other| self.unasked(host, other)).collect();
-        self.agents[host] = Some(Agent { booted: self.now, frozen_until: self.now, peers, ..Agent::default() });
+        let peers = (0..self.agents.len())
+            .map(|other| self.unasked(host, other))
+            .collect();
+        self.agents[host] = Some(Agent {
+            booted: self.now,
+            frozen_until: self.now,
+            peers,
+            ..Agent::default()
+        });
         self.world.hosts[host].last_stop = None;
         self.back_at[host] = None;
     }
@@ -200,9 +243,22 @@ impl Simulation {
     }
 
     fn round(&mut self) -> Result<(), Broken> {
-        self.now += Duration::from_millis(if self.is_faulty { self.random.u64(100..1500) } else { 1500 });
+        self.now += Duration::from_millis(if self.is_faulty {
+            self.random.u64(100..1500)
+        } else {
+            1500
+        });
         let now = self.now;
-        for LateCall { callee, call, checked, .. } in self.late.extract_if(.., |it| it.at <= now).collect::<Vec<_>>() {
+        for LateCall {
+            callee,
+            call,
+            checked,
+            ..
+        } in self
+            .late
+            .extract_if(.., |it| it.at <= now)
+            .collect::<Vec<_>>()
+        {
             self.land(callee, &call, checked)?.ok();
         }
         let mut order: Vec<usize> = (0..self.agents.len()).collect();
@@ -280,7 +336,10 @@ impl Simulation {
                     .as_ref()
                     .filter(|it| it.frozen_until <= self.now && self.world.reaches(host, other));
                 let report = answering.and_then(|answering| answering.report.clone());
-                peer.agent = answer(asked, report.map(|report| self.operator.on_the_wire(report, other, host)));
+                peer.agent = answer(
+                    asked,
+                    report.map(|report| self.operator.on_the_wire(report, other, host)),
+                );
             }
         }
     }
@@ -294,14 +353,19 @@ impl Simulation {
             upkeep: UPKEEP,
             soak: SOAK,
         };
-        let mut seen =
-            self.world.hosts[host].observation(now, agent.etcd_since, policy, std::mem::take(&mut agent.peers));
+        let mut seen = self.world.hosts[host].observation(
+            now,
+            agent.etcd_since,
+            policy,
+            std::mem::take(&mut agent.peers),
+        );
         seen.request = agent.request;
         seen.asks_again = std::mem::take(&mut agent.asks_again);
         seen.local.staging = agent.staging.clone();
         seen.local.defragmenting = agent.defragmenting;
         seen.local.is_terminating = self.operator.is_terminating[host];
-        if let (Process::Stopped { retry_at }, Some(Stop::Exited(_))) = (&mut seen.local.process, &seen.local.last_stop)
+        if let (Process::Stopped { retry_at }, Some(Stop::Exited(_))) =
+            (&mut seen.local.process, &seen.local.last_stop)
         {
             *retry_at = agent.retry_at(now);
         }
@@ -309,13 +373,20 @@ impl Simulation {
 
         let stored = &self.world.hosts[host].stored;
         let plan = agent.planner.next(stored, &seen);
-        if seen.local.is_terminating && agent.planner.outlook(stored, &seen).termination == Some(Termination::Allowed) {
+        if seen.local.is_terminating
+            && agent.planner.outlook(stored, &seen).termination == Some(Termination::Allowed)
+        {
             self.release(host, Event::Terminated)?;
         }
         // Two successors of one cluster know nothing against each other, so there the word is in a warning.
         agent.warns_of_split = self.world.recovered.len() > 1 && {
-            let warnings = agent.planner.outlook(&self.world.hosts[host].stored, &seen).warnings;
-            warnings.iter().any(|warning| warning.starts_with(&Code::SplitCluster.to_string()))
+            let warnings = agent
+                .planner
+                .outlook(&self.world.hosts[host].stored, &seen)
+                .warnings;
+            warnings
+                .iter()
+                .any(|warning| warning.starts_with(&Code::SplitCluster.to_string()))
         };
         if plan.step.is_none() {
             self.review_offer(host, agent, &seen)?;
@@ -329,11 +400,15 @@ impl Simulation {
         self.now += Duration::from_millis(1);
         let now = Moment(self.now - agent.booted);
         let plan = self.plan(host, agent, now)?;
-        let is_over = |request: &mut Request| plan.answer.is_some() || now.since(request.received).as_secs() >= 60;
+        let is_over = |request: &mut Request| {
+            plan.answer.is_some() || now.since(request.received).as_secs() >= 60
+        };
         if let Some(request) = agent.request.take_if(is_over) {
             self.trace(format_args!("  {host} answers: {:?}", plan.answer));
             (agent.staging, agent.blueprint) = (Staging::Idle, None);
-            if std::mem::take(&mut agent.has_removed) && matches!(plan.answer, Some(Answer::Refused(_))) {
+            if std::mem::take(&mut agent.has_removed)
+                && matches!(plan.answer, Some(Answer::Refused(_)))
+            {
                 return Err("it says why: a removal that took effect was reported as refused");
             }
             if matches!(&plan.answer, Some(Answer::Refused(why)) if why.contains("--force")) {
@@ -346,19 +421,30 @@ impl Simulation {
         if plan.report.claims_turn() && !agent.report.as_ref().is_some_and(Report::claims_turn) {
             agent.claimed = self.now;
         }
-        if agent.report.as_ref().is_none_or(|earlier| earlier.marks != plan.report.marks) {
+        if agent
+            .report
+            .as_ref()
+            .is_none_or(|earlier| earlier.marks != plan.report.marks)
+        {
             self.judge_marks(&plan.report.marks)?;
         }
-        let is_at_rest = plan.blocker.is_none() || matches!(plan.phase, Phase::Standby | Phase::Retired);
+        let is_at_rest =
+            plan.blocker.is_none() || matches!(plan.phase, Phase::Standby | Phase::Retired);
         agent.is_settled = is_at_rest && plan.step.is_none() && agent.request.is_none();
         agent.report = Some(plan.report);
         agent.code = plan.blocker.as_ref().map(|blocker| blocker.code);
 
         let Some(step) = plan.step else {
-            self.trace(format_args!("    {host} waits: {:?}", plan.blocker.map(|it| it.message)));
+            self.trace(format_args!(
+                "    {host} waits: {:?}",
+                plan.blocker.map(|it| it.message)
+            ));
             return Ok(false);
         };
-        self.trace(format_args!("  {host}: {step} ({:?})", plan.blocker.map(|it| it.message)));
+        self.trace(format_args!(
+            "  {host}: {step} ({:?})",
+            plan.blocker.map(|it| it.message)
+        ));
         self.judge_decision(host, agent, &step)?;
         self.judge_recovery(host, agent, &step)?;
         self.judge_trial(host, agent, &step)?;
@@ -368,8 +454,15 @@ impl Simulation {
         };
 
         let checked = self.turn_began(agent);
-        let (callee, in_doubt) = (self.world.callee(host, *via), Err(CallError::InDoubt(String::new())));
-        let result = match if self.is_faulty { self.random.u8(..12) } else { u8::MAX } {
+        let (callee, in_doubt) = (
+            self.world.callee(host, *via),
+            Err(CallError::InDoubt(String::new())),
+        );
+        let result = match if self.is_faulty {
+            self.random.u8(..12)
+        } else {
+            u8::MAX
+        } {
             0 => in_doubt,
             1 => self.land(callee, call, checked)?.and(in_doubt),
             2 => {
@@ -384,15 +477,21 @@ impl Simulation {
             _ => self.land(callee, call, checked)?,
         };
         agent.planner.record(call, &result, now);
-        agent.has_removed |=
-            result.is_ok() && matches!(call, Call::Apply(it) if matches!(it.change(), Change::Leave { .. }));
+        agent.has_removed |= result.is_ok()
+            && matches!(call, Call::Apply(it) if matches!(it.change(), Change::Leave { .. }));
         // As in the agent, a call is followed by a fresh look.
         self.probe(host, agent);
         Ok(result.is_ok() || *call == Call::TryWrite)
     }
 
     /// For any step but a call.
-    fn carry_out(&mut self, host: usize, agent: &mut Agent, step: &Step, now: Moment) -> Result<(), Broken> {
+    fn carry_out(
+        &mut self,
+        host: usize,
+        agent: &mut Agent,
+        step: &Step,
+        now: Moment,
+    ) -> Result<(), Broken> {
         match step {
             Step::StartEtcd { .. } => {
                 agent.retry_at = None;
@@ -400,15 +499,25 @@ impl Simulation {
             }
             Step::Defragment(_) => {
                 agent.defragmenting = true;
-                if agent.request.take_if(|request| request.ask == Ask::Defragment).is_some() {
+                if agent
+                    .request
+                    .take_if(|request| request.ask == Ask::Defragment)
+                    .is_some()
+                {
                     self.events.insert(Event::DefragmentedOnRequest);
                 }
             }
-            Step::Stage { peer_urls, supersedes, .. } => {
+            Step::Stage {
+                peer_urls,
+                supersedes,
+                ..
+            } => {
                 agent.staging = Staging::Working(String::new());
                 agent.blueprint = Some((peer_urls.clone(), supersedes.clone()));
             }
-            Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => agent.back_off = Duration::ZERO,
+            Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => {
+                agent.back_off = Duration::ZERO
+            }
             Step::Reboot => {
                 self.back_at[host] = Some(self.now + Duration::from_secs(self.random.u64(1..6)));
                 self.events.insert(Event::Rebooted);
@@ -420,7 +529,16 @@ impl Simulation {
         self.world.act(host, step)?;
         if self.world.recovered.len() > recoveries {
             self.history.last_recovery = self.now;
-            if matches!(agent.request, Some(Request { ask: Ask::Recover(Recovery { is_forced: true, .. }), .. })) {
+            if matches!(
+                agent.request,
+                Some(Request {
+                    ask: Ask::Recover(Recovery {
+                        is_forced: true,
+                        ..
+                    }),
+                    ..
+                })
+            ) {
                 self.events.insert(Event::RecoveryForced);
             }
         }
@@ -439,14 +557,19 @@ impl Simulation {
         call: &Call,
         checked: Duration,
     ) -> Result<Result<crate::plan::Reply, CallError>, Broken> {
-        let costs_quorum = matches!(call, Call::Apply(change) if self.costs_quorum(change.change(), checked));
+        let costs_quorum =
+            matches!(call, Call::Apply(change) if self.costs_quorum(change.change(), checked));
         if matches!(call, Call::Apply(_)) {
             self.catch_up(callee)?;
         }
-        let result = self.world.call(callee, call, self.is_faulty && self.random.bool());
+        let result = self
+            .world
+            .call(callee, call, self.is_faulty && self.random.bool());
         self.trace(format_args!("  etcd: {call}: {result:?}"));
         match call {
-            _ if result.is_ok() && costs_quorum => return Err("no step costs quorum: a membership change did"),
+            _ if result.is_ok() && costs_quorum => {
+                return Err("no step costs quorum: a membership change did");
+            }
             Call::TakeIntent(_) if result.is_ok() => self.history.turn_began = self.now,
             Call::Disarm if result.is_ok() => self.events.extend([Event::AlarmCured]),
             _ => {}

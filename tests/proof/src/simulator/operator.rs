@@ -54,7 +54,12 @@ const THEMES: [&[Deed]; 6] = {
             AskAgain,
         ],
         &[NextCaStep, NextCaStep, NextCaStep, AnyCaStep],
-        &[ToggleAuthentication, ToggleAuthentication, GoodFlag, ForceRecovery],
+        &[
+            ToggleAuthentication,
+            ToggleAuthentication,
+            GoodFlag,
+            ForceRecovery,
+        ],
         &[FillDatabase, RaiseQuota],
         &[AbandonUnknownTurn, Defragment, Reboot, Vacate, Terminate],
     ]
@@ -93,8 +98,17 @@ impl Operator {
             let theme = random.choice([0, 1, 1, 1, 2, 3, 4, 5]).unwrap();
             deeds.extend(THEMES[theme]);
         }
-        let released = if random.u8(..6) == 0 { random.u8(..) } else { 0 };
-        Operator { deeds, released, first_ca_step: random.usize(..3), ..Operator::default() }
+        let released = if random.u8(..6) == 0 {
+            random.u8(..)
+        } else {
+            0
+        };
+        Operator {
+            deeds,
+            released,
+            first_ca_step: random.usize(..3),
+            ..Operator::default()
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -102,8 +116,15 @@ impl Operator {
     }
 
     pub fn first_setup(&self) -> Setup {
-        let trust = if self.replaces_ca() { CA_STEPS[self.first_ca_step].to_vec() } else { Vec::new() };
-        Setup { trust, ..setups::first() }
+        let trust = if self.replaces_ca() {
+            CA_STEPS[self.first_ca_step].to_vec()
+        } else {
+            Vec::new()
+        };
+        Setup {
+            trust,
+            ..setups::first()
+        }
     }
 
     fn replaces_ca(&self) -> bool {
@@ -139,7 +160,10 @@ impl Operator {
 }
 
 fn ca_step(host: &Host) -> usize {
-    CA_STEPS.iter().position(|step| *step == host.wanted.trust).unwrap_or(0)
+    CA_STEPS
+        .iter()
+        .position(|step| *step == host.wanted.trust)
+        .unwrap_or(0)
 }
 
 fn is_sound(setup: &Setup) -> bool {
@@ -149,18 +173,28 @@ fn is_sound(setup: &Setup) -> bool {
 impl Simulation {
     /// None of this is a machine's failure, so none of it excuses a lost quorum.
     pub(super) fn meddle(&mut self) -> Result<(), Broken> {
-        let Some(deed) = self.random.choice(&self.operator.deeds).copied() else { return Ok(()) };
+        let Some(deed) = self.random.choice(&self.operator.deeds).copied() else {
+            return Ok(());
+        };
         let host = self.random.usize(..self.agents.len());
         // Most changes go to every node, and some to a few.
-        let reach = if self.random.u8(..4) > 0 { u8::MAX } else { self.random.u8(..) };
-        let hosts: Vec<usize> = (0..self.agents.len()).filter(|host| reach & 1 << host != 0).collect();
+        let reach = if self.random.u8(..4) > 0 {
+            u8::MAX
+        } else {
+            self.random.u8(..)
+        };
+        let hosts: Vec<usize> = (0..self.agents.len())
+            .filter(|host| reach & 1 << host != 0)
+            .collect();
         self.trace(format_args!("{deed:?} {host} ({hosts:?})"));
         let cluster = self.world.hosts[host].running_as().map(|(id, _)| id);
         match (deed, cluster) {
-            (Deed::GoodFlag, _) => {
-                self.configure(&hosts, |setup, serial| setups::with_flag(setup, "snapshot-count", serial))
+            (Deed::GoodFlag, _) => self.configure(&hosts, |setup, serial| {
+                setups::with_flag(setup, "snapshot-count", serial)
+            }),
+            (Deed::Install(nature), _) => {
+                self.configure(&hosts, |setup, serial| nature.given_to(setup, serial))
             }
-            (Deed::Install(nature), _) => self.configure(&hosts, |setup, serial| nature.given_to(setup, serial)),
             (Deed::AskAgain, _) => self.ask_again(host),
             (Deed::NextCaStep, _) => {
                 let lowest = self.world.hosts.iter().map(ca_step).min().unwrap();
@@ -176,14 +210,25 @@ impl Simulation {
             (Deed::ForceRecovery, Some(_)) => {
                 let is_forced = self.random.bool();
                 let from_snapshot = self.random.bool();
-                self.ask(host, Ask::Recover(Recovery { from_snapshot, is_dry_run: false, is_forced }));
+                self.ask(
+                    host,
+                    Ask::Recover(Recovery {
+                        from_snapshot,
+                        is_dry_run: false,
+                        is_forced,
+                    }),
+                );
             }
             (Deed::FillDatabase, _) => self.world.database_bytes = FULL_DATABASE,
             (Deed::RaiseQuota, _) => self.raise_quota(&hosts),
-            (Deed::AbandonUnknownTurn, Some(id)) if self.world.serves(host) => self.abandon_unknown_turn(id),
+            (Deed::AbandonUnknownTurn, Some(id)) if self.world.serves(host) => {
+                self.abandon_unknown_turn(id)
+            }
             (Deed::Defragment, _) => self.ask(host, Ask::Defragment),
             (Deed::Reboot, _) => self.ask(host, Ask::Reboot),
-            (Deed::Vacate | Deed::Terminate, _) if self.may_wipe() && self.world.founded.is_some() => {
+            (Deed::Vacate | Deed::Terminate, _)
+                if self.may_wipe() && self.world.founded.is_some() =>
+            {
                 self.history.wipes += 1;
                 self.history.asked_to_leave[host] = true;
                 match deed {
@@ -205,7 +250,9 @@ impl Simulation {
     }
 
     fn raise_quota(&mut self, hosts: &[usize]) {
-        self.configure(hosts, |setup, _| setups::with_flag(setup, "quota-backend-bytes", 2 * FULL_DATABASE));
+        self.configure(hosts, |setup, _| {
+            setups::with_flag(setup, "quota-backend-bytes", 2 * FULL_DATABASE)
+        });
     }
 
     fn ask_again(&mut self, host: usize) {
@@ -218,7 +265,10 @@ impl Simulation {
     fn abandon_unknown_turn(&mut self, id: ClusterId) {
         let cluster = self.world.cluster_mut(id);
         if cluster.roster.intent.is_none() && !cluster.roster.no_space {
-            cluster.roster.intent = Some(Intent { revision: Revision(cluster.next_revision), claim: None });
+            cluster.roster.intent = Some(Intent {
+                revision: Revision(cluster.next_revision),
+                claim: None,
+            });
             cluster.next_revision += 1;
             self.events.insert(Event::UnknownTurn);
         }
@@ -228,24 +278,41 @@ impl Simulation {
         let keeps_asking = self.random.bool();
         for host in hosts {
             if let Some(agent) = &mut self.agents[*host] {
-                agent.offer = Some(Offer { step, received: Moment(self.now - agent.booted), keeps_asking });
+                agent.offer = Some(Offer {
+                    step,
+                    received: Moment(self.now - agent.booted),
+                    keeps_asking,
+                });
             }
         }
     }
 
-    pub(super) fn review_offer(&mut self, host: usize, agent: &mut Agent, seen: &Observation) -> Result<(), Broken> {
-        let Some(offer) = &agent.offer else { return Ok(()) };
+    pub(super) fn review_offer(
+        &mut self,
+        host: usize,
+        agent: &mut Agent,
+        seen: &Observation,
+    ) -> Result<(), Broken> {
+        let Some(offer) = &agent.offer else {
+            return Ok(());
+        };
         let trust = CA_STEPS[offer.step].to_vec();
         let own = &self.world.hosts[host];
         let proposal = Proposal {
             received: offer.received,
-            cas: Cas { etcd: trust.clone(), machine: Vec::new() },
+            cas: Cas {
+                etcd: trust.clone(),
+                machine: Vec::new(),
+            },
             flags: own.wanted.flags.clone(),
             identity: own.identity,
             placement: None,
         };
         let review = agent.planner.review(&own.stored, seen, &proposal);
-        self.trace(format_args!("  {host} reviews CA step {}: {review:?}", offer.step));
+        self.trace(format_args!(
+            "  {host} reviews CA step {}: {review:?}",
+            offer.step
+        ));
         match review {
             Review::Undecided => return Ok(()),
             Review::Refused(_) => {
@@ -265,8 +332,12 @@ impl Simulation {
         self.world.hosts[host].wanted.trust = trust;
         self.world.elect()?;
         // A released agent does not say what it trusts, so beside one the order of the steps is the operator's duty.
-        let is_checkable = self.operator.released == 0 && self.now - self.history.last_failure() > LONG_ENOUGH / 2;
-        if is_checkable && self.has_long_served(host) && guarded.is_some_and(|id| !self.world.has_quorum(id)) {
+        let is_checkable =
+            self.operator.released == 0 && self.now - self.history.last_failure() > LONG_ENOUGH / 2;
+        if is_checkable
+            && self.has_long_served(host)
+            && guarded.is_some_and(|id| !self.world.has_quorum(id))
+        {
             return Err("no agent's own step takes the cluster below quorum: a CA step did");
         }
         if served != self.world.leaders {
@@ -304,20 +375,37 @@ impl Simulation {
         }
         let all: Vec<usize> = (0..self.agents.len()).collect();
         if self.random.u8(..12) == 0 {
-            self.world.clusters.iter_mut().for_each(|cluster| cluster.denies_agents = false);
+            self.world
+                .clusters
+                .iter_mut()
+                .for_each(|cluster| cluster.denies_agents = false);
         }
         if self.operator.replaces_ca() {
             self.align_cas();
         }
-        let has_alarm = self.world.clusters.iter().any(|cluster| cluster.roster.no_space);
-        if has_alarm && self.world.hosts.iter().any(|host| host.wanted.quota() <= FULL_DATABASE) {
+        let has_alarm = self
+            .world
+            .clusters
+            .iter()
+            .any(|cluster| cluster.roster.no_space);
+        if has_alarm
+            && self
+                .world
+                .hosts
+                .iter()
+                .any(|host| host.wanted.quota() <= FULL_DATABASE)
+        {
             self.raise_quota(&all);
         }
         // A sound setup has a mark if its etcd was killed.
         for host in &all {
-            let report = self.agents[*host].as_ref().and_then(|agent| agent.report.as_ref());
+            let report = self.agents[*host]
+                .as_ref()
+                .and_then(|agent| agent.report.as_ref());
             let wanted = &self.world.hosts[*host].wanted;
-            if is_sound(wanted) && report.is_some_and(|report| report.marks.failure_of(wanted).is_some()) {
+            if is_sound(wanted)
+                && report.is_some_and(|report| report.marks.failure_of(wanted).is_some())
+            {
                 self.ask_again(*host);
             }
         }
@@ -327,9 +415,16 @@ impl Simulation {
 
         // The last voter can never leave. What the cloud does to it then is a wipe like any other.
         self.operator.is_terminating = [false; 8];
-        let has_no_way_back = |host: &Host| !host.stored.rollout.kept.as_ref().is_some_and(is_sound);
-        let is_stuck = |host: &Host| has_alarm || self.operator.replaces_ca() || has_no_way_back(host);
-        if self.world.hosts.iter().any(|host| !is_sound(&host.wanted) && is_stuck(host)) {
+        let has_no_way_back =
+            |host: &Host| !host.stored.rollout.kept.as_ref().is_some_and(is_sound);
+        let is_stuck =
+            |host: &Host| has_alarm || self.operator.replaces_ca() || has_no_way_back(host);
+        if self
+            .world
+            .hosts
+            .iter()
+            .any(|host| !is_sound(&host.wanted) && is_stuck(host))
+        {
             self.trace(format_args!("The operator corrects the config"));
             self.configure(&all, |setup, serial| Nature::Sound.given_to(setup, serial));
             self.events.insert(Event::ConfigCorrected);
@@ -348,7 +443,9 @@ impl Simulation {
     fn reboot_rejected_nodes(&mut self) -> Result<(), Broken> {
         for host in 0..self.agents.len() {
             let own = &self.world.hosts[host];
-            let Some((cluster, _)) = own.running_as() else { continue };
+            let Some((cluster, _)) = own.running_as() else {
+                continue;
+            };
             if own.tls_failure(own).is_some() && self.lost_voter(cluster).is_some() {
                 self.trace(format_args!("The operator reboots {host}"));
                 self.history.last_fault = self.now;
@@ -363,7 +460,9 @@ impl Simulation {
     fn align_cas(&mut self) {
         let median = || {
             let voters = (0..self.agents.len()).filter(|host| self.world.is_voter(*host));
-            let mut steps: Vec<usize> = voters.map(|host| ca_step(&self.world.hosts[host])).collect();
+            let mut steps: Vec<usize> = voters
+                .map(|host| ca_step(&self.world.hosts[host]))
+                .collect();
             steps.sort();
             steps.get(steps.len() / 2).copied().unwrap_or(0)
         };
@@ -375,7 +474,11 @@ impl Simulation {
             let step = target.clamp(current.saturating_sub(1), current + 1);
             if is_first_look || agent.offer.is_none() {
                 let received = Moment(self.now - agent.booted);
-                agent.offer = (step != current).then_some(Offer { step, received, keeps_asking: false });
+                agent.offer = (step != current).then_some(Offer {
+                    step,
+                    received,
+                    keeps_asking: false,
+                });
             }
         }
     }
@@ -383,7 +486,9 @@ impl Simulation {
     /// While no key can be written the agents replace no voter, and the restart that is the cure needs them all.
     fn remove_lost_voter(&mut self) {
         let host = self.random.usize(..self.agents.len());
-        let Some((cluster, _)) = self.world.hosts[host].running_as() else { return };
+        let Some((cluster, _)) = self.world.hosts[host].running_as() else {
+            return;
+        };
         if let Some(member) = self.lost_voter(cluster) {
             self.ask(host, Ask::Remove(member));
         }
@@ -392,11 +497,23 @@ impl Simulation {
     /// A voter whose data no host has, or will have.
     fn lost_voter(&self, cluster: ClusterId) -> Option<MemberId> {
         let is_lost = |voter: &&Member| {
-            let data = Data::Member { cluster, member: voter.id };
-            let may_yet_start =
-                |host: &Host| host.stored.role.membership().is_none() && host.stored.role.charter().is_some();
-            !self.world.hosts.iter().any(|host| host.data == data || (!voter.has_started() && may_yet_start(host)))
+            let data = Data::Member {
+                cluster,
+                member: voter.id,
+            };
+            let may_yet_start = |host: &Host| {
+                host.stored.role.membership().is_none() && host.stored.role.charter().is_some()
+            };
+            !self
+                .world
+                .hosts
+                .iter()
+                .any(|host| host.data == data || (!voter.has_started() && may_yet_start(host)))
         };
-        self.world.roster(cluster)?.voters().find(is_lost).map(|voter| voter.id)
+        self.world
+            .roster(cluster)?
+            .voters()
+            .find(is_lost)
+            .map(|voter| voter.id)
     }
 }

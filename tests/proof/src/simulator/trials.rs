@@ -58,7 +58,12 @@ pub(super) struct Trials {
 }
 
 impl Simulation {
-    pub(super) fn judge_trial(&mut self, host: usize, agent: &Agent, step: &Step) -> Result<(), Broken> {
+    pub(super) fn judge_trial(
+        &mut self,
+        host: usize,
+        agent: &Agent,
+        step: &Step,
+    ) -> Result<(), Broken> {
         match step {
             Step::StopVoter(checked) => {
                 if agent.report.as_ref().is_some_and(Report::claims_turn) {
@@ -77,7 +82,9 @@ impl Simulation {
                 self.trials.started[host] = self.now;
                 self.judge_launch(host, agent, launch)?;
             }
-            Step::Store(stored) if stored.rollout.kept != self.world.hosts[host].stored.rollout.kept => {
+            Step::Store(stored)
+                if stored.rollout.kept != self.world.hosts[host].stored.rollout.kept =>
+            {
                 self.judge_kept(host)?
             }
             _ => {}
@@ -90,14 +97,17 @@ impl Simulation {
         let own = &self.world.hosts[host];
         (0..self.agents.len()).filter(move |other| {
             let theirs = &self.world.hosts[*other];
-            let is_fellow = self.world.is_voter(*other) && theirs.stored.role.cluster() == own.stored.role.cluster();
+            let is_fellow = self.world.is_voter(*other)
+                && theirs.stored.role.cluster() == own.stored.role.cluster();
             *other != host && is_fellow && theirs.on_trial() == Some(&own.wanted)
         })
     }
 
     /// Whether one host's agent has had every chance to hear of another's trial.
     fn has_been_told(&self, host: usize, other: usize) -> bool {
-        let is_awake = self.agents[other].as_ref().is_some_and(|agent| agent.frozen_until < self.now);
+        let is_awake = self.agents[other]
+            .as_ref()
+            .is_some_and(|agent| agent.frozen_until < self.now);
         let is_understood = !self.operator.is_released(host) && !self.operator.is_released(other);
         is_awake
             && is_understood
@@ -106,25 +116,36 @@ impl Simulation {
     }
 
     fn judge_second_trial(&self, host: usize) -> Result<(), Broken> {
-        let is_held =
-            |other: usize| self.now - self.trials.started[other] < SHORTEST_HOLD || self.has_been_told(host, other);
+        let is_held = |other: usize| {
+            self.now - self.trials.started[other] < SHORTEST_HOLD || self.has_been_told(host, other)
+        };
         if self.has_long_served(host) && self.rivals(host).any(is_held) {
-            return Err("every change is a trial: a setup went to a second voter before it had passed");
+            return Err(
+                "every change is a trial: a setup went to a second voter before it had passed",
+            );
         }
         Ok(())
     }
 
     fn judge_cure(&mut self, host: usize) -> Result<(), Broken> {
         self.events.insert(Event::CureTried);
-        let cluster = self.world.hosts[host].stored.role.cluster().unwrap_or_default();
+        let cluster = self.world.hosts[host]
+            .stored
+            .role
+            .cluster()
+            .unwrap_or_default();
         let is_working = self
             .world
             .quorum_of(cluster)
             .any(|(other, _)| self.has_long_served(other) && self.has_been_told(host, other));
-        let is_known =
-            |other: usize| self.now - self.trials.started[other] > LONG_ENOUGH / 2 && self.has_been_told(host, other);
+        let is_known = |other: usize| {
+            self.now - self.trials.started[other] > LONG_ENOUGH / 2
+                && self.has_been_told(host, other)
+        };
         if is_working && self.rivals(host).any(is_known) {
-            return Err("every change is a trial: a cure went to a second voter of a working cluster");
+            return Err(
+                "every change is a trial: a cure went to a second voter of a working cluster",
+            );
         }
         Ok(())
     }
@@ -135,11 +156,17 @@ impl Simulation {
             self.trials.tried.push(launch.setup.clone());
         }
         // A member with nothing kept has nothing else to run, and trust does not always go back.
-        let Some(kept) = &own.stored.rollout.kept else { return Ok(()) };
+        let Some(kept) = &own.stored.rollout.kept else {
+            return Ok(());
+        };
         if (kept.binary, &kept.flags) == (launch.setup.binary, &launch.setup.flags) {
             return Ok(());
         }
-        if agent.report.as_ref().is_some_and(|report| report.marks.failure_of(&launch.setup).is_some()) {
+        if agent
+            .report
+            .as_ref()
+            .is_some_and(|report| report.marks.failure_of(&launch.setup).is_some())
+        {
             return Err("every change is a trial: an agent tried a setup whose mark it held");
         }
         if Nature::of(&launch.setup) == Nature::UnknownFlag {
@@ -148,7 +175,9 @@ impl Simulation {
         if self.trials.marked.contains(&launch.setup) {
             self.events.insert(Event::TriedAgain);
         }
-        if (0..self.agents.len()).any(|other| self.operator.is_released(other) && self.world.is_voter(other)) {
+        if (0..self.agents.len())
+            .any(|other| self.operator.is_released(other) && self.world.is_voter(other))
+        {
             self.events.insert(Event::TrialBesideReleasedAgent);
         }
         match (&own.last_stop, launch.trial) {
@@ -160,37 +189,53 @@ impl Simulation {
 
     fn judge_kept(&mut self, host: usize) -> Result<(), Broken> {
         let own = &self.world.hosts[host];
-        let (Some(setup), Some((id, _))) = (own.on_trial(), own.running_as()) else { return Ok(()) };
+        let (Some(setup), Some((id, _))) = (own.on_trial(), own.running_as()) else {
+            return Ok(());
+        };
         let is_alarmed = self.world.roster(id).is_some_and(|roster| roster.no_space);
         let is_denied = self.world.denies_agents(id);
         // Only a write shows that writes are refused. And a member that has kept a bad setup takes it along.
-        let is_unnoticeable = Nature::of(setup) == Nature::RefusesWrites && self.history.has_barred_writes;
-        let was_kept = own.stored.rollout.kept.as_ref().is_some_and(|kept| Nature::of(kept) == Nature::of(setup));
+        let is_unnoticeable =
+            Nature::of(setup) == Nature::RefusesWrites && self.history.has_barred_writes;
+        let was_kept = own
+            .stored
+            .rollout
+            .kept
+            .as_ref()
+            .is_some_and(|kept| Nature::of(kept) == Nature::of(setup));
         if Nature::of(setup) != Nature::Sound && !is_unnoticeable && !was_kept {
             return Err("every change is a trial: a bad setup passed");
         }
         self.events.insert(Event::TrialPassed);
-        self.events.extend(is_alarmed.then_some(Event::TrialPassedUnderAlarm));
-        self.events.extend(is_denied.then_some(Event::TrialPassedWhileDenied));
+        self.events
+            .extend(is_alarmed.then_some(Event::TrialPassedUnderAlarm));
+        self.events
+            .extend(is_denied.then_some(Event::TrialPassedWhileDenied));
         Ok(())
     }
 
     pub(super) fn judge_marks(&mut self, marks: &Marks) -> Result<(), Broken> {
         for setup in &self.trials.tried {
-            let Some(failure) = marks.failure_of(setup) else { continue };
+            let Some(failure) = marks.failure_of(setup) else {
+                continue;
+            };
             if self.trials.marked.contains(setup) {
                 continue;
             }
             self.trace(format_args!("  marked: {failure}"));
             self.events.insert(match Nature::of(setup) {
-                Nature::Sound if self.trials.excused.contains(setup) || self.is_cut_off_by_ca(setup) => {
+                Nature::Sound
+                    if self.trials.excused.contains(setup) || self.is_cut_off_by_ca(setup) =>
+                {
                     Event::MarkedThoughSound
                 }
                 Nature::Sound => return Err("a blip marks nothing: a sound setup was marked"),
                 Nature::Hangs => Event::MarkedForHanging,
                 Nature::DiesLate => Event::MarkedForLateExit,
                 Nature::RefusesWrites => Event::MarkedForRefusedWrites,
-                Nature::DiesAtOnce | Nature::UnknownFlag | Nature::FatalValue => Event::MarkedForExit,
+                Nature::DiesAtOnce | Nature::UnknownFlag | Nature::FatalValue => {
+                    Event::MarkedForExit
+                }
             });
             self.trials.marked.push(setup.clone());
         }
@@ -201,19 +246,35 @@ impl Simulation {
     /// do, and that fails any trial.
     fn is_cut_off_by_ca(&self, setup: &Setup) -> bool {
         let running = || self.world.hosts.iter().filter(|host| host.etcd.is_some());
-        let is_at_odds =
-            |own: &Host| running().any(|other| own.tls_failure(other).or(other.tls_failure(own)).is_some());
+        let is_at_odds = |own: &Host| {
+            running().any(|other| own.tls_failure(other).or(other.tls_failure(own)).is_some())
+        };
         let has_released = (0..self.agents.len()).any(|host| self.operator.is_released(host));
-        has_released && running().filter(|host| host.on_trial() == Some(setup)).any(is_at_odds)
+        has_released
+            && running()
+                .filter(|host| host.on_trial() == Some(setup))
+                .any(is_at_odds)
     }
 
     /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is a machine's failure.
-    pub(super) fn judge_late_death(&mut self, host: usize, guarded: Option<ClusterId>) -> Result<(), Broken> {
-        let Some(Stop::Exited(Launch { trial: Some(Trial::InHealth), .. })) = self.world.hosts[host].last_stop else {
+    pub(super) fn judge_late_death(
+        &mut self,
+        host: usize,
+        guarded: Option<ClusterId>,
+    ) -> Result<(), Broken> {
+        let Some(Stop::Exited(Launch {
+            trial: Some(Trial::InHealth),
+            ..
+        })) = self.world.hosts[host].last_stop
+        else {
             self.history.last_crash = self.now;
             return Ok(());
         };
-        let is_undisturbed = self.history.last_failure().max(self.trials.last_urgent_stop) < self.trials.checked[host];
+        let is_undisturbed = self
+            .history
+            .last_failure()
+            .max(self.trials.last_urgent_stop)
+            < self.trials.checked[host];
         if is_undisturbed && guarded.is_some_and(|id| !self.world.has_quorum(id)) {
             return Err("no agent's own step takes the cluster below quorum: a trial did");
         }
@@ -224,21 +285,26 @@ impl Simulation {
     pub(super) fn goes_back_alone(&self, host: usize) -> bool {
         let own = &self.world.hosts[host];
         let roster = own.running_as().and_then(|(id, _)| self.world.roster(id));
-        let is_failing = own.on_trial().is_some_and(|setup| self.trials.marked.contains(setup));
+        let is_failing = own
+            .on_trial()
+            .is_some_and(|setup| self.trials.marked.contains(setup));
         is_failing && roster.is_some_and(|roster| roster.voters().count() == 1)
     }
 
     /// A sound setup has reached this voter and passed there. In place of a bad one it runs what it had kept.
     pub(super) fn has_right_setup(&self, host: usize) -> bool {
         let own = &self.world.hosts[host];
-        let Some(launch) = &own.etcd else { return false };
+        let Some(launch) = &own.etcd else {
+            return false;
+        };
         let is_kept = own.stored.rollout.kept.as_ref() == Some(&launch.setup);
         let is_due = Nature::of(&own.wanted) == Nature::Sound && launch.setup != own.wanted;
         is_kept && !is_due && Nature::of(&launch.setup) == Nature::Sound
     }
 
     pub(super) fn note_ending(&mut self) {
-        let has_bad_config = |host: usize| Nature::of(&self.world.hosts[host].wanted) != Nature::Sound;
+        let has_bad_config =
+            |host: usize| Nature::of(&self.world.hosts[host].wanted) != Nature::Sound;
         if (0..self.agents.len()).any(|host| self.world.serves(host) && has_bad_config(host)) {
             self.events.insert(Event::EndedOnKeptSetup);
         }

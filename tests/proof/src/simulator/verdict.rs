@@ -51,20 +51,32 @@ impl History {
 }
 
 fn has_turn(agent: &Agent) -> bool {
-    agent.report.as_ref().is_some_and(|report| report.holds_key || report.claims_turn())
+    agent
+        .report
+        .as_ref()
+        .is_some_and(|report| report.holds_key || report.claims_turn())
 }
 
 impl Simulation {
     pub(super) fn note_health(&mut self) {
         let world = &self.world;
-        self.history.has_barred_writes |=
-            world.clusters.iter().any(|cluster| cluster.denies_agents || cluster.roster.no_space);
+        self.history.has_barred_writes |= world
+            .clusters
+            .iter()
+            .any(|cluster| cluster.denies_agents || cluster.roster.no_space);
         for (index, host) in world.hosts.iter().enumerate() {
-            let is_reached = (0..world.hosts.len()).all(|other| !world.is_voter(other) || world.reaches(other, index));
-            let is_at_home = world.entry(index).is_some_and(|entry| entry.is_registered_at(&[host.address()]));
-            let is_placed = host.etcd.as_ref().is_some_and(|launch| launch.placement == host.placement());
+            let is_reached = (0..world.hosts.len())
+                .all(|other| !world.is_voter(other) || world.reaches(other, index));
+            let is_at_home = world
+                .entry(index)
+                .is_some_and(|entry| entry.is_registered_at(&[host.address()]));
+            let is_placed = host
+                .etcd
+                .as_ref()
+                .is_some_and(|launch| launch.placement == host.placement());
             let since = &mut self.history.flawless_since[index];
-            *since = (world.serves(index) && is_reached && is_at_home && is_placed).then(|| since.unwrap_or(self.now));
+            *since = (world.serves(index) && is_reached && is_at_home && is_placed)
+                .then(|| since.unwrap_or(self.now));
             let since = &mut self.history.serving_since[index];
             *since = world.serves(index).then(|| since.unwrap_or(self.now));
         }
@@ -72,7 +84,8 @@ impl Simulation {
 
     /// A failure after the turn began may have come after the check, which no promise covers.
     pub(super) fn costs_quorum(&self, change: &Change, checked: Duration) -> bool {
-        self.history.last_failure() < checked.max(self.history.turn_began) && self.world.costs_quorum(change)
+        self.history.last_failure() < checked.max(self.history.turn_began)
+            && self.world.costs_quorum(change)
     }
 
     /// When the key was last taken, or this agent last claimed a turn without it.
@@ -92,8 +105,15 @@ impl Simulation {
     }
 
     /// Judges any step by what it has done, whatever the agent took it for.
-    pub(super) fn judge_effect(&self, host: usize, agent: &Agent, guarded: Option<ClusterId>) -> Result<(), Broken> {
-        if guarded.is_none_or(|id| self.world.has_quorum(id)) || self.is_forced_past(host, agent, host) {
+    pub(super) fn judge_effect(
+        &self,
+        host: usize,
+        agent: &Agent,
+        guarded: Option<ClusterId>,
+    ) -> Result<(), Broken> {
+        if guarded.is_none_or(|id| self.world.has_quorum(id))
+            || self.is_forced_past(host, agent, host)
+        {
             return Ok(());
         }
         let is_excused = if has_turn(agent) {
@@ -102,47 +122,70 @@ impl Simulation {
             // A quorum may come about just as a member acts on having been outside one.
             !self.has_long_served(host)
         };
-        if is_excused { Ok(()) } else { Err("no agent's own step takes the cluster below quorum") }
+        if is_excused {
+            Ok(())
+        } else {
+            Err("no agent's own step takes the cluster below quorum")
+        }
     }
 
     pub(super) fn has_been_flawless(&self, host: usize) -> bool {
         self.history.flawless_since[host].is_some_and(|since| self.now - since >= LONG_ENOUGH)
     }
 
-    pub(super) fn judge_decision(&self, host: usize, agent: &Agent, step: &Step) -> Result<(), Broken> {
+    pub(super) fn judge_decision(
+        &self,
+        host: usize,
+        agent: &Agent,
+        step: &Step,
+    ) -> Result<(), Broken> {
         let is_flawless = |host: usize| self.has_been_flawless(host);
         let holder = |member: MemberId| {
-            (0..self.agents.len()).find(|it| self.world.entry(*it).is_some_and(|entry| entry.id == member))
+            (0..self.agents.len()).find(|it| {
+                self.world
+                    .entry(*it)
+                    .is_some_and(|entry| entry.id == member)
+            })
         };
         match step {
             Step::StopVoter(checked) | Step::Defragment(checked)
-                if has_turn(agent) && self.costs_quorum(checked.change(), self.turn_began(agent)) =>
+                if has_turn(agent)
+                    && self.costs_quorum(checked.change(), self.turn_began(agent)) =>
             {
                 Err("no step costs quorum: a pause did")
             }
-            Step::StopVoter(_) if !has_turn(agent) => Err("one change at a time: a voter was stopped without a turn"),
+            Step::StopVoter(_) if !has_turn(agent) => {
+                Err("one change at a time: a voter was stopped without a turn")
+            }
             Step::Defragment(_) | Step::StopForCure(_) | Step::Reboot
                 if !has_turn(agent) && self.has_long_served(host) =>
             {
                 Err("one change at a time: a working voter was paused without a turn")
             }
-            Step::Store(Stored { discard: Some(Discard::Superseded), .. }) if is_flawless(host) => {
-                Err("no lost write: a working voter left for a successor")
-            }
+            Step::Store(Stored {
+                discard: Some(Discard::Superseded),
+                ..
+            }) if is_flawless(host) => Err("no lost write: a working voter left for a successor"),
             Step::StopEtcd
-                if is_flawless(host) && !self.is_forced_past(host, agent, host) && !self.goes_back_alone(host) =>
+                if is_flawless(host)
+                    && !self.is_forced_past(host, agent, host)
+                    && !self.goes_back_alone(host) =>
             {
                 Err("no step costs quorum: a working voter was stopped out of turn")
             }
-            Step::Call { call: Call::Apply(checked), .. } => match checked.change() {
+            Step::Call {
+                call: Call::Apply(checked),
+                ..
+            } => match checked.change() {
                 Change::Replace { member } if holder(*member).is_some_and(is_flawless) => {
                     Err("a working voter was evicted")
                 }
                 _ => Ok(()),
             },
-            Step::Store(Stored { role: Role::Retired { .. }, .. }) if !self.history.asked_to_leave[host] => {
-                Err("only an operator retires a node")
-            }
+            Step::Store(Stored {
+                role: Role::Retired { .. },
+                ..
+            }) if !self.history.asked_to_leave[host] => Err("only an operator retires a node"),
             _ => Ok(()),
         }
     }
@@ -150,17 +193,27 @@ impl Simulation {
     pub(super) fn ending(&self) -> Option<Ending> {
         let world = &self.world;
         // Long enough for an agent to do harm, or to mend what it can.
-        let has_waited = self.now - self.history.last_fault.max(self.history.last_recovery) > 3 * LONG_ENOUGH;
+        let has_waited =
+            self.now - self.history.last_fault.max(self.history.last_recovery) > 3 * LONG_ENOUGH;
         let clusters = || world.founded.iter().chain(&world.recovered).copied();
-        let working: Vec<ClusterId> = clusters().filter(|id| world.quorum_of(*id).next().is_some()).collect();
+        let working: Vec<ClusterId> = clusters()
+            .filter(|id| world.quorum_of(*id).next().is_some())
+            .collect();
         // A successor that has lost its quorum holds its members for ever, beside any older cluster that has one.
         let is_stranded = |host: &crate::world::Host| {
-            let own = host.stored.role.membership().map(|membership| membership.cluster);
+            let own = host
+                .stored
+                .role
+                .membership()
+                .map(|membership| membership.cluster);
             own.is_some_and(|own| {
-                working.iter().any(|it| *it != own && !world.roster(*it).unwrap().supersedes.contains(&own))
+                working
+                    .iter()
+                    .any(|it| *it != own && !world.roster(*it).unwrap().supersedes.contains(&own))
             })
         };
-        if !world.recovered.is_empty() && (working.len() > 1 || world.hosts.iter().any(is_stranded)) {
+        if !world.recovered.is_empty() && (working.len() > 1 || world.hosts.iter().any(is_stranded))
+        {
             let is_told = self
                 .agents
                 .iter()
@@ -169,9 +222,15 @@ impl Simulation {
             return (has_waited && is_told).then_some(Ending::Split);
         }
         if working.is_empty()
-            && clusters().map(Some).chain(world.founded.is_none().then_some(None)).all(|id| self.is_quorum_lost(id))
+            && clusters()
+                .map(Some)
+                .chain(world.founded.is_none().then_some(None))
+                .all(|id| self.is_quorum_lost(id))
         {
-            let is_retired = world.hosts.iter().all(|host| matches!(host.stored.role, Role::Retired { .. }));
+            let is_retired = world
+                .hosts
+                .iter()
+                .all(|host| matches!(host.stored.role, Role::Retired { .. }));
             return has_waited.then_some(if world.founded.is_none() || is_retired {
                 Ending::NeedsReset
             } else {
@@ -179,55 +238,93 @@ impl Simulation {
             });
         }
         let roster = world.roster(*working.first()?)?;
-        let available = world.hosts.iter().filter(|host| !matches!(host.stored.role, Role::Retired { .. })).count();
-        let serving: Vec<usize> = (0..world.hosts.len()).filter(|host| world.serves(*host)).collect();
+        let available = world
+            .hosts
+            .iter()
+            .filter(|host| !matches!(host.stored.role, Role::Retired { .. }))
+            .count();
+        let serving: Vec<usize> = (0..world.hosts.len())
+            .filter(|host| world.serves(*host))
+            .collect();
         let is_tidy = |host: &usize| {
-            let is_restarted = self.agents[*host].iter().flat_map(|agent| &agent.report).all(|it| !it.restart_pending);
+            let is_restarted = self.agents[*host]
+                .iter()
+                .flat_map(|agent| &agent.report)
+                .all(|it| !it.restart_pending);
             is_restarted
                 && self.has_right_setup(*host)
                 && world.hosts[*host].database != Fragmentation::Defragmenting
-                && world.entry(*host).unwrap().peer_urls == Url::peers(&[world.hosts[*host].address()])
+                && world.entry(*host).unwrap().peer_urls
+                    == Url::peers(&[world.hosts[*host].address()])
         };
         // A dead voter stays listed until a node waits for its place. Until then it holds its URL, and delays restarts.
         let is_whole = match roster.members.len() == serving.len() {
             true => serving.len() == self.size.min(available) && serving.iter().all(is_tidy),
             false => serving.len() == available,
         };
-        let is_quiet =
-            !roster.no_space && roster.intent.is_none() && roster.learners().next().is_none() && self.late.is_empty();
+        let is_quiet = !roster.no_space
+            && roster.intent.is_none()
+            && roster.learners().next().is_none()
+            && self.late.is_empty();
         (is_whole && is_quiet && self.agents.iter().flatten().all(|agent| agent.is_settled))
-            .then_some(if world.recovered.contains(&roster.cluster) { Ending::Recovered } else { Ending::Converged })
+            .then_some(if world.recovered.contains(&roster.cluster) {
+                Ending::Recovered
+            } else {
+                Ending::Converged
+            })
     }
 
     fn is_quorum_lost(&self, cluster: Option<ClusterId>) -> bool {
         let world = &self.world;
         // While a successor's member exists, the former members rightly start no etcd, whatever data they have.
-        let mut memberships = world.hosts.iter().filter_map(|host| host.stored.role.membership());
+        let mut memberships = world
+            .hosts
+            .iter()
+            .filter_map(|host| host.stored.role.membership());
         if cluster.is_some_and(|id| memberships.any(|it| it.supersedes.contains(&id))) {
             return true;
         }
         // Until a cluster has had a quorum, its charter says who the voters are.
-        let charters = || world.hosts.iter().filter_map(|host| Some((host, host.stored.role.charter()?.0)));
+        let charters = || {
+            world
+                .hosts
+                .iter()
+                .filter_map(|host| Some((host, host.stored.role.charter()?.0)))
+        };
         let can_start = |host: &crate::world::Host, charter: &Charter| {
             charter.founder(host.stored.node).is_some()
                 && (host.stored.role.membership().is_none() || host.data != Data::Empty)
         };
         let Some(roster) = cluster.and_then(|id| world.roster(id)) else {
             let is_doomed = |charter: &Charter| {
-                charters().filter(|(host, it)| *it == charter && can_start(host, charter)).count()
+                charters()
+                    .filter(|(host, it)| *it == charter && can_start(host, charter))
+                    .count()
                     < majority(charter.founders.len())
             };
             // A founder that has lost its data has held a cluster, and no longer knows the charter that it sealed.
-            let has_forgotten =
-                world.hosts.iter().any(|host| matches!(host.stored.role, Role::Outsider { .. } | Role::Retired { .. }));
-            let is_sealed =
-                world.hosts.iter().any(|host| matches!(host.stored.role.charter(), Some((_, Stage::Sealed))));
-            let are_all_doomed = charters().next().is_some() && charters().all(|(_, it)| is_doomed(it));
+            let has_forgotten = world.hosts.iter().any(|host| {
+                matches!(
+                    host.stored.role,
+                    Role::Outsider { .. } | Role::Retired { .. }
+                )
+            });
+            let is_sealed = world
+                .hosts
+                .iter()
+                .any(|host| matches!(host.stored.role.charter(), Some((_, Stage::Sealed))));
+            let are_all_doomed =
+                charters().next().is_some() && charters().all(|(_, it)| is_doomed(it));
             return self.history.wipes > 0 && (are_all_doomed || (has_forgotten && !is_sealed));
         };
         let has_data = (0..world.hosts.len())
             .filter(|host| {
-                world.is_voter(*host) && world.hosts[*host].stored.role.cluster().is_none_or(|it| it == roster.cluster)
+                world.is_voter(*host)
+                    && world.hosts[*host]
+                        .stored
+                        .role
+                        .cluster()
+                        .is_none_or(|it| it == roster.cluster)
             })
             .count();
         let has_data = has_data
@@ -241,8 +338,9 @@ impl Simulation {
                         .is_some_and(|own| own.cluster == roster.cluster && own.data() == it.staged)
                 })
                 .count();
-        let unstarted =
-            charters().filter(|(host, it)| host.stored.role.membership().is_none() && can_start(host, it)).count();
+        let unstarted = charters()
+            .filter(|(host, it)| host.stored.role.membership().is_none() && can_start(host, it))
+            .count();
         has_data + unstarted < majority(roster.voters().count())
     }
 }

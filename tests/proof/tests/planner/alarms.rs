@@ -27,7 +27,11 @@ fn a_turn_through_the_reports_waits_until_every_other_claim_has_ended() {
         scene.report_of(rival).wants_turn = true;
         scene.run(LONG);
         assert!(!scene.has_stopped_etcd());
-        assert_eq!(scene.plan().report.wants_turn, rival == FOLLOWER, "the lower node ID keeps its claim");
+        assert_eq!(
+            scene.plan().report.wants_turn,
+            rival == FOLLOWER,
+            "the lower node ID keeps its claim"
+        );
 
         scene.report_of(rival).wants_turn = false;
         scene.assert_rolls_out();
@@ -46,7 +50,12 @@ fn the_holder_of_the_key_waits_for_a_claim_from_before_the_alarm_ended() {
 #[test]
 fn a_dead_learner_does_not_hold_up_the_cure() {
     let mut scene = with_higher_quota(Scene::voter());
-    let learner = Member { id: MemberId(9), learner: true, peer_urls: Vec::new(), ..scene.roster().members[0].clone() };
+    let learner = Member {
+        id: MemberId(9),
+        learner: true,
+        peer_urls: Vec::new(),
+        ..scene.roster().members[0].clone()
+    };
     scene.roster().members.push(learner);
     scene.given(|seen| seen.policy.replace_after = Some(std::time::Duration::ZERO));
     scene.report_of(LEADER).dead = vec![MemberId(9)];
@@ -57,7 +66,12 @@ fn a_dead_learner_does_not_hold_up_the_cure() {
 fn a_mark_does_not_hold_up_disarming() {
     let mut scene = Scene::leader();
     let setup = scene.install(Nature::DiesAtOnce);
-    scene.host().stored.rollout.marks.fail(&setup, String::new());
+    scene
+        .host()
+        .stored
+        .rollout
+        .marks
+        .fail(&setup, String::new());
     scene.roster().no_space = true;
     scene.run(5);
     assert!(!scene.roster().no_space);

@@ -26,7 +26,11 @@ fn alone_beside(cause: Cause) -> Scene {
 }
 
 fn recover(mut scene: Scene, is_forced: bool) -> Scene {
-    scene.ask(Ask::Recover(Recovery { from_snapshot: true, is_dry_run: false, is_forced }));
+    scene.ask(Ask::Recover(Recovery {
+        from_snapshot: true,
+        is_dry_run: false,
+        is_forced,
+    }));
     scene.run(20);
     scene
 }
@@ -42,8 +46,14 @@ fn each_doubt_has_a_blocker_of_its_own() {
     assert_eq!(scene.blocker().code, Code::Denied);
     assert_says(&scene.blocker().hint, "Do not recover");
     assert_eq!(alone_beside(Cause::UnknownCa).blocker().code, Code::WrongCa);
-    assert_eq!(alone_beside(Cause::UnreadableReport).blocker().code, Code::UnreadableReport);
-    assert_eq!(alone_beside(Cause::Maintenance).blocker().code, Code::NoQuorum);
+    assert_eq!(
+        alone_beside(Cause::UnreadableReport).blocker().code,
+        Code::UnreadableReport
+    );
+    assert_eq!(
+        alone_beside(Cause::Maintenance).blocker().code,
+        Code::NoQuorum
+    );
 }
 
 #[test]
@@ -94,7 +104,10 @@ fn a_recovery_is_refused_in_doubt_unless_it_is_forced() {
 
 #[test]
 fn a_node_in_maintenance_is_no_doubt() {
-    assert!(has_begun_recovery(&recover(alone_beside(Cause::Maintenance), false)));
+    assert!(has_begun_recovery(&recover(
+        alone_beside(Cause::Maintenance),
+        false
+    )));
 }
 
 #[test]
@@ -105,7 +118,10 @@ fn force_does_not_override_a_quorum_that_answers() {
 
 #[test]
 fn an_expired_ca_permits_the_restart_that_mends_it() {
-    let mut scene = Scene::running(Setup { trust: vec![Token(0xa)], ..setups::first() });
+    let mut scene = Scene::running(Setup {
+        trust: vec![Token(0xa)],
+        ..setups::first()
+    });
     scene.switch_off(LEADER);
     scene.switch_off(FOLLOWER);
     scene.host().wanted.trust = vec![Token(0xb)];
@@ -133,7 +149,13 @@ fn a_recovery_goes_past_the_highest_revision_that_any_agent_has_seen() {
     scene.report_of(LEADER).revision_ceiling = None;
     scene.report_of(FOLLOWER).revision_ceiling = Some(Revision(9));
     let scene = recover(scene, false);
-    assert!(scene.has_taken(|step| matches!(step, Step::Stage { revision_ceiling: Some(Revision(9)), .. })));
+    assert!(scene.has_taken(|step| matches!(
+        step,
+        Step::Stage {
+            revision_ceiling: Some(Revision(9)),
+            ..
+        }
+    )));
 }
 
 #[test]

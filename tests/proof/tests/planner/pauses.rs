@@ -10,11 +10,15 @@ use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
 const PAUSES: [Ask; 3] = [Ask::Restart, Ask::Defragment, Ask::Reboot];
 
 fn has_paused(scene: &Scene) -> bool {
-    scene.has_stopped_etcd() || scene.has_taken(|step| matches!(step, Step::Defragment(_) | Step::Reboot))
+    scene.has_stopped_etcd()
+        || scene.has_taken(|step| matches!(step, Step::Defragment(_) | Step::Reboot))
 }
 
 fn unknown_turn() -> Option<Intent> {
-    Some(Intent { revision: Revision(7), claim: None })
+    Some(Intent {
+        revision: Revision(7),
+        claim: None,
+    })
 }
 
 #[test]
@@ -71,5 +75,7 @@ fn a_machine_is_not_let_go_while_its_member_cannot_leave() {
     scene.switch_off(FOLLOWER);
     scene.given(|seen| seen.local.is_terminating = true);
     scene.run(20);
-    assert!(matches!(scene.termination(), Some(Termination::Waiting(why)) if why.contains("would cost quorum")));
+    assert!(
+        matches!(scene.termination(), Some(Termination::Waiting(why)) if why.contains("would cost quorum"))
+    );
 }

@@ -16,8 +16,14 @@ pub const FOLLOWER: usize = 2;
 pub const LONG: u64 = 300;
 
 const TICK: Duration = Duration::from_millis(500);
-const POLICY: Policy =
-    Policy { size: None, auto_bootstrap: false, replace_after: None, has_subnets: true, upkeep: UPKEEP, soak: SOAK };
+const POLICY: Policy = Policy {
+    size: None,
+    auto_bootstrap: false,
+    replace_after: None,
+    has_subnets: true,
+    upkeep: UPKEEP,
+    soak: SOAK,
+};
 
 type Circumstance = Box<dyn Fn(&mut Observation)>;
 
@@ -104,7 +110,9 @@ impl Scene {
     pub fn given_views(&mut self, change: impl Fn(&mut EtcdView) + 'static) {
         self.given(move |seen| {
             let probes = seen.peers.iter_mut().filter_map(|peer| peer.etcd.as_mut());
-            probes.filter_map(|probe| probe.result.as_mut().ok()).for_each(&change);
+            probes
+                .filter_map(|probe| probe.result.as_mut().ok())
+                .for_each(&change);
         });
     }
 
@@ -126,7 +134,11 @@ impl Scene {
 
     pub fn ask(&mut self, ask: Ask) {
         self.now = self.now + TICK;
-        self.request = Some(Request { ask, token: Token(0), received: self.now });
+        self.request = Some(Request {
+            ask,
+            token: Token(0),
+            received: self.now,
+        });
         self.answer = None;
     }
 
@@ -153,7 +165,9 @@ impl Scene {
             if other != self.own {
                 let is_denied = self.world.clusters[0].denies_agents;
                 let serving = self.world.serves(other) && !is_denied;
-                let report = self.reports[other].clone().map(|report| Report { serving, ..report });
+                let report = self.reports[other]
+                    .clone()
+                    .map(|report| Report { serving, ..report });
                 peer = Peer::unasked(self.world.hosts[other].address(), Origin::Listed);
                 peer.agent = answer(self.now, report);
             }
@@ -166,7 +180,9 @@ impl Scene {
         seen.request = self.request;
         seen.asks_again = self.asks_again;
         seen.local.defragmenting = host.is_defragmenting();
-        self.circumstances.iter().for_each(|circumstance| circumstance(&mut seen));
+        self.circumstances
+            .iter()
+            .for_each(|circumstance| circumstance(&mut seen));
         seen
     }
 
@@ -211,7 +227,9 @@ impl Scene {
         let Some(step) = plan.step else { return };
         match &step {
             Step::Call { via, call } => {
-                let result = self.world.call(self.world.callee(self.own, *via), call, false);
+                let result = self
+                    .world
+                    .call(self.world.callee(self.own, *via), call, false);
                 self.planner.record(call, &result, self.now);
             }
             step => self.world.act(self.own, step).unwrap(),
@@ -239,8 +257,15 @@ impl Scene {
     fn review_since(&self, received: Moment, cas: Cas) -> Review {
         let host = &self.world.hosts[self.own];
         let flags = host.wanted.flags.clone();
-        let proposal = Proposal { received, cas, flags, identity: host.identity, placement: Some(host.placement()) };
-        self.planner.review(&host.stored, &self.observe(), &proposal)
+        let proposal = Proposal {
+            received,
+            cas,
+            flags,
+            identity: host.identity,
+            placement: Some(host.placement()),
+        };
+        self.planner
+            .review(&host.stored, &self.observe(), &proposal)
     }
 
     pub fn has_taken(&self, is_wanted: impl Fn(&Step) -> bool) -> bool {
@@ -248,7 +273,12 @@ impl Scene {
     }
 
     pub fn has_stopped_etcd(&self) -> bool {
-        self.has_taken(|step| matches!(step, Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_)))
+        self.has_taken(|step| {
+            matches!(
+                step,
+                Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_)
+            )
+        })
     }
 
     /// How often etcd was started on a setup.
@@ -276,11 +306,16 @@ impl Scene {
     }
 
     pub fn termination(&self) -> Option<Termination> {
-        self.planner.outlook(&self.world.hosts[self.own].stored, &self.observe()).termination
+        self.planner
+            .outlook(&self.world.hosts[self.own].stored, &self.observe())
+            .termination
     }
 
     pub fn warnings(&self) -> String {
-        self.planner.outlook(&self.world.hosts[self.own].stored, &self.observe()).warnings.join("\n")
+        self.planner
+            .outlook(&self.world.hosts[self.own].stored, &self.observe())
+            .warnings
+            .join("\n")
     }
 
     /// The reason for which the operator's request was refused.

@@ -32,7 +32,13 @@ fn a_setup_is_kept_only_after_it_has_served_reads_and_writes_for_the_soak() {
 
     scene.run(4);
     assert!(scene.has_kept(&setup));
-    assert!(scene.has_taken(|step| matches!(step, Step::Call { call: Call::TryWrite, .. })));
+    assert!(scene.has_taken(|step| matches!(
+        step,
+        Step::Call {
+            call: Call::TryWrite,
+            ..
+        }
+    )));
 }
 
 #[test]
@@ -44,11 +50,20 @@ fn an_unknown_flag_stops_nothing() {
 
 #[test]
 fn a_bad_setup_is_tried_once_and_the_member_goes_back() {
-    for nature in [Nature::DiesAtOnce, Nature::FatalValue, Nature::Hangs, Nature::RefusesWrites] {
+    for nature in [
+        Nature::DiesAtOnce,
+        Nature::FatalValue,
+        Nature::Hangs,
+        Nature::RefusesWrites,
+    ] {
         let mut scene = Scene::voter();
         let setup = scene.install(nature);
         scene.run(LONG);
-        assert_eq!((scene.starts_on(&setup), scene.running_setup()), (1, setups::first()), "{nature:?}");
+        assert_eq!(
+            (scene.starts_on(&setup), scene.running_setup()),
+            (1, setups::first()),
+            "{nature:?}"
+        );
         assert_says(&scene.warnings(), "failed its trial on 10.0.0.2");
     }
 }
@@ -80,7 +95,11 @@ fn an_exit_is_judged_once_however_long_the_next_start_takes() {
     let mut scene = Scene::voter();
     let setup = scene.install(Nature::Sound);
     scene.run_until_on_trial();
-    scene.given(|seen| seen.local.process = Process::Stopped { retry_at: seconds(2 * LONG) });
+    scene.given(|seen| {
+        seen.local.process = Process::Stopped {
+            retry_at: seconds(2 * LONG),
+        }
+    });
     scene.host().exit();
     scene.run(5);
     assert!(scene.has_marked(&setup));
@@ -173,7 +192,11 @@ fn a_setup_whose_trial_took_the_quorum_away_is_no_cure() {
 #[test]
 fn a_stall_lasts_several_of_etcds_own_election_timeouts() {
     let seconds_until_restart = |election_timeout: u64| {
-        let mut scene = Scene::running(setups::with_flag(&setups::first(), "election-timeout", election_timeout));
+        let mut scene = Scene::running(setups::with_flag(
+            &setups::first(),
+            "election-timeout",
+            election_timeout,
+        ));
         lose_quorum(&mut scene);
         scene.ask(Ask::Restart);
         for second in 1..LONG {

@@ -8,7 +8,10 @@ const OLD: Token = Token(0xa);
 const NEW: Token = Token(0xb);
 
 fn with_change(kept: &[Token], config: &[Token]) -> Scene {
-    let mut scene = Scene::running(Setup { trust: kept.to_vec(), ..setups::first() });
+    let mut scene = Scene::running(Setup {
+        trust: kept.to_vec(),
+        ..setups::first()
+    });
     scene.host().wanted.trust = config.to_vec();
     scene
 }
@@ -25,17 +28,26 @@ fn trust_after_power_cut(mut scene: Scene) -> Vec<Token> {
 
 #[test]
 fn a_start_with_no_turn_has_the_kept_trust() {
-    assert_eq!(trust_after_power_cut(with_change(&[OLD], &[OLD, NEW])), [OLD]);
+    assert_eq!(
+        trust_after_power_cut(with_change(&[OLD], &[OLD, NEW])),
+        [OLD]
+    );
 }
 
 #[test]
 fn trust_does_not_go_back_to_a_ca_that_the_config_has_dropped() {
-    assert_eq!(trust_after_power_cut(with_change(&[NEW, OLD], &[NEW])), [NEW]);
+    assert_eq!(
+        trust_after_power_cut(with_change(&[NEW, OLD], &[NEW])),
+        [NEW]
+    );
 }
 
 #[test]
 fn trust_does_not_go_back_to_a_bundle_that_lacks_a_voters_issuer() {
-    assert_eq!(trust_after_power_cut(with_change(&[OLD], &[NEW, OLD])), [NEW, OLD]);
+    assert_eq!(
+        trust_after_power_cut(with_change(&[OLD], &[NEW, OLD])),
+        [NEW, OLD]
+    );
 
     let mut scene = with_change(&[OLD], &[OLD, NEW]);
     issue_from(&mut scene, FOLLOWER, NEW);

@@ -9,7 +9,10 @@ use proof::{
 use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
 
 fn etcd(version: &str) -> Setup {
-    Setup { version: Version::parse(version), ..setups::first() }
+    Setup {
+        version: Version::parse(version),
+        ..setups::first()
+    }
 }
 
 fn set_cluster_release(scene: &mut Scene, minor: u32) {
@@ -33,7 +36,15 @@ fn join(cluster_minor: u32, version: &str) -> Scene {
 
 fn has_asked_to_join(scene: &mut Scene) -> bool {
     scene.run(10);
-    scene.has_taken(|step| matches!(step, Step::Call { call: Call::AddLearner(_), .. }))
+    scene.has_taken(|step| {
+        matches!(
+            step,
+            Step::Call {
+                call: Call::AddLearner(_),
+                ..
+            }
+        )
+    })
 }
 
 #[test]
@@ -45,7 +56,8 @@ fn a_minor_version_is_neither_skipped_nor_gone_back_to() {
 
 #[test]
 fn the_step_to_3_6_needs_a_late_patch_of_3_5() {
-    change("3.5.25", "3.6.14").assert_held_back("Give every member etcd 3.5.26 or a later 3.5 first");
+    change("3.5.25", "3.6.14")
+        .assert_held_back("Give every member etcd 3.5.26 or a later 3.5 first");
     change("3.5.26", "3.6.14").assert_rolls_out();
 }
 
@@ -120,7 +132,11 @@ fn reboot_into_3_5(data_minor: u32) -> Scene {
     let mut scene = Scene::running(etcd("3.6.14"));
     scene.host().stored.cluster_release = Some(Release::v3(6));
     scene.host().wanted = etcd("3.5.30");
-    scene.world.hosts.iter_mut().for_each(|host| host.lose_power());
+    scene
+        .world
+        .hosts
+        .iter_mut()
+        .for_each(|host| host.lose_power());
     scene.given(move |seen| {
         seen.local.kept_problem = Some("it is gone".to_owned());
         seen.local.contents.release = Some(Release::v3(data_minor));
@@ -174,8 +190,18 @@ fn a_recovered_cluster_starts_on_no_newer_etcd_than_the_installed_one() {
     scene.switch_off(LEADER);
     scene.switch_off(FOLLOWER);
     let (cluster, member) = (ClusterId(2), MemberId(1));
-    scene.given(move |seen| seen.local.staging = Staging::Done { cluster, member, supersedes: vec![ClusterId(1)] });
-    scene.ask(Ask::Recover(Recovery { from_snapshot: true, is_dry_run: false, is_forced: false }));
+    scene.given(move |seen| {
+        seen.local.staging = Staging::Done {
+            cluster,
+            member,
+            supersedes: vec![ClusterId(1)],
+        }
+    });
+    scene.ask(Ask::Recover(Recovery {
+        from_snapshot: true,
+        is_dry_run: false,
+        is_forced: false,
+    }));
     scene.run_until(|scene| scene.host().stored.role.cluster() == Some(cluster));
     assert_eq!(scene.host().stored.rollout.kept, None);
 }
