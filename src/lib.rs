@@ -15,11 +15,9 @@ mod etcd;
 pub mod fuzz;
 mod host;
 mod metrics;
-mod model;
 mod net;
 mod paths;
 mod pki;
-mod plan;
 mod platform;
 mod ring;
 mod rpc;
@@ -28,6 +26,7 @@ mod support;
 mod text;
 
 pub use cli::main;
+use quorumd_core::{model, plan};
 
 fn random() -> model::Token {
     let mut bytes = [0; 8];

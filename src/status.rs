@@ -159,9 +159,14 @@ mod tests {
 
     #[test]
     fn the_docs_explain_every_phase_and_cause() {
-        let phases = variants(include_str!("model/blocker.rs"), "Phase");
+        let phases = variants(include_str!("../crates/core/src/model/blocker.rs"), "Phase");
         assert_eq!(phases, super::Phase::ALL.map(|phase| phase.to_string()));
-        for word in [phases, variants(include_str!("model/probe.rs"), "Cause")].concat() {
+        for word in [
+            phases,
+            variants(include_str!("../crates/core/src/model/probe.rs"), "Cause"),
+        ]
+        .concat()
+        {
             assert!(
                 include_str!("../docs/status.md").contains(&format!("`{word}`")),
                 "{word}"
@@ -185,7 +190,7 @@ mod tests {
             assert_eq!(cells.len(), 3, "{row}");
             listed.push(cells[0].trim_matches('`').to_owned());
         }
-        let mut codes = variants(include_str!("model/blocker.rs"), "Code");
+        let mut codes = variants(include_str!("../crates/core/src/model/blocker.rs"), "Code");
         codes.sort();
         listed.sort();
         assert_eq!(listed, codes);

@@ -1,9 +1,4 @@
-//! Runs quorumd's own planner, compiled from its own source, in a made-up world.
-
-#[path = "../../../src/model/mod.rs"]
-pub mod model;
-#[path = "../../../src/plan/mod.rs"]
-pub mod plan;
+//! Runs quorumd's own planner in a made-up world.
 
 pub mod changes;
 pub mod etcd;
@@ -15,6 +10,7 @@ pub mod world;
 
 use std::{fmt::Debug, hash::Hash};
 
+pub use quorumd_core::{model, plan};
 use stateright::{Checker, Model};
 
 /// Visits every state, and panics with the path to any that breaks a property.
