@@ -104,7 +104,7 @@ pub fn file_system(path: &Path) -> Option<StatVfs> {
 }
 
 /// The bytes that a user other than root, such as etcd's, can still write there.
-pub fn room(path: &Path) -> u64 {
+pub fn free_bytes(path: &Path) -> u64 {
     file_system(path).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 

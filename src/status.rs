@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Blocker, Cause, ClusterId, Code, Member, MemberId, NodeId, Phase, Token},
-    plan::Holding,
+    plan::LogPosition,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,15 +38,15 @@ pub struct Status {
     #[serde(default)]
     pub supersedes: Vec<ClusterId>,
     #[serde(default)]
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<LogPosition>,
     /// The stores that snapshots are scheduled for.
     #[serde(default)]
-    pub snapshots: BTreeMap<Store, StoreStatus>,
+    pub snapshots: BTreeMap<SnapshotStore, StoreStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Store {
+pub enum SnapshotStore {
     Local,
     S3,
 }
@@ -64,7 +64,7 @@ pub struct StoreStatus {
     pub last_interval: Option<u64>,
 }
 
-impl fmt::Display for Store {
+impl fmt::Display for SnapshotStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -163,7 +163,7 @@ mod tests {
         assert_eq!(phases, super::Phase::ALL.map(|phase| phase.to_string()));
         for word in [
             phases,
-            variants(include_str!("../crates/core/src/model/probe.rs"), "Cause"),
+            variants(include_str!("../crates/core/src/model/peer.rs"), "Cause"),
         ]
         .concat()
         {

@@ -2,7 +2,7 @@
 
 use std::{error::Error, mem::discriminant, time::Duration};
 
-use super::{Agent, Ending, Power, pace::Pace, probes::OWN_ETCD, relay::Relay};
+use super::{Agent, Power, PowerAction, pace::Pace, probes::OWN_ETCD, relay::Relay};
 use crate::{
     disk::DiskError,
     etcd::{self, DataDir, Invocation},
@@ -15,10 +15,10 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// etcd takes about a second to close its connections, and up to seven if it is looking for a leader.
 pub const VOTER_GRACE: Duration = Duration::from_secs(10);
 const STALLED_GRACE: Duration = Duration::from_secs(2);
-const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(2);
+const TRANSFEREE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy loop.
-pub struct Setback {
+pub struct FailedStep {
     step: Step,
     pause: Duration,
     pub retry_at: Moment,
@@ -26,7 +26,7 @@ pub struct Setback {
     pub blocker: Option<Blocker>,
 }
 
-impl Setback {
+impl FailedStep {
     pub fn is_about(&self, step: &Step) -> bool {
         match (&self.step, step) {
             (Step::Call { call: failed, .. }, Step::Call { call, .. }) => {
@@ -45,12 +45,14 @@ impl Agent {
     pub(super) async fn execute(&mut self, step: Step) {
         let result = self.attempt(&step).await;
         self.handle.counters.stepped(&step, result.is_ok());
-        let earlier = self.setback.take_if(|setback| setback.is_about(&step));
+        let earlier = self
+            .failed_step
+            .take_if(|failed_step| failed_step.is_about(&step));
         let (name, now) = (step.to_string(), self.clock.now());
         match result {
             Ok(()) => {
                 self.changed_at = now;
-                if !matches!(step, Step::Store(_)) && self.journal.is_news(&name) {
+                if !matches!(step, Step::Store(_)) && self.change_log.is_news(&name) {
                     tracing::info!(step = name, "done");
                 }
             }
@@ -58,7 +60,7 @@ impl Agent {
                 let pause = earlier.map_or(FIRST_RETRY, |earlier| {
                     (earlier.pause * 2).min(LONGEST_RETRY)
                 });
-                self.setback = Some(Setback {
+                self.failed_step = Some(FailedStep {
                     step,
                     pause,
                     retry_at: now + pause,
@@ -84,7 +86,7 @@ impl Agent {
             }
             Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE, step.permit()).await,
             Step::Reboot => {
-                self.ending = Some(Ending {
+                self.ending = Some(PowerAction {
                     erase: None,
                     power: Power::Reboot,
                     actor: crate::random(),
@@ -194,12 +196,13 @@ impl Agent {
             .as_ref()
             .is_some_and(|report| report.serving);
         // If this fails, etcd tries a hand-over of its own as it stops.
-        if let Some((successor, own)) = self.find_successor().await.zip(self.probes.etcd(OWN_ETCD))
-            && etcd::perform(&own, &Call::HandOver(successor))
+        if let Some((transferee, own)) =
+            self.find_transferee().await.zip(self.probes.etcd(OWN_ETCD))
+            && etcd::perform(&own, &Call::HandOver(transferee))
                 .await
                 .is_ok()
         {
-            tracing::info!(%successor, "handed over leadership");
+            tracing::info!(%transferee, "handed over leadership");
         }
         self.stop_etcd(
             if is_serving {
@@ -214,7 +217,7 @@ impl Agent {
     }
 
     /// A leader asks the other voters anew, since an idle one has gone by their agents' reports.
-    async fn find_successor(&mut self) -> Option<MemberId> {
+    async fn find_transferee(&mut self) -> Option<MemberId> {
         let own = self.store.stored().role.membership()?.member;
         if self.outlook.leader != Some(own) || self.outlook.members.len() == 1 {
             return None;
@@ -230,11 +233,11 @@ impl Agent {
                 self.handle.wake.notified().await;
             }
         };
-        tokio::time::timeout(SUCCESSOR_PATIENCE, first_answer)
+        tokio::time::timeout(TRANSFEREE_PATIENCE, first_answer)
             .await
             .ok();
         let seen = self.observe().await;
-        self.planner.outlook(self.store.stored(), &seen).successor
+        self.planner.outlook(self.store.stored(), &seen).transferee
     }
 }
 

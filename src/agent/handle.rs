@@ -14,13 +14,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::{ApplyError, Ending, NewConfig, OWN_ETCD, clock::wall_millis};
+use super::{ApplyError, NewConfig, OWN_ETCD, PowerAction, clock::wall_millis};
 use crate::{
-    backup::Origin,
+    backup::RestoreSource,
     cloud::Cloud,
     config::Config,
     metrics::Counters,
-    model::{Ask, Blocker, CLIENT_PORT, Phase, Recovery, Report},
+    model::{Blocker, CLIENT_PORT, Operation, Phase, Recovery, Report},
     net::Host,
     paths::Paths,
     pki::Credentials,
@@ -31,7 +31,7 @@ use crate::{
         Channel, Target,
         proto::quorumd::{DescribeRequest, Description},
     },
-    status::{Status, Store, StoreStatus},
+    status::{SnapshotStore, Status, StoreStatus},
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -44,21 +44,21 @@ const CALLER_MEMORY: Duration = Duration::from_secs(60);
 
 /// The loop takes these one at a time.
 pub enum Command {
-    Ask(Ask, oneshot::Sender<Answer>),
+    Operation(Operation, oneshot::Sender<Answer>),
     Apply(Box<NewConfig>, oneshot::Sender<Result<String, ApplyError>>),
     Recover {
-        origin: Origin,
+        origin: RestoreSource,
         recovery: Recovery,
         reply: oneshot::Sender<Answer>,
     },
-    End(Ending),
+    End(PowerAction),
 }
 
 impl Command {
     /// Its caller gave up while it was queued, and would not expect it to happen now.
     pub fn is_abandoned(&self) -> bool {
         match self {
-            Command::Ask(_, reply) | Command::Recover { reply, .. } => reply.is_closed(),
+            Command::Operation(_, reply) | Command::Recover { reply, .. } => reply.is_closed(),
             Command::Apply(_, reply) => reply.is_closed(),
             Command::End(_) => false,
         }
@@ -68,11 +68,11 @@ impl Command {
 #[derive(Clone)]
 pub struct Event {
     pub at: SystemTime,
-    pub happening: Happening,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Happening {
+pub enum EventKind {
     State {
         phase: Phase,
         blocker: Option<Blocker>,
@@ -93,7 +93,7 @@ pub struct Handle {
     pub server_tls: watch::Sender<Option<Arc<ServerConfig>>>,
     pub status: watch::Sender<Arc<Status>>,
     pub credentials: watch::Sender<Option<Arc<Credentials>>>,
-    pub snapshots: watch::Sender<BTreeMap<Store, StoreStatus>>,
+    pub snapshots: watch::Sender<BTreeMap<SnapshotStore, StoreStatus>>,
     pub counters: Counters,
     pub facts: watch::Sender<Facts>,
     pub cloud: Arc<Cloud>,
@@ -186,15 +186,16 @@ impl Handle {
         self.status.borrow().phase == Phase::Maintenance
     }
 
-    pub fn announce(&self, happening: Happening) {
+    pub fn announce(&self, kind: EventKind) {
         self.events.push(Event {
             at: SystemTime::now(),
-            happening,
+            kind,
         });
     }
 
-    pub async fn order(&self, ask: Ask) -> Option<Answer> {
-        self.command(|reply| Command::Ask(ask, reply)).await
+    pub async fn order(&self, operation: Operation) -> Option<Answer> {
+        self.command(|reply| Command::Operation(operation, reply))
+            .await
     }
 
     pub async fn apply(&self, new: NewConfig) -> Option<Result<String, ApplyError>> {
@@ -202,7 +203,7 @@ impl Handle {
             .await
     }
 
-    pub async fn recover(&self, origin: Origin, recovery: Recovery) -> Option<Answer> {
+    pub async fn recover(&self, origin: RestoreSource, recovery: Recovery) -> Option<Answer> {
         self.command(|reply| Command::Recover {
             origin,
             recovery,
@@ -257,7 +258,7 @@ impl Handle {
         }
     }
 
-    pub async fn end(&self, ending: Ending) {
+    pub async fn end(&self, ending: PowerAction) {
         // It fails only if the agent is stopping anyway.
         self.commands.send(Command::End(ending)).await.ok();
     }

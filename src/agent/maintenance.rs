@@ -7,10 +7,10 @@ use rustls::ServerConfig;
 use tokio::sync::mpsc;
 
 use super::{
-    ApplyError, Ending, Handle, NewConfig,
+    ApplyError, Handle, NewConfig, PowerAction,
+    change_log::ChangeLog,
+    config_source::ConfigSource,
     handle::Command,
-    journal::Journal,
-    settings::Source,
     start::{Signals, StartError},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     disk::{self, optional},
     etcd::{Binaries, DataDir},
     host::install,
-    model::{Ask, Blocker, Code, Data, NodeId, Phase},
+    model::{Blocker, Code, Data, NodeId, Operation, Phase},
     net::HostNames,
     paths::Paths,
     pki,
@@ -33,13 +33,13 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub enum Outcome {
     Configured(Box<Config>),
-    Stopped(Option<Ending>),
+    Stopped(Option<PowerAction>),
 }
 
 pub struct Waiting<'a> {
     pub handle: &'a Handle,
     pub node: NodeId,
-    pub source: &'a Source,
+    pub source: &'a ConfigSource,
     pub platform: &'a Platform,
     pub etcd: &'a Path,
     /// The config is wanted for its disk, and is then handed on.
@@ -48,8 +48,8 @@ pub struct Waiting<'a> {
 
 /// What the node shows meanwhile.
 #[derive(Default)]
-struct Front {
-    journal: Journal,
+struct MaintenanceState {
+    change_log: ChangeLog,
     /// Made once, so that the fingerprint on the console stays true.
     open: Option<(Arc<ServerConfig>, String)>,
 }
@@ -92,7 +92,7 @@ impl Waiting<'_> {
         commands: &mut mpsc::Receiver<Command>,
         signals: &mut Signals,
     ) -> Result<Outcome, StartError> {
-        let (mut front, mut pause) = (Front::default(), FIRST_PAUSE);
+        let (mut state, mut pause) = (MaintenanceState::default(), FIRST_PAUSE);
         let mut asking = pin!(self.ask(Duration::ZERO, true));
         let config = loop {
             let command = tokio::select! {
@@ -116,19 +116,19 @@ impl Waiting<'_> {
                     };
                     asking.set(if trouble.is_some() { self.ask(pause, true) } else { self.ask(POLL, !self.platform.is_cloud()) });
                     pause = (pause * 2).min(LONGEST_PAUSE);
-                    self.show(&mut front, trouble)?;
+                    self.show(&mut state, trouble)?;
                     continue;
                 }
             };
             // A data volume may be mounted late.
             if self.handle.in_maintenance() {
-                self.show(&mut front, None)?;
+                self.show(&mut state, None)?;
             }
             match command {
-                Command::Ask(Ask::Vacate, reply) => {
+                Command::Operation(Operation::Vacate, reply) => {
                     drop(reply.send(Answer::Done("this node has no member".to_owned())))
                 }
-                Command::Ask(_, reply) | Command::Recover { reply, .. } => {
+                Command::Operation(_, reply) | Command::Recover { reply, .. } => {
                     drop(reply.send(Answer::Refused("this node has no config".to_owned())))
                 }
                 Command::End(ending) => return Ok(Outcome::Stopped(Some(ending))),
@@ -209,7 +209,11 @@ impl Waiting<'_> {
         Ok(disk::replace(&handed, text, 0o600, Default::default())?)
     }
 
-    fn show(&self, front: &mut Front, trouble: Option<Blocker>) -> Result<(), StartError> {
+    fn show(
+        &self,
+        state: &mut MaintenanceState,
+        trouble: Option<Blocker>,
+    ) -> Result<(), StartError> {
         let closed = || {
             let message = "this node has no config, and it holds etcd data, so it does not take one from just anyone";
             Blocker::new(
@@ -223,11 +227,11 @@ impl Waiting<'_> {
         {
             Some(blocker) => (Phase::Waiting, blocker, None),
             None => {
-                let (tls, fingerprint) = match &front.open {
+                let (tls, fingerprint) = match &state.open {
                     Some(open) => open.clone(),
-                    None => front.open.insert(pki::open_server()?).clone(),
+                    None => state.open.insert(pki::open_server()?).clone(),
                 };
-                if front.journal.is_news(&fingerprint) {
+                if state.change_log.is_news(&fingerprint) {
                     tracing::info!(
                         fingerprint,
                         "in maintenance mode: anyone who reaches port 50000 may configure this node"
@@ -251,7 +255,7 @@ impl Waiting<'_> {
             warnings: self.handle.problems.borrow().values().cloned().collect(),
             ..Status::bare(phase, self.node, blocker)
         };
-        front.journal.follow(&status, self.handle);
+        state.change_log.follow(&status, self.handle);
         self.handle.status.send_replace(Arc::new(status));
         self.handle.server_tls.send_replace(tls);
         Ok(())

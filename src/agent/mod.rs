@@ -1,21 +1,21 @@
 //! The loop: observe, plan, act. An event only means "look again".
 
+mod autoscaling;
+mod change_log;
 mod clock;
+mod config_source;
 mod contents;
-mod ending;
 mod execute;
 mod handle;
-mod journal;
-mod lifecycle;
 mod maintenance;
 mod observe;
 mod offers;
 mod pace;
+mod power;
 mod prober;
 mod probes;
 mod publish;
 mod relay;
-mod settings;
 mod setups;
 mod start;
 mod store;
@@ -23,19 +23,19 @@ mod work;
 
 use std::{sync::Arc, time::Duration};
 
+use change_log::ChangeLog;
 use clock::Clock;
+use config_source::ConfigSource;
 use contents::LogScan;
-pub use ending::{Ending, Erase, Power, ask_systemd};
-use execute::Setback;
+use execute::FailedStep;
 use handle::Command;
-pub use handle::{Event, Handle, Happening};
-use journal::Journal;
+pub use handle::{Event, EventKind, Handle};
 use offers::Offers;
 pub use offers::{ApplyError, NewConfig};
 use pace::Pace;
+pub use power::{Erase, Power, PowerAction, ask_systemd};
 use probes::{OWN_ETCD, Probes};
 use relay::Relay;
-use settings::Source;
 use setups::Setups;
 use start::Signals;
 pub use start::{Options, run};
@@ -47,13 +47,15 @@ use tokio::{
 use work::{Extent, Recovering};
 
 use crate::{
-    backup::Origin,
+    backup::RestoreSource,
     config::Config,
-    discovery::Finder,
+    discovery::Discoverer,
     etcd::{Binaries, DataDir, Supervisor},
-    model::{Ask, Cas, Data, Moment, Observation, Process, Recovery, Request, Staging, Token},
+    model::{
+        Cas, Data, Moment, Observation, Operation, Process, Recovery, Request, Staging, Token,
+    },
     net::{Address, HostNames},
-    pki::Keeper,
+    pki::CertManager,
     plan::{Answer, Outlook, Plan, Planner},
 };
 
@@ -62,13 +64,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 struct Agent {
     config: Arc<Config>,
     cas: Cas,
-    source: Source,
+    source: ConfigSource,
     manages_network: bool,
     offers: Offers,
     /// An operator has given the same config again, and the planner has yet to hear of it.
     asks_again: bool,
     /// Set by the step that ends the loop.
-    ending: Option<Ending>,
+    ending: Option<PowerAction>,
     clock: Clock,
     instance: Token,
     handle: Arc<Handle>,
@@ -83,14 +85,14 @@ struct Agent {
     extent: Extent,
     defragmentation: JoinSet<Result<(), String>>,
     defragment_error: Option<String>,
-    setback: Option<Setback>,
+    failed_step: Option<FailedStep>,
     changed_at: Moment,
 
     addresses: watch::Receiver<Vec<Address>>,
     advertised: Vec<std::net::IpAddr>,
     names: HostNames,
-    keeper: Keeper,
-    finder: Finder,
+    certificates: CertManager,
+    discoverer: Discoverer,
     probes: Probes,
 
     binaries: Binaries,
@@ -101,7 +103,7 @@ struct Agent {
     log_scan: Option<LogScan>,
     relay: Option<Relay>,
 
-    journal: Journal,
+    change_log: ChangeLog,
     endpoints: String,
 }
 
@@ -111,9 +113,9 @@ impl Agent {
         &mut self,
         mut commands: mpsc::Receiver<Command>,
         mut signals: Signals,
-    ) -> Option<Ending> {
+    ) -> Option<PowerAction> {
         let ending = loop {
-            let pause = self.turn().await;
+            let pause = self.tick().await;
             if self.ending.is_some() {
                 break self.ending;
             }
@@ -123,13 +125,13 @@ impl Agent {
                 _ = signals.reload.recv() => self.reload(),
                 Some(command) = commands.recv(), if self.request.is_none() && !self.offers.is_busy() => match command {
                     command if command.is_abandoned() => {}
-                    Command::Ask(ask, reply) => self.accept(ask, reply),
+                    Command::Operation(operation, reply) => self.accept(operation, reply),
                     Command::Apply(new, reply) => self.apply(*new, reply).await,
                     Command::Recover { origin, recovery, reply } => self.accept_recovery(origin, recovery, reply),
                     Command::End(ending) => break Some(ending),
                 },
                 () = self.etcd.ended() => {}
-                Ok(()) = self.addresses.changed() => self.stir(),
+                Ok(()) = self.addresses.changed() => self.reprobe(),
                 () = self.handle.wake.notified() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
@@ -140,24 +142,24 @@ impl Agent {
     }
 
     /// Returns how long the next turn can wait if nothing happens.
-    async fn turn(&mut self) -> Duration {
+    async fn tick(&mut self) -> Duration {
         self.handle
             .heartbeat
             .send_replace(Some(tokio::time::Instant::now()));
         let seen = self.observe().await;
         let mut plan = self.planner.next(self.store.stored(), &seen);
         self.outlook = self.planner.outlook(self.store.stored(), &seen);
-        self.setback.take_if(|setback| {
+        self.failed_step.take_if(|failed_step| {
             !plan
                 .step
                 .as_ref()
-                .is_some_and(|step| setback.is_about(step))
-                && setback.is_old(seen.now)
+                .is_some_and(|step| failed_step.is_about(step))
+                && failed_step.is_old(seen.now)
         });
         if let Some(blocker) = self
-            .setback
+            .failed_step
             .as_ref()
-            .and_then(|setback| setback.blocker.clone())
+            .and_then(|failed_step| failed_step.blocker.clone())
         {
             plan.blocker = seen.local.fault.clone().or(Some(blocker));
         }
@@ -170,11 +172,11 @@ impl Agent {
         self.probes.set_pace(pace);
         self.tend_relay().await;
 
-        match (plan.step, self.setback.as_ref()) {
-            (Some(step), Some(setback))
-                if setback.is_about(&step) && setback.retry_at > seen.now =>
+        match (plan.step, self.failed_step.as_ref()) {
+            (Some(step), Some(failed_step))
+                if failed_step.is_about(&step) && failed_step.retry_at > seen.now =>
             {
-                setback.retry_at.since(seen.now)
+                failed_step.retry_at.since(seen.now)
             }
             (Some(step), _) => {
                 self.execute(step).await;
@@ -190,35 +192,35 @@ impl Agent {
     }
 
     /// Something has changed, so everything is asked again, and briskly for a while.
-    fn stir(&mut self) {
+    fn reprobe(&mut self) {
         self.changed_at = self.clock.now();
         self.probes.poke(None);
     }
 
-    fn accept(&mut self, ask: Ask, reply: oneshot::Sender<Answer>) {
-        tracing::info!(?ask, "an operator's request");
+    fn accept(&mut self, operation: Operation, reply: oneshot::Sender<Answer>) {
+        tracing::info!(?operation, "an operator's request");
         self.request = Some((
             Request {
-                ask,
+                operation,
                 token: crate::random(),
                 received: self.clock.now(),
             },
             reply,
         ));
         self.request_since = self.clock.now();
-        self.stir();
+        self.reprobe();
     }
 
     fn accept_recovery(
         &mut self,
-        origin: Origin,
+        origin: RestoreSource,
         recovery: Recovery,
         reply: oneshot::Sender<Answer>,
     ) {
         if let Some(reason) = self.lacks_restorer() {
             return drop(reply.send(Answer::Refused(reason)));
         }
-        self.accept(Ask::Recover(recovery), reply);
+        self.accept(Operation::Recover(recovery), reply);
         self.recovering = Some(Recovering::from(origin));
     }
 
@@ -227,9 +229,9 @@ impl Agent {
             self.request_since = seen.now;
         }
         // Nobody would expect a pause that they have stopped waiting for.
-        let is_pause = |ask| matches!(ask, Ask::Defragment | Ask::Reboot);
+        let is_pause = |operation| matches!(operation, Operation::Defragment | Operation::Reboot);
         self.request
-            .take_if(|(request, reply)| is_pause(request.ask) && reply.is_closed());
+            .take_if(|(request, reply)| is_pause(request.operation) && reply.is_closed());
         let overdue = seen
             .request
             .filter(|_| seen.now.since(self.request_since) >= REQUEST_TIMEOUT)

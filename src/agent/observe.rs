@@ -56,7 +56,7 @@ impl Agent {
             runs_on_expired_ca: self.runs_on_expired_ca(),
             has_ca_expired: self.config.etcd_ca.not_after < SystemTime::now(),
             last_failure: self.etcd.last_failure.clone(),
-            room: self.data_dir.room(),
+            free_bytes: self.data_dir.free_bytes(),
             is_terminating,
             applied_snapshot: self.own_entry().is_some_and(|entry| entry.learner)
                 && self.etcd.has_applied_snapshot(),
@@ -86,9 +86,9 @@ impl Agent {
     fn tend_etcd(&mut self, now: Moment) {
         if self.etcd.tend(now) {
             self.probes.forget_own();
-            self.stir();
+            self.reprobe();
             let reason = self.etcd.last_failure.as_deref().unwrap_or_default();
-            if self.journal.is_news(reason) {
+            if self.change_log.is_news(reason) {
                 tracing::warn!(reason, "etcd stopped");
             }
         }
@@ -141,9 +141,9 @@ impl Agent {
         if self.advertised != advertised {
             tracing::info!(advertised = listed(advertised), "the address changed");
             self.advertised = advertised.to_vec();
-            self.finder.network_changed();
+            self.discoverer.network_changed();
             self.probes.redial();
-            self.stir();
+            self.reprobe();
         }
         placement
     }
@@ -171,7 +171,7 @@ impl Agent {
             .map(|address| Host::Address(address.ip))
             .chain(registered);
         let reader = self.key_reader();
-        match self.keeper.refresh(
+        match self.certificates.refresh(
             Subject::new(&self.config, &self.names, hosts, reader),
             wall,
             now,
@@ -250,7 +250,7 @@ impl Agent {
         let may_found =
             self.config.quorum.auto_bootstrap && matches!(stored.role, Role::Fresh { .. });
         let snapshots = may_found.then(|| Folder::new(&self.handle.paths));
-        let (candidates, discovery) = self.finder.survey(
+        let (candidates, discovery) = self.discoverer.survey(
             &self.config,
             members.chain(hints),
             &own,

@@ -81,7 +81,7 @@ impl Agent {
                 self.offers.reload_error = Some(format!("the new config was not taken: {cause}"))
             }
         }
-        self.stir();
+        self.reprobe();
     }
 
     pub(super) async fn apply(&mut self, new: NewConfig, reply: ApplyReply) {
@@ -89,7 +89,7 @@ impl Agent {
             Ok(()) => self.offers.applied = Some((new, self.clock.now(), reply)),
             Err(error) => drop(reply.send(Err(error))),
         }
-        self.stir();
+        self.reprobe();
     }
 
     async fn check_applied(&mut self, new: &NewConfig) -> Result<(), ApplyError> {
@@ -211,8 +211,8 @@ impl Agent {
         self.cas = config.cas();
         self.config = Arc::new(config);
         self.handle.config.send_replace(Some(self.config.clone()));
-        self.finder.network_changed();
+        self.discoverer.network_changed();
         self.probes.redial();
-        self.stir();
+        self.reprobe();
     }
 }

@@ -33,7 +33,7 @@ impl Agent {
         }
         self.write_endpoints();
         let status = self.status(seen, plan);
-        self.journal.follow(&status, &self.handle);
+        self.change_log.follow(&status, &self.handle);
         self.handle.status.send_replace(Arc::new(status));
         self.handle
             .status_observed
@@ -181,7 +181,7 @@ impl Agent {
         .map_err(|it| it.to_string())
         {
             Ok(()) => self.endpoints = endpoints,
-            Err(cause) if self.journal.is_news(&cause) => {
+            Err(cause) if self.change_log.is_news(&cause) => {
                 tracing::warn!(cause, "the list of endpoints is out of date")
             }
             Err(_) => {}

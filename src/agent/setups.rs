@@ -165,7 +165,7 @@ impl Agent {
             .chain(kept)
             .find_map(|binary| binary.user);
         // An etcd that runs must keep its access, whatever has become of its binary.
-        next.or_else(|| self.etcd.launch().and_then(|_| self.keeper.reader()))
+        next.or_else(|| self.etcd.launch().and_then(|_| self.certificates.reader()))
     }
 
     pub(super) fn runs_on_expired_ca(&self) -> bool {

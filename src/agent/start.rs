@@ -10,21 +10,20 @@ use tokio::{
 };
 
 use super::{
-    Agent, Handle, Happening,
+    Agent, EventKind, Handle, autoscaling,
+    change_log::ChangeLog,
     clock::Clock,
-    ending::{self, Ending, PowerSwitch},
+    config_source::{ConfigError, ConfigSource},
     execute::VOTER_GRACE,
-    journal::Journal,
-    lifecycle,
     maintenance::{self, Outcome, Waiting},
+    power::{self, PowerAction, PowerSwitch},
     probes::Probes,
-    settings::{ConfigError, Source},
     store::{Store, StoreError},
 };
 use crate::{
     api, backup,
     config::Config,
-    discovery::Finder,
+    discovery::Discoverer,
     disk::{self, At, DiskError},
     etcd::{Binaries, DataDir, Supervisor},
     host::{self, install},
@@ -32,7 +31,7 @@ use crate::{
     model::Data,
     net::{self, HostNames},
     paths::Paths,
-    pki::{Keeper, PkiError},
+    pki::{CertManager, PkiError},
     plan::Outlook,
     platform::{self, Facts, Platform},
     ring::Ring,
@@ -128,7 +127,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
             return Ok(());
         }
     }
-    let mut source = Source::new(&paths, config);
+    let mut source = ConfigSource::new(&paths, config);
     let config = source.load()?;
     let _lock = lock(&paths)?;
     let mut store = Store::open(&paths)?;
@@ -152,7 +151,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     let (mut for_the_host, mut for_the_cluster) = (JoinSet::new(), JoinSet::new());
     for_the_host.spawn(host::feed_watchdog(handle.clone()).map(drop));
     if platform.cloud.is_aws {
-        for_the_host.spawn(lifecycle::follow(handle.clone()));
+        for_the_host.spawn(autoscaling::follow(handle.clone()));
     }
     if manages_network {
         for_the_host.spawn(host::follow_network(handle.clone()));
@@ -210,7 +209,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     };
 
     let Some((
-        Ending {
+        PowerAction {
             erase,
             power,
             actor,
@@ -221,11 +220,11 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         return Ok(());
     };
     erase
-        .map(|erase| ending::erase(&paths, &mut store, erase))
+        .map(|erase| power::erase(&paths, &mut store, erase))
         .transpose()?;
     tracing::info!(?erase, ?power, "taking the machine down");
     // talosctl takes this event to mean that the work is done, so it comes after the work and before the switch.
-    handle.announce(Happening::Stopping {
+    handle.announce(EventKind::Stopping {
         actor: actor.to_string(),
     });
     tokio::time::sleep(LAST_WORD).await;
@@ -235,7 +234,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
 async fn assemble(
     handle: Arc<Handle>,
     config: Arc<Config>,
-    source: Source,
+    source: ConfigSource,
     store: Store,
     etcd: PathBuf,
     manages_network: bool,
@@ -273,13 +272,13 @@ async fn assemble(
         extent: Default::default(),
         defragmentation: Default::default(),
         defragment_error: None,
-        setback: None,
+        failed_step: None,
         changed_at: clock.now(),
         addresses: net::watch().await.map_err(StartError::Netlink)?,
         advertised: Vec::new(),
         names: HostNames::choose(None, "", node),
-        keeper: Keeper::new(paths.pki()),
-        finder: Finder::new(handle.wake.clone(), handle.cloud.clone()),
+        certificates: CertManager::new(paths.pki()),
+        discoverer: Discoverer::new(handle.wake.clone(), handle.cloud.clone()),
         probes: Probes::new(handle.clone(), clock),
         binaries: Binaries::new(etcd, &paths),
         setups: Default::default(),
@@ -288,7 +287,7 @@ async fn assemble(
         data: Data::Empty,
         log_scan: None,
         relay: None,
-        journal: Journal::default(),
+        change_log: ChangeLog::default(),
         endpoints: String::new(),
         handle,
     })

@@ -7,12 +7,12 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::Agent;
 use crate::{
-    backup::{Origin, Restoration},
+    backup::{Restoration, RestoreSource},
     etcd::{
         admin,
-        offline::{self, Workshop},
+        offline::{self, OfflineEtcd},
     },
-    model::{Ask, CLIENT_PORT, ClusterId, Data, Moment, Revision, Staging, Url},
+    model::{CLIENT_PORT, ClusterId, Data, Moment, Operation, Revision, Staging, Url},
     plan::Answer,
 };
 
@@ -22,13 +22,13 @@ const DEFRAGMENT_LIMIT: Duration = Duration::from_secs(3600);
 
 /// What belongs to one request to recover. Dropping it ends the work.
 pub struct Recovering {
-    origin: Option<Origin>,
+    origin: Option<RestoreSource>,
     pub staging: watch::Sender<Staging>,
     task: JoinSet<()>,
 }
 
 impl Recovering {
-    pub fn from(origin: Origin) -> Recovering {
+    pub fn from(origin: RestoreSource) -> Recovering {
         Recovering {
             origin: Some(origin),
             staging: watch::Sender::default(),
@@ -67,7 +67,7 @@ impl Agent {
         let Some(origin) = recovering.origin.take() else {
             return;
         };
-        let workshop = Workshop {
+        let offline_etcd = OfflineEtcd {
             binary,
             folder: self.handle.paths.staging(),
             name: self.names.short.clone(),
@@ -83,7 +83,7 @@ impl Agent {
             self.config.quorum.snapshots.s3.clone(),
         );
         let restoration = Restoration {
-            workshop,
+            offline_etcd,
             data_dir,
             s3,
             cloud: self.handle.cloud.clone(),
@@ -110,7 +110,7 @@ impl Agent {
         let handle = self.handle.clone();
         let asked = self
             .request
-            .take_if(|(request, _)| request.ask == Ask::Defragment);
+            .take_if(|(request, _)| request.operation == Operation::Defragment);
         self.defragmentation.spawn(async move {
             let work = async { admin::defragment(&handle.etcd().await?).await };
             let result = match tokio::time::timeout(DEFRAGMENT_LIMIT, work).await {
@@ -138,7 +138,7 @@ impl Agent {
             self.defragment_error = result
                 .err()
                 .map(|cause| format!("the last defragmentation failed: {cause}"));
-            self.stir();
+            self.reprobe();
             self.handle.wake.notify_one();
         }
         was_busy

@@ -13,7 +13,7 @@ use tonic::Status;
 use super::{Messages, decode, own::outcome, router::REQUEST_TIMEOUT};
 use crate::{
     agent::Handle,
-    backup::{BackupError, Bucket, Folder, Origin, Snapshot, copy_database, file},
+    backup::{BackupError, Bucket, Folder, RestoreSource, Snapshot, copy_database, file},
     config::S3,
     disk::{self, At},
     etcd::{DataDir, ROOM_TO_START},
@@ -168,15 +168,15 @@ fn take_upload(handle: &Handle, ending: &[u8]) -> Result<Snapshot, BackupError> 
 pub async fn recover(handle: &Handle, request: RecoverRequest) -> Result<String, Status> {
     let skips_hash = request.skip_hash_check;
     let origin = match request.source {
-        None => Origin::OwnData,
-        Some(recover_request::Source::Uploaded(_)) if request.dry_run => Origin::Upload {
+        None => RestoreSource::OwnData,
+        Some(recover_request::Source::Uploaded(_)) if request.dry_run => RestoreSource::Upload {
             snapshot: Snapshot {
                 size: 0,
                 pieces: stream::empty().boxed(),
             },
             skips_hash,
         },
-        Some(recover_request::Source::Uploaded(ending)) => Origin::Upload {
+        Some(recover_request::Source::Uploaded(ending)) => RestoreSource::Upload {
             snapshot: take_upload(handle, &ending)?,
             skips_hash,
         },
@@ -185,10 +185,10 @@ pub async fn recover(handle: &Handle, request: RecoverRequest) -> Result<String,
             if request.dry_run {
                 Bucket::fetch(store(handle).as_ref(), &url, &handle.cloud).await?;
             }
-            Origin::Object { url, skips_hash }
+            RestoreSource::Object { url, skips_hash }
         }
     };
-    let from_snapshot = !matches!(origin, Origin::OwnData);
+    let from_snapshot = !matches!(origin, RestoreSource::OwnData);
     let recovery = Recovery {
         from_snapshot,
         is_dry_run: request.dry_run,

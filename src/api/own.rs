@@ -8,7 +8,7 @@ use tonic::Status;
 use super::{Messages, access::Method, backup, decode, single, stopping};
 use crate::{
     agent::Handle,
-    model::Ask,
+    model::Operation,
     plan::Answer,
     rpc::proto::quorumd::{Outcome, StatusReply, StatusRequest},
     support,
@@ -22,15 +22,15 @@ pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Me
                 .ok_or_else(|| Status::unavailable("the agent is starting"))?,
         ),
         Method::Found => single(Outcome {
-            message: order(handle, Ask::Bootstrap).await?,
+            message: order(handle, Operation::Bootstrap).await?,
         }),
         Method::Leave => single(Outcome {
-            message: order(handle, Ask::Leave).await?,
+            message: order(handle, Operation::Leave).await?,
         }),
         Method::GuardedReboot => {
             owns_machine(handle)?;
             single(Outcome {
-                message: order(handle, Ask::Reboot).await?,
+                message: order(handle, Operation::Reboot).await?,
             })
         }
         Method::Snapshot => backup::send(handle, decode(request)?).await?,
@@ -66,8 +66,8 @@ pub fn owns_machine(handle: &Handle) -> Result<(), Status> {
 }
 
 /// Has the planner carry out an operator's command.
-pub async fn order(handle: &Handle, ask: Ask) -> Result<String, Status> {
-    outcome(handle.order(ask).await)
+pub async fn order(handle: &Handle, operation: Operation) -> Result<String, Status> {
+    outcome(handle.order(operation).await)
 }
 
 pub fn outcome(answer: Option<Answer>) -> Result<String, Status> {

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 
-use super::{BackupError, Pieces};
+use super::{BackupError, ByteStream};
 use crate::disk::{self, At};
 
 const PIECE: usize = 256 << 10;
@@ -18,7 +18,7 @@ const SYNC_EVERY: u64 = 16 << 20;
 pub(super) const DRAFT_SUFFIX: &str = "part";
 
 /// Up to `limit` bytes, from the file's current position. The path only serves to name it in an error.
-pub fn pieces(file: fs::File, path: &Path, limit: u64) -> Pieces {
+pub fn pieces(file: fs::File, path: &Path, limit: u64) -> ByteStream {
     let file = tokio::fs::File::from_std(file).take(limit);
     stream::try_unfold((file, path.to_owned()), async |(mut file, path)| {
         let mut piece = BytesMut::with_capacity(PIECE);
@@ -39,7 +39,7 @@ impl Drop for Draft {
 
 /// The file gets its name only once the pieces have ended without an error, and are synced. Only its owner may read
 /// it. It gives up rather than leave less than `reserve` bytes free. Returns the length.
-pub async fn save(mut pieces: Pieces, path: &Path, reserve: u64) -> Result<u64, BackupError> {
+pub async fn save(mut pieces: ByteStream, path: &Path, reserve: u64) -> Result<u64, BackupError> {
     let draft = Draft(path.with_added_extension(format!("{}.{DRAFT_SUFFIX}", crate::random())));
     let file = std::os::unix::fs::OpenOptionsExt::mode(
         fs::File::options().write(true).create_new(true),
@@ -57,7 +57,7 @@ pub async fn save(mut pieces: Pieces, path: &Path, reserve: u64) -> Result<u64, 
         length += piece.len() as u64;
         if length > allowed {
             sync(&mut file).await?;
-            if reserve > 0 && disk::room(&draft.0) < reserve + SYNC_EVERY {
+            if reserve > 0 && disk::free_bytes(&draft.0) < reserve + SYNC_EVERY {
                 return Err(BackupError::NoRoom(reserve));
             }
             allowed += SYNC_EVERY;
@@ -71,6 +71,6 @@ pub async fn save(mut pieces: Pieces, path: &Path, reserve: u64) -> Result<u64, 
 }
 
 /// Reads to the end, for the sake of the checks on the way.
-pub async fn drain(pieces: Pieces) -> Result<(), BackupError> {
+pub async fn drain(pieces: ByteStream) -> Result<(), BackupError> {
     pieces.try_for_each(async |_| Ok(())).await
 }

@@ -4,7 +4,7 @@ use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN as TRAILER};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{BackupError, Pieces};
+use super::{BackupError, ByteStream};
 
 /// A database is a whole number of these, which is how etcd tells whether a hash follows.
 const SECTOR: usize = 512;
@@ -36,13 +36,13 @@ impl Check {
 }
 
 /// The same pieces, ending in an error unless the hash is right. So whoever has read to the end has a good snapshot.
-pub fn verified(pieces: Pieces) -> Pieces {
+pub fn verified(pieces: ByteStream) -> ByteStream {
     let check = Check {
         hash: Context::new(&SHA256),
         tail: Vec::new(),
         length: 0,
     };
-    let next = async |(mut pieces, mut check): (Pieces, Check)| match pieces.try_next().await? {
+    let next = async |(mut pieces, mut check): (ByteStream, Check)| match pieces.try_next().await? {
         Some(piece) => {
             check.take(&piece);
             Ok(Some((piece, (pieces, check))))
@@ -53,8 +53,8 @@ pub fn verified(pieces: Pieces) -> Pieces {
 }
 
 /// Makes a snapshot of a database.
-pub fn sealed(pieces: Pieces) -> Pieces {
-    let next = async |state: Option<(Pieces, Context)>| {
+pub fn sealed(pieces: ByteStream) -> ByteStream {
+    let next = async |state: Option<(ByteStream, Context)>| {
         let Some((mut pieces, mut hash)) = state else {
             return Ok(None);
         };
@@ -76,7 +76,7 @@ mod tests {
 
     use super::*;
 
-    fn pieces(bytes: &[u8], size: usize) -> Pieces {
+    fn pieces(bytes: &[u8], size: usize) -> ByteStream {
         stream::iter(Vec::from_iter(
             bytes
                 .chunks(size)
@@ -85,7 +85,7 @@ mod tests {
         .boxed()
     }
 
-    fn drain(pieces: Pieces) -> Result<Vec<u8>, BackupError> {
+    fn drain(pieces: ByteStream) -> Result<Vec<u8>, BackupError> {
         pieces
             .try_collect::<Vec<Bytes>>()
             .now_or_never()

@@ -104,7 +104,8 @@ impl Folder {
         lineage: &Lineage,
         wanted: u64,
     ) -> Result<Option<usize>, DiskError> {
-        let Some(doomed) = lineage.to_free(wanted.saturating_sub(disk::room(&self.path))) else {
+        let Some(doomed) = lineage.to_free(wanted.saturating_sub(disk::free_bytes(&self.path)))
+        else {
             return Ok(None);
         };
         for name in &doomed {

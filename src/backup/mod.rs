@@ -18,7 +18,7 @@ pub use hash::verified;
 pub use local::Folder;
 #[cfg(test)]
 pub use name::Name;
-pub use restore::{Origin, Restoration};
+pub use restore::{Restoration, RestoreSource};
 pub use s3::Bucket;
 pub use schedule::schedule;
 pub use source::{Snapshot, copy_database, is_streaming};
@@ -31,7 +31,7 @@ use crate::{
     model::{Blocker, Code, readable_size},
 };
 
-pub type Pieces = BoxStream<'static, Result<Bytes, BackupError>>;
+pub type ByteStream = BoxStream<'static, Result<Bytes, BackupError>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {

@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{BackupError, Bucket, Pieces, Snapshot, file, verified};
+use super::{BackupError, Bucket, ByteStream, Snapshot, file, verified};
 use crate::{
     cloud::Cloud,
     config::S3,
@@ -17,7 +17,7 @@ use crate::{
     etcd::{
         Backend, DataDir, ORIGIN_KEY, ROOM_TO_START, SUPERSEDED_PREFIX,
         admin::{self, Keys},
-        offline::Workshop,
+        offline::OfflineEtcd,
     },
     model::{ClusterId, Data, Revision, Staging, readable_size},
     rpc::{
@@ -30,7 +30,7 @@ use crate::{
 const CLOCK_ORIGIN: Duration = Duration::from_secs(1_767_225_600);
 
 /// What a recovery starts from.
-pub enum Origin {
+pub enum RestoreSource {
     OwnData,
     Upload {
         snapshot: Snapshot,
@@ -43,7 +43,7 @@ pub enum Origin {
 }
 
 pub struct Restoration {
-    pub workshop: Workshop,
+    pub offline_etcd: OfflineEtcd,
     pub data_dir: DataDir,
     pub s3: Option<S3>,
     pub cloud: Arc<Cloud>,
@@ -59,18 +59,22 @@ struct Summary {
 
 impl Restoration {
     /// Returns `Staging::Done` once the data is complete and synced.
-    pub async fn run(self, origin: Origin, tell: impl Fn(&str)) -> Result<Staging, BackupError> {
-        let folder = &self.workshop.folder;
+    pub async fn run(
+        self,
+        origin: RestoreSource,
+        tell: impl Fn(&str),
+    ) -> Result<Staging, BackupError> {
+        let folder = &self.offline_etcd.folder;
         disk::make_dir(folder.parent().unwrap_or(folder), 0o700)?;
         disk::make_dir(folder, 0o700)?;
         let (snapshot, restored) = (folder.join("snapshot.db"), folder.join("restored"));
         let (source, skips_hash) = match origin {
-            Origin::OwnData => (None, false),
-            Origin::Upload {
+            RestoreSource::OwnData => (None, false),
+            RestoreSource::Upload {
                 snapshot,
                 skips_hash,
             } => (Some(snapshot), skips_hash),
-            Origin::Object { url, skips_hash } => (
+            RestoreSource::Object { url, skips_hash } => (
                 Some(Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?),
                 skips_hash,
             ),
@@ -98,10 +102,12 @@ impl Restoration {
             self.revision_ceiling,
             SystemTime::now(),
         );
-        self.workshop.restore(&snapshot, &restored, bump).await?;
+        self.offline_etcd
+            .restore(&snapshot, &restored, bump)
+            .await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
         tell("trying the restored data");
-        let etcd = self.workshop.serve(&restored, false).await?;
+        let etcd = self.offline_etcd.serve(&restored, false).await?;
         let supersedes = record_succession(&etcd.channel, self.supersedes.clone()).await?;
         // No member could join the new cluster meanwhile.
         if summary.is_downgrading {
@@ -131,14 +137,14 @@ impl Restoration {
 
     /// etcd's database file lags behind its log. Only etcd can apply the rest, so it does, on a copy.
     async fn replay(&self, snapshot: &Path) -> Result<(), BackupError> {
-        let copy = self.workshop.folder.join("copy");
+        let copy = self.offline_etcd.folder.join("copy");
         for (relative, original) in self.data_dir.files()? {
             let path = copy.join(relative);
             disk::make_dir(path.parent().unwrap_or(&copy), 0o700)?;
             file::save(Snapshot::open(&original)?.pieces, &path, ROOM_TO_START).await?;
         }
-        let etcd = self.workshop.serve(&copy, true).await?;
-        let pieces: Pieces = admin::snapshot(&etcd.channel).await?.err_into().boxed();
+        let etcd = self.offline_etcd.serve(&copy, true).await?;
+        let pieces: ByteStream = admin::snapshot(&etcd.channel).await?.err_into().boxed();
         file::save(verified(pieces), snapshot, ROOM_TO_START).await?;
         etcd.stop().await.at("stop etcd in", &copy)?;
         Ok(disk::remove_tree(&copy)?)
@@ -149,7 +155,7 @@ impl Restoration {
         let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
         if let Some(Err(blocker)) = backend
             .cluster_release()
-            .map(|it| self.workshop.binary.version.release.check_against(it))
+            .map(|it| self.offline_etcd.binary.version.release.check_against(it))
         {
             return Err(BackupError::Unusable(format!(
                 "in this data {}",
@@ -157,10 +163,10 @@ impl Restoration {
             )));
         }
         let needed = backend.length + ROOM_TO_START;
-        if disk::room(snapshot) < needed {
+        if disk::free_bytes(snapshot) < needed {
             return Err(BackupError::Unusable(format!(
                 "restoring needs {} more on etcd's disk",
-                readable_size(needed - disk::room(snapshot))
+                readable_size(needed - disk::free_bytes(snapshot))
             )));
         }
         Ok(Summary {

@@ -12,9 +12,9 @@ use object_store::{
     path::Path,
 };
 
-use super::{BackupError, Pieces, Snapshot, file, verified};
+use super::{BackupError, ByteStream, Snapshot, file, verified};
 use crate::{
-    cloud::{Cloud, Role, http},
+    cloud::{Cloud, InstanceRole, http},
     config::{Credentials, Encryption, S3},
     text::shortened,
 };
@@ -81,7 +81,7 @@ impl Bucket {
         {
             Some(credentials) => builder
                 .with_credentials(Arc::new(StaticCredentialProvider::new(credentials.into()))),
-            None if cloud.is_aws => builder.with_credentials(Arc::new(Role(cloud.clone()))),
+            None if cloud.is_aws => builder.with_credentials(Arc::new(InstanceRole(cloud.clone()))),
             None => {
                 return Err(failed(
                     "there are no credentials, and the platform is not aws".to_owned(),
@@ -226,7 +226,7 @@ impl Bucket {
     }
 
     /// The object appears only if the hash is right.
-    pub(super) async fn add(&self, file: &str, pieces: Pieces) -> Result<(), BackupError> {
+    pub(super) async fn add(&self, file: &str, pieces: ByteStream) -> Result<(), BackupError> {
         let path = self.path(file)?;
         let id = self.checked(
             self.within(
@@ -249,7 +249,12 @@ impl Bucket {
         result
     }
 
-    async fn send(&self, path: &Path, id: &String, mut pieces: Pieces) -> Result<(), BackupError> {
+    async fn send(
+        &self,
+        path: &Path,
+        id: &String,
+        mut pieces: ByteStream,
+    ) -> Result<(), BackupError> {
         let (mut sent, mut part, mut length) = (Vec::new(), Vec::<Bytes>::new(), 0);
         let put = |index, part: Vec<Bytes>| {
             self.within(

@@ -24,7 +24,7 @@ use crate::{
     etcd::{DataDir, admin},
     model::{ClusterId, Revision},
     rpc::Channel,
-    status::{Status, Store, StoreStatus},
+    status::{SnapshotStore, Status, StoreStatus},
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -44,12 +44,12 @@ pub(super) struct Round<'a> {
 pub async fn schedule(handle: Arc<Handle>) {
     let local_done = Notify::new();
     tokio::join!(
-        duty(&handle, Store::Local, &local_done),
-        duty(&handle, Store::S3, &local_done)
+        duty(&handle, SnapshotStore::Local, &local_done),
+        duty(&handle, SnapshotStore::S3, &local_done)
     );
 }
 
-async fn duty(handle: &Handle, store: Store, local_done: &Notify) {
+async fn duty(handle: &Handle, store: SnapshotStore, local_done: &Notify) {
     let (started, mut configs, mut uploads) = (
         Instant::now(),
         handle.config.subscribe(),
@@ -63,7 +63,7 @@ async fn duty(handle: &Handle, store: Store, local_done: &Notify) {
             .map(|config| config.quorum.snapshots.clone());
         let active = settings
             .as_ref()
-            .filter(|it| store == Store::Local || it.s3.is_some())
+            .filter(|it| store == SnapshotStore::Local || it.s3.is_some())
             .and_then(|it| Some((it, it.every?)));
         // What is known is about one cluster under one config.
         let subject = (settings.clone(), handle.status.borrow().member_id);
@@ -85,20 +85,20 @@ async fn duty(handle: &Handle, store: Store, local_done: &Notify) {
             .and_then(|(settings, every)| Round::begin(handle, settings, every))
         {
             let result = match store {
-                Store::Local => round.keep_local().await,
-                Store::S3 => round.keep_uploaded(&mut uploads).await,
+                SnapshotStore::Local => round.keep_local().await,
+                SnapshotStore::S3 => round.keep_uploaded(&mut uploads).await,
             };
             if let Err(error) = result {
                 handle.counters.snapshot_failed(store);
                 round.note(store, |it| it.problem = Some(error.to_string()));
             }
         }
-        if store == Store::Local {
+        if store == SnapshotStore::Local {
             local_done.notify_one();
         }
         tokio::select! {
             () = sleep(active.map_or(LONGEST_PAUSE, |(_, every)| pause(every))) => {}
-            () = local_done.notified(), if store == Store::S3 => {}
+            () = local_done.notified(), if store == SnapshotStore::S3 => {}
             _ = configs.changed() => {}
         }
     }
@@ -155,13 +155,13 @@ impl<'a> Round<'a> {
         Lineage::of(files, self.cluster, &self.status.supersedes)
     }
 
-    pub fn note(&self, store: Store, change: impl FnOnce(&mut StoreStatus)) {
+    pub fn note(&self, store: SnapshotStore, change: impl FnOnce(&mut StoreStatus)) {
         self.handle
             .snapshots
             .send_modify(|stores| change(stores.entry(store).or_default()));
     }
 
-    pub fn note_newest(&self, store: Store, name: Option<Name>) {
+    pub fn note_newest(&self, store: SnapshotStore, name: Option<Name>) {
         self.note(store, |it| {
             (it.newest, it.taken_at) = (name.map(|it| it.to_string()), name.map(|it| it.taken))
         });
@@ -184,7 +184,7 @@ impl<'a> Round<'a> {
             DataDir::new(&self.handle.paths).database(),
         );
         let size = database.metadata().map_or(0, |file| file.len());
-        self.note_newest(Store::Local, lineage.newest());
+        self.note_newest(SnapshotStore::Local, lineage.newest());
         if !self.is_serving()? {
             return Ok(());
         }
@@ -193,7 +193,7 @@ impl<'a> Round<'a> {
             .handle
             .snapshots
             .borrow()
-            .get(&Store::Local)
+            .get(&SnapshotStore::Local)
             .and_then(|it| it.last_interval)
             == Some(self.interval);
         if has_taken || lineage.taken_in(self.interval, self.every).is_some() {
@@ -210,8 +210,8 @@ impl<'a> Round<'a> {
         let lineage = self.lineage(&folder.list()?);
         let surplus = lineage.beyond(self.settings.keep);
         let is_short = deleted > 0 && lineage.beyond(self.settings.keep - 1).is_empty();
-        self.note_newest(Store::Local, Some(name));
-        self.note(Store::Local, |it| {
+        self.note_newest(SnapshotStore::Local, Some(name));
+        self.note(SnapshotStore::Local, |it| {
             it.last_interval = Some(self.interval);
             it.problem =
                 is_short.then(|| "the disk has room for fewer than snapshots.keep".to_owned());

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 
-use super::{BackupError, Pieces, file, hash};
+use super::{BackupError, ByteStream, file, hash};
 use crate::{
     disk::At,
     etcd::{Backend, admin},
@@ -27,7 +27,7 @@ pub fn is_streaming() -> bool {
 pub struct Snapshot {
     /// In bytes. A live database may have grown since.
     pub size: u64,
-    pub pieces: Pieces,
+    pub pieces: ByteStream,
 }
 
 impl Snapshot {

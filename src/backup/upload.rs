@@ -15,7 +15,7 @@ use crate::{
     },
     model::{MemberId, Revision},
     rpc::Channel,
-    status::{Status, Store},
+    status::{SnapshotStore, Status},
 };
 
 /// No claim is taken over sooner while its holder's etcd serves, however short the interval.
@@ -31,16 +31,16 @@ pub(super) struct Uploads {
     awaited: Option<(Revision, Instant)>,
 }
 
-struct Claim {
+struct UploadClaim {
     interval: u64,
     holder: MemberId,
     is_verified: bool,
 }
 
-impl Claim {
-    fn parse(text: &str) -> Option<Claim> {
+impl UploadClaim {
+    fn parse(text: &str) -> Option<UploadClaim> {
         let mut words = text.split(' ');
-        Some(Claim {
+        Some(UploadClaim {
             interval: words.next()?.parse().ok()?,
             holder: words.next()?.parse().ok()?,
             is_verified: words.next().is_some(),
@@ -69,13 +69,13 @@ impl Round<'_> {
             .taken_in(self.interval, self.every);
         let (claim, revision) = keys.get(UPLOAD_KEY);
         // A claim to the next interval is from a clock that is a little ahead. One that is further off blocks nobody.
-        let claim = Claim::parse(claim)
+        let claim = UploadClaim::parse(claim)
             .filter(|it| it.interval == self.interval || it.interval == self.interval + 1);
         match claim {
-            Some(Claim {
+            Some(UploadClaim {
                 is_verified: true, ..
             }) if stored.is_some() => {
-                self.note_newest(Store::S3, stored);
+                self.note_newest(SnapshotStore::S3, stored);
                 uploads.covered = Some(self.interval);
             }
             Some(claim)
@@ -97,7 +97,7 @@ impl Round<'_> {
                 let name = result
                     .inspect_err(|_| uploads.retry_at = Some(Instant::now() + self.every / 4))?;
                 tracing::info!(url = bucket.url(&name.to_string()), "uploaded a snapshot");
-                self.note_newest(Store::S3, Some(name));
+                self.note_newest(SnapshotStore::S3, Some(name));
                 uploads.covered = Some(self.interval);
                 for old in self
                     .lineage(&bucket.list(Name::PREFIX).await?)
@@ -109,12 +109,12 @@ impl Round<'_> {
                 }
             }
         }
-        self.note(Store::S3, |it| it.problem = None);
+        self.note(SnapshotStore::S3, |it| it.problem = None);
         Ok(())
     }
 
     /// Whether another member may still be at work under its claim.
-    fn is_alive(&self, claim: &Claim, revision: Revision, uploads: &mut Uploads) -> bool {
+    fn is_alive(&self, claim: &UploadClaim, revision: Revision, uploads: &mut Uploads) -> bool {
         let (_, since) = *uploads.awaited.insert(
             uploads
                 .awaited
@@ -140,7 +140,7 @@ impl Round<'_> {
         self.handle
             .snapshots
             .borrow()
-            .get(&Store::Local)
+            .get(&SnapshotStore::Local)
             .is_some_and(|it| it.problem.is_some())
     }
 

@@ -8,7 +8,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use crate::{
-    backup::{Pieces, Snapshot},
+    backup::{ByteStream, Snapshot},
     model::readable_size,
 };
 
@@ -48,7 +48,7 @@ impl Drop for Meter {
 }
 
 /// A terminal gets one line that changes, and a log gets a line now and then.
-pub fn metered(what: &'static str, Snapshot { size, pieces }: Snapshot) -> Pieces {
+pub fn metered(what: &'static str, Snapshot { size, pieces }: Snapshot) -> ByteStream {
     let mut meter = Meter {
         what,
         size,

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Phase, listed},
-    plan::Holding,
+    plan::LogPosition,
     status::{MemberHealth, Status},
     text::printable,
 };
@@ -116,7 +116,7 @@ pub fn status(status: &Status) -> String {
 
 /// How far each reachable node's data goes. Empty while a quorum answers.
 pub fn holdings(status: &Status) -> String {
-    let row = |it: &Holding| {
+    let row = |it: &LogPosition| {
         [
             it.address.map_or_else(
                 || format!("{} (this node)", status.name),

@@ -35,7 +35,7 @@ pub(super) struct Lease {
 
 /// The instance's role, for a transfer that may outlast one set of its credentials.
 #[derive(Debug)]
-pub struct Role(pub Arc<Cloud>);
+pub struct InstanceRole(pub Arc<Cloud>);
 
 impl Cloud {
     async fn session(&self) -> Result<Session, CloudError> {
@@ -210,7 +210,7 @@ impl From<Credentials> for AwsCredential {
 }
 
 #[async_trait::async_trait]
-impl CredentialProvider for Role {
+impl CredentialProvider for InstanceRole {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {

@@ -7,7 +7,7 @@ mod imds;
 
 use std::{net::IpAddr, time::Duration};
 
-pub use imds::Role;
+pub use imds::InstanceRole;
 use tokio::sync::Mutex;
 
 /// Both clouds' metadata service. On AWS the second serves instances that have only IPv6.

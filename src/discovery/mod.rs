@@ -13,7 +13,7 @@ use std::{
 };
 
 pub use dns::reach;
-use query::{Answer, Query};
+use query::{LookupResult, Query};
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -124,11 +124,11 @@ impl Candidate {
 
 /// A question that is asked again and again in the background.
 struct Lookup {
-    answer: Option<Answer>,
+    answer: Option<LookupResult>,
     asking: Option<Instant>,
     /// `None` when the answer is from before the network changed.
     answered: Option<Instant>,
-    result: watch::Receiver<Option<Answer>>,
+    result: watch::Receiver<Option<LookupResult>>,
     /// Dropping it ends the look-up.
     task: JoinSet<()>,
 }
@@ -141,16 +141,16 @@ pub struct Standing {
     pub etcd_runs: bool,
 }
 
-pub struct Finder {
+pub struct Discoverer {
     poller: cloud::Poller,
     cloud: Arc<Cloud>,
     lookups: BTreeMap<Query, Lookup>,
     wake: Arc<Notify>,
 }
 
-impl Finder {
-    pub fn new(wake: Arc<Notify>, cloud: Arc<Cloud>) -> Finder {
-        Finder {
+impl Discoverer {
+    pub fn new(wake: Arc<Notify>, cloud: Arc<Cloud>) -> Discoverer {
+        Discoverer {
             lookups: BTreeMap::new(),
             poller: Default::default(),
             cloud,
@@ -221,8 +221,8 @@ impl Finder {
             .flat_map(|domain| Query::services(domain))
         {
             match ask(query, Origin::Listed, &mut discovery) {
-                Some(Answer::Services(found)) => leads.extend(found),
-                Some(Answer::Failed(detail)) => discovery.failed_sources.push(detail),
+                Some(LookupResult::Services(found)) => leads.extend(found),
+                Some(LookupResult::Failed(detail)) => discovery.failed_sources.push(detail),
                 _ => {}
             }
         }
@@ -234,12 +234,12 @@ impl Finder {
             .filter(|_| config.kubernetes_ca.is_some() && !has_quorum)
         {
             match ask(Query::Kubernetes(endpoint), Origin::Hint, &mut discovery) {
-                Some(Answer::Addresses(found)) => leads.extend(
+                Some(LookupResult::Addresses(found)) => leads.extend(
                     found
                         .into_iter()
                         .map(|address| Lead::new(Host::Address(address), Origin::Hint)),
                 ),
-                Some(Answer::Failed(detail)) => discovery.failed_hints.push(detail),
+                Some(LookupResult::Failed(detail)) => discovery.failed_hints.push(detail),
                 _ => {}
             }
         }
@@ -249,7 +249,7 @@ impl Finder {
             let mut own = Discovery::default();
             discovery.snapshot_veto = match ask(Query::Snapshots(folder), Origin::Listed, &mut own)
             {
-                Some(Answer::Veto(veto)) if !own.pending => veto,
+                Some(LookupResult::Veto(veto)) if !own.pending => veto,
                 _ => Some(Blocker::passing(
                     Code::Discovering,
                     "asking whether the snapshot store holds a cluster's data",
@@ -263,8 +263,8 @@ impl Finder {
                 Host::Address(address) => vec![*address],
                 Host::Name(name) => {
                     match ask(Query::Host(name.clone()), lead.origin, &mut discovery) {
-                        Some(Answer::Addresses(addresses)) => addresses,
-                        Some(Answer::Failed(detail)) => {
+                        Some(LookupResult::Addresses(addresses)) => addresses,
+                        Some(LookupResult::Failed(detail)) => {
                             let unresolved = Unresolved {
                                 name: name.clone(),
                                 origin: lead.origin,

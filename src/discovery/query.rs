@@ -27,7 +27,7 @@ pub enum Query {
 }
 
 #[derive(Clone, Debug)]
-pub enum Answer {
+pub enum LookupResult {
     Addresses(Vec<IpAddr>),
     /// Empty for a record set that does not exist.
     Services(Vec<Lead>),
@@ -43,43 +43,43 @@ impl Query {
         })
     }
 
-    pub async fn ask(&self, config: &Config, cloud: &Arc<Cloud>) -> Answer {
+    pub async fn ask(&self, config: &Config, cloud: &Arc<Cloud>) -> LookupResult {
         match self {
-            Query::Snapshots(folder) => {
-                Answer::Veto(backup::veto(folder, config.quorum.snapshots.s3.as_ref(), cloud).await)
-            }
+            Query::Snapshots(folder) => LookupResult::Veto(
+                backup::veto(folder, config.quorum.snapshots.s3.as_ref(), cloud).await,
+            ),
             Query::Kubernetes(endpoint) => {
                 let Some(ca) = &config.kubernetes_ca else {
-                    return Answer::Addresses(Vec::new());
+                    return LookupResult::Addresses(Vec::new());
                 };
                 match kubernetes::api_servers(endpoint, ca).await {
-                    Ok(addresses) => Answer::Addresses(addresses),
+                    Ok(addresses) => LookupResult::Addresses(addresses),
                     // Silence is normal: there is no Kubernetes API until there is an etcd.
                     Err(error)
                         if error
                             .downcast_ref::<Failure>()
                             .is_some_and(|it| !it.listening) =>
                     {
-                        Answer::Addresses(Vec::new())
+                        LookupResult::Addresses(Vec::new())
                     }
-                    Err(error) => Answer::Failed(format!(
+                    Err(error) => LookupResult::Failed(format!(
                         "the Kubernetes API at {} gives no hints: {error}",
                         endpoint.host
                     )),
                 }
             }
             Query::Host(name) => match addresses(name).await {
-                Ok(addresses) => Answer::Addresses(addresses),
+                Ok(addresses) => LookupResult::Addresses(addresses),
                 Err(error) if is_absent(&error) => {
-                    Answer::Failed("the name has no address".to_owned())
+                    LookupResult::Failed("the name has no address".to_owned())
                 }
-                Err(error) => Answer::Failed(describe(&error)),
+                Err(error) => LookupResult::Failed(describe(&error)),
             },
             Query::Service { name, is_peer_port } => match services(name, *is_peer_port).await {
-                Ok(leads) => Answer::Services(leads),
-                Err(error) if is_absent(&error) => Answer::Services(Vec::new()),
+                Ok(leads) => LookupResult::Services(leads),
+                Err(error) if is_absent(&error) => LookupResult::Services(Vec::new()),
                 Err(error) => {
-                    Answer::Failed(format!("cannot look up {name}: {}", describe(&error)))
+                    LookupResult::Failed(format!("cannot look up {name}: {}", describe(&error)))
                 }
             },
         }

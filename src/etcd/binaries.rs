@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::StatVfsMountFlags;
 use tokio::time::Instant;
 
-use super::{Binary, Inspector, ROOM_TO_START, binary::unusable};
+use super::{Binary, BinaryCache, ROOM_TO_START, binary::unusable};
 use crate::{
     disk::{self, At, DiskError},
     model::{Blocker, Code, ExtraArgs, Setup, Token},
@@ -22,11 +22,11 @@ const COPY_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Binaries {
     pub installed: Result<Binary, Blocker>,
-    inspector: Inspector,
+    cache: BinaryCache,
     /// Holds `HASH/etcd` for each copy.
     folder: PathBuf,
     /// For the copy that was last asked for.
-    copy_inspector: Option<(Token, Inspector)>,
+    copy_inspector: Option<(Token, BinaryCache)>,
     last_copy: Option<Attempt>,
     /// The hashes that the last pruning spared.
     spared: Vec<Token>,
@@ -53,7 +53,7 @@ impl Binaries {
                 Code::Starting,
                 "etcd has yet to be inspected",
             )),
-            inspector: Inspector::new(wanted, directories.into()),
+            cache: BinaryCache::new(wanted, directories.into()),
             folder: paths.binaries(),
             copy_inspector: None,
             last_copy: None,
@@ -63,7 +63,7 @@ impl Binaries {
     }
 
     pub async fn look_at_installed(&mut self) {
-        self.installed = self.inspector.current().await;
+        self.installed = self.cache.current().await;
     }
 
     /// Hashes the installed binary and copies it, unless that is done.
@@ -127,13 +127,10 @@ impl Binaries {
         let hash = setup.binary.ok_or("the etcd binary was replaced")?;
         let path = self.path_of(hash);
         self.copy_inspector.take_if(|(known, _)| *known != hash);
-        let (_, inspector) = self
+        let (_, cache) = self
             .copy_inspector
-            .get_or_insert_with(|| (hash, self.inspector.of_copy(path)));
-        let copy = inspector
-            .current()
-            .await
-            .map_err(|blocker| blocker.message)?;
+            .get_or_insert_with(|| (hash, self.cache.of_copy(path)));
+        let copy = cache.current().await.map_err(|blocker| blocker.message)?;
         copy.read_hash().await?;
         if !fits(&copy) {
             return Err(format!(
@@ -190,7 +187,7 @@ fn copy(mut original: &File, path: &Path) -> Result<(), DiskError> {
         return Ok(());
     }
     let size = original.metadata().at("copy to", path)?.len();
-    if disk::room(path) < size + ROOM_TO_START {
+    if disk::free_bytes(path) < size + ROOM_TO_START {
         return Err(io::Error::from(io::ErrorKind::StorageFull)).at("copy to", path);
     }
     let folder = path.parent().unwrap_or(path);

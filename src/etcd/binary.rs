@@ -128,7 +128,7 @@ fn command(path: &Path, user: Option<u32>, is_private: bool) -> io::Result<Comma
 }
 
 /// Asks the binary for its version, and again whenever the file is replaced.
-pub struct Inspector {
+pub struct BinaryCache {
     wanted: PathBuf,
     /// etcd's user must be able to enter these.
     directories: Vec<PathBuf>,
@@ -138,9 +138,9 @@ pub struct Inspector {
 
 type Stamp = (PathBuf, [i64; 4]);
 
-impl Inspector {
-    pub fn new(wanted: PathBuf, directories: Vec<PathBuf>) -> Inspector {
-        Inspector {
+impl BinaryCache {
+    pub fn new(wanted: PathBuf, directories: Vec<PathBuf>) -> BinaryCache {
+        BinaryCache {
             wanted,
             directories,
             is_private: false,
@@ -149,10 +149,10 @@ impl Inspector {
     }
 
     /// One for a copy that the agent keeps.
-    pub fn of_copy(&self, path: PathBuf) -> Inspector {
-        Inspector {
+    pub fn of_copy(&self, path: PathBuf) -> BinaryCache {
+        BinaryCache {
             is_private: true,
-            ..Inspector::new(path, self.directories.clone())
+            ..BinaryCache::new(path, self.directories.clone())
         }
     }
 

@@ -213,15 +213,15 @@ impl DataDir {
             .max()
     }
 
-    pub fn room(&self) -> u64 {
-        disk::room(&self.path)
+    pub fn free_bytes(&self) -> u64 {
+        disk::free_bytes(&self.path)
     }
 
     /// What is wrong with the file system, if anything.
     pub fn fault(&self, has_started: bool) -> Option<Blocker> {
         let (disk, free, path) = (
             disk::file_system(&self.path)?,
-            self.room(),
+            self.free_bytes(),
             self.path.display(),
         );
         let needed = if has_started {

@@ -17,7 +17,7 @@ mod wal;
 
 pub use backend::Backend;
 pub use binaries::Binaries;
-pub use binary::{Binary, Inspector};
+pub use binary::{Binary, BinaryCache};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::Invocation;

@@ -50,7 +50,7 @@ pub enum OfflineError {
 }
 
 /// The programs, and the member that they make.
-pub struct Workshop {
+pub struct OfflineEtcd {
     pub binary: Binary,
     /// Their working directory, which only the agent's user may enter.
     pub folder: PathBuf,
@@ -60,7 +60,7 @@ pub struct Workshop {
 }
 
 /// An etcd that serves only the agent. Dropping it kills the process.
-pub struct Private {
+pub struct TempEtcd {
     child: Child,
     pub channel: Channel,
 }
@@ -88,7 +88,7 @@ pub fn restorer(binary: &Binary) -> Result<PathBuf, OfflineError> {
         .ok_or(OfflineError::Missing(beside))
 }
 
-impl Workshop {
+impl OfflineEtcd {
     fn command(&self, program: &Path, data: &Path) -> Command {
         let mut command = Command::new(program);
         command
@@ -152,7 +152,7 @@ impl Workshop {
 
     /// Returns once etcd serves, by when it has applied every entry that its log shows to be committed. With
     /// `is_forced`, it drops the other members and the rest of the log.
-    pub async fn serve(&self, data: &Path, is_forced: bool) -> Result<Private, OfflineError> {
+    pub async fn serve(&self, data: &Path, is_forced: bool) -> Result<TempEtcd, OfflineError> {
         let log = Log(self.folder.join("etcd.log"));
         let (offset, mut command) = (log.size(), self.command(&self.binary.path, data));
         command.stdout(Stdio::null()).stderr(log.open()?).args([
@@ -168,7 +168,7 @@ impl Workshop {
         ]);
         let mut child = command.spawn().at("run", &self.binary.path)?;
         let reason = tokio::select! {
-            channel = self.connect() => return Ok(Private { child, channel: channel? }),
+            channel = self.connect() => return Ok(TempEtcd { child, channel: channel? }),
             ended = child.wait() => log.last_words(offset).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
             () = sleep(TIME_LIMIT) => too_slow(),
         };
@@ -198,7 +198,7 @@ impl Workshop {
     }
 }
 
-impl Private {
+impl TempEtcd {
     /// What it has acknowledged is in its WAL, so it does not matter how it ends.
     pub async fn stop(mut self) -> io::Result<()> {
         drop(self.channel);

@@ -8,7 +8,7 @@ use prometheus_client::{
 use crate::{
     model::{Cause, Change},
     plan::{Call, Step},
-    status::Store,
+    status::SnapshotStore,
 };
 
 pub(super) type Labels = Vec<(&'static str, String)>;
@@ -42,7 +42,7 @@ impl Counters {
             .inc();
     }
 
-    pub fn snapshot_failed(&self, store: Store) {
+    pub fn snapshot_failed(&self, store: SnapshotStore) {
         self.snapshot_failures
             .get_or_create(&vec![("store", store.to_string())])
             .inc();

@@ -131,14 +131,14 @@ pub fn kept_or_new_key(path: &Path) -> Result<KeyPair, PkiError> {
     kept.map_or_else(new_key, Ok)
 }
 
-pub struct Keeper {
+pub struct CertManager {
     directory: PathBuf,
     issued: Option<(Subject, SystemTime, Moment)>,
 }
 
-impl Keeper {
-    pub fn new(directory: PathBuf) -> Keeper {
-        Keeper {
+impl CertManager {
+    pub fn new(directory: PathBuf) -> CertManager {
+        CertManager {
             directory,
             issued: None,
         }
@@ -267,7 +267,7 @@ mod tests {
         .unwrap();
         let (names, mut keeper) = (
             HostNames::choose(None, "cp1", NodeId(1)),
-            Keeper::new(directory.path().to_owned()),
+            CertManager::new(directory.path().to_owned()),
         );
         let hours = |count: u64| Duration::from_secs(count * 3600);
         let mut renews = |address: u8, wall: u64, monotonic: u64| {

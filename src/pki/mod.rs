@@ -9,7 +9,7 @@ pub use authority::{
     Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, new_ca, organizations,
     private_key, to_pem,
 };
-pub use keeper::{Keeper, Subject, client_group, kept_or_new_key};
+pub use keeper::{CertManager, Subject, client_group, kept_or_new_key};
 pub use maintenance::{InMaintenance, open_server};
 pub use tls::{Credentials, Identity};
 

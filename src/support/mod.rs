@@ -179,7 +179,7 @@ fn disk_use(paths: &Paths) -> String {
             text,
             "# {}: {} free of {}",
             root.display(),
-            readable_size(disk::room(&root)),
+            readable_size(disk::free_bytes(&root)),
             readable_size(size)
         );
         let mut pending = vec![root];

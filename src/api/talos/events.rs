@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use prost::Message;
 
 use crate::{
-    agent::{Event, Handle, Happening},
+    agent::{Event, EventKind, Handle},
     api::Messages,
     model::{Blocker, Phase},
     rpc::proto::machine::{
@@ -39,8 +39,8 @@ fn describe(phase: Phase, blocker: Option<&Blocker>) -> String {
 
 pub fn services(handle: &Handle) -> Services {
     let state = |etcd_runs: bool| if etcd_runs { "Running" } else { "Waiting" }.to_owned();
-    let entry = |(_, event): (u64, Event)| match event.happening {
-        Happening::State {
+    let entry = |(_, event): (u64, Event)| match event.kind {
+        EventKind::State {
             phase,
             blocker,
             etcd_runs,
@@ -49,7 +49,7 @@ pub fn services(handle: &Handle) -> Services {
             state: state(etcd_runs),
             at: time(event.at),
         }),
-        Happening::Stopping { .. } => None,
+        EventKind::Stopping { .. } => None,
     };
     let (mut events, status): (Vec<Entry>, _) = (
         handle
@@ -122,8 +122,8 @@ pub fn follow(handle: &Handle, request: EventsRequest) -> Messages {
     let events = handle
         .events
         .after(past.last().map_or(0, |(last, _)| last - wanted as u64));
-    let events = events
-        .flat_map(move |(number, event)| stream::iter(translate(event.happening, id(number))));
+    let events =
+        events.flat_map(move |(number, event)| stream::iter(translate(event.kind, id(number))));
     let events = events.filter(move |it| {
         std::future::ready(request.with_actor_id.is_empty() || it.actor_id == request.with_actor_id)
     });
@@ -134,7 +134,7 @@ pub fn follow(handle: &Handle, request: EventsRequest) -> Messages {
         .boxed()
 }
 
-fn translate(happening: Happening, id: String) -> Vec<pb::Event> {
+fn translate(kind: EventKind, id: String) -> Vec<pb::Event> {
     let event = |name: &str, value: Vec<u8>, actor_id: &str| pb::Event {
         data: Some(pb::event::Payload {
             type_url: format!("talos/runtime/machine.{name}"),
@@ -143,9 +143,9 @@ fn translate(happening: Happening, id: String) -> Vec<pb::Event> {
         id: id.clone(),
         actor_id: actor_id.to_owned(),
     };
-    match happening {
+    match kind {
         // The name of the last task that Talos reports before it goes down, which talosctl waits for.
-        Happening::Stopping { actor } => {
+        EventKind::Stopping { actor } => {
             vec![event(
                 "TaskEvent",
                 TaskEvent {
@@ -155,7 +155,7 @@ fn translate(happening: Happening, id: String) -> Vec<pb::Event> {
                 &actor,
             )]
         }
-        Happening::State {
+        EventKind::State {
             phase,
             blocker,
             etcd_runs,

@@ -5,9 +5,9 @@ use std::{fs, sync::Arc, time::Duration};
 use tonic::Status;
 
 use crate::{
-    agent::{Ending, Erase, Handle, Power},
+    agent::{Erase, Handle, Power, PowerAction},
     api::own::{order, owns_machine},
-    model::Ask,
+    model::Operation,
     paths::BOOT_ID,
     rpc::proto::{
         machine::{Data, ResetRequest, Text, Version, reset_request::Mode, version},
@@ -109,7 +109,7 @@ pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, S
                 ),
             )
         };
-        order(&handle, Ask::Vacate).await.map_err(advise)?;
+        order(&handle, Operation::Vacate).await.map_err(advise)?;
     }
     Ok(end(
         handle,
@@ -128,7 +128,7 @@ fn end(handle: Arc<Handle>, erase: Option<Erase>, power: Power) -> Text {
     tokio::spawn(async move {
         tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
         handle
-            .end(Ending {
+            .end(PowerAction {
                 erase,
                 power,
                 actor,

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     agent::{Handle, Power},
-    model::{Ask, MemberId},
+    model::{MemberId, Operation},
     rpc::proto::{
         etcd::downgrade_request::Action as Downgrade,
         machine::{BootstrapRequest, MemberRequest, Name, Nothing, Replies, Text},
@@ -36,7 +36,7 @@ pub async fn serve(
     request: Bytes,
 ) -> Result<Messages, Status> {
     let name = || decode(request.clone()).map(|Name { name }| name);
-    let done = async |ask| order(&handle, ask).await.map(|_| item(Nothing {}));
+    let done = async |operation| order(&handle, operation).await.map(|_| item(Nothing {}));
     Ok(match method {
         Method::Bootstrap => match decode(request.clone())? {
             BootstrapRequest {
@@ -52,21 +52,21 @@ pub async fn serve(
                     .await
                     .map(|_| item(Nothing {}))?
             }
-            _ => done(Ask::Bootstrap).await?,
+            _ => done(Operation::Bootstrap).await?,
         },
-        Method::EtcdLeaveCluster => done(Ask::Leave).await?,
+        Method::EtcdLeaveCluster => done(Operation::Leave).await?,
         Method::EtcdRemoveMemberByID => {
-            done(Ask::Remove(MemberId(
+            done(Operation::Remove(MemberId(
                 decode::<MemberRequest>(request)?.member_id,
             )))
             .await?
         }
-        Method::EtcdDefragment => done(Ask::Defragment).await?,
+        Method::EtcdDefragment => done(Operation::Defragment).await?,
         Method::EtcdForfeitLeadership => item(Text {
-            text: order(&handle, Ask::Forfeit).await?,
+            text: order(&handle, Operation::Forfeit).await?,
         }),
         Method::ServiceRestart if name()? == "etcd" => item(Text {
-            text: order(&handle, Ask::Restart).await?,
+            text: order(&handle, Operation::Restart).await?,
         }),
         Method::ServiceRestart => {
             return Err(Status::invalid_argument(

@@ -138,7 +138,7 @@ impl State {
             (0..HOSTS).map(peer).collect(),
         );
         seen.request = agent.is_leaving.then_some(Request {
-            ask: Ask::Leave,
+            operation: Operation::Leave,
             token: Token(0),
             received: seconds(0),
         });

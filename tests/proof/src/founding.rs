@@ -79,7 +79,7 @@ impl Founding {
         let mut seen = host.observation(seconds(0), seconds(0), self.policy(), peers);
         let token = Token(host.stored.node.0 << 32);
         seen.request = has_request.then_some(Request {
-            ask: Ask::Bootstrap,
+            operation: Operation::Bootstrap,
             token,
             received: seconds(0),
         });

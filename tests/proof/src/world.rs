@@ -237,7 +237,7 @@ impl Host {
             runs_on_expired_ca: false,
             has_ca_expired: false,
             last_failure: matches!(self.last_stop, Some(Stop::Exited(_))).then(String::new),
-            room: u64::MAX,
+            free_bytes: u64::MAX,
             is_terminating: false,
             applied_snapshot: false,
             defragmenting: false,

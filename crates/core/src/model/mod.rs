@@ -6,7 +6,7 @@ mod intent;
 mod member;
 mod moment;
 mod observation;
-mod probe;
+mod peer;
 mod report;
 mod setup;
 mod stored;
@@ -19,10 +19,10 @@ pub use intent::{Change, Claim, Intent, Revision};
 pub use member::{CLIENT_PORT, Member, PEER_PORT, Roster, Url, majority};
 pub use moment::Moment;
 pub use observation::{
-    Ask, Cas, Contents, Data, Discovery, Launch, Local, Observation, Placement, Policy, Process,
-    Proposal, Recovery, Request, Staging, Stop, Unresolved, Upkeep,
+    Cas, Contents, Data, Discovery, Launch, Local, Observation, Operation, Placement, Policy,
+    Process, Proposal, Recovery, Request, Staging, Stop, Unresolved, Upkeep,
 };
-pub use probe::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
+pub use peer::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
 pub use report::{Report, Trust};
 pub use setup::{ExtraArgs, Setup, fnv};
 pub use stored::{Attempt, Ballot, Charter, Discard, Founder, Membership, Role, Stage, Stored};

@@ -72,7 +72,7 @@ pub struct Local {
     /// etcd's own words for why it last stopped, until it answers again.
     pub last_failure: Option<String>,
     /// Free bytes on etcd's disk.
-    pub room: u64,
+    pub free_bytes: u64,
     /// The cloud is about to take this machine away, so it begins nothing new.
     pub is_terminating: bool,
     /// The running etcd has taken its data from the leader as a snapshot.
@@ -225,13 +225,13 @@ pub struct Unresolved {
 /// An operator's command that is waiting for its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
-    pub ask: Ask,
+    pub operation: Operation,
     pub token: Token,
     pub received: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
+pub enum Operation {
     Bootstrap,
     Leave,
     /// Leave before a reset, if this node has a member of its own.

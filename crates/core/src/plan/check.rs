@@ -44,7 +44,7 @@ pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Re
     judge(&roster.members, change, |voter| {
         is_serving(context, roster, voter.id)
     })?;
-    if lacks_successor(context, roster, change, context.recently()) {
+    if lacks_transferee(context, roster, change, context.recently()) {
         let message =
             format!("to {change} needs a new leader, and no other voter answers at its address");
         return Err(Blocker::new(
@@ -57,7 +57,7 @@ pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Re
 }
 
 /// Whether the leader would pause with nobody to hand over to. Voters that follow it may not reach each other.
-fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: Moment) -> bool {
+fn lacks_transferee(context: &Context, roster: &Roster, change: &Change, since: Moment) -> bool {
     let member = change.member();
     let leads = context
         .reads()
@@ -65,7 +65,7 @@ fn lacks_successor(context: &Context, roster: &Roster, change: &Change, since: M
     change.is_pause()
         && leads
         && roster.voters().count() >= 3
-        && successor(context, roster, member, since).is_none()
+        && transferee(context, roster, member, since).is_none()
 }
 
 /// Without the key no agent can vouch for its voter, so only this agent's own reads count.
@@ -191,13 +191,13 @@ pub(super) fn confirm(
             .is_some_and(|(view, intent)| view.revision >= intent)
     };
     let ready = !matches!(change, Change::Promote { .. }) || learner_follows();
-    let ready = ready && !lacks_successor(context, roster, change, context.memory.acted);
+    let ready = ready && !lacks_transferee(context, roster, change, context.memory.acted);
     (ready && judge(&roster.members, change, is_live).is_ok())
         .then(|| Checked::new(context, change))
 }
 
 /// Of the voters other than `member` that have answered a linearizable read since a moment, the one furthest along.
-pub(super) fn successor<'a>(
+pub(super) fn transferee<'a>(
     context: &Context<'a>,
     roster: &Roster,
     member: MemberId,

@@ -8,9 +8,9 @@ use super::{
     step::{Decision, Step},
 };
 use crate::model::{
-    Ask, Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment,
-    Observation, Origin, Peer, Phase, Placement, Process, Rebuff, Recovery, Report, Role, Roster,
-    Setup, Stop, Stored, Token, listed, majority,
+    Blocker, ClusterId, Code, Data, Discard, EtcdView, Launch, Member, MemberId, Moment,
+    Observation, Operation, Origin, Peer, Phase, Placement, Process, Rebuff, Recovery, Report,
+    Role, Roster, Setup, Stop, Stored, Token, listed, majority,
 };
 
 /// Every port is asked again well within this, so an older result means that the agent itself was held up.
@@ -141,8 +141,10 @@ impl<'a> Context<'a> {
             && !self.is_stalled()
     }
 
-    pub fn is_asked(&self, ask: Ask) -> bool {
-        self.seen.request.is_some_and(|request| request.ask == ask)
+    pub fn is_asked(&self, operation: Operation) -> bool {
+        self.seen
+            .request
+            .is_some_and(|request| request.operation == operation)
     }
 
     /// This node's own etcd, as long as the results are about the process that runs now.
@@ -366,8 +368,8 @@ impl<'a> Context<'a> {
 
     /// The recovery that an operator waits for, unless it is a dry run.
     pub fn recovery(&self) -> Option<Recovery> {
-        match self.seen.request?.ask {
-            Ask::Recover(recovery) if !recovery.is_dry_run => Some(recovery),
+        match self.seen.request?.operation {
+            Operation::Recover(recovery) if !recovery.is_dry_run => Some(recovery),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Evidence has three values. A node that turns this one away is alive, and that is all that is known of it.
 
-use super::{context::Context, survey};
+use super::{context::Context, founding::preconditions};
 use crate::model::{Blocker, Cause, Code, Failure, Member, Moment, Origin, Peer, Rebuff};
 
 const ALLOW: &str = "etcd's authentication is on. Give each node's name an etcd user with the role root, \
@@ -38,7 +38,7 @@ fn at(peer: &Peer) -> Option<Blocker> {
         _ => {
             let message =
                 format!("{host} answers, but no secure connection comes about ({failure})");
-            Blocker::new(Code::WrongCa, message, survey::advice(failure))
+            Blocker::new(Code::WrongCa, message, preconditions::advice(failure))
         }
     })
 }

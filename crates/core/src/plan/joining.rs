@@ -2,9 +2,11 @@
 
 use super::{
     context::{Context, Read},
-    doubt, setup,
+    doubt,
+    founding::preconditions,
+    setup,
     step::{Call, Decision, Step},
-    successor, survey,
+    successor,
 };
 use crate::model::{Blocker, Change, Code, Member, Membership, Phase, Role, Stored, Url, listed};
 
@@ -209,7 +211,7 @@ pub(super) fn no_cluster(context: &Context) -> Blocker {
         .find(|failure| failure.listening);
     let hint = telling.map_or(
         "Bring its voters back, or recover from a snapshot. This node never founds again.",
-        survey::advice,
+        preconditions::advice,
     );
     Blocker::new(
         Code::PeersUnreachable,

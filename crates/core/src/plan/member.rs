@@ -9,8 +9,8 @@ use super::{
     successor, trial, upkeep,
 };
 use crate::model::{
-    Ask, Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Origin, Peer, Phase,
-    Role, Stored, listed,
+    Blocker, Change, Code, Data, Discard, Launch, Member, Membership, Operation, Origin, Peer,
+    Phase, Role, Stored, listed,
 };
 
 pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
@@ -78,16 +78,16 @@ fn end_of_membership(context: &Context, membership: &Membership) -> Option<Decis
     let read = context.read().filter(|read| context.is_up_to_date(*read));
     let entry = read.and_then(|read| read.roster.member(membership.member));
     if let (Some(read), None) = (read, entry) {
-        return match context.seen.request.map(|request| request.ask) {
+        return match context.seen.request.map(|request| request.operation) {
             // The operator is still to be told that it worked.
-            Some(Ask::Remove(member)) if member == membership.member => None,
+            Some(Operation::Remove(member)) if member == membership.member => None,
             // Nobody chose the moment, so the data stays for as long as the machine does.
             _ if context.seen.local.is_terminating => end(
                 Role::Retired { cluster },
                 Some(Discard::Replaced),
                 "this member has left",
             ),
-            Some(Ask::Leave | Ask::Vacate) => end(
+            Some(Operation::Leave | Operation::Vacate) => end(
                 Role::Retired { cluster },
                 Some(Discard::Left),
                 "this member has left",

@@ -23,7 +23,6 @@ mod review;
 mod setup;
 mod step;
 mod successor;
-mod survey;
 mod termination;
 mod trial;
 mod turn;
@@ -34,7 +33,7 @@ use context::Context;
 use memory::Memory;
 pub use moved::Route;
 pub use outlook::Outlook;
-pub use recovery::Holding;
+pub use recovery::LogPosition;
 pub use review::Review;
 use step::Decision;
 pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
@@ -42,7 +41,7 @@ pub use termination::Termination;
 use turn::Turn;
 
 use crate::model::{
-    Ask, Blocker, Code, Discard, Moment, Observation, Phase, Proposal, Role, Stored,
+    Blocker, Code, Discard, Moment, Observation, Operation, Phase, Proposal, Role, Stored,
 };
 
 /// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry out its step.
@@ -129,12 +128,12 @@ impl Planner {
     }
 
     pub fn outlook(&self, stored: &Stored, seen: &Observation) -> Outlook {
-        outlook::survey(&Context::new(stored, seen, &self.memory))
+        outlook::summarize(&Context::new(stored, seen, &self.memory))
     }
 }
 
 fn decide(context: &Context) -> Decision {
-    let leaving = context.is_asked(Ask::Leave);
+    let leaving = context.is_asked(Operation::Leave);
     match &context.stored.role {
         role @ (Role::Fresh { attempt: None, .. } | Role::Outsider { .. })
             if context.seen.local.is_terminating =>

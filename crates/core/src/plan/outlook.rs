@@ -5,7 +5,7 @@ use super::{
     context::Context,
     doubt, hold,
     moved::{self, Route},
-    recovery::{self, Holding},
+    recovery::{self, LogPosition},
     restart, setup,
     termination::{self, Termination},
     trial, upkeep,
@@ -20,13 +20,13 @@ pub struct Outlook {
     pub members: Vec<(Member, bool)>,
     pub leader: Option<MemberId>,
     /// Who should lead if this member, being the leader, stops.
-    pub successor: Option<MemberId>,
+    pub transferee: Option<MemberId>,
     /// `None` once every voter serves with its current settings, and no change is under way.
     pub cluster_blocker: Option<Blocker>,
     pub warnings: Vec<String>,
     pub routes: Vec<Route>,
     /// How far each reachable node's data goes. Empty while a quorum answers.
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<LogPosition>,
     pub supersedes: Vec<ClusterId>,
     pub no_space: bool,
     pub corrupt: bool,
@@ -34,7 +34,7 @@ pub struct Outlook {
     pub termination: Option<Termination>,
 }
 
-pub(super) fn survey(context: &Context) -> Outlook {
+pub(super) fn summarize(context: &Context) -> Outlook {
     let read = context.read();
     let roster = read.map(|read| read.roster);
     let membership = context.stored.role.membership();
@@ -56,9 +56,9 @@ pub(super) fn survey(context: &Context) -> Outlook {
             .map(|member| (member.clone(), is_healthy(member)))
             .collect(),
         leader,
-        successor: leading
+        transferee: leading
             .and_then(|(member, roster)| {
-                check::successor(context, roster, member, context.recently())
+                check::transferee(context, roster, member, context.recently())
             })
             .map(|it| it.etcd.member),
         cluster_blocker: match roster {

@@ -26,7 +26,7 @@ const MEASURING: Duration = Duration::from_secs(10);
 /// How far the data on one node goes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Holding {
+pub struct LogPosition {
     /// `None` for this node.
     pub address: Option<IpAddr>,
     pub cluster_id: ClusterId,
@@ -248,7 +248,7 @@ fn compare(context: &Context, recovery: Recovery) -> Result<(), String> {
         .memory
         .committed
         .ok_or_else(|| format!("this member's log cannot be read. {BY_COPY}"))?;
-    for Holding {
+    for LogPosition {
         address,
         cluster_id,
         committed,
@@ -304,10 +304,10 @@ fn known_clusters(context: &Context) -> Vec<ClusterId> {
     clusters
 }
 
-pub(super) fn holdings(context: &Context) -> Vec<Holding> {
+pub(super) fn holdings(context: &Context) -> Vec<LogPosition> {
     let of_agent = |address, role: &Role, committed| {
         let membership = role.membership().filter(|membership| membership.has_data)?;
-        Some(Holding {
+        Some(LogPosition {
             address,
             cluster_id: membership.cluster,
             member_id: Some(membership.member),
@@ -316,7 +316,7 @@ pub(super) fn holdings(context: &Context) -> Vec<Holding> {
     };
     let others = context.others().filter_map(|peer| match peer.report() {
         Some(report) => of_agent(Some(peer.address), &report.role, report.committed),
-        None => Some(Holding {
+        None => Some(LogPosition {
             address: Some(peer.address),
             cluster_id: peer.etcd_cluster()?,
             member_id: peer.etcd_view().map(|view| view.member),

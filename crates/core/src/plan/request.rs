@@ -6,7 +6,7 @@ use super::{
     doubt, founding, pause, recovery,
     step::{Answer, Call, Decision, Step},
 };
-use crate::model::{Ask, Change, Code, MemberId, Moment, Request, Role, Stage};
+use crate::model::{Change, Code, MemberId, Moment, Operation, Request, Role, Stage};
 
 /// Adds what the command needs to what the node's own rules have decided.
 pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
@@ -18,24 +18,24 @@ pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
             decision
         };
     };
-    match request.ask {
-        Ask::Recover(asked) => recovery::pursue(context, asked, decision),
-        Ask::Leave | Ask::Vacate => leave(context, decision, request.received),
-        Ask::Defragment => pause::pursue_defragment(context, decision),
-        Ask::Reboot => pause::pursue_reboot(context, decision),
-        Ask::Remove(member)
+    match request.operation {
+        Operation::Recover(asked) => recovery::pursue(context, asked, decision),
+        Operation::Leave | Operation::Vacate => leave(context, decision, request.received),
+        Operation::Defragment => pause::pursue_defragment(context, decision),
+        Operation::Reboot => pause::pursue_reboot(context, decision),
+        Operation::Remove(member)
             if context
                 .read()
                 .is_some_and(|read| read.roster.member(member).is_some()) =>
         {
             decision.wanting(Change::Leave { member })
         }
-        Ask::Forfeit => {
+        Operation::Forfeit => {
             let hand_over = led_from_here(context, request).and_then(|own| {
-                let successor = fresh_successor(context, request, own)?;
+                let transferee = fresh_transferee(context, request, own)?;
                 Some(Step::Call {
                     via: own.via,
-                    call: Call::HandOver(successor),
+                    call: Call::HandOver(transferee),
                 })
             });
             Decision {
@@ -62,11 +62,11 @@ fn leave(context: &Context, decision: Decision, asked: Moment) -> Decision {
 pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
     let request = context.seen.request?;
     let refused = |why: &str| Some(Answer::Refused(why.to_owned()));
-    match (request.ask, &context.stored.role) {
-        (Ask::Bootstrap, _) => bootstrap(context, request, decision),
-        (Ask::Recover(asked), _) => recovery::answer(context, asked),
-        (Ask::Reboot, _) => pause::answer_reboot(context, request, decision),
-        (Ask::Vacate, role)
+    match (request.operation, &context.stored.role) {
+        (Operation::Bootstrap, _) => bootstrap(context, request, decision),
+        (Operation::Recover(asked), _) => recovery::answer(context, asked),
+        (Operation::Reboot, _) => pause::answer_reboot(context, request, decision),
+        (Operation::Vacate, role)
             if role.membership().is_none() || decision.is_blocked_by(Code::Clone) =>
         {
             Some(Answer::Done(
@@ -74,26 +74,28 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
             ))
         }
         (_, Role::Fresh { .. }) => refused("this node is in no cluster"),
-        (Ask::Leave, Role::Outsider { .. }) => None,
-        (Ask::Leave, Role::Retired { .. }) => {
+        (Operation::Leave, Role::Outsider { .. }) => None,
+        (Operation::Leave, Role::Retired { .. }) => {
             let finished = context.stored.discard.is_none() && context.running().is_none();
             finished.then(|| {
                 Answer::Done("this node has left, and stays out until it is reset".to_owned())
             })
         }
-        (Ask::Leave, _) if decision.is_blocked_by(Code::Clone) => decision
+        (Operation::Leave, _) if decision.is_blocked_by(Code::Clone) => decision
             .blocker
             .as_ref()
             .map(|blocker| Answer::Refused(blocker.explained())),
-        (Ask::Leave | Ask::Vacate, Role::Member(own)) => {
+        (Operation::Leave | Operation::Vacate, Role::Member(own)) => {
             refusal(context, request, Change::Leave { member: own.member })
         }
-        (Ask::Remove(member), Role::Outsider { .. } | Role::Member(_)) => {
+        (Operation::Remove(member), Role::Outsider { .. } | Role::Member(_)) => {
             remove(context, request, member)
         }
-        (Ask::Forfeit, Role::Member(_)) => forfeit(context, request),
-        (Ask::Restart, Role::Member(own)) => pause::answer_restart(context, request, own.member),
-        (Ask::Defragment, Role::Member(_)) => pause::answer_defragment(context, request),
+        (Operation::Forfeit, Role::Member(_)) => forfeit(context, request),
+        (Operation::Restart, Role::Member(own)) => {
+            pause::answer_restart(context, request, own.member)
+        }
+        (Operation::Defragment, Role::Member(_)) => pause::answer_defragment(context, request),
         _ => refused("this node has no member"),
     }
 }
@@ -175,7 +177,7 @@ fn forfeit(context: &Context, request: Request) -> Option<Answer> {
         ));
     }
     let is_alone =
-        has_heard_everyone(context, request) && fresh_successor(context, request, own).is_none();
+        has_heard_everyone(context, request) && fresh_transferee(context, request, own).is_none();
     is_alone.then(|| {
         Answer::Refused(
             "no other voter answers a linearizable read, so none can take over".to_owned(),
@@ -195,9 +197,9 @@ fn led_from_here<'a>(context: &Context<'a>, request: Request) -> Option<Read<'a>
 }
 
 /// A voter that has answered a linearizable read since the request is both live and caught up.
-fn fresh_successor(context: &Context, request: Request, own: Read) -> Option<MemberId> {
+fn fresh_transferee(context: &Context, request: Request, own: Read) -> Option<MemberId> {
     let since = request.received.max(context.memory.acted);
-    check::successor(context, own.roster, own.etcd.member, since).map(|read| read.etcd.member)
+    check::transferee(context, own.roster, own.etcd.member, since).map(|read| read.etcd.member)
 }
 
 fn has_heard_everyone(context: &Context, request: Request) -> bool {

@@ -1,7 +1,7 @@
 //! When a voter's etcd has to restart, and whether that needs a turn.
 
 use super::{context::Context, cure, setup, trial};
-use crate::model::{Ask, Blocker, Change, Launch, MemberId, Permit, Placement};
+use crate::model::{Blocker, Change, Launch, MemberId, Operation, Permit, Placement};
 
 pub(super) enum Restart {
     Now,
@@ -83,7 +83,9 @@ pub(super) fn is_pending(context: &Context) -> bool {
 
 /// The trial that follows this change, if one does.
 pub(super) fn permit_for(context: &Context, change: &Change) -> Option<Permit> {
-    if !matches!(change, Change::Restart { urgent: false, .. }) || context.is_asked(Ask::Reboot) {
+    if !matches!(change, Change::Restart { urgent: false, .. })
+        || context.is_asked(Operation::Reboot)
+    {
         return None;
     }
     let wanted = setup::pending(context).ok()??;
@@ -97,7 +99,7 @@ pub(super) fn is_asked_for(context: &Context) -> bool {
     let request = context
         .seen
         .request
-        .filter(|request| request.ask == Ask::Restart);
+        .filter(|request| request.operation == Operation::Restart);
     request
         .zip(context.running())
         .is_some_and(|(request, (_, started))| started < request.received)

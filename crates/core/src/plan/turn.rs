@@ -207,7 +207,7 @@ fn end(context: &Context, read: Read, intent: &Intent) -> Turn {
 
 pub(super) fn apply(context: &Context, read: Read, checked: Checked) -> Option<Step> {
     let member = checked.change().member();
-    let successor = check::successor(context, read.roster, member, context.memory.acted);
+    let transferee = check::transferee(context, read.roster, member, context.memory.acted);
     let leading = context
         .reads()
         .find(|it| check::is_from(*it, read.roster, member) && it.etcd.leader == Some(member));
@@ -216,15 +216,15 @@ pub(super) fn apply(context: &Context, read: Read, checked: Checked) -> Option<S
         (
             Change::Leave { .. } | Change::Restart { .. } | Change::Defragment { .. },
             Some(leader),
-        ) if successor.is_some() => Step::Call {
+        ) if transferee.is_some() => Step::Call {
             via: leader.via,
-            call: Call::HandOver(successor?.etcd.member),
+            call: Call::HandOver(transferee?.etcd.member),
         },
         (Change::Restart { .. }, _) => Step::StopVoter(checked),
         (Change::Defragment { .. }, _) => Step::Defragment(checked),
         // A member that removes itself may stop before it answers.
         (Change::Leave { .. }, _) => Step::Call {
-            via: successor?.via,
+            via: transferee?.via,
             call: Call::Apply(checked),
         },
         _ => Step::Call {

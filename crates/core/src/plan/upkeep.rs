@@ -44,7 +44,7 @@ fn wasteful(context: &Context, roster: &Roster) -> Option<Database> {
 fn obstacle(context: &Context, roster: &Roster, database: Database) -> Option<&'static str> {
     if !context.seen.policy.upkeep.defragment {
         Some("upkeep.defragment is off")
-    } else if context.seen.local.room < database.in_use.saturating_add(SPARE_ROOM) {
+    } else if context.seen.local.free_bytes < database.in_use.saturating_add(SPARE_ROOM) {
         Some("the disk has no room for the new copy")
     } else if roster.voters().count() < 3 && !roster.no_space {
         Some("it would pause a cluster of fewer than three voters")

@@ -98,7 +98,7 @@ impl Simulation {
                 .for_each(|host| host.identity.0 += 1),
             Leave => {
                 self.history.asked_to_leave[host] = true;
-                self.ask(host, Ask::Leave);
+                self.ask(host, Operation::Leave);
             }
             Remove => {
                 self.history.asked_to_leave[other] = true;
@@ -106,10 +106,10 @@ impl Simulation {
                     .entry(other)
                     .map(|entry| entry.id)
                     .into_iter()
-                    .for_each(|it| self.ask(host, Ask::Remove(it)));
+                    .for_each(|it| self.ask(host, Operation::Remove(it)));
             }
-            Restart => self.ask(host, Ask::Restart),
-            Forfeit => self.ask(host, Ask::Forfeit),
+            Restart => self.ask(host, Operation::Restart),
+            Forfeit => self.ask(host, Operation::Forfeit),
             Compact => self
                 .world
                 .hosts
@@ -124,8 +124,8 @@ impl Simulation {
                     is_dry_run: false,
                     is_forced: false,
                 };
-                self.ask(host, Ask::Recover(recovery));
-                self.ask(other, Ask::Recover(recovery));
+                self.ask(host, Operation::Recover(recovery));
+                self.ask(other, Operation::Recover(recovery));
             }
             Recover => {}
         }
@@ -133,14 +133,14 @@ impl Simulation {
         self.world.elect().map(|()| self.note_health())
     }
 
-    pub(super) fn ask(&mut self, host: usize, ask: Ask) {
+    pub(super) fn ask(&mut self, host: usize, operation: Operation) {
         if let Some(agent) = self.agents[host]
             .as_mut()
             .filter(|agent| agent.request.is_none())
         {
             agent.has_removed = false;
             agent.request = Some(Request {
-                ask,
+                operation,
                 token: Token(0),
                 received: Moment(self.now - agent.booted),
             });

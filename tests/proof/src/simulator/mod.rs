@@ -414,7 +414,9 @@ impl Simulation {
             if matches!(&plan.answer, Some(Answer::Refused(why)) if why.contains("--force")) {
                 self.events.insert(Event::RecoveryRefusedInDoubt);
             }
-            if request.ask == Ask::Vacate && matches!(plan.answer, Some(Answer::Done(_))) {
+            if request.operation == Operation::Vacate
+                && matches!(plan.answer, Some(Answer::Done(_)))
+            {
                 self.release(host, Event::Vacated)?;
             }
         }
@@ -501,7 +503,7 @@ impl Simulation {
                 agent.defragmenting = true;
                 if agent
                     .request
-                    .take_if(|request| request.ask == Ask::Defragment)
+                    .take_if(|request| request.operation == Operation::Defragment)
                     .is_some()
                 {
                     self.events.insert(Event::DefragmentedOnRequest);
@@ -532,7 +534,7 @@ impl Simulation {
             if matches!(
                 agent.request,
                 Some(Request {
-                    ask: Ask::Recover(Recovery {
+                    operation: Operation::Recover(Recovery {
                         is_forced: true,
                         ..
                     }),

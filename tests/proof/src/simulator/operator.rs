@@ -212,7 +212,7 @@ impl Simulation {
                 let from_snapshot = self.random.bool();
                 self.ask(
                     host,
-                    Ask::Recover(Recovery {
+                    Operation::Recover(Recovery {
                         from_snapshot,
                         is_dry_run: false,
                         is_forced,
@@ -224,15 +224,15 @@ impl Simulation {
             (Deed::AbandonUnknownTurn, Some(id)) if self.world.serves(host) => {
                 self.abandon_unknown_turn(id)
             }
-            (Deed::Defragment, _) => self.ask(host, Ask::Defragment),
-            (Deed::Reboot, _) => self.ask(host, Ask::Reboot),
+            (Deed::Defragment, _) => self.ask(host, Operation::Defragment),
+            (Deed::Reboot, _) => self.ask(host, Operation::Reboot),
             (Deed::Vacate | Deed::Terminate, _)
                 if self.may_wipe() && self.world.founded.is_some() =>
             {
                 self.history.wipes += 1;
                 self.history.asked_to_leave[host] = true;
                 match deed {
-                    Deed::Vacate => self.ask(host, Ask::Vacate),
+                    Deed::Vacate => self.ask(host, Operation::Vacate),
                     _ => self.operator.is_terminating[host] = true,
                 }
             }
@@ -490,7 +490,7 @@ impl Simulation {
             return;
         };
         if let Some(member) = self.lost_voter(cluster) {
-            self.ask(host, Ask::Remove(member));
+            self.ask(host, Operation::Remove(member));
         }
     }
 

@@ -93,7 +93,7 @@ impl Simulation {
             );
             self.ask(
                 host,
-                Ask::Recover(Recovery {
+                Operation::Recover(Recovery {
                     from_snapshot,
                     is_dry_run: false,
                     is_forced: false,
@@ -104,15 +104,15 @@ impl Simulation {
 
     /// Whether an operator has forced a recovery, and this host's etcd turns the recovering agent away.
     pub(super) fn is_forced_past(&self, host: usize, agent: &Agent, other: usize) -> bool {
-        let ask = agent.request.map(|request| request.ask);
+        let operation = agent.request.map(|request| request.operation);
         let is_rebuffed = agent.peers[other].client_rebuff().is_some();
         let is_in_doubt = is_rebuffed
             || self.world.hosts[host]
                 .tls_failure(&self.world.hosts[other])
                 .is_some();
         matches!(
-            ask,
-            Some(Ask::Recover(Recovery {
+            operation,
+            Some(Operation::Recover(Recovery {
                 is_forced: true,
                 ..
             }))
@@ -180,8 +180,8 @@ impl Simulation {
 
 fn is_from_snapshot(agent: &Agent) -> bool {
     matches!(
-        agent.request.map(|request| request.ask),
-        Some(Ask::Recover(Recovery {
+        agent.request.map(|request| request.operation),
+        Some(Operation::Recover(Recovery {
             from_snapshot: true,
             ..
         }))

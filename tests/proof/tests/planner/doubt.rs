@@ -26,7 +26,7 @@ fn alone_beside(cause: Cause) -> Scene {
 }
 
 fn recover(mut scene: Scene, is_forced: bool) -> Scene {
-    scene.ask(Ask::Recover(Recovery {
+    scene.ask(Operation::Recover(Recovery {
         from_snapshot: true,
         is_dry_run: false,
         is_forced,
@@ -61,7 +61,7 @@ fn a_denied_read_is_no_stall() {
     let mut scene = denied();
     scene.switch_off(FOLLOWER);
     scene.install(Nature::Sound);
-    scene.ask(Ask::Restart);
+    scene.ask(Operation::Restart);
     scene.run(LONG);
     assert!(!scene.has_stopped_etcd());
 }

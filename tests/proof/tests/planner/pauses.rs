@@ -7,7 +7,7 @@ use proof::{
 
 use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
 
-const PAUSES: [Ask; 3] = [Ask::Restart, Ask::Defragment, Ask::Reboot];
+const PAUSES: [Operation; 3] = [Operation::Restart, Operation::Defragment, Operation::Reboot];
 
 fn has_paused(scene: &Scene) -> bool {
     scene.has_stopped_etcd()
@@ -23,27 +23,30 @@ fn unknown_turn() -> Option<Intent> {
 
 #[test]
 fn a_pause_waits_for_the_turn() {
-    for ask in PAUSES {
+    for operation in PAUSES {
         let mut scene = Scene::voter();
         scene.roster().intent = unknown_turn();
-        scene.ask(ask);
+        scene.ask(operation);
         scene.run(20);
-        assert!(!has_paused(&scene) && scene.answer.is_none(), "{ask:?}");
+        assert!(
+            !has_paused(&scene) && scene.answer.is_none(),
+            "{operation:?}"
+        );
 
         scene.roster().intent = None;
         scene.run(2);
-        assert!(has_paused(&scene), "{ask:?}");
+        assert!(has_paused(&scene), "{operation:?}");
     }
 }
 
 #[test]
 fn a_pause_is_refused_while_another_voter_is_down() {
-    for ask in PAUSES {
+    for operation in PAUSES {
         let mut scene = Scene::voter();
         scene.switch_off(FOLLOWER);
-        scene.ask(ask);
+        scene.ask(operation);
         scene.run(20);
-        assert!(!has_paused(&scene), "{ask:?}");
+        assert!(!has_paused(&scene), "{operation:?}");
         assert_says(scene.refusal(), "needs every voter healthy");
     }
 }
@@ -53,7 +56,7 @@ fn a_leader_does_not_pause_while_its_followers_reach_nobody_else() {
     let mut scene = Scene::leader();
     scene.world.hosts[1].number = 8;
     scene.world.hosts[FOLLOWER].number = 9;
-    scene.ask(Ask::Restart);
+    scene.ask(Operation::Restart);
     scene.run(20);
     assert_says(scene.refusal(), "needs a new leader");
 }

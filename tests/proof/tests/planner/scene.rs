@@ -132,10 +132,10 @@ impl Scene {
         self.host().wanted.clone()
     }
 
-    pub fn ask(&mut self, ask: Ask) {
+    pub fn ask(&mut self, operation: Operation) {
         self.now = self.now + TICK;
         self.request = Some(Request {
-            ask,
+            operation,
             token: Token(0),
             received: self.now,
         });

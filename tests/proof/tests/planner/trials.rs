@@ -152,7 +152,7 @@ fn a_long_defragmentation_marks_nothing() {
     let mut scene = Scene::voter();
     let setup = scene.install(Nature::Sound);
     scene.run_until_on_trial();
-    scene.ask(Ask::Defragment);
+    scene.ask(Operation::Defragment);
     scene.run(LONG);
     assert!(scene.host().is_defragmenting() && !scene.has_marked(&setup));
 }
@@ -198,7 +198,7 @@ fn a_stall_lasts_several_of_etcds_own_election_timeouts() {
             election_timeout,
         ));
         lose_quorum(&mut scene);
-        scene.ask(Ask::Restart);
+        scene.ask(Operation::Restart);
         for second in 1..LONG {
             scene.run(1);
             if scene.has_stopped_etcd() {

@@ -197,7 +197,7 @@ fn a_recovered_cluster_starts_on_no_newer_etcd_than_the_installed_one() {
             supersedes: vec![ClusterId(1)],
         }
     });
-    scene.ask(Ask::Recover(Recovery {
+    scene.ask(Operation::Recover(Recovery {
         from_snapshot: true,
         is_dry_run: false,
         is_forced: false,

@@ -10,14 +10,17 @@
 
 use std::time::Duration;
 
+pub(super) mod preconditions;
+
+use preconditions::Draft;
+
 use super::{
     context::Context,
     setup,
     step::{Decision, Start, Step},
-    survey::{self, Draft},
 };
 use crate::model::{
-    Ask, Attempt, Ballot, Blocker, Charter, ClusterId, Code, Founder, NodeId, Phase, Report,
+    Attempt, Ballot, Blocker, Charter, ClusterId, Code, Founder, NodeId, Operation, Phase, Report,
     Request, Role, Stage, listed, majority,
 };
 
@@ -67,8 +70,8 @@ pub(super) fn released(charter: &Charter) -> Role {
 
 /// A node that no charter binds. It may have a proposal of its own out.
 fn unbound(context: &Context, promised: Ballot, proposal: Option<&Charter>) -> Decision {
-    if let Some(cluster) = survey::proven_cluster(context) {
-        return found_cluster(context, cluster);
+    if let Some(cluster) = preconditions::proven_cluster(context) {
+        return join_existing(context, cluster);
     }
     if let Some(decision) = follow(context, promised) {
         return decision;
@@ -166,9 +169,9 @@ fn offers<'a>(context: &Context<'a>) -> impl Iterator<Item = (&'a Charter, Stage
 /// witness in common could otherwise be sealed.
 fn consents(context: &Context, charter: &Charter) -> bool {
     if charter.by_operator {
-        return survey::veto(context, Some(charter.ballot)).is_ok();
+        return preconditions::veto(context, Some(charter.ballot)).is_ok();
     }
-    survey::automatic(context, Some(charter.ballot)).is_ok_and(|own| {
+    preconditions::automatic(context, Some(charter.ballot)).is_ok_and(|own| {
         own.witnesses
             .iter()
             .all(|node| charter.witnesses.contains(node))
@@ -256,8 +259,8 @@ fn unsealed(context: &Context, charter: &Charter, stage: Stage) -> Decision {
             "the charter is sealed",
         );
     }
-    if let Some(cluster) = survey::proven_cluster(context) {
-        return found_cluster(context, cluster);
+    if let Some(cluster) = preconditions::proven_cluster(context) {
+        return join_existing(context, cluster);
     }
     if charter.ballot.proposer == node {
         return lead(context, charter, stage);
@@ -293,8 +296,8 @@ fn sealed(context: &Context, charter: &Charter) -> Decision {
     let starting =
         |message: &str| Decision::wait(Phase::Founding, Blocker::passing(Code::Starting, message));
     let Some(founder) = charter.founder(context.stored.node) else {
-        return match survey::proven_cluster(context) {
-            Some(cluster) => found_cluster(context, cluster),
+        return match preconditions::proven_cluster(context) {
+            Some(cluster) => join_existing(context, cluster),
             None => starting("waiting for the founders to start the cluster"),
         };
     };
@@ -315,7 +318,7 @@ fn sealed(context: &Context, charter: &Charter) -> Decision {
             .iter()
             .any(|it| it.peer_urls == founder.peer_urls && !it.has_started());
         if !unused {
-            return found_cluster(context, read.roster.cluster);
+            return join_existing(context, read.roster.cluster);
         }
     }
     let launch = match context
@@ -366,13 +369,13 @@ fn bootstrap_request(context: &Context) -> Option<Request> {
     context
         .seen
         .request
-        .filter(|request| request.ask == Ask::Bootstrap)
+        .filter(|request| request.operation == Operation::Bootstrap)
 }
 
 pub(super) fn draft(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
     match bootstrap_request(context) {
-        Some(request) => survey::by_operator(context, own, request.received),
-        None => survey::automatic(context, own),
+        Some(request) => preconditions::by_operator(context, own, request.received),
+        None => preconditions::automatic(context, own),
     }
 }
 
@@ -394,7 +397,7 @@ fn agreeing(step: Step, message: &str) -> Decision {
     )
 }
 
-fn found_cluster(context: &Context, cluster: ClusterId) -> Decision {
+fn join_existing(context: &Context, cluster: ClusterId) -> Decision {
     let blocker = Blocker::passing(Code::Changing, format!("found cluster {cluster}"));
     Decision::act(
         Phase::Joining,

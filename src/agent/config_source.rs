@@ -23,15 +23,15 @@ pub struct ConfigError {
     problem: Problem,
 }
 
-pub struct Source {
+pub struct ConfigSource {
     paths: Paths,
     file: Option<PathBuf>,
     displaced: Vec<PathBuf>,
 }
 
-impl Source {
-    pub fn new(paths: &Paths, file: Option<PathBuf>) -> Source {
-        Source {
+impl ConfigSource {
+    pub fn new(paths: &Paths, file: Option<PathBuf>) -> ConfigSource {
+        ConfigSource {
             paths: paths.clone(),
             file,
             displaced: Vec::new(),

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct PowerAction {
     pub erase: Option<Erase>,
     pub power: Power,
     /// Names the call that asked for it.

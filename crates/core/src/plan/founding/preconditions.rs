@@ -1,20 +1,20 @@
 //! Whether the candidates allow founding. Silence, an error or a timeout is never evidence that no cluster exists.
 
-use super::context::Context;
 use crate::model::{
     Ballot, Blocker, Cause, ClusterId, Code, Failure, Founder, Moment, NodeId, Origin, Peer,
     Report, Role, Stage, Url, listed,
 };
+use crate::plan::context::Context;
 
 /// Who would found, and whose consent that needs.
 #[derive(PartialEq, Eq)]
-pub(super) struct Draft {
+pub(in crate::plan) struct Draft {
     pub founders: Vec<Founder>,
     pub witnesses: Vec<NodeId>,
 }
 
 /// A cluster that is proven to have existed: it has a quorum now, or one of its members has seen it have one.
-pub(super) fn proven_cluster(context: &Context) -> Option<ClusterId> {
+pub(in crate::plan) fn proven_cluster(context: &Context) -> Option<ClusterId> {
     let mut members = context
         .reports()
         .filter_map(|(_, report)| report.role.membership());
@@ -29,7 +29,7 @@ pub(super) fn proven_cluster(context: &Context) -> Option<ClusterId> {
 }
 
 /// Anything, at any candidate or hint, that may be a cluster or become one. The charter of `own` ballot is not counted.
-pub(super) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker> {
+pub(in crate::plan) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker> {
     for (peer, report) in context.reports() {
         let address = peer.address;
         if report.recovering {
@@ -85,7 +85,7 @@ fn exists(message: String) -> Blocker {
     )
 }
 
-pub(super) fn advice(failure: &Failure) -> &'static str {
+pub(in crate::plan) fn advice(failure: &Failure) -> &'static str {
     match failure.cause {
         Cause::UnknownCa | Cause::CertificateRejected => {
             "Give every node the same CAs, and check their clocks."
@@ -110,7 +110,7 @@ pub(super) fn advice(failure: &Failure) -> &'static str {
 }
 
 /// The draft for automatic founding, which needs a clear answer from every source and every candidate.
-pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
+pub(in crate::plan) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
     let discovery = &context.seen.discovery;
     complete(context, own, context.recently(), false)?;
 
@@ -190,7 +190,7 @@ pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft,
 }
 
 /// The draft for an operator's bootstrap, which overrides silent candidates and nothing else.
-pub(super) fn by_operator(
+pub(in crate::plan) fn by_operator(
     context: &Context,
     own: Option<Ballot>,
     received: Moment,

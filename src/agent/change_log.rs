@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::{Handle, Happening};
+use super::{EventKind, Handle};
 use crate::status::Status;
 
 const REMEMBERED: usize = 512;
 
 #[derive(Default)]
-pub struct Journal {
+pub struct ChangeLog {
     /// What has been said since the node last got anywhere. A retry can only repeat these.
     said: HashSet<String>,
 
     warnings: Vec<String>,
-    announced: Option<Happening>,
+    announced: Option<EventKind>,
 }
 
-impl Journal {
+impl ChangeLog {
     pub fn is_news(&mut self, line: &str) -> bool {
         if self.said.len() == REMEMBERED {
             self.said.clear();
@@ -25,12 +25,12 @@ impl Journal {
     }
 
     pub fn follow(&mut self, status: &Status, handle: &Handle) {
-        let state = Happening::State {
+        let state = EventKind::State {
             phase: status.phase,
             blocker: status.blocker.clone(),
             etcd_runs: status.etcd_running,
         };
-        let was_healthy = matches!(self.announced, Some(Happening::State { blocker: None, .. }));
+        let was_healthy = matches!(self.announced, Some(EventKind::State { blocker: None, .. }));
         if self.announced.replace(state.clone()).as_ref() != Some(&state) {
             handle.announce(state);
         }
