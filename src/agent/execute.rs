@@ -89,7 +89,7 @@ impl Agent {
                 self.ending = Some(PowerAction {
                     erase: None,
                     power: Power::Reboot,
-                    actor: crate::random(),
+                    actor: crate::random::token(),
                 })
             }
             Step::DiscardData(reason) => {

@@ -202,7 +202,7 @@ impl Agent {
         self.request = Some((
             Request {
                 operation,
-                token: crate::random(),
+                token: crate::random::token(),
                 received: self.clock.now(),
             },
             reply,

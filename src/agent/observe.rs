@@ -79,7 +79,7 @@ impl Agent {
             peers,
             request,
             asks_again,
-            entropy: crate::random(),
+            entropy: crate::random::token(),
         }
     }
 

@@ -99,7 +99,7 @@ mod tests {
 
     fn report(role: Role, etcd_runs: bool, serving: bool) -> Report {
         let json = serde_json::json!({
-            "node": NodeId(1), "instance": crate::random(), "role": role, "advertised": [], "dead": [],
+            "node": NodeId(1), "instance": crate::random::token(), "role": role, "advertised": [], "dead": [],
             "etcdRuns": etcd_runs, "etcdAnswers": etcd_runs, "serving": serving,
             "restartPending": false, "wantsTurn": false,
         });

@@ -54,7 +54,7 @@ impl Agent {
     }
 
     pub(super) fn identity(&self, config: &Config) -> Token {
-        crate::hash_of(&(self.names(config).short, listed(&config.addresses.listen)))
+        crate::hash::of_json(&(self.names(config).short, listed(&config.addresses.listen)))
     }
 
     /// Must come out the same in every release, or replacing the agent alone would restart etcd.
@@ -65,7 +65,7 @@ impl Agent {
             binary.user,
         );
         let listen = listed(&self.config.addresses.listen);
-        crate::hash_of(&(
+        crate::hash::of_json(&(
             binary,
             self.names(&self.config).short,
             flags,

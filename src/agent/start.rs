@@ -259,7 +259,7 @@ async fn assemble(
         asks_again: false,
         ending: None,
         clock,
-        instance: crate::random(),
+        instance: crate::random::token(),
         store,
         planner: Default::default(),
         outlook: Outlook {

@@ -46,7 +46,7 @@ impl Store {
         let Some(bytes) = disk::optional(fs::read(&path)).at("read", &path)? else {
             let mut store = Store {
                 path,
-                stored: Stored::new(NodeId(crate::random().0)),
+                stored: Stored::new(NodeId(crate::random::token().0)),
             };
             // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop the agent here.
             if let Err(error) = store.save(store.stored.clone()) {

@@ -94,7 +94,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(200))]
+        #![proptest_config(crate::random::seeded(200))]
         #[test]
         fn any_flipped_bit_and_any_cut_is_noticed(database in prop::collection::vec(any::<u8>(), 1024), size in 1..700usize, at in 0..1056usize) {
             let mut snapshot = drain(sealed(pieces(&database, size))).unwrap();

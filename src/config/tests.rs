@@ -434,7 +434,7 @@ fn oversized_input_and_bombs_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(1500))]
+    #![proptest_config(crate::random::seeded(1500))]
 
     /// Cuts, inserts and moves text, keys included. The result is a config or an error, and no message shows a key.
     #[test]

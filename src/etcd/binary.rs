@@ -97,7 +97,7 @@ fn hash_file(file: &File) -> io::Result<Token> {
     loop {
         let length = file.read_at(&mut buffer, offset)?;
         if length == 0 {
-            return Ok(crate::short_hash(context.finish()));
+            return Ok(crate::hash::short(context.finish()));
         }
         context.update(&buffer[..length]);
         offset += length as u64;

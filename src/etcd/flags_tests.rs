@@ -124,7 +124,7 @@ fn a_url_that_could_add_an_entry_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(500))]
+    #![proptest_config(crate::random::seeded(500))]
 
     /// Parsed the way etcd parses it, the flag gives back every member, whatever the others are called.
     #[test]

@@ -129,7 +129,7 @@ impl OfflineEtcd {
             .args(["--skip-hash-check", "--mark-compacted"]);
         command.args([
             format!("--bump-revision={bump}"),
-            format!("--initial-cluster-token={}", crate::random()),
+            format!("--initial-cluster-token={}", crate::random::token()),
         ]);
         let output = timeout(TIME_LIMIT, command.output())
             .await

@@ -145,7 +145,7 @@ fn any_addresses() -> impl Strategy<Value = Vec<Address>> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(1000))]
+    #![proptest_config(crate::random::seeded(1000))]
 
     #[test]
     fn only_what_talos_would_match_is_advertised_and_it_is_kept(

@@ -170,7 +170,7 @@ pub fn new_key() -> Result<KeyPair, PkiError> {
 
 /// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
 pub fn fingerprint(certificate: &CertificateDer) -> Token {
-    crate::short_hash(digest(&SHA256, certificate))
+    crate::hash::short(digest(&SHA256, certificate))
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {
@@ -211,7 +211,7 @@ fn blank(now: SystemTime, lifetime: Duration) -> CertificateParams {
     params.not_before = (now - BACKDATE).into();
     params.not_after = (now + lifetime).into();
     // rcgen's default comes from the key, which a renewal keeps.
-    params.serial_number = Some(SerialNumber::from(crate::random().0 >> 1 | 1 << 62));
+    params.serial_number = Some(SerialNumber::from(crate::random::token().0 >> 1 | 1 << 62));
     params
 }
 

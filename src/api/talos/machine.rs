@@ -124,7 +124,7 @@ pub async fn reset(handle: Arc<Handle>, request: ResetRequest) -> Result<Text, S
 
 /// Returns the ID under which the events come.
 fn end(handle: Arc<Handle>, erase: Option<Erase>, power: Power) -> Text {
-    let actor = crate::random();
+    let actor = crate::random::token();
     tokio::spawn(async move {
         tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
         handle
