@@ -26,6 +26,7 @@ mod successor;
 mod termination;
 mod trial;
 mod turn;
+pub mod unconfigured;
 mod upkeep;
 mod versions;
 
