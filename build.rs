@@ -1,12 +1,20 @@
-//! Generates the protobuf messages. protox stands in for protoc, so the build needs only Rust and a C compiler.
+//! Generates the protobuf messages and the gRPC clients. protox stands in for protoc, so the build needs only Rust
+//! and a C compiler. No servers are generated: `src/api` routes calls as bytes, so that it can forward them.
 
 use std::{error::Error, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let mut files = fs::read_dir("proto")?
-        .map(|entry| entry.map(|it| it.path()))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut files = Vec::new();
+    for entry in fs::read_dir("proto")? {
+        files.push(entry?.path());
+    }
     files.sort();
-    Ok(prost_build::Config::new().compile_fds(protox::compile(files, ["proto"])?)?)
+
+    let descriptors = protox::compile(files, ["proto"])?;
+    tonic_prost_build::configure()
+        .build_server(false)
+        .build_transport(false)
+        .compile_fds(descriptors)?;
+    Ok(())
 }

@@ -100,6 +100,11 @@ impl Channel {
         !self.sender.is_closed()
     }
 
+    /// A generated client that calls over this connection: `channel.client(KvClient::with_origin)`.
+    pub fn client<C>(&self, with_origin: fn(Channel, Uri) -> C) -> C {
+        with_origin(self.clone(), self.origin.clone())
+    }
+
     async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
         let mut grpc = Grpc::with_origin(self.clone(), self.origin.clone());
         grpc.ready()
@@ -173,12 +178,18 @@ impl tower::Service<Request<Body>> for Channel {
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Response<Incoming>>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.sender.poll_ready(context)
+    /// A generated client would turn an error from here into text. One from `call` keeps its cause.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        self.sender.send_request(request).boxed()
+        let mut sender = self.sender.clone();
+        let send = async move {
+            sender.ready().await?;
+            sender.send_request(request).await
+        };
+        send.boxed()
     }
 }
 
