@@ -3,11 +3,14 @@
 
 mod agent;
 mod api;
+#[expect(dead_code)]
 mod backoff;
 mod backup;
 mod cli;
 mod cloud;
 mod config;
+mod counters;
+mod daemon;
 mod discovery;
 mod disk;
 mod etcd;
@@ -16,7 +19,6 @@ mod etcd;
 pub mod fuzz;
 mod hash;
 mod host;
-mod metrics;
 mod net;
 mod paths;
 mod pki;
@@ -26,6 +28,7 @@ mod ring;
 mod rpc;
 mod status;
 mod support;
+mod tasks;
 mod text;
 
 pub use cli::main;

@@ -2,7 +2,11 @@
 
 use std::{error::Error, mem::discriminant, time::Duration};
 
-use super::{Agent, Power, PowerAction, pace::Pace, probes::OWN_ETCD, relay::Relay};
+use super::{
+    Agent, Power, PowerAction,
+    probe::{OWN_ETCD, Pace},
+    relay::Relay,
+};
 use crate::{
     disk::DiskError,
     etcd::{self, DataDir, Invocation},

@@ -19,7 +19,7 @@ use crate::{
     backup::RestoreSource,
     cloud::Cloud,
     config::Config,
-    metrics::Counters,
+    counters::Counters,
     model::{Blocker, CLIENT_PORT, Operation, Phase, Recovery, Report},
     net::Host,
     paths::Paths,
@@ -100,16 +100,16 @@ pub struct Handle {
     /// Warnings from the tasks beside the loop, each under the name of its subject.
     pub problems: watch::Sender<BTreeMap<&'static str, String>>,
     /// When the loop last came round.
-    pub(super) heartbeat: watch::Sender<Option<Instant>>,
+    pub heartbeat: watch::Sender<Option<Instant>>,
     /// When the turn of the loop began that the status is from.
-    pub(super) status_observed: watch::Sender<Option<Instant>>,
+    pub status_observed: watch::Sender<Option<Instant>>,
     /// The cloud is about to take this machine away.
-    pub(super) is_terminating: watch::Sender<bool>,
+    pub is_terminating: watch::Sender<bool>,
     /// The planner's word on that.
-    pub(super) termination: watch::Sender<Option<Termination>>,
-    pub(super) report: watch::Sender<Option<Report>>,
+    pub termination: watch::Sender<Option<Termination>>,
+    pub report: watch::Sender<Option<Report>>,
     /// Tells the loop to look again.
-    pub(super) wake: Arc<Notify>,
+    pub wake: Arc<Notify>,
     callers: watch::Sender<BTreeMap<IpAddr, Caller>>,
     commands: mpsc::Sender<Command>,
 }
@@ -299,7 +299,7 @@ impl Handle {
     }
 
     /// The agents that have called lately, and whether each has had news since this was last asked.
-    pub(super) fn take_callers(&self) -> Vec<(IpAddr, bool)> {
+    pub fn take_callers(&self) -> Vec<(IpAddr, bool)> {
         let mut taken = Vec::new();
         self.callers.send_modify(|callers| {
             callers.retain(|_, caller| caller.last_call.elapsed() < CALLER_MEMORY);

@@ -1,45 +1,41 @@
 //! The loop: observe, plan, act. An event only means "look again".
 
-mod autoscaling;
+mod certificates;
 mod change_log;
 mod clock;
 mod config_source;
 mod contents;
 mod execute;
 mod handle;
-mod maintenance;
 mod observe;
 mod offers;
-mod pace;
 mod power;
-mod prober;
-mod probes;
+mod probe;
 mod publish;
 mod relay;
 mod setups;
-mod start;
+mod signals;
 mod store;
 mod work;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use change_log::ChangeLog;
+use certificates::CertManager;
+pub use change_log::ChangeLog;
 use clock::Clock;
-use config_source::ConfigSource;
+pub use config_source::{ConfigError, ConfigSource};
 use contents::LogScan;
 use execute::FailedStep;
-use handle::Command;
-pub use handle::{Event, EventKind, Handle};
+pub use execute::VOTER_GRACE;
+pub use handle::{Command, Event, EventKind, Handle};
 use offers::Offers;
 pub use offers::{ApplyError, NewConfig};
-use pace::Pace;
-pub use power::{Erase, Power, PowerAction, ask_systemd};
-use probes::{OWN_ETCD, Probes};
+pub use power::{Erase, Power, PowerAction, PowerSwitch, ask_systemd, erase};
+use probe::{OWN_ETCD, Pace, Probes};
 use relay::Relay;
 use setups::Setups;
-use start::Signals;
-pub use start::{Options, run};
-use store::Store;
+pub use signals::Signals;
+pub use store::{Store, StoreError};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinSet,
@@ -55,13 +51,12 @@ use crate::{
         Cas, Data, Moment, Observation, Operation, Process, Recovery, Request, Staging, Token,
     },
     net::{Address, HostNames},
-    pki::CertManager,
     plan::{Answer, Outlook, Plan, Planner},
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-struct Agent {
+pub struct Agent {
     config: Arc<Config>,
     cas: Cas,
     source: ConfigSource,
@@ -75,7 +70,7 @@ struct Agent {
     instance: Token,
     handle: Arc<Handle>,
 
-    store: Store,
+    pub store: Store,
     planner: Planner,
     outlook: Outlook,
     request: Option<(Request, oneshot::Sender<Answer>)>,
@@ -109,7 +104,7 @@ struct Agent {
 
 impl Agent {
     /// Returns once etcd has stopped, with what is to become of the machine.
-    async fn run(
+    pub async fn run(
         &mut self,
         mut commands: mpsc::Receiver<Command>,
         mut signals: Signals,
@@ -258,4 +253,66 @@ impl Agent {
             self.handle.wake.notify_one();
         }
     }
+}
+
+pub async fn assemble(
+    handle: Arc<Handle>,
+    config: Arc<Config>,
+    source: ConfigSource,
+    store: Store,
+    etcd: PathBuf,
+    manages_network: bool,
+) -> std::io::Result<Agent> {
+    handle.config.send_replace(Some(config.clone()));
+    let (paths, node) = (handle.paths.clone(), store.stored().node);
+    let (clock, members) = (
+        Clock::start(),
+        store
+            .stored()
+            .members
+            .iter()
+            .map(|it| (it.clone(), false))
+            .collect(),
+    );
+    Ok(Agent {
+        cas: config.cas(),
+        config,
+        source,
+        manages_network,
+        offers: Default::default(),
+        asks_again: false,
+        ending: None,
+        clock,
+        instance: crate::random::token(),
+        store,
+        planner: Default::default(),
+        outlook: Outlook {
+            members,
+            ..Outlook::default()
+        },
+        request: None,
+        request_since: clock.now(),
+        recovering: None,
+        extent: Default::default(),
+        defragmentation: Default::default(),
+        defragment_error: None,
+        failed_step: None,
+        changed_at: clock.now(),
+        addresses: crate::net::watch().await?,
+        advertised: Vec::new(),
+        names: HostNames::choose(None, "", node),
+        certificates: CertManager::new(paths.pki()),
+        discoverer: Discoverer::new(handle.wake.clone(), handle.cloud.clone()),
+        probes: Probes::new(handle.clone(), clock),
+        binaries: Binaries::new(etcd, &paths),
+        setups: Default::default(),
+        etcd: Supervisor::new(&paths),
+        data_dir: DataDir::new(&paths),
+        data: Data::Empty,
+        log_scan: None,
+        relay: None,
+        change_log: ChangeLog::default(),
+        endpoints: String::new(),
+        handle,
+    })
 }

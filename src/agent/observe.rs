@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc, time::SystemTime};
 
-use super::Agent;
+use super::{Agent, certificates::Subject};
 use crate::{
     backup::{self, Folder},
     config::Config,
@@ -12,7 +12,6 @@ use crate::{
         Role, Url, listed,
     },
     net::{Address, Flaw, Host, HostNames, is_link_local},
-    pki::Subject,
 };
 
 impl Agent {

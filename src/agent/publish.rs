@@ -9,7 +9,6 @@ use super::{Agent, observe::date};
 use crate::{
     disk,
     model::{CLIENT_PORT, Observation, Version},
-    pki,
     plan::Plan,
     status::{Endpoint, MemberHealth, Status},
 };
@@ -125,7 +124,7 @@ impl Agent {
         }
         warnings.extend(self.handle.problems.borrow().values().cloned());
         warnings.extend(
-            pki::client_group(&self.config)
+            super::certificates::client_group(&self.config)
                 .err()
                 .map(|cause| format!("certificates.clientGroup: {cause}")),
         );

@@ -10,7 +10,8 @@ use prost::Message;
 use tonic::Code;
 
 use crate::{
-    agent::{self, Options, Power},
+    agent::Power,
+    daemon::{self, Options},
     paths::{BOOT_ID, Paths},
     rpc::{
         AGENT_PORT, Channel, Target,
@@ -46,7 +47,7 @@ fn with_agent(
                 lab.tool("etcd-3.5/etcd"),
                 config.map(Path::to_owned),
             );
-            agent::run(Options {
+            daemon::run(Options {
                 paths,
                 config,
                 etcd,

@@ -40,7 +40,8 @@ impl Drop for Draft {
 /// The file gets its name only once the pieces have ended without an error, and are synced. Only its owner may read
 /// it. It gives up rather than leave less than `reserve` bytes free. Returns the length.
 pub async fn save(mut pieces: ByteStream, path: &Path, reserve: u64) -> Result<u64, BackupError> {
-    let draft = Draft(path.with_added_extension(format!("{}.{DRAFT_SUFFIX}", crate::random::token())));
+    let draft =
+        Draft(path.with_added_extension(format!("{}.{DRAFT_SUFFIX}", crate::random::token())));
     let file = std::os::unix::fs::OpenOptionsExt::mode(
         fs::File::options().write(true).create_new(true),
         0o600,

@@ -22,7 +22,7 @@ pub struct Folder {
 }
 
 /// What has to stay free beside a database of this size.
-pub(super) fn reserve(database: u64) -> u64 {
+pub fn reserve(database: u64) -> u64 {
     database.saturating_add(HEADROOM)
 }
 
@@ -61,7 +61,7 @@ impl Folder {
         }
     }
 
-    pub(super) async fn add(&self, name: Name, snapshot: Snapshot) -> Result<(), BackupError> {
+    pub async fn add(&self, name: Name, snapshot: Snapshot) -> Result<(), BackupError> {
         disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
         disk::make_dir(&self.path, 0o700)?;
         file::save(
@@ -73,7 +73,7 @@ impl Folder {
         .map(drop)
     }
 
-    pub(super) fn delete(&self, name: Name) -> Result<(), DiskError> {
+    pub fn delete(&self, name: Name) -> Result<(), DiskError> {
         let path = self.path.join(name.to_string());
         disk::optional(fs::remove_file(&path))
             .map(drop)
@@ -81,7 +81,7 @@ impl Folder {
     }
 
     /// What a power cut left half written.
-    pub(super) fn delete_drafts(&self) -> Result<(), DiskError> {
+    pub fn delete_drafts(&self) -> Result<(), DiskError> {
         let is_draft = |path: &PathBuf| {
             let name = path
                 .with_extension("")
@@ -99,11 +99,7 @@ impl Folder {
     }
 
     /// Deletes old snapshots so that this many bytes are free, and returns how many. `None` if that would not be enough.
-    pub(super) fn make_room(
-        &self,
-        lineage: &Lineage,
-        wanted: u64,
-    ) -> Result<Option<usize>, DiskError> {
+    pub fn make_room(&self, lineage: &Lineage, wanted: u64) -> Result<Option<usize>, DiskError> {
         let Some(doomed) = lineage.to_free(wanted.saturating_sub(disk::free_bytes(&self.path)))
         else {
             return Ok(None);

@@ -6,21 +6,17 @@ mod local;
 mod name;
 mod restore;
 mod s3;
-mod schedule;
 mod source;
-mod upload;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 pub use hash::verified;
-pub use local::Folder;
-#[cfg(test)]
-pub use name::Name;
+pub use local::{Folder, reserve};
+pub use name::{Lineage, Name, interval};
 pub use restore::{Restoration, RestoreSource};
 pub use s3::Bucket;
-pub use schedule::schedule;
 pub use source::{Snapshot, copy_database, is_streaming};
 
 use crate::{

@@ -226,7 +226,7 @@ impl Bucket {
     }
 
     /// The object appears only if the hash is right.
-    pub(super) async fn add(&self, file: &str, pieces: ByteStream) -> Result<(), BackupError> {
+    pub async fn add(&self, file: &str, pieces: ByteStream) -> Result<(), BackupError> {
         let path = self.path(file)?;
         let id = self.checked(
             self.within(
@@ -284,7 +284,7 @@ impl Bucket {
     }
 
     /// Reads an object back. One that is certainly damaged is deleted, and one that cannot be read is not.
-    pub(super) async fn verify(&self, file: &str) -> Result<(), BackupError> {
+    pub async fn verify(&self, file: &str) -> Result<(), BackupError> {
         match file::drain(verified(self.get(file).await?.pieces)).await {
             Err(damage @ (BackupError::WrongHash | BackupError::NoHash)) => {
                 self.delete(file).await?;
@@ -294,7 +294,7 @@ impl Bucket {
         }
     }
 
-    pub(super) async fn delete(&self, file: &str) -> Result<(), BackupError> {
+    pub async fn delete(&self, file: &str) -> Result<(), BackupError> {
         self.within(
             LISTING_TIMEOUT,
             "delete from",

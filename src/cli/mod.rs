@@ -24,6 +24,7 @@ use client::Remote;
 use crate::{
     agent,
     config::Config,
+    daemon,
     net::Host,
     paths::Paths,
     platform,
@@ -166,7 +167,7 @@ async fn execute(
                 logging::start(),
                 owns_machine.then_some(agent::ask_systemd as _),
             );
-            let options = agent::Options {
+            let options = daemon::Options {
                 paths,
                 config,
                 etcd,
@@ -180,7 +181,7 @@ async fn execute(
         }
         Command::Install { platform } => {
             let (log, etcd) = (logging::start(), PathBuf::new());
-            let options = agent::Options {
+            let options = daemon::Options {
                 paths,
                 config: None,
                 etcd,
@@ -240,11 +241,11 @@ async fn execute(
     Ok(say(&outcome.message)?)
 }
 
-async fn run_agent(options: agent::Options) -> Result<(), Failed> {
+async fn run_agent(options: daemon::Options) -> Result<(), Failed> {
     let failure = options.paths.last_failure();
     std::fs::remove_file(&failure).ok();
     // Where the folder does not exist, nothing shows a console either.
-    Ok(agent::run(options).await.inspect_err(|error| {
+    Ok(daemon::run(options).await.inspect_err(|error| {
         _ = std::fs::write(&failure, format!("the agent has failed: {error}"))
     })?)
 }

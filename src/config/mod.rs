@@ -120,7 +120,8 @@ impl Config {
 
         config.warnings = warnings.take();
         config.redacted = redact::redacted(&nodes);
-        config.hash = crate::hash::of_json(&nodes.iter().map(yaml::Node::content).collect::<Vec<_>>());
+        config.hash =
+            crate::hash::of_json(&nodes.iter().map(yaml::Node::content).collect::<Vec<_>>());
         config.warnings.sort_by_key(|warning| warning.line);
         if !config.quorum.has_discovery() {
             let leads = if config.control_plane.is_some() {

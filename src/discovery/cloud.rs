@@ -156,8 +156,9 @@ impl Poller {
         usual_pause: Duration,
     ) {
         // Nodes that started together would otherwise ask together for ever.
-        let spread =
-            |pause: Duration| pause + pause.mul_f64((crate::random::token().0 % 256) as f64 / 1024.0);
+        let spread = |pause: Duration| {
+            pause + pause.mul_f64((crate::random::token().0 % 256) as f64 / 1024.0)
+        };
         (self.is_answered, self.due, self.error) =
             (true, Some(now + spread(usual_pause)), result.clone().err());
         match result {

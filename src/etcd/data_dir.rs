@@ -104,7 +104,8 @@ impl DataDir {
     pub fn drop_staged(&self) -> Result<(), DiskError> {
         let (staged, dropped) = (
             self.staged_path(),
-            self.staging.join(format!("dropped-{}", crate::random::token())),
+            self.staging
+                .join(format!("dropped-{}", crate::random::token())),
         );
         optional(fs::rename(&staged, dropped)).at("move", &staged)?;
         disk::remove_tree(&self.staging)

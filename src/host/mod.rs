@@ -1,15 +1,11 @@
 //! The machine around the agent. systemd does the work: quorumd only tells it what is wanted.
 
 pub mod install;
-mod networkd;
-mod notify;
 mod units;
 
 use std::{ffi::OsStr, path::Path, process::Stdio, time::Duration};
 
-pub use networkd::follow_network;
-pub use notify::feed_watchdog;
-pub use units::render;
+pub use units::{MARK, RESOLVER, TIME, render};
 
 use crate::text::shortened;
 

@@ -168,6 +168,13 @@ pub fn new_key() -> Result<KeyPair, PkiError> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
+pub fn kept_or_new_key(path: &std::path::Path) -> Result<KeyPair, PkiError> {
+    let kept = std::fs::read_to_string(path)
+        .ok()
+        .and_then(|pem| KeyPair::from_pem(&pem).ok());
+    kept.map_or_else(new_key, Ok)
+}
+
 /// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
 pub fn fingerprint(certificate: &CertificateDer) -> Token {
     crate::hash::short(digest(&SHA256, certificate))

@@ -1,15 +1,13 @@
 //! CAs, the certificates that they issue, and the TLS settings made from those.
 
 mod authority;
-mod keeper;
 mod maintenance;
 mod tls;
 
 pub use authority::{
-    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, new_ca, organizations,
-    private_key, to_pem,
+    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, kept_or_new_key, new_ca,
+    organizations, private_key, to_pem,
 };
-pub use keeper::{CertManager, Subject, client_group, kept_or_new_key};
 pub use maintenance::{InMaintenance, open_server};
 pub use tls::{Credentials, Identity};
 

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
-use super::{
-    render, run,
-    units::{MARK, RESOLVER, TIME},
-};
+use crate::host::{MARK, RESOLVER, TIME, render, run};
 use crate::{
     agent::Handle,
     disk::{self, At, DiskError},

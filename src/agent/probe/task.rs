@@ -4,12 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 
-use super::{
-    clock::{Clock, skew, wall_millis},
-    handle::{Handle, REPORT_FORMAT},
-    pace::{Pace, can_news_wait, is_vouched_for},
-};
+use super::pace::{Pace, can_news_wait, is_vouched_for};
 use crate::{
+    agent::{
+        clock::{Clock, skew, wall_millis},
+        handle::{Handle, REPORT_FORMAT},
+    },
     discovery::Candidate,
     etcd::{self, Reader},
     model::{Cause, EtcdView, Failure, Moment, Origin, Peer, Probe, Report},

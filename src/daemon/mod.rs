@@ -1,41 +1,28 @@
 //! Sets the agent up. Nothing on disk changes until the config and the stored state have both been accepted.
 
+mod maintenance;
+
 use std::{fs::File, io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use maintenance::{Outcome, Waiting};
+use tokio::task::JoinSet;
 
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
-};
-
-use super::{
-    Agent, EventKind, Handle, autoscaling,
-    change_log::ChangeLog,
-    clock::Clock,
-    config_source::{ConfigError, ConfigSource},
-    execute::VOTER_GRACE,
-    maintenance::{self, Outcome, Waiting},
-    power::{self, PowerAction, PowerSwitch},
-    probes::Probes,
-    store::{Store, StoreError},
-};
 use crate::{
-    api, backup,
-    config::Config,
-    discovery::Discoverer,
+    agent::{
+        self, ConfigError, ConfigSource, EventKind, Handle, PowerAction, PowerSwitch, Signals,
+        Store, StoreError, VOTER_GRACE,
+    },
+    api,
     disk::{self, At, DiskError},
-    etcd::{Binaries, DataDir, Supervisor},
+    etcd::Supervisor,
     host::{self, install},
-    metrics,
-    model::Data,
-    net::{self, HostNames},
     paths::Paths,
-    pki::{CertManager, PkiError},
-    plan::Outlook,
+    pki::PkiError,
     platform::{self, Facts, Platform},
     ring::Ring,
     status::Status,
+    tasks::{autoscaling, metrics, networkd, snapshots, watchdog},
 };
 
 const LAST_WORD: Duration = Duration::from_millis(250);
@@ -75,36 +62,6 @@ pub enum StartError {
     Signals(io::Error),
     #[error("{0}")]
     Host(String),
-}
-
-pub struct Signals {
-    pub stop: Stop,
-    pub reload: Signal,
-}
-
-pub struct Stop([Signal; 2]);
-
-impl Signals {
-    fn install() -> io::Result<Signals> {
-        let stop = Stop([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ]);
-        Ok(Signals {
-            stop,
-            reload: signal(SignalKind::hangup())?,
-        })
-    }
-}
-
-impl Stop {
-    pub async fn wait(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
 }
 
 /// Runs until a signal stops it, or an operator takes the machine down.
@@ -149,12 +106,12 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     handle.config.send_replace(config.clone().map(Arc::new));
     let _api = api::serve(&paths, &handle)?;
     let (mut for_the_host, mut for_the_cluster) = (JoinSet::new(), JoinSet::new());
-    for_the_host.spawn(host::feed_watchdog(handle.clone()).map(drop));
+    for_the_host.spawn(watchdog::feed_watchdog(handle.clone()).map(drop));
     if platform.cloud.is_aws {
         for_the_host.spawn(autoscaling::follow(handle.clone()));
     }
     if manages_network {
-        for_the_host.spawn(host::follow_network(handle.clone()));
+        for_the_host.spawn(networkd::follow_network(handle.clone()));
     }
     let outcome = match config {
         Some(config) => {
@@ -184,7 +141,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
             None
         }
         Outcome::Configured(config) => {
-            let mut agent = assemble(
+            let mut agent = agent::assemble(
                 handle.clone(),
                 Arc::from(config),
                 source,
@@ -192,8 +149,9 @@ pub async fn run(options: Options) -> Result<(), StartError> {
                 etcd,
                 manages_network,
             )
-            .await?;
-            for_the_cluster.spawn(backup::schedule(handle.clone()));
+            .await
+            .map_err(StartError::Netlink)?;
+            for_the_cluster.spawn(snapshots::schedule(handle.clone()));
             for_the_cluster.spawn(metrics::serve(handle.clone()));
 
             let ending = agent.run(commands, signals).await;
@@ -220,7 +178,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         return Ok(());
     };
     erase
-        .map(|erase| power::erase(&paths, &mut store, erase))
+        .map(|erase| agent::erase(&paths, &mut store, erase))
         .transpose()?;
     tracing::info!(?erase, ?power, "taking the machine down");
     // talosctl takes this event to mean that the work is done, so it comes after the work and before the switch.
@@ -229,68 +187,6 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     });
     tokio::time::sleep(LAST_WORD).await;
     switch(power).map_err(StartError::Power)
-}
-
-async fn assemble(
-    handle: Arc<Handle>,
-    config: Arc<Config>,
-    source: ConfigSource,
-    store: Store,
-    etcd: PathBuf,
-    manages_network: bool,
-) -> Result<Agent, StartError> {
-    handle.config.send_replace(Some(config.clone()));
-    let (paths, node) = (handle.paths.clone(), store.stored().node);
-    let (clock, members) = (
-        Clock::start(),
-        store
-            .stored()
-            .members
-            .iter()
-            .map(|it| (it.clone(), false))
-            .collect(),
-    );
-    Ok(Agent {
-        cas: config.cas(),
-        config,
-        source,
-        manages_network,
-        offers: Default::default(),
-        asks_again: false,
-        ending: None,
-        clock,
-        instance: crate::random::token(),
-        store,
-        planner: Default::default(),
-        outlook: Outlook {
-            members,
-            ..Outlook::default()
-        },
-        request: None,
-        request_since: clock.now(),
-        recovering: None,
-        extent: Default::default(),
-        defragmentation: Default::default(),
-        defragment_error: None,
-        failed_step: None,
-        changed_at: clock.now(),
-        addresses: net::watch().await.map_err(StartError::Netlink)?,
-        advertised: Vec::new(),
-        names: HostNames::choose(None, "", node),
-        certificates: CertManager::new(paths.pki()),
-        discoverer: Discoverer::new(handle.wake.clone(), handle.cloud.clone()),
-        probes: Probes::new(handle.clone(), clock),
-        binaries: Binaries::new(etcd, &paths),
-        setups: Default::default(),
-        etcd: Supervisor::new(&paths),
-        data_dir: DataDir::new(&paths),
-        data: Data::Empty,
-        log_scan: None,
-        relay: None,
-        change_log: ChangeLog::default(),
-        endpoints: String::new(),
-        handle,
-    })
 }
 
 /// Held until the agent ends, however it ends.

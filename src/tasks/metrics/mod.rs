@@ -1,12 +1,10 @@
 //! Prometheus metrics and health checks, over plain HTTP.
 
-mod counters;
 mod page;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-pub use counters::Counters;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};

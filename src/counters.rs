@@ -11,7 +11,7 @@ use crate::{
     status::SnapshotStore,
 };
 
-pub(super) type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 
 pub struct Counters {
     endpoint_failures: Family<Labels, Counter>,
@@ -87,7 +87,7 @@ impl Counters {
         self.acted(action, has_worked);
     }
 
-    pub(super) fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry) {
         registry.register(
             "endpoint_failures",
             "Probes of other hosts that failed",

@@ -6,14 +6,11 @@ use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
 use rustls::ServerConfig;
 use tokio::sync::mpsc;
 
-use super::{
-    ApplyError, Handle, NewConfig, PowerAction,
-    change_log::ChangeLog,
-    config_source::ConfigSource,
-    handle::Command,
-    start::{Signals, StartError},
-};
+use super::StartError;
 use crate::{
+    agent::{
+        ApplyError, ChangeLog, Command, ConfigSource, Handle, NewConfig, PowerAction, Signals,
+    },
     config::Config,
     disk::{self, optional},
     etcd::{Binaries, DataDir},

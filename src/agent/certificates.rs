@@ -7,21 +7,18 @@ use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
-use rcgen::KeyPair;
 use rustix::process::{getegid, geteuid, getgroups};
 
-use super::{
-    Authority, CA_FILE, Credentials, Leaf, NODE_ROLE, PkiError, authority::new_key, tls::Identity,
-};
 use crate::{
     config::Config,
     disk::{self, Owner},
     model::Moment,
     net::{Host, HostNames},
+    pki::{Authority, CA_FILE, Credentials, Identity, Leaf, NODE_ROLE, PkiError, kept_or_new_key},
 };
 
 /// A wall clock that strays this far from the monotonic one has been stepped.
@@ -122,13 +119,6 @@ pub fn client_group(config: &Config) -> Result<Option<u32>, String> {
     } else {
         Err(format!("this agent cannot give a file to group {name}"))
     }
-}
-
-pub fn kept_or_new_key(path: &Path) -> Result<KeyPair, PkiError> {
-    let kept = fs::read_to_string(path)
-        .ok()
-        .and_then(|pem| KeyPair::from_pem(&pem).ok());
-    kept.map_or_else(new_key, Ok)
 }
 
 pub struct CertManager {

@@ -2,6 +2,8 @@
 //!
 //! The two duties run beside the agent's loop and beside each other, so a slow or failing store holds up nothing.
 
+mod upload;
+
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
@@ -12,14 +14,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{
-    BackupError, Folder, Snapshot,
-    local::reserve,
-    name::{Lineage, Name, interval},
-    upload::Uploads,
-};
+use upload::Uploads;
+
 use crate::{
     agent::Handle,
+    backup::{BackupError, Folder, Lineage, Name, Snapshot, interval, reserve},
     config::Snapshots,
     etcd::{DataDir, admin},
     model::{ClusterId, Revision},
@@ -30,7 +29,7 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// What one round of either duty goes by.
-pub(super) struct Round<'a> {
+struct Round<'a> {
     pub handle: &'a Handle,
     pub settings: &'a Snapshots,
     pub every: Duration,

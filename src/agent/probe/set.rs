@@ -9,12 +9,14 @@ use std::{
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
-    clock::{Clock, skew_warning},
-    handle::Handle,
     pace::Pace,
-    prober::{Findings, Prober},
+    task::{Findings, Prober},
 };
 use crate::{
+    agent::{
+        clock::{Clock, skew_warning},
+        handle::Handle,
+    },
     discovery::Candidate,
     model::{Failure, Origin, Peer},
     rpc::{AGENT_PORT, Channel, Target},

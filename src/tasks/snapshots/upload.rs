@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{BackupError, Bucket, Folder, name::Name, schedule::Round};
+use super::Round;
 use crate::{
+    backup::{BackupError, Bucket, Folder, Name},
     etcd::{
         UPLOAD_KEY,
         admin::{self, Keys},

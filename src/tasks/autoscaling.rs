@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::Handle;
+use crate::agent::Handle;
 use crate::plan::Termination;
 
 const SUBJECT: &str = "lifecycle";

@@ -8,7 +8,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::counters::Labels;
+use crate::counters::Labels;
 use crate::{
     agent::Handle,
     model::{Blocker, Phase},

@@ -1,0 +1,8 @@
+//! Asks every known host what its agent and its etcd have to say, and keeps the latest answers.
+
+mod pace;
+mod set;
+mod task;
+
+pub use pace::Pace;
+pub use set::{OWN_ETCD, Probes};
