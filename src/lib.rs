@@ -3,7 +3,6 @@
 
 mod agent;
 mod api;
-#[expect(dead_code)]
 mod backoff;
 mod backup;
 mod cli;
@@ -19,6 +18,7 @@ mod etcd;
 pub mod fuzz;
 mod hash;
 mod host;
+mod listen;
 mod net;
 mod paths;
 mod pki;
@@ -30,6 +30,7 @@ mod status;
 mod support;
 mod tasks;
 mod text;
+mod warnings;
 
 pub use cli::main;
 use quorumd_core::{model, plan};

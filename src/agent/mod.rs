@@ -1,318 +1,324 @@
-//! The loop: observe, plan, act. An event only means "look again".
+//! The loop: refresh, observe, plan, publish, act. An event only means "look again".
+//!
+//! [`Agent`] holds the parts, and each stage of a tick has a file: `refresh`, `observe`, `publish` and `execute`.
 
 mod certificates;
 mod change_log;
+pub mod channels;
 mod clock;
 mod config_source;
-mod contents;
+mod defragment;
 mod execute;
-mod handle;
+mod failed_step;
+mod job;
+mod local_etcd;
+mod network;
 mod observe;
 mod offers;
 mod power;
 mod probe;
 mod publish;
+mod reconfigure;
+mod recovery;
+mod refresh;
 mod relay;
-mod setups;
+mod request;
+mod settings;
+mod shutdown;
 mod signals;
 mod store;
-mod work;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use certificates::CertManager;
 pub use change_log::ChangeLog;
+use channels::{Command, Inbox, Inputs, Outputs};
 use clock::Clock;
 pub use config_source::{ConfigError, ConfigSource};
-use contents::LogScan;
-use execute::FailedStep;
-pub use execute::VOTER_GRACE;
-pub use handle::{Command, Event, EventKind, Handle};
+use defragment::Defragmenter;
+use failed_step::FailedStep;
+use local_etcd::LocalEtcd;
+pub use local_etcd::VOTER_GRACE;
+use network::Network;
 use offers::Offers;
-pub use offers::{ApplyError, NewConfig};
 pub use power::{Erase, Power, PowerAction, PowerSwitch, ask_systemd, erase};
-use probe::{OWN_ETCD, Pace, Probes};
-use relay::Relay;
-use setups::Setups;
+use probe::{Pace, ProbeLinks};
+use recovery::Recovering;
+use request::PendingRequest;
+use settings::Settings;
 pub use signals::Signals;
 pub use store::{Store, StoreError};
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    task::JoinSet,
-};
-use work::{Extent, Recovering};
+use tokio::sync::oneshot;
 
 use crate::{
     backup::RestoreSource,
+    cloud::Cloud,
     config::Config,
-    discovery::Discoverer,
-    etcd::{Binaries, DataDir, Supervisor},
-    model::{
-        Cas, Data, Moment, Observation, Operation, Process, Recovery, Request, Staging, Token,
-    },
-    net::{Address, HostNames},
+    counters::{Action, Counters},
+    etcd::offline,
+    model::{Observation, Operation, Process, Recovery, Staging, Token},
+    paths::Paths,
     plan::{Answer, Outlook, Plan, Planner},
+    random,
 };
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// What is fixed about the machine for as long as the agent runs.
+pub struct Machine {
+    pub paths: Paths,
+    pub cloud: Arc<Cloud>,
+    /// The etcd binary that is installed.
+    pub etcd: PathBuf,
+    /// The agent writes systemd's network files.
+    pub manages_network: bool,
+}
 
 pub struct Agent {
-    config: Arc<Config>,
-    cas: Cas,
-    source: ConfigSource,
-    manages_network: bool,
-    offers: Offers,
-    /// An operator has given the same config again, and the planner has yet to hear of it.
-    asks_again: bool,
-    /// Set by the step that ends the loop.
-    ending: Option<PowerAction>,
+    machine: Machine,
     clock: Clock,
+    /// Tells this run of the agent from any other with the same disk.
     instance: Token,
-    handle: Arc<Handle>,
+    inputs: Inputs,
+    outputs: Outputs,
+    counters: Counters,
 
-    pub store: Store,
+    source: ConfigSource,
+    settings: Settings,
+    offers: Offers,
+
+    store: Store,
     planner: Planner,
+    /// The planner's summary of the cluster, as of the last tick.
     outlook: Outlook,
-    request: Option<(Request, oneshot::Sender<Answer>)>,
-    /// When the request was received or, if later, when work for it was last under way.
-    request_since: Moment,
-    recovering: Option<Recovering>,
-    extent: Extent,
-    defragmentation: JoinSet<Result<(), String>>,
-    defragment_error: Option<String>,
+    pending: Option<PendingRequest>,
     failed_step: Option<FailedStep>,
-    changed_at: Moment,
+    /// Set by the step that ends the loop.
+    power_action: Option<PowerAction>,
 
-    addresses: watch::Receiver<Vec<Address>>,
-    advertised: Vec<std::net::IpAddr>,
-    names: HostNames,
+    network: Network,
     certificates: CertManager,
-    discoverer: Discoverer,
-    probes: Probes,
-
-    binaries: Binaries,
-    setups: Setups,
-    etcd: Supervisor,
-    data_dir: DataDir,
-    data: Data,
-    log_scan: Option<LogScan>,
-    relay: Option<Relay>,
+    etcd: LocalEtcd,
+    defragmenter: Defragmenter,
 
     change_log: ChangeLog,
-    endpoints: String,
+    written_endpoints: String,
+}
+
+/// What an agent takes over from the daemon.
+pub struct Parts {
+    pub machine: Machine,
+    pub source: ConfigSource,
+    pub store: Store,
+    pub inputs: Inputs,
+    pub outputs: Outputs,
+    pub counters: Counters,
+}
+
+/// How the loop ended. By then etcd has stopped.
+pub struct Stopped {
+    pub store: Store,
+    /// What is to become of the machine. `None` after a signal.
+    pub power_action: Option<PowerAction>,
 }
 
 impl Agent {
-    /// Returns once etcd has stopped, with what is to become of the machine.
-    pub async fn run(
-        &mut self,
-        mut commands: mpsc::Receiver<Command>,
-        mut signals: Signals,
-    ) -> Option<PowerAction> {
-        let ending = loop {
+    /// Fails only if netlink does.
+    pub async fn new(config: Config, parts: Parts) -> io::Result<Agent> {
+        let Parts {
+            machine,
+            source,
+            store,
+            inputs,
+            outputs,
+            counters,
+        } = parts;
+        let config = Arc::new(config);
+        outputs.config.send_replace(Some(config.clone()));
+
+        let clock = Clock::start();
+        let stored = store.stored();
+        let settings = Settings::new(config, &inputs.facts.borrow(), stored.node);
+        let last_known = stored.members.iter().map(|member| (member.clone(), false));
+        let outlook = Outlook {
+            members: last_known.collect(),
+            ..Outlook::default()
+        };
+        let probe_links = ProbeLinks {
+            credentials: outputs.credentials.subscribe(),
+            own_report: outputs.report.subscribe(),
+            counters: counters.clone(),
+            wake: inputs.wake.clone(),
+            clock,
+        };
+        Ok(Agent {
+            network: Network::new(probe_links, machine.cloud.clone()).await?,
+            certificates: CertManager::new(machine.paths.pki()),
+            etcd: LocalEtcd::new(machine.etcd.clone(), &machine.paths, inputs.wake.clone()),
+            defragmenter: Defragmenter::new(outputs.own_etcd(), inputs.wake.clone()),
+            machine,
+            clock,
+            instance: random::token(),
+            inputs,
+            outputs,
+            counters,
+            source,
+            settings,
+            offers: Offers::default(),
+            store,
+            planner: Planner::default(),
+            outlook,
+            pending: None,
+            failed_step: None,
+            power_action: None,
+            change_log: ChangeLog::default(),
+            written_endpoints: String::new(),
+        })
+    }
+
+    pub async fn run(mut self, mut inbox: Inbox, mut signals: Signals) -> Stopped {
+        while self.power_action.is_none() {
             let pause = self.tick().await;
-            if self.ending.is_some() {
-                break self.ending;
+            if self.power_action.is_some() {
+                break;
             }
+            let takes_commands = self.pending.is_none() && self.offers.applied.is_none();
             tokio::select! {
                 biased;
-                () = signals.stop.wait() => break None,
+                () = signals.stop.wait() => break,
                 _ = signals.reload.recv() => self.reload(),
-                Some(command) = commands.recv(), if self.request.is_none() && !self.offers.is_busy() => match command {
-                    command if command.is_abandoned() => {}
-                    Command::Operation(operation, reply) => self.accept(operation, reply),
-                    Command::Apply(new, reply) => self.apply(*new, reply).await,
-                    Command::Recover { origin, recovery, reply } => self.accept_recovery(origin, recovery, reply),
-                    Command::End(ending) => break Some(ending),
-                },
-                () = self.etcd.ended() => {}
-                Ok(()) = self.addresses.changed() => self.reprobe(),
-                () = self.handle.wake.notified() => {}
+                Some(command) = inbox.recv(), if takes_commands => self.obey(command).await,
+                () = self.etcd.process.ended() => {}
+                Ok(()) = self.network.addresses.changed() => self.network.reprobe(),
+                () = self.inputs.wake.notified() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
             }
-        };
+        }
         self.shut_down().await;
-        ending
+        Stopped {
+            store: self.store,
+            power_action: self.power_action,
+        }
     }
 
-    /// Returns how long the next turn can wait if nothing happens.
+    /// Goes once round the loop. Returns how long the next tick can wait if nothing happens.
     async fn tick(&mut self) -> Duration {
-        self.handle
-            .heartbeat
-            .send_replace(Some(tokio::time::Instant::now()));
-        let seen = self.observe().await;
-        let mut plan = self.planner.next(self.store.stored(), &seen);
-        self.outlook = self.planner.outlook(self.store.stored(), &seen);
-        self.failed_step.take_if(|failed_step| {
-            !plan
-                .step
-                .as_ref()
-                .is_some_and(|step| failed_step.is_about(step))
-                && failed_step.is_old(seen.now)
-        });
-        if let Some(blocker) = self
-            .failed_step
-            .as_ref()
-            .and_then(|failed_step| failed_step.blocker.clone())
-        {
-            plan.blocker = seen.local.fault.clone().or(Some(blocker));
-        }
+        self.outputs.heartbeat.note_tick();
+        let refreshed = self.refresh().await;
+        let seen = self.observe(refreshed);
+        let plan = self.plan(&seen);
+        self.etcd.notice(&plan.report, seen.now);
         self.publish(&seen, &plan);
+
         if self.review_offers(&seen) {
             return Duration::ZERO;
         }
         self.answer(&seen, &plan);
-        let pace = Pace::choose(&plan, seen.now.since(self.changed_at));
-        self.probes.set_pace(pace);
-        self.tend_relay().await;
+        let pace = Pace::choose(&plan, seen.now.since(self.network.changed_at));
+        self.network.probes.set_pace(pace);
+        self.etcd.tend_relay(&self.outlook.routes).await;
 
-        match (plan.step, self.failed_step.as_ref()) {
-            (Some(step), Some(failed_step))
-                if failed_step.is_about(&step) && failed_step.retry_at > seen.now =>
-            {
-                failed_step.retry_at.since(seen.now)
+        let Some(step) = plan.step else {
+            return idle_pause(&seen, pace);
+        };
+        if let Some(failed) = &self.failed_step
+            && let Some(delay) = failed.delay_for(&step, seen.now)
+        {
+            return delay;
+        }
+        self.execute(step).await;
+        Duration::ZERO
+    }
+
+    fn plan(&mut self, seen: &Observation) -> Plan {
+        let stored = self.store.stored();
+        let mut plan = self.planner.next(stored, seen);
+        self.outlook = self.planner.outlook(stored, seen);
+
+        self.failed_step
+            .take_if(|failed| failed.is_outdated(plan.step.as_ref(), seen.now));
+        if let Some(blocker) = self.failed_step.as_ref().and_then(FailedStep::blocker) {
+            // A fault of the node, such as a full disk, is the likelier cause of the failure.
+            plan.blocker = Some(seen.local.fault.as_ref().unwrap_or(blocker).clone());
+        }
+        plan
+    }
+
+    async fn obey(&mut self, command: Command) {
+        if command.is_abandoned() {
+            return;
+        }
+        match command {
+            Command::Operate(operation, reply) => {
+                self.accept(PendingRequest::new(operation, reply, self.clock.now()));
             }
-            (Some(step), _) => {
-                self.execute(step).await;
-                Duration::ZERO
-            }
-            (None, _) => match seen.local.process {
-                Process::Stopped { retry_at } if retry_at > seen.now => {
-                    retry_at.since(seen.now).min(pace.tick)
-                }
-                _ => pace.tick,
-            },
+            Command::Apply(new, reply) => self.apply(*new, reply).await,
+            Command::Recover {
+                source,
+                recovery,
+                reply,
+            } => self.accept_recovery(source, recovery, reply),
+            Command::PowerDown(action) => self.power_action = Some(action),
         }
     }
 
-    /// Something has changed, so everything is asked again, and briskly for a while.
-    fn reprobe(&mut self) {
-        self.changed_at = self.clock.now();
-        self.probes.poke(None);
-    }
-
-    fn accept(&mut self, operation: Operation, reply: oneshot::Sender<Answer>) {
-        tracing::info!(?operation, "an operator's request");
-        self.request = Some((
-            Request {
-                operation,
-                token: crate::random::token(),
-                received: self.clock.now(),
-            },
-            reply,
-        ));
-        self.request_since = self.clock.now();
-        self.reprobe();
+    fn accept(&mut self, request: PendingRequest) {
+        self.pending = Some(request);
+        self.network.reprobe();
     }
 
     fn accept_recovery(
         &mut self,
-        origin: RestoreSource,
+        source: RestoreSource,
         recovery: Recovery,
         reply: oneshot::Sender<Answer>,
     ) {
-        if let Some(reason) = self.lacks_restorer() {
-            return drop(reply.send(Answer::Refused(reason)));
+        // A node that cannot restore at all says so before the operator confirms, or etcd is stopped.
+        if let Some(binary) = self.etcd.setups.installed()
+            && let Err(error) = offline::restorer(binary)
+        {
+            reply.send(Answer::Refused(error.to_string())).ok();
+            return;
         }
-        self.accept(Operation::Recover(recovery), reply);
-        self.recovering = Some(Recovering::from(origin));
+        let mut request =
+            PendingRequest::new(Operation::Recover(recovery), reply, self.clock.now());
+        request.recovering = Some(Recovering::new(source, self.inputs.wake.clone()));
+        self.accept(request);
     }
 
+    fn recovering(&mut self) -> Option<&mut Recovering> {
+        self.pending.as_mut()?.recovering.as_mut()
+    }
+
+    /// Answers the operator's request, once it is done, refused or overdue.
     fn answer(&mut self, seen: &Observation, plan: &Plan) {
-        if matches!(seen.local.staging, Staging::Working(_)) {
-            self.request_since = seen.now;
+        let Some(mut pending) = self.pending.take() else {
+            return;
+        };
+        if pending.is_abandoned_pause() {
+            return;
         }
-        // Nobody would expect a pause that they have stopped waiting for.
-        let is_pause = |operation| matches!(operation, Operation::Defragment | Operation::Reboot);
-        self.request
-            .take_if(|(request, reply)| is_pause(request.operation) && reply.is_closed());
-        let overdue = seen
-            .request
-            .filter(|_| seen.now.since(self.request_since) >= REQUEST_TIMEOUT)
-            .map(|_| {
-                let reason = plan
-                    .blocker
-                    .as_ref()
-                    .map_or("etcd has not agreed", |blocker| &blocker.message);
-                Answer::Refused(format!(
-                    "not done after {REQUEST_TIMEOUT:?}: {reason}. See status before you try again."
-                ))
-            });
-        if let Some(answer) = plan.answer.clone().or(overdue)
-            && let Some((_, reply)) = self.request.take()
-        {
-            tracing::info!(?answer, "answered the operator");
-            if self.recovering.take().is_some() && seen.local.staging != Staging::Idle {
-                self.handle
-                    .counters
-                    .acted("recover", matches!(answer, Answer::Done(_)));
-            }
-            // The operator may have stopped waiting.
-            reply.send(answer).ok();
-            self.handle.wake.notify_one();
+        let Some(answer) = pending.answer_from(seen, plan) else {
+            self.pending = Some(pending);
+            return;
+        };
+
+        tracing::info!(?answer, "answered the operator");
+        if pending.recovering.is_some() && seen.local.staging != Staging::Idle {
+            let has_worked = matches!(answer, Answer::Done(_));
+            self.counters.acted(Action::Recover, has_worked);
         }
+        // The operator may have stopped waiting.
+        pending.reply.send(answer).ok();
+        self.inputs.wake.notify_one();
     }
 }
 
-pub async fn assemble(
-    handle: Arc<Handle>,
-    config: Arc<Config>,
-    source: ConfigSource,
-    store: Store,
-    etcd: PathBuf,
-    manages_network: bool,
-) -> std::io::Result<Agent> {
-    handle.config.send_replace(Some(config.clone()));
-    let (paths, node) = (handle.paths.clone(), store.stored().node);
-    let (clock, members) = (
-        Clock::start(),
-        store
-            .stored()
-            .members
-            .iter()
-            .map(|it| (it.clone(), false))
-            .collect(),
-    );
-    Ok(Agent {
-        cas: config.cas(),
-        config,
-        source,
-        manages_network,
-        offers: Default::default(),
-        asks_again: false,
-        ending: None,
-        clock,
-        instance: crate::random::token(),
-        store,
-        planner: Default::default(),
-        outlook: Outlook {
-            members,
-            ..Outlook::default()
-        },
-        request: None,
-        request_since: clock.now(),
-        recovering: None,
-        extent: Default::default(),
-        defragmentation: Default::default(),
-        defragment_error: None,
-        failed_step: None,
-        changed_at: clock.now(),
-        addresses: crate::net::watch().await?,
-        advertised: Vec::new(),
-        names: HostNames::choose(None, "", node),
-        certificates: CertManager::new(paths.pki()),
-        discoverer: Discoverer::new(handle.wake.clone(), handle.cloud.clone()),
-        probes: Probes::new(handle.clone(), clock),
-        binaries: Binaries::new(etcd, &paths),
-        setups: Default::default(),
-        etcd: Supervisor::new(&paths),
-        data_dir: DataDir::new(&paths),
-        data: Data::Empty,
-        log_scan: None,
-        relay: None,
-        change_log: ChangeLog::default(),
-        endpoints: String::new(),
-        handle,
-    })
+/// With no step to take, the loop waits for its pace, or less if etcd may be started again before that.
+fn idle_pause(seen: &Observation, pace: Pace) -> Duration {
+    match seen.local.process {
+        Process::Stopped { retry_at } if retry_at > seen.now => {
+            retry_at.since(seen.now).min(pace.tick)
+        }
+        _ => pace.tick,
+    }
 }

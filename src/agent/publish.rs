@@ -5,185 +5,164 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Agent, observe::date};
+use super::{Agent, certificates::client_group, clock::date};
 use crate::{
-    disk,
-    model::{CLIENT_PORT, Observation, Version},
-    plan::Plan,
+    config::Config,
+    disk::{self, Owner},
+    model::{CLIENT_PORT, Observation},
+    plan::{Outlook, Plan},
     status::{Endpoint, MemberHealth, Status},
 };
 
+/// How long before a CA expires `status` starts to warn of it.
 const CA_NOTICE: Duration = Duration::from_secs(90 * 24 * 3600);
 
 impl Agent {
     pub(super) fn publish(&mut self, seen: &Observation, plan: &Plan) {
-        if self.handle.report.borrow().as_ref() != Some(&plan.report) {
-            self.handle.report.send_replace(Some(plan.report.clone()));
-            self.changed_at = seen.now;
+        if self.outputs.report.borrow().as_ref() != Some(&plan.report) {
+            self.outputs.report.send_replace(Some(plan.report.clone()));
+            self.network.changed_at = seen.now;
         }
-        if plan.report.serving || (plan.report.etcd_answers && self.etcd.is_stable(seen.now)) {
-            self.etcd.last_failure = None;
-        }
-        self.setups.notice(&plan.report, seen.now);
-        if *self.handle.termination.borrow() != self.outlook.termination {
-            self.handle
-                .termination
-                .send_replace(self.outlook.termination.clone());
+        if *self.outputs.termination.borrow() != self.outlook.termination {
+            let termination = self.outlook.termination.clone();
+            self.outputs.termination.send_replace(termination);
         }
         self.write_endpoints();
+
         let status = self.status(seen, plan);
-        self.change_log.follow(&status, &self.handle);
-        self.handle.status.send_replace(Arc::new(status));
-        self.handle
-            .status_observed
-            .send_replace(*self.handle.heartbeat.borrow());
+        self.change_log.follow(&status, &self.outputs.events);
+        self.outputs.status.send_replace(Arc::new(status));
+        self.outputs.heartbeat.note_status_published();
     }
 
     fn status(&self, seen: &Observation, plan: &Plan) -> Status {
-        let (stored, outlook) = (self.store.stored(), &self.outlook);
-        let unresolved = seen.discovery.unresolved.iter().map(|it| Endpoint {
-            endpoint: format!("{}:{CLIENT_PORT}", it.name),
-            cause: Some(it.cause),
-            detail: it.detail.clone(),
-        });
-        let members = outlook
-            .members
-            .iter()
-            .map(|(member, healthy)| MemberHealth {
-                member: member.clone(),
-                healthy: *healthy,
-            });
-        let alarms = [
-            (outlook.no_space, Status::NO_SPACE),
-            (outlook.corrupt, Status::CORRUPT),
-        ];
+        let stored = self.store.stored();
+        let outlook = &self.outlook;
+        let installed = self.etcd.setups.installed();
+        let launch = self.etcd.process.launch();
+        let running_version = launch.and_then(|launch| launch.setup.version);
+        let cluster_blocker = outlook.cluster_blocker.clone();
         Status {
             phase: plan.phase,
-            name: self.names.short.clone(),
-            advertised: self.advertised.clone(),
+            name: self.settings.names.short.clone(),
+            advertised: self.network.advertised.clone(),
             cluster_id: stored.role.cluster(),
             member_id: stored.role.membership().map(|membership| membership.member),
             blocker: plan.blocker.clone(),
-            peers: self
-                .probes
-                .endpoints()
-                .into_iter()
-                .chain(unresolved)
-                .collect(),
-            members: members.collect(),
+            peers: self.peer_rows(seen),
+            members: member_rows(outlook),
             leader: outlook.leader,
-            cluster_blocker: outlook
-                .cluster_blocker
-                .clone()
-                .or_else(|| self.offers.blocker()),
+            cluster_blocker: cluster_blocker.or_else(|| self.offers.blocker()),
             warnings: self.warnings(seen),
             node_id: stored.node,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            etcd_version: self
-                .binaries
-                .installed
-                .as_ref()
-                .ok()
-                .map(|binary| binary.version.to_string()),
-            running_etcd_version: self
-                .etcd
-                .launch()
-                .and_then(|launch| launch.setup.version)
-                .as_ref()
-                .map(Version::to_string),
-            config_hash: Some(self.config.hash),
-            etcd_running: self.etcd.launch().is_some(),
-            alarms: alarms
-                .into_iter()
-                .filter(|(is_raised, _)| *is_raised)
-                .map(|(_, name)| name.to_owned())
-                .collect(),
+            etcd_version: installed.map(|binary| binary.version.to_string()),
+            running_etcd_version: running_version.map(|version| version.to_string()),
+            config_hash: Some(self.settings.config.hash),
+            etcd_running: launch.is_some(),
+            alarms: alarms(outlook),
             supersedes: outlook.supersedes.clone(),
             holdings: outlook.holdings.clone(),
-            snapshots: self.handle.snapshots.borrow().clone(),
+            snapshots: self.inputs.snapshots.borrow().clone(),
         }
+    }
+
+    /// A row for each port that was probed, and for each name that did not resolve.
+    fn peer_rows(&self, seen: &Observation) -> Vec<Endpoint> {
+        let mut rows = self.network.probes.endpoints();
+        for unresolved in &seen.discovery.unresolved {
+            rows.push(Endpoint {
+                endpoint: format!("{}:{CLIENT_PORT}", unresolved.name),
+                cause: Some(unresolved.cause),
+                detail: unresolved.detail.clone(),
+            });
+        }
+        rows
     }
 
     fn warnings(&self, seen: &Observation) -> Vec<String> {
+        let config = &self.settings.config;
         let mut warnings = self.outlook.warnings.clone();
-        warnings.extend(
-            self.offers
-                .reload_error
-                .iter()
-                .chain(&self.defragment_error)
-                .cloned(),
-        );
-        warnings.extend(self.source.warnings().chain(self.binaries.warning()));
-        for (store, status) in self.handle.snapshots.borrow().iter() {
-            warnings.extend(
-                status
-                    .problem
-                    .as_ref()
-                    .map(|problem| format!("{store} snapshots: {problem}")),
-            );
-        }
-        warnings.extend(self.handle.problems.borrow().values().cloned());
-        warnings.extend(
-            super::certificates::client_group(&self.config)
-                .err()
-                .map(|cause| format!("certificates.clientGroup: {cause}")),
-        );
-        warnings.extend(
-            seen.discovery
-                .failed_sources
-                .iter()
-                .chain(&seen.discovery.failed_hints)
-                .cloned(),
-        );
-        warnings.extend(self.probes.skew_warnings());
-        for (name, ca) in [
-            ("etcd", &self.config.etcd_ca),
-            ("machine", &self.config.machine_ca),
-        ] {
-            if SystemTime::now() + CA_NOTICE > ca.not_after {
-                warnings.push(format!(
-                    "the {name} CA is valid only until {}; rotate it",
-                    date(ca.not_after)
-                ));
+        warnings.extend(self.offers.warning());
+        warnings.extend(self.defragmenter.warning());
+        warnings.extend(self.source.warnings());
+        warnings.extend(self.etcd.setups.binaries.warning());
+        for (store, status) in self.inputs.snapshots.borrow().iter() {
+            if let Some(problem) = &status.problem {
+                warnings.push(format!("{store} snapshots: {problem}"));
             }
         }
-        warnings.extend(
-            self.config
-                .warnings
-                .iter()
-                .map(|warning| format!("config: {warning}")),
-        );
+        warnings.extend(self.inputs.warnings.all());
+        if let Err(cause) = client_group(config) {
+            warnings.push(format!("certificates.clientGroup: {cause}"));
+        }
+        warnings.extend_from_slice(&seen.discovery.failed_sources);
+        warnings.extend_from_slice(&seen.discovery.failed_hints);
+        warnings.extend(self.network.probes.skew_warnings());
+        warnings.extend(config_warnings(config));
         warnings
     }
 
+    /// Keeps the file of the voters' client URLs current, for programs on this node.
     fn write_endpoints(&mut self) {
-        let voters = self
-            .outlook
-            .members
-            .iter()
-            .filter(|(member, _)| !member.learner);
-        let urls = voters
-            .flat_map(|(member, _)| &member.client_urls)
-            .filter(|url| url.is_plain());
-        let mut urls: Vec<&str> = urls.map(|url| url.0.as_str()).collect();
-        urls.sort();
-        let endpoints = urls.join(",");
-        if endpoints.is_empty() || endpoints == self.endpoints {
+        let endpoints = voter_urls(&self.outlook).join(",");
+        if endpoints.is_empty() || endpoints == self.written_endpoints {
             return;
         }
-        match disk::replace(
-            &self.handle.paths.endpoints(),
-            endpoints.as_bytes(),
-            0o644,
-            Default::default(),
-        )
-        .map_err(|it| it.to_string())
-        {
-            Ok(()) => self.endpoints = endpoints,
-            Err(cause) if self.change_log.is_news(&cause) => {
-                tracing::warn!(cause, "the list of endpoints is out of date")
+        let path = self.machine.paths.endpoints();
+        match disk::replace(&path, endpoints.as_bytes(), 0o644, Owner::default()) {
+            Ok(()) => self.written_endpoints = endpoints,
+            Err(error) => {
+                let cause = error.to_string();
+                if self.change_log.is_news(&cause) {
+                    tracing::warn!(cause, "the list of endpoints is out of date");
+                }
             }
-            Err(_) => {}
         }
     }
+}
+
+fn member_rows(outlook: &Outlook) -> Vec<MemberHealth> {
+    let row = |(member, healthy)| MemberHealth { member, healthy };
+    outlook.members.iter().cloned().map(row).collect()
+}
+
+fn alarms(outlook: &Outlook) -> Vec<String> {
+    let mut alarms = Vec::new();
+    if outlook.no_space {
+        alarms.push(Status::NO_SPACE.to_owned());
+    }
+    if outlook.corrupt {
+        alarms.push(Status::CORRUPT.to_owned());
+    }
+    alarms
+}
+
+fn config_warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, ca) in [("etcd", &config.etcd_ca), ("machine", &config.machine_ca)] {
+        if SystemTime::now() + CA_NOTICE > ca.not_after {
+            let end = date(ca.not_after);
+            warnings.push(format!(
+                "the {name} CA is valid only until {end}; rotate it"
+            ));
+        }
+    }
+    for warning in &config.warnings {
+        warnings.push(format!("config: {warning}"));
+    }
+    warnings
+}
+
+/// Sorted. A URL comes from another member, so one that is not plain text is left out.
+fn voter_urls(outlook: &Outlook) -> Vec<&str> {
+    let members = outlook.members.iter().map(|(member, _)| member);
+    let mut urls: Vec<&str> = members
+        .filter(|member| !member.learner)
+        .flat_map(|voter| &voter.client_urls)
+        .filter(|url| url.is_plain())
+        .map(|url| url.0.as_str())
+        .collect();
+    urls.sort();
+    urls
 }

@@ -1,275 +1,321 @@
-//! A node that has no config. It asks its platform for one. If that certainly has none, and the node has nothing to lose,
-//! it takes one from anyone.
+//! A node that has no config. It asks its platform for one. If that certainly has none, and the node has nothing to
+//! lose, it takes one from anyone.
 
-use std::{fs, path::Path, pin::pin, sync::Arc, time::Duration};
+use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use rustls::ServerConfig;
-use tokio::sync::mpsc;
 
-use super::StartError;
+use super::{error::StartError, facts::HostFacts};
 use crate::{
     agent::{
-        ApplyError, ChangeLog, Command, ConfigSource, Handle, NewConfig, PowerAction, Signals,
+        ChangeLog, ConfigSource, PowerAction, Signals,
+        channels::{ApplyError, Command, Inbox, NewConfig, Outputs},
     },
-    config::Config,
-    disk::{self, optional},
+    backoff::Backoff,
+    config::{Config, Problem},
+    disk::{self, Owner},
     etcd::{Binaries, DataDir},
     host::install,
-    model::{Blocker, Code, Data, NodeId, Operation, Phase},
+    model::{Blocker, Data, NodeId, Operation, Phase},
     net::HostNames,
     paths::Paths,
     pki,
-    plan::Answer,
-    platform::Platform,
+    plan::{
+        Answer,
+        unconfigured::{self, Trouble},
+    },
+    platform::{Platform, PlatformError},
     status::Status,
+    warnings::Warnings,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+/// How often a node looks again when there is certainly no config.
 const POLL: Duration = Duration::from_secs(1);
+
+/// What the config is wanted for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// To run this etcd binary.
+    Run { etcd: &'a Path },
+    /// For the disk that it names. It is then handed on to the agent that starts next.
+    Install,
+}
 
 pub enum Outcome {
     Configured(Box<Config>),
     Stopped(Option<PowerAction>),
 }
 
-pub struct Waiting<'a> {
-    pub handle: &'a Handle,
-    pub node: NodeId,
-    pub source: &'a ConfigSource,
-    pub platform: &'a Platform,
-    pub etcd: &'a Path,
-    /// The config is wanted for its disk, and is then handed on.
-    pub installs: bool,
+#[derive(Debug, thiserror::Error)]
+enum FetchError {
+    #[error("the config cannot be fetched: {0}")]
+    Platform(#[from] PlatformError),
+    #[error("the platform's config is not valid: {0}")]
+    Invalid(Problem),
 }
 
-/// What the node shows meanwhile.
+struct Fetched {
+    config: Config,
+    text: Vec<u8>,
+}
+
+/// When to look for a config next, and where.
+#[derive(Clone, Copy)]
+struct Look {
+    after: Duration,
+    asks_platform: bool,
+}
+
+/// What lasts from one look to the next.
 #[derive(Default)]
 struct MaintenanceState {
     change_log: ChangeLog,
     /// Made once, so that the fingerprint on the console stays true.
-    open: Option<(Arc<ServerConfig>, String)>,
+    open_port: Option<OpenPort>,
 }
 
-/// Takes the platform's word on the host, and keeps it for the next boot.
-pub async fn refresh_facts(handle: &Handle, platform: &Platform) -> Result<(), String> {
-    if let Some(facts) = platform
-        .facts()
-        .await?
-        .filter(|facts| *facts != *handle.facts.borrow())
-    {
-        if let Err(error) = facts.save(&handle.paths) {
-            tracing::warn!(
-                cause = error.to_string(),
-                "the platform's facts are not saved"
-            );
-        }
-        handle.facts.send_replace(facts);
-    }
-    Ok(())
+#[derive(Clone)]
+struct OpenPort {
+    tls: Arc<ServerConfig>,
+    fingerprint: String,
 }
 
-/// For a node that already has its config, and so waits for nothing.
-pub async fn refresh_facts_later(handle: Arc<Handle>, platform: Arc<Platform>) {
-    while let Err(cause) = refresh_facts(&handle, &platform).await {
-        handle.note_problem(
-            "platform",
-            Some(format!(
-                "the platform cannot be asked, so its last answers stand: {cause}"
-            )),
-        );
-        tokio::time::sleep(LONGEST_PAUSE).await;
-    }
-    handle.note_problem("platform", None);
+pub struct Maintenance<'a> {
+    pub purpose: Purpose<'a>,
+    pub node: NodeId,
+    pub paths: &'a Paths,
+    pub source: &'a ConfigSource,
+    pub platform: &'a Platform,
+    pub facts: &'a HostFacts,
+    pub outputs: &'a Outputs,
+    pub warnings: &'a Warnings,
 }
 
-impl Waiting<'_> {
-    pub async fn for_config(
+impl Maintenance<'_> {
+    pub async fn wait_for_config(
         &self,
-        commands: &mut mpsc::Receiver<Command>,
+        inbox: &mut Inbox,
         signals: &mut Signals,
     ) -> Result<Outcome, StartError> {
-        let (mut state, mut pause) = (MaintenanceState::default(), FIRST_PAUSE);
-        let mut asking = pin!(self.ask(Duration::ZERO, true));
-        let config = loop {
-            let command = tokio::select! {
-                () = signals.stop.wait() => return Ok(Outcome::Stopped(None)),
-                Some(command) = commands.recv() => command,
-                found = &mut asking => {
-                    // Another program may put one in place.
-                    if let Some(config) = self.source.load()? {
-                        break config;
+        let mut state = MaintenanceState::default();
+        let mut retries = RETRIES;
+        let mut looking = pin!(self.look(Look {
+            after: Duration::ZERO,
+            asks_platform: true,
+        }));
+        let outcome = loop {
+            tokio::select! {
+                () = signals.stop.wait() => break Outcome::Stopped(None),
+                Some(command) = inbox.recv() => {
+                    // A data volume may be mounted late.
+                    if self.is_open() {
+                        self.show(&mut state, None)?;
                     }
-                    if self.installs && install::has_state_partition() {
-                        return Ok(Outcome::Stopped(None));
+                    if let Some(outcome) = self.obey(command).await {
+                        break outcome;
                     }
-                    let trouble = match found {
-                        Ok(Some((config, text))) => match self.accept(&config, &text).await {
-                            Ok(()) => break config,
-                            Err(error) => Some(Blocker::new(Code::Disk, error.to_string(), "Correct the config or the disk. It is tried again shortly.")),
-                        },
-                        Ok(None) => None,
-                        Err(cause) => Some(Blocker::new(Code::ConfigSource, cause, "Mend the source, or the config there. It is tried again shortly.")),
+                }
+                found = &mut looking => {
+                    let trouble = match self.consider(found).await? {
+                        ControlFlow::Break(outcome) => break outcome,
+                        ControlFlow::Continue(trouble) => trouble,
                     };
-                    asking.set(if trouble.is_some() { self.ask(pause, true) } else { self.ask(POLL, !self.platform.is_cloud()) });
-                    pause = (pause * 2).min(LONGEST_PAUSE);
-                    self.show(&mut state, trouble)?;
-                    continue;
-                }
-            };
-            // A data volume may be mounted late.
-            if self.handle.in_maintenance() {
-                self.show(&mut state, None)?;
-            }
-            match command {
-                Command::Operation(Operation::Vacate, reply) => {
-                    drop(reply.send(Answer::Done("this node has no member".to_owned())))
-                }
-                Command::Operation(_, reply) | Command::Recover { reply, .. } => {
-                    drop(reply.send(Answer::Refused("this node has no config".to_owned())))
-                }
-                Command::End(ending) => return Ok(Outcome::Stopped(Some(ending))),
-                Command::Apply(new, reply) => {
-                    let result = self.apply(&new).await;
-                    let is_taken = result.is_ok() && !new.is_dry_run;
-                    reply.send(result.map(str::to_owned)).ok();
-                    if is_taken {
-                        break new.config;
-                    }
+                    looking.set(self.look(self.next_look(trouble.as_ref(), &mut retries)));
+                    self.show(&mut state, trouble.as_ref())?;
                 }
             }
         };
-        self.handle.server_tls.send_replace(None);
-        self.handle
-            .status
-            .send_replace(Arc::new(Status::starting(self.node)));
-        Ok(Outcome::Configured(Box::new(config)))
+
+        if let Outcome::Configured(_) = outcome {
+            self.outputs.server_tls.send_replace(None);
+            let status = Status::starting(self.node);
+            self.outputs.status.send_replace(Arc::new(status));
+        }
+        Ok(outcome)
     }
 
-    async fn ask(
-        &self,
-        after: Duration,
-        is_worth_asking: bool,
-    ) -> Result<Option<(Config, Vec<u8>)>, String> {
-        tokio::time::sleep(after).await;
-        if !is_worth_asking {
+    fn is_open(&self) -> bool {
+        self.outputs.status.borrow().phase == Phase::Maintenance
+    }
+
+    fn next_look(&self, trouble: Option<&Trouble>, retries: &mut Backoff) -> Look {
+        let retry_pause = retries.next_pause();
+        match trouble {
+            Some(_) => Look {
+                after: retry_pause,
+                asks_platform: true,
+            },
+            // A cloud's answer will not change, but a volume may still be plugged in.
+            None => Look {
+                after: POLL,
+                asks_platform: !self.platform.is_cloud(),
+            },
+        }
+    }
+
+    async fn look(&self, look: Look) -> Result<Option<Fetched>, FetchError> {
+        tokio::time::sleep(look.after).await;
+        if !look.asks_platform {
             return Ok(None);
         }
-        let unread = |cause| format!("the config cannot be fetched: {cause}");
-        refresh_facts(self.handle, self.platform)
-            .await
-            .map_err(unread)?;
-        let Some(text) = self.platform.config().await.map_err(unread)? else {
+        self.facts.refresh().await?;
+        let Some(text) = self.platform.config().await? else {
             return Ok(None);
         };
         // A volume may have appeared just after it was asked for its facts.
-        refresh_facts(self.handle, self.platform)
-            .await
-            .map_err(unread)?;
-        let config = Config::parse(&text)
-            .map_err(|problem| format!("the platform's config is not valid: {problem}"))?;
-        Ok(Some((config, text)))
+        self.facts.refresh().await?;
+        let config = Config::parse(&text).map_err(FetchError::Invalid)?;
+        Ok(Some(Fetched { config, text }))
     }
 
+    /// Ends the wait if a look has found a config, or else gives the trouble that it met.
+    async fn consider(
+        &self,
+        found: Result<Option<Fetched>, FetchError>,
+    ) -> Result<ControlFlow<Outcome, Option<Trouble>>, StartError> {
+        // Another program may have put a config in place, or made the partition.
+        if let Some(config) = self.source.load()? {
+            return Ok(ControlFlow::Break(Outcome::Configured(Box::new(config))));
+        }
+        if matches!(self.purpose, Purpose::Install) && install::has_state_partition() {
+            return Ok(ControlFlow::Break(Outcome::Stopped(None)));
+        }
+
+        let trouble = match found {
+            Ok(Some(Fetched { config, text })) => match self.accept(&config, &text).await {
+                Ok(()) => return Ok(ControlFlow::Break(Outcome::Configured(Box::new(config)))),
+                Err(error) => Some(Trouble::Disk(error.to_string())),
+            },
+            Ok(None) => None,
+            Err(error) => Some(Trouble::Source(error.to_string())),
+        };
+        Ok(ControlFlow::Continue(trouble))
+    }
+
+    /// Returns an outcome if the command ends the wait.
+    async fn obey(&self, command: Command) -> Option<Outcome> {
+        let (reply, answer) = match command {
+            Command::PowerDown(action) => return Some(Outcome::Stopped(Some(action))),
+            Command::Apply(new, reply) => {
+                let result = self.apply(&new).await;
+                let is_taken = result.is_ok() && !new.is_dry_run;
+                reply.send(result.map(str::to_owned)).ok();
+                return is_taken.then(|| Outcome::Configured(Box::new(new.config)));
+            }
+            Command::Operate(Operation::Vacate, reply) => {
+                (reply, Answer::Done("this node has no member".to_owned()))
+            }
+            Command::Operate(_, reply) | Command::Recover { reply, .. } => {
+                (reply, Answer::Refused("this node has no config".to_owned()))
+            }
+        };
+        reply.send(answer).ok();
+        None
+    }
+
+    /// Returns what to tell the operator.
     async fn apply(&self, new: &NewConfig) -> Result<&'static str, ApplyError> {
-        if new.is_insecure && !self.handle.in_maintenance() {
+        if new.is_insecure && !self.is_open() {
             return Err(ApplyError::Closed);
         }
-        let mut binaries = Binaries::new(self.etcd.to_owned(), &self.handle.paths);
-        binaries.look_at_installed().await;
-        if let Some(refusal) = binaries.refusal_of(&new.config.extra_args).await {
-            return Err(ApplyError::Flags(refusal));
+        if let Purpose::Run { etcd } = self.purpose {
+            let mut binaries = Binaries::new(etcd.to_owned(), self.paths);
+            binaries.look_at_installed().await;
+            if let Some(refusal) = binaries.refusal_of(&new.config.extra_args).await {
+                return Err(ApplyError::Flags { refusal });
+            }
         }
-        if !new.is_dry_run {
-            return self
-                .accept(&new.config, &new.text)
-                .await
-                .map(|()| "Applied without a reboot: maintenance mode has ended.");
+
+        if new.is_dry_run {
+            if let Purpose::Install = self.purpose {
+                install::check(&new.config.install)?;
+            }
+            return Ok("Dry run: the config is valid, and nothing was changed.");
         }
-        self.installs
-            .then(|| install::check(&new.config.install))
-            .transpose()
-            .map_err(ApplyError::Install)?;
-        Ok("Dry run: the config is valid, and nothing was changed.")
+        self.accept(&new.config, &new.text).await?;
+        Ok("Applied without a reboot: maintenance mode has ended.")
     }
 
     async fn accept(&self, config: &Config, text: &[u8]) -> Result<(), ApplyError> {
-        let handed = self.handle.paths.handed_config();
-        if !self.installs {
-            self.source.store(text)?;
-            fs::remove_file(handed).ok();
-            return Ok(());
+        let handed = self.paths.handed_config();
+        match self.purpose {
+            Purpose::Run { .. } => {
+                self.source.store(text)?;
+                fs::remove_file(handed).ok();
+            }
+            Purpose::Install => {
+                let disk = install::check(&config.install)?;
+                install::format(&disk).await?;
+                disk::replace(&handed, text, 0o600, Owner::default())?;
+            }
         }
-        install::format(&install::check(&config.install).map_err(ApplyError::Install)?)
-            .await
-            .map_err(ApplyError::Install)?;
-        Ok(disk::replace(&handed, text, 0o600, Default::default())?)
+        Ok(())
     }
 
+    /// Publishes the status, and opens or closes port 50000 as the planner says.
     fn show(
         &self,
         state: &mut MaintenanceState,
-        trouble: Option<Blocker>,
+        trouble: Option<&Trouble>,
     ) -> Result<(), StartError> {
-        let closed = || {
-            let message = "this node has no config, and it holds etcd data, so it does not take one from just anyone";
-            Blocker::new(
-                Code::NoConfig,
-                message,
-                "Give it one through its platform or --config, or in /var/lib/quorumd/config.yaml.",
-            )
-        };
-        let (phase, blocker, tls) = match trouble
-            .or_else(|| has_anything_to_lose(&self.handle.paths).then(closed))
-        {
-            Some(blocker) => (Phase::Waiting, blocker, None),
-            None => {
-                let (tls, fingerprint) = match &state.open {
-                    Some(open) => open.clone(),
-                    None => state.open.insert(pki::open_server()?).clone(),
-                };
-                if state.change_log.is_news(&fingerprint) {
-                    tracing::info!(
-                        fingerprint,
-                        "in maintenance mode: anyone who reaches port 50000 may configure this node"
-                    );
-                }
-                let hint = format!(
-                    "talosctl apply-config --insecure --nodes ADDRESS --file FILE --cert-fingerprint '{fingerprint}'"
-                );
-                (
-                    Phase::Maintenance,
-                    Blocker::new(Code::NoConfig, "this node waits for a config", hint),
-                    Some(tls),
-                )
-            }
-        };
-        let name =
-            HostNames::of_this_host(self.handle.facts.borrow().hostname.as_deref(), self.node)
-                .short;
+        if let Some(refusal) = unconfigured::refusal(trouble, has_anything_to_lose(self.paths)) {
+            self.publish(state, Phase::Waiting, refusal);
+            self.outputs.server_tls.send_replace(None);
+            return Ok(());
+        }
+
+        let OpenPort { tls, fingerprint } = state.open_port()?;
+        if state.change_log.is_news(&fingerprint) {
+            tracing::info!(
+                fingerprint,
+                "in maintenance mode: anyone who reaches port 50000 may configure this node"
+            );
+        }
+        let invitation = unconfigured::invitation(&fingerprint);
+        self.publish(state, Phase::Maintenance, invitation);
+        self.outputs.server_tls.send_replace(Some(tls));
+        Ok(())
+    }
+
+    fn publish(&self, state: &mut MaintenanceState, phase: Phase, blocker: Blocker) {
+        let hostname = self.facts.latest.borrow().hostname.clone();
         let status = Status {
-            name,
-            warnings: self.handle.problems.borrow().values().cloned().collect(),
+            name: HostNames::of_this_host(hostname.as_deref(), self.node).short,
+            warnings: self.warnings.all(),
             ..Status::bare(phase, self.node, blocker)
         };
-        state.change_log.follow(&status, self.handle);
-        self.handle.status.send_replace(Arc::new(status));
-        self.handle.server_tls.send_replace(tls);
-        Ok(())
+        state.change_log.follow(&status, &self.outputs.events);
+        self.outputs.status.send_replace(Arc::new(status));
+    }
+}
+
+impl MaintenanceState {
+    fn open_port(&mut self) -> Result<OpenPort, pki::PkiError> {
+        if let Some(port) = &self.open_port {
+            return Ok(port.clone());
+        }
+        let (tls, fingerprint) = pki::open_server()?;
+        Ok(self.open_port.insert(OpenPort { tls, fingerprint }).clone())
     }
 }
 
 /// Whatever cannot be inspected may be something.
 fn has_anything_to_lose(paths: &Paths) -> bool {
-    let is_empty = |folder| {
-        optional(fs::read_dir(folder))
-            .is_ok_and(|it| it.is_none_or(|mut entries| entries.next().is_none()))
-    };
     let folders = [
         paths.set_aside(),
         paths.set_aside_in_data(),
         paths.snapshots(),
         paths.staging(),
     ];
-    DataDir::new(paths).inspect() != Data::Empty || !folders.into_iter().all(is_empty)
+    DataDir::new(paths).inspect() != Data::Empty
+        || !folders.iter().all(|folder| is_certainly_empty(folder))
+}
+
+fn is_certainly_empty(folder: &Path) -> bool {
+    match disk::optional(fs::read_dir(folder)) {
+        Ok(Some(mut entries)) => entries.next().is_none(),
+        Ok(None) => true,
+        Err(_) => false,
+    }
 }

@@ -1,72 +1,101 @@
-//! Tells the planner when Auto Scaling is about to terminate this instance, and completes the hook once the planner allows.
+//! Tells the planner when Auto Scaling is about to terminate this instance, and completes the hook once the planner
+//! allows.
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
-use crate::agent::Handle;
-use crate::plan::Termination;
+use crate::{
+    agent::channels::{Latest, Wake},
+    backoff::Backoff,
+    cloud::Cloud,
+    config::Config,
+    plan::Termination,
+    warnings::Warnings,
+};
 
 const SUBJECT: &str = "lifecycle";
 const POLL: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 
-pub async fn follow(handle: Arc<Handle>) {
-    let waits = |why: String| {
-        handle.note_problem(
-            SUBJECT,
-            Some(format!("Auto Scaling is terminating this instance; {why}")),
-        )
-    };
-    loop {
-        let state = handle
-            .cloud
-            .aws_item("autoscaling/target-lifecycle-state")
-            .await;
-        handle.note_problem(
-            SUBJECT,
-            state
+pub struct TerminationHook {
+    pub cloud: Arc<Cloud>,
+    pub config: Latest<Config>,
+    pub is_terminating: watch::Sender<bool>,
+    /// The planner's word on whether the machine may go.
+    pub verdict: watch::Receiver<Option<Termination>>,
+    pub wake: Wake,
+    pub warnings: Warnings,
+}
+
+impl TerminationHook {
+    pub async fn follow(mut self) {
+        self.wait_for_notice().await;
+        tracing::info!("Auto Scaling is terminating this instance");
+        self.is_terminating.send_replace(true);
+        self.wake.notify_one();
+
+        self.wait_until_allowed().await;
+        self.complete().await;
+        tracing::info!("completed the termination hook");
+        self.warnings.clear(SUBJECT);
+    }
+
+    async fn wait_for_notice(&self) {
+        loop {
+            match self
+                .cloud
+                .aws_item("autoscaling/target-lifecycle-state")
+                .await
+            {
+                Ok(state) => {
+                    self.warnings.clear(SUBJECT);
+                    if state.as_deref() == Some("Terminated") {
+                        return;
+                    }
+                }
+                Err(error) => {
+                    let warning = format!("the lifecycle state cannot be read at {error}");
+                    self.warnings.set(SUBJECT, warning);
+                }
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn wait_until_allowed(&mut self) {
+        // A node with no config has no member that runs, and if a config comes the node retires by itself.
+        while self.config.borrow().is_some() {
+            let verdict = self.verdict.borrow_and_update().clone();
+            match verdict {
+                Some(Termination::Allowed) => return,
+                Some(Termination::Waiting(reason)) => self.warn_of_delay(&reason),
+                None => {}
+            }
+            self.verdict.changed().await.ok();
+        }
+    }
+
+    async fn complete(&self) {
+        let mut retries = RETRIES;
+        loop {
+            let config = self.config.borrow().clone();
+            let aws = config
                 .as_ref()
-                .err()
-                .map(|error| format!("the lifecycle state cannot be read at {error}")),
-        );
-        if state.is_ok_and(|state| state.as_deref() == Some("Terminated")) {
-            break;
+                .and_then(|config| config.quorum.aws.as_ref());
+            let Err(error) = self.cloud.complete_termination(aws).await else {
+                return;
+            };
+            self.warn_of_delay(&format!("the hook cannot be completed at {error}"));
+            if let Some(pause) = error.throttled {
+                retries.raise_to(pause);
+            }
+            sleep(retries.next_pause()).await;
         }
-        sleep(POLL).await;
-    }
-    tracing::info!("Auto Scaling is terminating this instance");
-    handle.is_terminating.send_replace(true);
-    handle.wake.notify_one();
-    let mut progress = handle.termination.subscribe();
-    // A node with no config has no member that runs, and if one comes it retires by itself.
-    while handle.config.borrow().is_some() {
-        let current = progress.borrow_and_update().clone();
-        match current {
-            Some(Termination::Allowed) => break,
-            Some(Termination::Waiting(why)) => waits(why),
-            None => {}
-        }
-        progress.changed().await.ok();
     }
 
-    let mut pause = RETRY;
-    loop {
-        let aws = handle
-            .config
-            .borrow()
-            .as_ref()
-            .and_then(|config| config.quorum.aws.clone());
-        let Err(error) = handle.cloud.complete_termination(aws.as_ref()).await else {
-            break;
-        };
-        waits(format!("the hook cannot be completed at {error}"));
-        pause = (pause * 2)
-            .max(error.throttled.unwrap_or_default())
-            .min(LONGEST_RETRY);
-        sleep(pause).await;
+    fn warn_of_delay(&self, reason: &str) {
+        let warning = format!("Auto Scaling is terminating this instance; {reason}");
+        self.warnings.set(SUBJECT, warning);
     }
-    tracing::info!("completed the termination hook");
-    handle.note_problem(SUBJECT, None);
 }

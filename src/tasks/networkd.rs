@@ -1,106 +1,159 @@
 //! Keeps systemd's network files in step with the config and the platform.
 
-use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use crate::host::{MARK, RESOLVER, TIME, render, run};
+use tokio::sync::watch;
+
 use crate::{
-    agent::Handle,
-    disk::{self, At, DiskError},
+    agent::channels::Latest,
+    config::Config,
+    disk::{self, At, DiskError, Owner},
+    host::{self, HostError, MARK, RESOLVER, TIME},
     net::Network,
+    platform::Facts,
+    warnings::Warnings,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+const SETUP_SUBJECT: &str = "network";
+const PLATFORM_SUBJECT: &str = "network-config";
 
-pub async fn follow_network(handle: Arc<Handle>) {
-    let (mut configs, mut facts) = (handle.config.subscribe(), handle.facts.subscribe());
-    // What the services were last told of. They are told once in any case, since the last agent may have died before it did.
-    let mut told: Option<BTreeMap<String, String>> = None;
+/// Each file's content, by its path below systemd's folder.
+type Files = BTreeMap<String, String>;
+
+#[derive(Debug, thiserror::Error)]
+enum NetworkError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(transparent)]
+    Host(#[from] HostError),
+}
+
+/// Never returns. `folder` is systemd's folder under /run.
+pub async fn follow(
+    folder: PathBuf,
+    mut config: Latest<Config>,
+    mut facts: watch::Receiver<Facts>,
+    warnings: Warnings,
+) {
+    // The files that the services were last told of. They are told once in any case, since the last agent may have
+    // died before it told them.
+    let mut told: Option<Files> = None;
     loop {
-        let config = configs
-            .borrow_and_update()
-            .as_ref()
-            .map(|config| config.network.clone())
-            .unwrap_or_default();
-        let platform = facts.borrow_and_update().network();
-        handle.note_problem(
-            "network-config",
-            platform
-                .as_ref()
-                .err()
-                .map(|it| format!("the platform's network-config is skipped: {it}")),
-        );
-        let files = render(&config, &platform.unwrap_or_default());
-        let result = match write(&handle, &files) {
-            Ok(false) if told.is_none() && files.is_empty() => Ok(()),
-            Ok(_) => tell(&config, &files, told.as_ref()).await,
-            Err(error) => Err(error.to_string()),
+        let configured = match config.borrow_and_update().as_ref() {
+            Some(config) => config.network.clone(),
+            None => Network::default(),
         };
-        told = if result.is_ok() { Some(files) } else { told };
-        handle.note_problem(
-            "network",
-            result
-                .as_ref()
-                .err()
-                .map(|cause| format!("the network is not set up: {cause}")),
-        );
+        let from_platform = platform_network(&facts.borrow_and_update(), &warnings);
+        let files = host::render(&configured, &from_platform);
+
+        let result = set_up(&folder, &configured, &files, told.as_ref()).await;
+        match &result {
+            Ok(()) => {
+                told = Some(files);
+                warnings.clear(SETUP_SUBJECT);
+            }
+            Err(cause) => {
+                warnings.set(SETUP_SUBJECT, format!("the network is not set up: {cause}"))
+            }
+        }
         tokio::select! {
-            _ = configs.changed() => {}
+            _ = config.changed() => {}
             _ = facts.changed() => {}
             () = tokio::time::sleep(RETRY), if result.is_err() => {}
         }
     }
 }
 
-/// Returns whether anything changed. A file that is the same is not touched, since networkd would set its link up anew.
-fn write(handle: &Handle, files: &BTreeMap<String, String>) -> Result<bool, DiskError> {
-    let (root, mut has_changed) = (handle.paths.systemd(), false);
-    for (name, content) in files {
-        let path = root.join(name);
-        if fs::read_to_string(&path).ok().as_ref() != Some(content) {
-            disk::make_dir(path.parent().unwrap_or(&root), 0o755)?;
-            disk::replace(&path, content.as_bytes(), 0o644, Default::default())?;
-            has_changed = true;
+fn platform_network(facts: &Facts, warnings: &Warnings) -> Network {
+    match facts.network() {
+        Ok(network) => {
+            warnings.clear(PLATFORM_SUBJECT);
+            network
+        }
+        Err(problem) => {
+            let warning = format!("the platform's network-config is skipped: {problem}");
+            warnings.set(PLATFORM_SUBJECT, warning);
+            Network::default()
         }
     }
-    for path in disk::entries(&root.join("network"))?
-        .into_iter()
-        .chain([RESOLVER, TIME].map(|name| root.join(name)))
-    {
-        let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy();
-        if name.contains(MARK) && !files.contains_key(&*name) {
-            has_changed |= disk::optional(fs::remove_file(&path))
-                .at("delete", &path)?
-                .is_some();
+}
+
+async fn set_up(
+    folder: &Path,
+    configured: &Network,
+    files: &Files,
+    told: Option<&Files>,
+) -> Result<(), NetworkError> {
+    let has_written = write_changed(folder, files)?;
+    let has_deleted = delete_unwanted(folder, files)?;
+    let has_never_had_files = told.is_none() && files.is_empty() && !has_written && !has_deleted;
+    if !has_never_had_files {
+        tell_services(configured, files, told).await?;
+    }
+    Ok(())
+}
+
+/// Returns whether anything changed. A file that is the same is not touched, since networkd would set its link up anew.
+fn write_changed(folder: &Path, files: &Files) -> Result<bool, DiskError> {
+    let mut has_changed = false;
+    for (name, content) in files {
+        let path = folder.join(name);
+        if fs::read_to_string(&path).ok().as_ref() != Some(content) {
+            disk::make_dir(path.parent().unwrap_or(folder), 0o755)?;
+            disk::replace(&path, content.as_bytes(), 0o644, Owner::default())?;
+            has_changed = true;
         }
     }
     Ok(has_changed)
 }
 
-async fn tell(
-    config: &Network,
-    files: &BTreeMap<String, String>,
-    told: Option<&BTreeMap<String, String>>,
-) -> Result<(), String> {
+/// Deletes the files that quorumd wrote and no longer wants. Returns whether there were any.
+fn delete_unwanted(folder: &Path, files: &Files) -> Result<bool, DiskError> {
+    let mut paths = disk::entries(&folder.join("network"))?;
+    paths.extend([folder.join(RESOLVER), folder.join(TIME)]);
+
+    let mut has_changed = false;
+    for path in paths {
+        let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy();
+        if name.contains(MARK) && !files.contains_key(&*name) {
+            let deleted = disk::optional(fs::remove_file(&path)).at("delete", &path)?;
+            has_changed |= deleted.is_some();
+        }
+    }
+    Ok(has_changed)
+}
+
+async fn tell_services(
+    configured: &Network,
+    files: &Files,
+    told: Option<&Files>,
+) -> Result<(), HostError> {
     let differs = |name| told.is_none_or(|told| told.get(name) != files.get(name));
-    let systemctl = async |verb: &str, unit: &str| {
-        run("systemctl", &["--no-block", verb, unit].map(AsRef::as_ref)).await
-    };
     if told != Some(files) {
-        run("networkctl", &["reload".as_ref()]).await?;
+        host::run("networkctl", &["reload".as_ref()]).await?;
     }
     if differs(RESOLVER) {
         systemctl("try-restart", "systemd-resolved.service").await?;
     }
     if differs(TIME) {
-        systemctl(
-            if config.is_time_off {
-                "stop"
-            } else {
-                "restart"
-            },
-            "systemd-timesyncd.service",
-        )
-        .await?;
+        let verb = if configured.is_time_off {
+            "stop"
+        } else {
+            "restart"
+        };
+        systemctl(verb, "systemd-timesyncd.service").await?;
     }
+    Ok(())
+}
+
+async fn systemctl(verb: &str, unit: &str) -> Result<(), HostError> {
+    host::run("systemctl", &["--no-block", verb, unit].map(OsStr::new)).await?;
     Ok(())
 }

@@ -5,4 +5,5 @@ mod set;
 mod task;
 
 pub use pace::Pace;
-pub use set::{OWN_ETCD, Probes};
+pub use set::Probes;
+pub use task::ProbeLinks;

@@ -1,106 +1,55 @@
 //! The set of hosts under watch: every candidate, and this node's own etcd.
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, mem, net::IpAddr};
 
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
     pace::Pace,
-    task::{Findings, Prober},
+    task::{Findings, ProbeLinks, Prober},
 };
 use crate::{
-    agent::{
-        clock::{Clock, skew_warning},
-        handle::Handle,
-    },
+    agent::{channels::OWN_ETCD, clock::skew_warning},
     discovery::Candidate,
     model::{Failure, Origin, Peer},
     rpc::{AGENT_PORT, Channel, Target},
     status::Endpoint,
 };
 
-/// Where this node's own etcd is asked.
-pub const OWN_ETCD: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-
-struct Watched {
-    prober: Prober,
-    pace: watch::Sender<Pace>,
-    /// Dropping it ends the probing.
-    tasks: JoinSet<()>,
-}
-
 pub struct Probes {
     hosts: BTreeMap<IpAddr, Watched>,
     pace: Pace,
-    handle: Arc<Handle>,
-    clock: Clock,
+    links: ProbeLinks,
 }
 
 impl Probes {
-    pub fn new(handle: Arc<Handle>, clock: Clock) -> Probes {
+    pub fn new(links: ProbeLinks) -> Probes {
         Probes {
             hosts: BTreeMap::new(),
             pace: Pace::BRISK,
-            handle,
-            clock,
+            links,
         }
     }
 
     /// Watches exactly these hosts from now on.
     pub fn follow(&mut self, others: Vec<Candidate>) {
-        let mut earlier = std::mem::take(&mut self.hosts);
-        for candidate in others
-            .into_iter()
-            .chain([Candidate::new(OWN_ETCD, Origin::Own)])
-        {
+        let mut earlier = mem::take(&mut self.hosts);
+        let own = Candidate::new(OWN_ETCD, Origin::Own);
+        for candidate in others.into_iter().chain([own]) {
+            let address = candidate.address;
             let mut watched = earlier
-                .remove(&candidate.address)
-                .unwrap_or_else(|| self.unasked(&candidate));
-            let known = &watched.prober.candidate;
-            let is_same = (known.client_port(), known.peer_port())
-                == (candidate.client_port(), candidate.peer_port());
-            watched.prober.findings.send_if_modified(|findings| {
-                (findings.peer.origin, findings.peer.names) =
-                    (candidate.origin, candidate.names.clone());
-                false
-            });
-            watched.prober.candidate = candidate;
-            if !is_same || watched.tasks.is_empty() {
-                watched.restart();
-            }
-            self.hosts.insert(watched.prober.candidate.address, watched);
-        }
-    }
-
-    fn unasked(&self, candidate: &Candidate) -> Watched {
-        let findings = Findings {
-            peer: Peer::unasked(candidate.address, candidate.origin),
-            etcd: None,
-            skew: 0,
-        };
-        let pace = watch::Sender::new(self.pace);
-        let prober = Prober {
-            candidate: candidate.clone(),
-            findings: watch::Sender::new(findings),
-            pace: pace.subscribe(),
-            handle: self.handle.clone(),
-            clock: self.clock,
-            is_awaited: true,
-        };
-        Watched {
-            prober,
-            pace,
-            tasks: JoinSet::new(),
+                .remove(&address)
+                .unwrap_or_else(|| Watched::unasked(&candidate, self.pace, &self.links));
+            watched.update(candidate);
+            self.hosts.insert(address, watched);
         }
     }
 
     /// Drops every connection and every question in flight, and asks again.
     pub fn redial(&mut self) {
-        self.hosts.values_mut().for_each(Watched::restart);
+        for watched in self.hosts.values_mut() {
+            watched.restart();
+        }
     }
 
     /// What was known of this node's etcd was about a process that is no longer the current one.
@@ -108,6 +57,7 @@ impl Probes {
         self.hosts.remove(&OWN_ETCD);
     }
 
+    /// A faster pace cuts short the pauses that are under way. A slower one applies from the next pause.
     pub fn set_pace(&mut self, pace: Pace) {
         let is_faster = pace.overtakes(&self.pace);
         self.pace = pace;
@@ -119,86 +69,102 @@ impl Probes {
         }
     }
 
-    /// Asks one host at once, or every host.
-    pub fn poke(&self, only: Option<IpAddr>) {
-        for (_, watched) in self
-            .hosts
-            .iter()
-            .filter(|(address, _)| only.is_none_or(|only| only == **address))
-        {
-            watched.pace.send_modify(|_| {});
+    /// Asks one host at once.
+    pub fn poke(&self, address: IpAddr) {
+        if let Some(watched) = self.hosts.get(&address) {
+            watched.poke();
+        }
+    }
+
+    pub fn poke_all(&self) {
+        for watched in self.hosts.values() {
+            watched.poke();
         }
     }
 
     pub fn peers(&self) -> Vec<Peer> {
-        self.hosts
-            .values()
-            .map(|watched| watched.prober.findings.borrow().peer.clone())
-            .collect()
+        let peer = |watched: &Watched| watched.findings().peer.clone();
+        self.hosts.values().map(peer).collect()
     }
 
+    /// The open connection to a host's etcd.
     pub fn etcd(&self, address: IpAddr) -> Option<Channel> {
-        self.hosts
-            .get(&address)?
-            .prober
-            .findings
-            .borrow()
-            .etcd
-            .clone()
-            .filter(Channel::is_open)
+        let channel = self.hosts.get(&address)?.findings().etcd.clone();
+        channel.filter(Channel::is_open)
     }
 
-    pub fn skew_warnings(&self) -> impl Iterator<Item = String> {
-        self.hosts.iter().filter_map(|(address, watched)| {
-            let findings = watched.prober.findings.borrow();
-            findings
-                .peer
-                .report()
-                .and_then(|_| skew_warning(*address, findings.skew))
-        })
+    pub fn skew_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (address, watched) in &self.hosts {
+            let findings = watched.findings();
+            if findings.peer.report().is_some() {
+                warnings.extend(skew_warning(*address, findings.skew));
+            }
+        }
+        warnings
     }
 
     /// A row for each port of each other host that has been asked.
     pub fn endpoints(&self) -> Vec<Endpoint> {
-        let mut rows = Vec::new();
-        for Watched { prober, .. } in self
-            .hosts
+        self.hosts
             .values()
-            .filter(|it| it.prober.candidate.origin != Origin::Own)
-        {
-            let (candidate, peer) = (&prober.candidate, &prober.findings.borrow().peer);
-            let mut row = |target: Target, failure: Option<&Failure>| {
-                let (cause, detail) = (
-                    failure.map(|it| it.cause),
-                    failure.map(|it| it.detail.clone()),
-                );
-                rows.push(Endpoint {
-                    endpoint: target.socket.to_string(),
-                    cause,
-                    detail: detail.unwrap_or_default(),
-                });
-            };
-            if let Some(probe) = &peer.etcd {
-                row(
-                    candidate.client_port(),
-                    probe
-                        .result
-                        .as_ref()
-                        .map_or_else(Some, |it| it.roster.as_ref().err()),
-                );
-            }
-            if let Some(probe) = &peer.raft {
-                row(candidate.peer_port(), probe.result.as_ref().err());
-            }
-            if let Some(probe) = &peer.agent {
-                row(candidate.at(AGENT_PORT), probe.result.as_ref().err());
-            }
-        }
-        rows
+            .filter(|watched| watched.prober.candidate.origin != Origin::Own)
+            .flat_map(Watched::endpoints)
+            .collect()
     }
 }
 
+/// One host, and the tasks that ask its ports.
+struct Watched {
+    prober: Prober,
+    pace: watch::Sender<Pace>,
+    /// Dropping it ends the probing.
+    tasks: JoinSet<()>,
+}
+
 impl Watched {
+    fn unasked(candidate: &Candidate, pace: Pace, links: &ProbeLinks) -> Watched {
+        let findings = Findings {
+            peer: Peer::unasked(candidate.address, candidate.origin),
+            etcd: None,
+            skew: 0,
+        };
+        let pace = watch::Sender::new(pace);
+        let prober = Prober {
+            candidate: candidate.clone(),
+            findings: watch::Sender::new(findings),
+            pace: pace.subscribe(),
+            links: links.clone(),
+            is_awaited: true,
+        };
+        Watched {
+            prober,
+            pace,
+            tasks: JoinSet::new(),
+        }
+    }
+
+    fn findings(&self) -> watch::Ref<'_, Findings> {
+        self.prober.findings.borrow()
+    }
+
+    /// Takes what discovery now says of the host. The tasks start anew only if its ports have changed.
+    fn update(&mut self, candidate: Candidate) {
+        let known = &self.prober.candidate;
+        let has_same_ports = known.client_port() == candidate.client_port()
+            && known.peer_port() == candidate.peer_port();
+        self.prober.findings.send_if_modified(|findings| {
+            findings.peer.origin = candidate.origin;
+            findings.peer.names.clone_from(&candidate.names);
+            // The tasks wait only for answers, so this need not wake them.
+            false
+        });
+        self.prober.candidate = candidate;
+        if !has_same_ports || self.tasks.is_empty() {
+            self.restart();
+        }
+    }
+
     fn restart(&mut self) {
         self.prober.pace.mark_unchanged();
         self.tasks = JoinSet::new();
@@ -207,5 +173,41 @@ impl Watched {
         if self.prober.candidate.origin != Origin::Own {
             self.tasks.spawn(self.prober.clone().follow_agent());
         }
+    }
+
+    /// The tasks take any change of pace to mean "ask now".
+    fn poke(&self) {
+        self.pace.send_modify(|_| {});
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        let candidate = &self.prober.candidate;
+        let peer = &self.findings().peer;
+        let mut rows = Vec::new();
+        if let Some(probe) = &peer.etcd {
+            let failure = match &probe.result {
+                Ok(view) => view.roster.as_ref().err(),
+                Err(failure) => Some(failure),
+            };
+            rows.push(endpoint(candidate.client_port(), failure));
+        }
+        if let Some(probe) = &peer.raft {
+            rows.push(endpoint(candidate.peer_port(), probe.result.as_ref().err()));
+        }
+        if let Some(probe) = &peer.agent {
+            let failure = probe.result.as_ref().err();
+            rows.push(endpoint(candidate.at(AGENT_PORT), failure));
+        }
+        rows
+    }
+}
+
+fn endpoint(target: Target, failure: Option<&Failure>) -> Endpoint {
+    Endpoint {
+        endpoint: target.socket.to_string(),
+        cause: failure.map(|failure| failure.cause),
+        detail: failure
+            .map(|failure| failure.detail.clone())
+            .unwrap_or_default(),
     }
 }

@@ -1,28 +1,39 @@
 //! Asks one host's three ports, each at its own pace, so that a silent one holds up nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 
 use super::pace::{Pace, can_news_wait, is_vouched_for};
 use crate::{
     agent::{
+        channels::{Latest, REPORT_FORMAT, Wake},
         clock::{Clock, skew, wall_millis},
-        handle::{Handle, REPORT_FORMAT},
     },
+    counters::Counters,
     discovery::Candidate,
     etcd::{self, Reader},
     model::{Cause, EtcdView, Failure, Moment, Origin, Peer, Probe, Report},
     pki::{Credentials, NODE_ROLE},
     rpc::{
         AGENT_PORT, Channel, Pages, answered, failure_of,
-        proto::quorumd::{DESCRIBE, DescribeRequest, Description},
+        proto::quorumd::{DescribeRequest, Description, peer_client::PeerClient},
     },
 };
 
 /// One answer from the peer port says nearly all that it has to say.
 const ANSWERING_PEER_PORT: Duration = Duration::from_millis(500);
 const LONGEST_RELIEF: Duration = Duration::from_secs(4);
+
+/// What the probing tasks use of the agent.
+#[derive(Clone)]
+pub struct ProbeLinks {
+    pub credentials: Latest<Credentials>,
+    pub own_report: watch::Receiver<Option<Report>>,
+    pub counters: Counters,
+    pub wake: Wake,
+    pub clock: Clock,
+}
 
 /// The latest results for one host.
 pub struct Findings {
@@ -39,47 +50,40 @@ pub struct Prober {
     pub findings: watch::Sender<Findings>,
     /// Any change to it means "ask now".
     pub pace: watch::Receiver<Pace>,
-    pub handle: Arc<Handle>,
-    pub clock: Clock,
+    pub links: ProbeLinks,
     /// The next answer was asked for out of turn, so the planner wants it even if it is the same as the last.
     pub is_awaited: bool,
 }
 
 impl Prober {
+    /// Each call also tells the other agent whether this node's own report has changed.
     pub async fn follow_agent(mut self) {
-        let (mut channel, mut reports, mut has_news) = (None, self.handle.report.subscribe(), true);
+        let mut channel = None;
+        let mut own_report = self.links.own_report.clone();
+        let mut has_news = true;
         loop {
             let credentials = self.credentials().await;
-            let asked = self.clock.now();
-            has_news |= reports.has_changed().unwrap_or(false);
-            let address = reports
-                .borrow_and_update()
-                .as_ref()
-                .and_then(|it| it.advertised.first())
-                .map(ToString::to_string);
-
+            let asked = self.links.clock.now();
+            has_news |= own_report.has_changed().unwrap_or(false);
             let request = DescribeRequest {
-                address: address.unwrap_or_default(),
+                address: advertised_address(own_report.borrow_and_update().as_ref()),
                 has_news,
             };
             let result = self.describe(&mut channel, &credentials, request).await;
-            has_news &= result.is_err();
-            let (relief, other) = (self.relief(asked, &result), result.as_ref().ok().cloned());
+            if result.is_ok() {
+                has_news = false;
+            }
+
+            let relief = self.relief(asked, &result);
+            let other = result.as_ref().ok().cloned();
             self.record(
                 |peer| &mut peer.agent,
                 Probe { asked, result },
                 PartialEq::eq,
             );
-            let can_wait = |own: &Option<Report>| {
-                own.as_ref()
-                    .zip(other.as_ref())
-                    .is_some_and(|it| can_news_wait(it.0, it.1))
-            };
-            let urgent_news =
-                async { while reports.changed().await.is_ok() && can_wait(&reports.borrow()) {} };
             tokio::select! {
                 () = self.pause(relief) => {}
-                () = urgent_news => has_news = true,
+                () = urgent_news(&mut own_report, other.as_ref()) => has_news = true,
             }
         }
     }
@@ -93,56 +97,41 @@ impl Prober {
         let channel = match kept.take().filter(Channel::is_open) {
             Some(channel) => channel,
             None => {
-                Channel::connect(
-                    &self.candidate.at(AGENT_PORT),
-                    &credentials.node_client,
-                    Some(NODE_ROLE),
-                )
-                .await?
+                let target = self.candidate.at(AGENT_PORT);
+                Channel::connect(&target, &credentials.node_client, Some(NODE_ROLE)).await?
             }
         };
+        let mut agent = channel.client(PeerClient::with_origin);
         let sent = wall_millis();
-        let call = async {
-            channel
-                .call::<_, Description>(DESCRIBE, tonic::Request::new(request))
-                .await
-                .map_err(failure_of)
-        };
-        let description = answered("the agent", call).await?;
+        let call = async { agent.describe(request).await.map_err(failure_of) };
+        let description = answered("the agent", call).await?.into_inner();
         *kept = Some(channel);
 
-        self.findings
-            .send_modify(|findings| findings.skew = skew(sent, description.clock, wall_millis()));
-        let unreadable = |detail| Failure::from_listener(Cause::UnreadableReport, detail);
-        if description.format != REPORT_FORMAT {
-            return Err(unreadable(format!(
-                "its report has format {}, which this release cannot read",
-                description.format
-            )));
-        }
-        serde_json::from_slice(&description.report)
-            .map_err(|_| unreadable("its report cannot be read".to_owned()))
+        let skew = skew(sent, description.clock, wall_millis());
+        self.findings.send_modify(|findings| findings.skew = skew);
+        read_report(&description)
     }
 
     pub async fn follow_client_port(mut self) {
         let mut reader = None;
         loop {
             let credentials = self.credentials().await;
-            let asked = self.clock.now();
+            let asked = self.links.clock.now();
             let result = self.view(&mut reader, &credentials).await;
-            self.findings.send_modify(|findings| {
-                findings.etcd = reader.as_ref().map(|it| it.channel.clone())
-            });
-            if let Ok(EtcdView {
-                roster: Err(failure),
-                ..
-            }) = &result
-                && self.candidate.origin != Origin::Own
+
+            let channel = reader.as_ref().map(|reader| reader.channel.clone());
+            self.findings
+                .send_modify(|findings| findings.etcd = channel);
+            if let Ok(view) = &result
+                && let Err(failure) = &view.roster
             {
-                self.handle.counters.endpoint_failed(failure.cause);
+                self.count_failure(failure);
             }
-            let same = |a: &EtcdView, b: &EtcdView| (a.leader, &a.roster) == (b.leader, &b.roster);
-            self.record(|peer| &mut peer.etcd, Probe { asked, result }, same);
+            self.record(
+                |peer| &mut peer.etcd,
+                Probe { asked, result },
+                says_the_same,
+            );
             self.pause_for_etcd(asked, Duration::ZERO).await;
         }
     }
@@ -154,67 +143,60 @@ impl Prober {
     ) -> Result<EtcdView, Failure> {
         let mut reader = match kept.take().filter(|reader| reader.channel.is_open()) {
             Some(reader) => reader,
-            None => Reader::new(
-                Channel::connect(
-                    &self.candidate.client_port(),
-                    &credentials.etcd_client,
-                    None,
-                )
-                .await?,
-            ),
+            None => {
+                let target = self.candidate.client_port();
+                Reader::new(Channel::connect(&target, &credentials.etcd_client, None).await?)
+            }
         };
         let peer_port = self.candidate.peer_port();
         let mut result = reader.view(&peer_port, &credentials.etcd_peer).await;
-        let may_join = self
-            .handle
-            .report
-            .borrow()
-            .as_ref()
-            .is_none_or(|own| own.role.membership().is_none());
-        if let Ok(view @ EtcdView { roster: Ok(_), .. }) = &mut result
-            && may_join
+        if let Ok(view) = &mut result
+            && view.roster.is_ok()
+            && self.may_join()
         {
             view.is_downgrading = reader
                 .is_downgrading(&peer_port, &credentials.etcd_peer)
                 .await;
         }
-        // A denial comes over a sound connection.
-        if result
-            .as_ref()
-            .err()
-            .is_none_or(|failure| failure.cause == Cause::Denied)
-        {
+
+        let is_connection_sound = match &result {
+            Ok(_) => true,
+            Err(failure) => failure.cause == Cause::Denied,
+        };
+        if is_connection_sound {
             *kept = Some(reader);
         }
         result
     }
 
-    /// Only while the client port gives no answer.
+    fn may_join(&self) -> bool {
+        let own = self.links.own_report.borrow();
+        own.as_ref()
+            .is_none_or(|own| own.role.membership().is_none())
+    }
+
+    /// The peer port is asked only while the client port gives no answer.
     pub async fn follow_peer_port(mut self) {
-        let (mut findings, mut pages) = (self.findings.subscribe(), Pages::default());
+        let client_port_answers = |findings: &Findings| findings.peer.etcd_view().is_some();
+        let mut findings = self.findings.subscribe();
+        let mut pages = Pages::default();
         loop {
-            if findings.borrow().peer.etcd_view().is_some() {
+            if client_port_answers(&findings.borrow()) {
                 self.findings
                     .send_modify(|findings| findings.peer.raft = None);
                 pages = Pages::default();
-                findings
-                    .wait_for(|findings| findings.peer.etcd_view().is_none())
-                    .await
-                    .ok();
+                let silence = findings.wait_for(|findings| !client_port_answers(findings));
+                silence.await.ok();
             }
             let credentials = self.credentials().await;
-            let asked = self.clock.now();
-            let result = etcd::raft_view(
-                &mut pages,
-                &self.candidate.peer_port(),
-                &credentials.etcd_peer,
-            )
-            .await;
-            let at_least = self.relief(asked, &result).max(if result.is_ok() {
-                ANSWERING_PEER_PORT
-            } else {
-                Duration::ZERO
-            });
+            let asked = self.links.clock.now();
+            let target = self.candidate.peer_port();
+            let result = etcd::raft_view(&mut pages, &target, &credentials.etcd_peer).await;
+
+            let mut at_least = self.relief(asked, &result);
+            if result.is_ok() {
+                at_least = at_least.max(ANSWERING_PEER_PORT);
+            }
             self.record(
                 |peer| &mut peer.raft,
                 Probe { asked, result },
@@ -222,13 +204,14 @@ impl Prober {
             );
             tokio::select! {
                 () = self.pause_for_etcd(asked, at_least) => {}
-                _ = findings.wait_for(|findings| findings.peer.etcd_view().is_some()) => {}
+                _ = findings.wait_for(client_port_answers) => {}
             }
         }
     }
 
+    /// Waits until this node has certificates.
     async fn credentials(&self) -> Arc<Credentials> {
-        let mut published = self.handle.credentials.subscribe();
+        let mut published = self.links.credentials.clone();
         loop {
             if let Some(credentials) = published.borrow_and_update().clone() {
                 return credentials;
@@ -237,56 +220,53 @@ impl Prober {
         }
     }
 
+    /// Keeps an answer in its port's place. The loop is woken unless it is a repeat that nothing waits for.
     fn record<T>(
         &mut self,
         port: fn(&mut Peer) -> &mut Option<Probe<T>>,
         probe: Probe<T>,
-        same: fn(&T, &T) -> bool,
+        is_same: fn(&T, &T) -> bool,
     ) {
-        if let Some(failure) = probe
-            .result
-            .as_ref()
-            .err()
-            .filter(|_| self.candidate.origin != Origin::Own)
-        {
-            self.handle.counters.endpoint_failed(failure.cause);
+        if let Err(failure) = &probe.result {
+            self.count_failure(failure);
         }
-        let is_wanted =
-            std::mem::take(&mut self.is_awaited) || self.pace.borrow().vouched.is_none();
+        let is_wanted = mem::take(&mut self.is_awaited) || self.pace.borrow().vouched.is_none();
         self.findings.send_modify(|findings| {
-            let slot = port(&mut findings.peer);
-            let is_repeat = match (slot.as_ref().map(|earlier| &earlier.result), &probe.result) {
-                (Some(Ok(earlier)), Ok(latest)) => same(earlier, latest),
+            let place = port(&mut findings.peer);
+            let earlier = place.as_ref().map(|earlier| &earlier.result);
+            let is_repeat = match (earlier, &probe.result) {
+                (Some(Ok(earlier)), Ok(latest)) => is_same(earlier, latest),
                 (Some(Err(earlier)), Err(latest)) => earlier.cause == latest.cause,
                 _ => false,
             };
-            *slot = Some(probe);
+            *place = Some(probe);
             if !is_repeat || is_wanted {
-                self.handle.wake.notify_one();
+                self.links.wake.notify_one();
             }
         });
     }
 
-    /// A listener that is slow is short of CPU, and more handshakes would starve the etcd that is waited for. This is not for
-    /// the client port, which is mute by design while there is no quorum.
+    fn count_failure(&self, failure: &Failure) {
+        if self.candidate.origin != Origin::Own {
+            self.links.counters.endpoint_failed(failure.cause);
+        }
+    }
+
+    /// How long to leave a port alone: twice what its answer took. A listener that is slow is short of CPU, and more
+    /// handshakes would starve the etcd that is waited for. The client port gets no relief, since it is mute by design
+    /// while there is no quorum.
     fn relief<T>(&self, asked: Moment, result: &Result<T, Failure>) -> Duration {
-        let was_heard = result
-            .as_ref()
-            .err()
-            .is_none_or(|failure| failure.listening);
-        if was_heard {
-            (self.clock.now().since(asked) * 2).min(LONGEST_RELIEF)
-        } else {
-            Duration::ZERO
+        match result {
+            Err(failure) if !failure.listening => Duration::ZERO,
+            _ => (self.links.clock.now().since(asked) * 2).min(LONGEST_RELIEF),
         }
     }
 
     async fn pause(&mut self, at_least: Duration) {
         let pace = *self.pace.borrow();
-        let pause = if self.candidate.origin == Origin::Own {
-            pace.own
-        } else {
-            pace.others
+        let pause = match self.candidate.origin {
+            Origin::Own => pace.own,
+            _ => pace.others,
         };
         tokio::select! {
             () = sleep(pause.max(at_least)) => {}
@@ -294,7 +274,8 @@ impl Prober {
         }
     }
 
-    /// A handshake and a read cost etcd more than a report costs its agent, most of all while it starts.
+    /// Pauses for longer while the host's agent vouches for its etcd. A handshake and a read cost etcd more than a
+    /// report costs its agent, most of all while etcd starts.
     async fn pause_for_etcd(&mut self, asked: Moment, at_least: Duration) {
         let mut findings = self.findings.subscribe();
         self.pause(at_least).await;
@@ -305,11 +286,45 @@ impl Prober {
             tokio::select! {
                 biased;
                 _ = findings.wait_for(|findings| !is_vouched_for(&findings.peer)) => return,
-                () = sleep((asked + pause).since(self.clock.now())) => return,
+                () = sleep((asked + pause).since(self.links.clock.now())) => return,
                 Ok(()) = self.pace.changed() => {}
             }
         }
     }
+}
+
+/// Empty while this node has no address.
+fn advertised_address(own: Option<&Report>) -> String {
+    let address = own.and_then(|own| own.advertised.first());
+    address.map(ToString::to_string).unwrap_or_default()
+}
+
+/// Returns when this node's report has changed in a way that the other agent should hear of at once.
+async fn urgent_news(own_report: &mut watch::Receiver<Option<Report>>, other: Option<&Report>) {
+    while own_report.changed().await.is_ok() {
+        let can_wait = match (own_report.borrow().as_ref(), other) {
+            (Some(own), Some(other)) => can_news_wait(own, other),
+            _ => false,
+        };
+        if !can_wait {
+            return;
+        }
+    }
+}
+
+fn read_report(description: &Description) -> Result<Report, Failure> {
+    let format = description.format;
+    if format != REPORT_FORMAT {
+        let detail = format!("its report has format {format}, which this release cannot read");
+        return Err(Failure::from_listener(Cause::UnreadableReport, detail));
+    }
+    serde_json::from_slice(&description.report)
+        .map_err(|_| Failure::from_listener(Cause::UnreadableReport, "its report cannot be read"))
+}
+
+/// Indexes and sizes move with every write, so only the leader and the roster make an answer new.
+fn says_the_same(earlier: &EtcdView, latest: &EtcdView) -> bool {
+    earlier.leader == latest.leader && earlier.roster == latest.roster
 }
 
 #[cfg(test)]

@@ -8,138 +8,130 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::counters::Labels;
-use crate::{
-    agent::Handle,
-    model::{Blocker, Phase},
-    status::Status,
-};
+use super::Sources;
+use crate::{config::Config, counters::Labels, model::Phase, pki::Credentials, status::Status};
 
-fn seconds(time: SystemTime) -> f64 {
-    time.duration_since(SystemTime::UNIX_EPOCH)
-        .map_or(0.0, |since| since.as_secs() as f64)
-}
+pub(super) fn render(sources: &Sources) -> String {
+    let status = sources.status.borrow().clone();
+    let config = sources.config.borrow().clone();
+    let credentials = sources.credentials.borrow().clone();
 
-pub(super) fn render(handle: &Handle) -> String {
-    let (status, config, mut registry) = (
-        handle.status.borrow().clone(),
-        handle.config.borrow().clone(),
-        Registry::with_prefix("quorumd"),
-    );
-    let mut gauges = |name: &str, help: &str, label: &'static str, values: Vec<(String, f64)>| {
-        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values
-            .into_iter()
-            .for_each(|(text, value)| _ = family.get_or_create(&vec![(label, text)]).set(value));
-        registry.register(name, help, family);
-    };
-    let code = |blocker: &Option<Blocker>| {
-        Vec::from_iter(blocker.as_ref().map(|it| (it.code.to_string(), 1.0)))
-    };
+    let mut registry = Registry::with_prefix("quorumd");
+    add_node(&mut registry, &status);
+    add_cluster(&mut registry, &status);
+    add_certificates(&mut registry, credentials.as_deref(), config.as_deref());
+    add_snapshots(&mut registry, &status, config.as_deref());
+    sources.counters.register(&mut registry);
 
-    gauges(
-        "build_info",
-        "The agent's version",
-        "version",
-        vec![(status.version.clone(), 1.0)],
-    );
-    let phases = Phase::ALL.map(|phase| (phase.to_string(), f64::from(phase == status.phase)));
-    gauges("phase", "1 for the node's phase", "phase", phases.into());
-    gauges(
-        "blocker",
-        "What the node waits for; absent on a healthy voter",
-        "code",
-        code(&status.blocker),
-    );
-    gauges(
-        "cluster_blocker",
-        "What the cluster as a whole waits for",
-        "code",
-        code(&status.cluster_blocker),
-    );
-    let alarms = [Status::NO_SPACE, Status::CORRUPT].map(|name| {
-        (
-            name.to_owned(),
-            f64::from(status.alarms.iter().any(|it| it == name)),
-        )
-    });
-    gauges(
-        "etcd_alarm",
-        "1 while etcd has raised the alarm",
-        "alarm",
-        alarms.into(),
-    );
-    let voters = |healthy| {
-        status
-            .members
-            .iter()
-            .filter(|it| !it.member.learner && it.healthy == healthy)
-            .count() as f64
-    };
-    let voters = vec![
-        ("serving".to_owned(), voters(true)),
-        ("silent".to_owned(), voters(false)),
-    ];
-    gauges(
-        "voters",
-        "The voters, as this node sees them",
-        "state",
-        voters,
-    );
-
-    let leaves = handle
-        .credentials
-        .borrow()
-        .as_ref()
-        .map(|it| ["server", "peer", "client", "api"].map(|name| (name, it.expires)));
-    let cas = config.as_ref().map(|it| {
-        [
-            ("etcd-ca", it.etcd_ca.not_after),
-            ("machine-ca", it.machine_ca.not_after),
-        ]
-    });
-    let ends = leaves
-        .into_iter()
-        .flatten()
-        .chain(cas.into_iter().flatten())
-        .map(|(name, end)| (name.to_owned(), seconds(end)));
-    gauges(
-        "certificate_expiry_timestamp_seconds",
-        "When each certificate ends",
-        "certificate",
-        ends.collect(),
-    );
-
-    let every = config
-        .and_then(|config| config.quorum.snapshots.every)
-        .filter(|_| status.phase == Phase::Voter);
-    let stores = || {
-        every.iter().flat_map(|every| {
-            status
-                .snapshots
-                .iter()
-                .map(move |(store, it)| (store.to_string(), it, every))
-        })
-    };
-    let age = |taken: u64| (seconds(SystemTime::now()) - taken as f64).max(0.0);
-    let ages = stores().map(|(store, it, _)| (store, it.taken_at.map_or(f64::INFINITY, age)));
-    gauges(
-        "snapshot_age_seconds",
-        "The age of the last verified snapshot; infinite if there is none",
-        "store",
-        ages.collect(),
-    );
-    let intervals = stores().map(|(store, _, every)| (store, every.as_secs_f64()));
-    gauges(
-        "snapshot_interval_seconds",
-        "How often a snapshot is due",
-        "store",
-        intervals.collect(),
-    );
-
-    handle.counters.register(&mut registry);
     let mut page = String::new();
     // Writing to a string cannot fail.
     encode(&mut page, &registry).ok();
     page
+}
+
+/// One metric, with a value for each value of its one label.
+struct Gauges {
+    label: &'static str,
+    family: Family<Labels, Gauge<f64, AtomicU64>>,
+}
+
+impl Gauges {
+    fn register(registry: &mut Registry, name: &str, label: &'static str, help: &str) -> Gauges {
+        let family = Family::default();
+        registry.register(name, help, family.clone());
+        Gauges { label, family }
+    }
+
+    fn set(&self, label_value: impl ToString, value: f64) {
+        let labels = vec![(self.label, label_value.to_string())];
+        self.family.get_or_create(&labels).set(value);
+    }
+}
+
+fn add_node(registry: &mut Registry, status: &Status) {
+    let build = Gauges::register(registry, "build_info", "version", "The agent's version");
+    build.set(&status.version, 1.0);
+
+    let phases = Gauges::register(registry, "phase", "phase", "1 for the node's phase");
+    for phase in Phase::ALL {
+        phases.set(phase, f64::from(phase == status.phase));
+    }
+
+    let help = "What the node waits for; absent on a healthy voter";
+    let blockers = Gauges::register(registry, "blocker", "code", help);
+    if let Some(blocker) = &status.blocker {
+        blockers.set(blocker.code, 1.0);
+    }
+}
+
+fn add_cluster(registry: &mut Registry, status: &Status) {
+    let help = "What the cluster as a whole waits for";
+    let blockers = Gauges::register(registry, "cluster_blocker", "code", help);
+    if let Some(blocker) = &status.cluster_blocker {
+        blockers.set(blocker.code, 1.0);
+    }
+
+    let help = "1 while etcd has raised the alarm";
+    let alarms = Gauges::register(registry, "etcd_alarm", "alarm", help);
+    for name in [Status::NO_SPACE, Status::CORRUPT] {
+        let is_raised = status.alarms.iter().any(|alarm| alarm == name);
+        alarms.set(name, f64::from(is_raised));
+    }
+
+    let counts = Gauges::register(
+        registry,
+        "voters",
+        "state",
+        "The voters, as this node sees them",
+    );
+    let voters = status.members.iter().filter(|row| !row.member.learner);
+    let (serving, silent): (Vec<_>, Vec<_>) = voters.partition(|voter| voter.healthy);
+    counts.set("serving", serving.len() as f64);
+    counts.set("silent", silent.len() as f64);
+}
+
+fn add_certificates(
+    registry: &mut Registry,
+    credentials: Option<&Credentials>,
+    config: Option<&Config>,
+) {
+    let name = "certificate_expiry_timestamp_seconds";
+    let ends = Gauges::register(registry, name, "certificate", "When each certificate ends");
+    if let Some(credentials) = credentials {
+        for leaf in ["server", "peer", "client", "api"] {
+            ends.set(leaf, unix_seconds(credentials.expires));
+        }
+    }
+    if let Some(config) = config {
+        ends.set("etcd-ca", unix_seconds(config.etcd_ca.not_after));
+        ends.set("machine-ca", unix_seconds(config.machine_ca.not_after));
+    }
+}
+
+fn add_snapshots(registry: &mut Registry, status: &Status, config: Option<&Config>) {
+    let help = "The age of the last verified snapshot; infinite if there is none";
+    let ages = Gauges::register(registry, "snapshot_age_seconds", "store", help);
+    let help = "How often a snapshot is due";
+    let intervals = Gauges::register(registry, "snapshot_interval_seconds", "store", help);
+
+    let Some(every) = config.and_then(|config| config.quorum.snapshots.every) else {
+        return;
+    };
+    if status.phase != Phase::Voter {
+        return;
+    }
+    let now = unix_seconds(SystemTime::now());
+    for (store, snapshots) in &status.snapshots {
+        let age = match snapshots.taken_at {
+            Some(taken) => (now - taken as f64).max(0.0),
+            None => f64::INFINITY,
+        };
+        ages.set(store, age);
+        intervals.set(store, every.as_secs_f64());
+    }
+}
+
+fn unix_seconds(time: SystemTime) -> f64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH);
+    since.unwrap_or_default().as_secs() as f64
 }

@@ -2,6 +2,8 @@
 //!
 //! The two duties run beside the agent's loop and beside each other, so a slow or failing store holds up nothing.
 
+mod local;
+mod round;
 mod upload;
 
 use std::{
@@ -9,97 +11,110 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use round::Round;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{Instant, sleep},
 };
-
 use upload::Uploads;
 
 use crate::{
-    agent::Handle,
-    backup::{BackupError, Folder, Lineage, Name, Snapshot, interval, reserve},
-    config::Snapshots,
-    etcd::{DataDir, admin},
-    model::{ClusterId, Revision},
-    rpc::Channel,
-    status::{SnapshotStore, Status, StoreStatus},
+    agent::channels::{Latest, OwnEtcd, SnapshotStatuses},
+    backup::interval,
+    cloud::Cloud,
+    config::{Config, Snapshots},
+    counters::Counters,
+    paths::Paths,
+    status::{SnapshotStore, Status},
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// What one round of either duty goes by.
-struct Round<'a> {
-    pub handle: &'a Handle,
-    pub settings: &'a Snapshots,
-    pub every: Duration,
-    pub status: Arc<Status>,
-    cluster: ClusterId,
-    /// The time in seconds since 1970, and the number of the interval that it is in.
-    now: u64,
-    pub interval: u64,
+pub struct Scheduler {
+    pub paths: Paths,
+    pub cloud: Arc<Cloud>,
+    pub config: Latest<Config>,
+    pub status: watch::Receiver<Arc<Status>>,
+    pub etcd: OwnEtcd,
+    /// How each store stands, for `status`.
+    pub stores: watch::Sender<SnapshotStatuses>,
+    pub counters: Counters,
 }
 
-pub async fn schedule(handle: Arc<Handle>) {
-    let local_done = Notify::new();
-    tokio::join!(
-        duty(&handle, SnapshotStore::Local, &local_done),
-        duty(&handle, SnapshotStore::S3, &local_done)
-    );
-}
+impl Scheduler {
+    /// Never returns.
+    pub async fn run(self) {
+        let local_done = Notify::new();
+        tokio::join!(
+            self.keep(SnapshotStore::Local, &local_done),
+            self.keep(SnapshotStore::S3, &local_done)
+        );
+    }
 
-async fn duty(handle: &Handle, store: SnapshotStore, local_done: &Notify) {
-    let (started, mut configs, mut uploads) = (
-        Instant::now(),
-        handle.config.subscribe(),
-        Uploads::default(),
-    );
-    let mut known = None;
-    loop {
-        let settings = configs
-            .borrow_and_update()
-            .as_ref()
-            .map(|config| config.quorum.snapshots.clone());
-        let active = settings
-            .as_ref()
-            .filter(|it| store == SnapshotStore::Local || it.s3.is_some())
-            .and_then(|it| Some((it, it.every?)));
-        // What is known is about one cluster under one config.
-        let subject = (settings.clone(), handle.status.borrow().member_id);
-        let has_changed = known
-            .replace(subject.clone())
-            .is_some_and(|known| known != subject);
-        handle.snapshots.send_modify(|stores| {
-            stores.retain(|it, _| *it != store || (active.is_some() && !has_changed));
-            active.inspect(|_| _ = stores.entry(store).or_default());
-        });
-        if has_changed {
-            uploads = Uploads::default();
-        }
-        // A node that has just started has better things to do.
-        let is_settled =
-            |(_, every): &(_, Duration)| started.elapsed() >= LONGEST_PAUSE.min(*every);
-        if let Some(round) = active
-            .filter(is_settled)
-            .and_then(|(settings, every)| Round::begin(handle, settings, every))
-        {
-            let result = match store {
-                SnapshotStore::Local => round.keep_local().await,
-                SnapshotStore::S3 => round.keep_uploaded(&mut uploads).await,
-            };
-            if let Err(error) = result {
-                handle.counters.snapshot_failed(store);
-                round.note(store, |it| it.problem = Some(error.to_string()));
+    /// The duty for one store. An upload is tried as soon as `local_done` says that there may be a new file.
+    async fn keep(&self, store: SnapshotStore, local_done: &Notify) {
+        let started = Instant::now();
+        let mut config = self.config.clone();
+        let mut uploads = Uploads::default();
+        let mut last_subject = None;
+        loop {
+            let latest = config.borrow_and_update().clone();
+            let settings = latest.map(|config| config.quorum.snapshots.clone());
+            let every = settings
+                .as_ref()
+                .and_then(|settings| period(store, settings));
+
+            // What is known of the store is about one member under one config.
+            let subject = (settings.clone(), self.status.borrow().member_id);
+            let has_changed = last_subject.is_some_and(|last| last != subject);
+            last_subject = Some(subject);
+            if has_changed {
+                uploads = Uploads::default();
+            }
+            self.stores.send_modify(|stores| {
+                if has_changed || every.is_none() {
+                    stores.remove(&store);
+                }
+                if every.is_some() {
+                    stores.entry(store).or_default();
+                }
+            });
+
+            if let (Some(settings), Some(every)) = (&settings, every)
+                // A node that has just started has better things to do.
+                && started.elapsed() >= LONGEST_PAUSE.min(every)
+                && let Some(round) = Round::begin(self, settings, every, since_1970().as_secs())
+            {
+                self.do_round(store, &round, &mut uploads).await;
+            }
+            if store == SnapshotStore::Local {
+                local_done.notify_one();
+            }
+            tokio::select! {
+                () = sleep(every.map_or(LONGEST_PAUSE, pause)) => {}
+                () = local_done.notified(), if store == SnapshotStore::S3 => {}
+                _ = config.changed() => {}
             }
         }
-        if store == SnapshotStore::Local {
-            local_done.notify_one();
+    }
+
+    async fn do_round(&self, store: SnapshotStore, round: &Round<'_>, uploads: &mut Uploads) {
+        let result = match store {
+            SnapshotStore::Local => local::keep_snapshot(round).await,
+            SnapshotStore::S3 => uploads.keep_uploaded(round).await,
+        };
+        if let Err(error) = result {
+            self.counters.snapshot_failed(store);
+            round.note(store, |status| status.problem = Some(error.to_string()));
         }
-        tokio::select! {
-            () = sleep(active.map_or(LONGEST_PAUSE, |(_, every)| pause(every))) => {}
-            () = local_done.notified(), if store == SnapshotStore::S3 => {}
-            _ = configs.changed() => {}
-        }
+    }
+}
+
+/// How often a store is due a snapshot. `None` if it is not in use.
+fn period(store: SnapshotStore, settings: &Snapshots) -> Option<Duration> {
+    match store {
+        SnapshotStore::S3 if settings.s3.is_none() => None,
+        _ => settings.every,
     }
 }
 
@@ -109,115 +124,9 @@ fn since_1970() -> Duration {
 
 /// Until the next interval begins, or until it is time to try again.
 fn pause(every: Duration) -> Duration {
-    let next = Duration::from_secs((interval(since_1970().as_secs(), every) + 1) * every.as_secs());
-    next.saturating_sub(since_1970())
-        .min(every / 4)
-        .min(LONGEST_PAUSE)
-}
-
-impl<'a> Round<'a> {
-    fn begin(handle: &'a Handle, settings: &'a Snapshots, every: Duration) -> Option<Round<'a>> {
-        let (status, now) = (handle.status.borrow().clone(), since_1970().as_secs());
-        let cluster = status.cluster_id.filter(|_| status.member_id.is_some())?;
-        Some(Round {
-            handle,
-            settings,
-            every,
-            status,
-            cluster,
-            now,
-            interval: interval(now, every),
-        })
-    }
-
-    /// Only a voter within a quorum knows that its data is current.
-    pub fn is_serving(&self) -> Result<bool, BackupError> {
-        if self
-            .status
-            .alarms
-            .iter()
-            .any(|alarm| alarm == Status::CORRUPT)
-        {
-            return Err(BackupError::Unusable(
-                "none is taken under the CORRUPT alarm, so that the good ones stay".to_owned(),
-            ));
-        }
-        let own = self
-            .status
-            .members
-            .iter()
-            .find(|it| Some(it.member.id) == self.status.member_id);
-        Ok(own.is_some_and(|own| own.healthy && !own.member.learner))
-    }
-
-    pub fn lineage(&self, files: &[(String, u64)]) -> Lineage {
-        Lineage::of(files, self.cluster, &self.status.supersedes)
-    }
-
-    pub fn note(&self, store: SnapshotStore, change: impl FnOnce(&mut StoreStatus)) {
-        self.handle
-            .snapshots
-            .send_modify(|stores| change(stores.entry(store).or_default()));
-    }
-
-    pub fn note_newest(&self, store: SnapshotStore, name: Option<Name>) {
-        self.note(store, |it| {
-            (it.newest, it.taken_at) = (name.map(|it| it.to_string()), name.map(|it| it.taken))
-        });
-    }
-
-    pub async fn take(&self, etcd: &Channel) -> Result<(Name, Snapshot), BackupError> {
-        let header = admin::status(etcd).await?.header.unwrap_or_default();
-        let name = Name {
-            taken: self.now,
-            cluster: ClusterId(header.cluster_id),
-            revision: Revision(header.revision),
-        };
-        Ok((name, Snapshot::take(etcd).await?))
-    }
-
-    async fn keep_local(&self) -> Result<(), BackupError> {
-        let folder = Folder::new(&self.handle.paths);
-        let (lineage, database) = (
-            self.lineage(&folder.list()?),
-            DataDir::new(&self.handle.paths).database(),
-        );
-        let size = database.metadata().map_or(0, |file| file.len());
-        self.note_newest(SnapshotStore::Local, lineage.newest());
-        if !self.is_serving()? {
-            return Ok(());
-        }
-        folder.delete_drafts()?;
-        let has_taken = self
-            .handle
-            .snapshots
-            .borrow()
-            .get(&SnapshotStore::Local)
-            .and_then(|it| it.last_interval)
-            == Some(self.interval);
-        if has_taken || lineage.taken_in(self.interval, self.every).is_some() {
-            // etcd may have grown into what was left for it.
-            return Ok(folder.make_room(&lineage, reserve(size)).map(drop)?);
-        }
-        let deleted = folder
-            .make_room(&lineage, size.saturating_add(reserve(size)))?
-            .ok_or(BackupError::NoRoom(reserve(size)))?;
-        let (name, snapshot) = self.take(&self.handle.etcd().await?).await?;
-        folder.add(name, snapshot).await?;
-        tracing::info!(%name, "took a snapshot");
-
-        let lineage = self.lineage(&folder.list()?);
-        let surplus = lineage.beyond(self.settings.keep);
-        let is_short = deleted > 0 && lineage.beyond(self.settings.keep - 1).is_empty();
-        self.note_newest(SnapshotStore::Local, Some(name));
-        self.note(SnapshotStore::Local, |it| {
-            it.last_interval = Some(self.interval);
-            it.problem =
-                is_short.then(|| "the disk has room for fewer than snapshots.keep".to_owned());
-        });
-        Ok(surplus
-            .iter()
-            .filter(|old| **old != name)
-            .try_for_each(|old| folder.delete(*old))?)
-    }
+    let now = since_1970();
+    let next_interval = interval(now.as_secs(), every) + 1;
+    let next_start = Duration::from_secs(next_interval * every.as_secs());
+    let retry = LONGEST_PAUSE.min(every / 4);
+    next_start.saturating_sub(now).min(retry)
 }

@@ -3,13 +3,13 @@
 //! The claim is a key in etcd: the interval, the member, and `verified` once the object has been read back. An object
 //! counts only then, so one that a member left unverified is read back by the next.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Round;
+use super::round::Round;
 use crate::{
-    backup::{BackupError, Bucket, Folder, Name},
+    backup::{BackupError, Bucket, Name},
     etcd::{
         UPLOAD_KEY,
         admin::{self, Keys},
@@ -22,16 +22,7 @@ use crate::{
 /// No claim is taken over sooner while its holder's etcd serves, however short the interval.
 const TIME_TO_UPLOAD: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
-pub(super) struct Uploads {
-    /// The interval that the store is known to have a verified snapshot for.
-    covered: Option<u64>,
-    /// A transfer that fails costs more than a listing, so it is tried less often.
-    retry_at: Option<Instant>,
-    /// Another member's claim, and since when it has stood.
-    awaited: Option<(Revision, Instant)>,
-}
-
+#[derive(Clone, Copy, PartialEq)]
 struct UploadClaim {
     interval: u64,
     holder: MemberId,
@@ -39,6 +30,14 @@ struct UploadClaim {
 }
 
 impl UploadClaim {
+    fn own(round: &Round) -> UploadClaim {
+        UploadClaim {
+            interval: round.interval,
+            holder: round.member,
+            is_verified: false,
+        }
+    }
+
     fn parse(text: &str) -> Option<UploadClaim> {
         let mut words = text.split(' ');
         Some(UploadClaim {
@@ -47,167 +46,198 @@ impl UploadClaim {
             is_verified: words.next().is_some(),
         })
     }
+
+    /// A claim to the next interval is from a clock that is a little ahead. One that is further off blocks nobody.
+    fn is_current(&self, round: &Round) -> bool {
+        self.interval == round.interval || self.interval == round.interval + 1
+    }
 }
 
-impl Round<'_> {
-    pub async fn keep_uploaded(&self, uploads: &mut Uploads) -> Result<(), BackupError> {
-        let is_waiting = uploads.covered == Some(self.interval)
-            || uploads.retry_at.is_some_and(|at| at > Instant::now());
-        let Some(s3) = self.settings.s3.as_ref().filter(|_| !is_waiting) else {
+impl fmt::Display for UploadClaim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.is_verified { " verified" } else { "" };
+        write!(f, "{} {}{suffix}", self.interval, self.holder)
+    }
+}
+
+/// Another member's claim, and since when this node has seen it stand.
+#[derive(Clone, Copy)]
+struct Awaited {
+    revision: Revision,
+    since: Instant,
+}
+
+#[derive(Default)]
+pub struct Uploads {
+    /// The interval that the store is known to have a verified snapshot for.
+    covered: Option<u64>,
+    /// A transfer that fails costs more than a listing, so it is tried less often.
+    retry_at: Option<Instant>,
+    awaited: Option<Awaited>,
+}
+
+impl Uploads {
+    pub async fn keep_uploaded(&mut self, round: &Round<'_>) -> Result<(), BackupError> {
+        let Some(s3) = &round.settings.s3 else {
             return Ok(());
         };
-        if !self.is_serving()? {
+        let is_resting = self.retry_at.is_some_and(|at| at > Instant::now());
+        if self.covered == Some(round.interval) || is_resting || !round.is_serving()? {
             return Ok(());
         }
-        let (bucket, etcd) = (
-            Bucket::open(s3, &self.handle.cloud).await?,
-            self.handle.etcd().await?,
-        );
+        let bucket = Bucket::open(s3, &round.scheduler.cloud).await?;
+        let etcd = round.scheduler.etcd.connect().await?;
+
         // The key comes first, so that the listing has whatever it vouches for.
         let keys = Keys::read(&etcd).await?;
-        let stored = self
-            .lineage(&bucket.list(Name::PREFIX).await?)
-            .taken_in(self.interval, self.every);
+        let stored = round.current_among(&bucket.list(Name::PREFIX).await?);
         let (claim, revision) = keys.get(UPLOAD_KEY);
-        // A claim to the next interval is from a clock that is a little ahead. One that is further off blocks nobody.
-        let claim = UploadClaim::parse(claim)
-            .filter(|it| it.interval == self.interval || it.interval == self.interval + 1);
-        match claim {
-            Some(UploadClaim {
-                is_verified: true, ..
-            }) if stored.is_some() => {
-                self.note_newest(SnapshotStore::S3, stored);
-                uploads.covered = Some(self.interval);
-            }
-            Some(claim)
-                if claim.interval > self.interval
-                    || (!claim.is_verified && self.is_alive(&claim, revision, uploads)) =>
-            {
+        let claim = UploadClaim::parse(claim).filter(|claim| claim.is_current(round));
+
+        if stored.is_some() && claim.is_some_and(|claim| claim.is_verified) {
+            self.note_covered(round, stored);
+        } else {
+            let must_wait = claim.is_some_and(|claim| self.must_wait_for(claim, revision, round));
+            if must_wait || (stored.is_none() && awaits_local_snapshot(round)) {
                 return Ok(());
             }
-            _ if stored.is_none() && self.on_disk().is_none() && !self.disk_fails() => {
+            let has_claimed = write_claim(round, &etcd, revision, Some(UploadClaim::own(round)));
+            if !has_claimed.await? {
                 return Ok(());
             }
-            _ if !self.write_claim(&etcd, revision, Some("")).await? => return Ok(()),
-            _ => {
-                let result = self.upload(&bucket, &etcd, stored).await;
-                // Without a claim, another member tries.
-                self.settle_claim(&etcd, result.is_ok().then_some(" verified"))
-                    .await
-                    .ok();
-                let name = result
-                    .inspect_err(|_| uploads.retry_at = Some(Instant::now() + self.every / 4))?;
-                tracing::info!(url = bucket.url(&name.to_string()), "uploaded a snapshot");
-                self.note_newest(SnapshotStore::S3, Some(name));
-                uploads.covered = Some(self.interval);
-                for old in self
-                    .lineage(&bucket.list(Name::PREFIX).await?)
-                    .beyond(self.settings.keep)
-                    .iter()
-                    .filter(|old| **old != name)
-                {
-                    bucket.delete(&old.to_string()).await?;
-                }
-            }
+            let name = self
+                .upload_under_claim(round, &bucket, &etcd, stored)
+                .await?;
+            delete_surplus(round, &bucket, name).await?;
         }
-        self.note(SnapshotStore::S3, |it| it.problem = None);
+        round.note(SnapshotStore::S3, |status| status.problem = None);
         Ok(())
     }
 
+    fn note_covered(&mut self, round: &Round, name: Option<Name>) {
+        round.note_newest(SnapshotStore::S3, name);
+        self.covered = Some(round.interval);
+    }
+
     /// Whether another member may still be at work under its claim.
-    fn is_alive(&self, claim: &UploadClaim, revision: Revision, uploads: &mut Uploads) -> bool {
-        let (_, since) = *uploads.awaited.insert(
-            uploads
-                .awaited
-                .filter(|it| it.0 == revision)
-                .unwrap_or((revision, Instant::now())),
-        );
-        let serves = self
-            .status
-            .members
-            .iter()
-            .any(|it| it.member.id == claim.holder && it.healthy);
-        serves
-            && Some(claim.holder) != self.status.member_id
-            && since.elapsed() < TIME_TO_UPLOAD.max(self.every / 4)
+    fn must_wait_for(&mut self, claim: UploadClaim, revision: Revision, round: &Round) -> bool {
+        if claim.interval > round.interval {
+            return true;
+        }
+        if claim.is_verified {
+            return false;
+        }
+        self.awaited.take_if(|awaited| awaited.revision != revision);
+        let since = Instant::now();
+        let awaited = self.awaited.get_or_insert(Awaited { revision, since });
+
+        let mut members = round.status.members.iter();
+        let holder_serves = members.any(|row| row.member.id == claim.holder && row.healthy);
+        let has_time_left = awaited.since.elapsed() < TIME_TO_UPLOAD.max(round.every / 4);
+        claim.holder != round.member && holder_serves && has_time_left
     }
 
-    fn on_disk(&self) -> Option<Name> {
-        self.lineage(&Folder::new(&self.handle.paths).list().ok()?)
-            .taken_in(self.interval, self.every)
-    }
-
-    fn disk_fails(&self) -> bool {
-        self.handle
-            .snapshots
-            .borrow()
-            .get(&SnapshotStore::Local)
-            .is_some_and(|it| it.problem.is_some())
-    }
-
-    async fn upload(
-        &self,
+    async fn upload_under_claim(
+        &mut self,
+        round: &Round<'_>,
         bucket: &Bucket,
         etcd: &Channel,
         stored: Option<Name>,
     ) -> Result<Name, BackupError> {
-        let name = match stored {
-            Some(name) => name,
-            None => {
-                // A slow store would keep etcd from reusing its pages, so the copy on disk is the better source.
-                let (name, snapshot) = match self.on_disk() {
-                    Some(name) => (
-                        name,
-                        Folder::new(&self.handle.paths).open(&name.to_string())?,
-                    ),
-                    None => self.take(etcd).await?,
-                };
-                bucket
-                    .add(&name.to_string(), snapshot.pieces)
-                    .await
-                    .map(|()| name)?
+        let result = upload_and_verify(round, bucket, etcd, stored).await;
+        // After a failure the claim is deleted, so that another member tries.
+        let verified = result.is_ok().then(|| UploadClaim {
+            is_verified: true,
+            ..UploadClaim::own(round)
+        });
+        replace_own_claim(round, etcd, verified).await.ok();
+
+        match &result {
+            Ok(name) => {
+                tracing::info!(url = bucket.url(&name.to_string()), "uploaded a snapshot");
+                self.note_covered(round, Some(*name));
             }
-        };
-        bucket.verify(&name.to_string()).await.map(|()| name)
-    }
-
-    fn own_claim(&self) -> String {
-        format!(
-            "{} {}",
-            self.interval,
-            self.status.member_id.unwrap_or_default()
-        )
-    }
-
-    /// Writes this member's claim with a suffix, or deletes the key. Under NOSPACE no key can be written, and the leader acts.
-    async fn write_claim(
-        &self,
-        etcd: &Channel,
-        revision: Revision,
-        suffix: Option<&str>,
-    ) -> Result<bool, tonic::Status> {
-        if self
-            .status
-            .alarms
-            .iter()
-            .any(|alarm| alarm == Status::NO_SPACE)
-        {
-            return Ok(self.status.leader == self.status.member_id);
+            Err(_) => self.retry_at = Some(Instant::now() + round.every / 4),
         }
-        let change = suffix.map_or_else(
-            || admin::delete(UPLOAD_KEY),
-            |suffix| admin::put(UPLOAD_KEY, self.own_claim() + suffix),
-        );
-        admin::if_unchanged(etcd, UPLOAD_KEY, revision, vec![change]).await
+        result
     }
+}
 
-    async fn settle_claim(
-        &self,
-        etcd: &Channel,
-        suffix: Option<&str>,
-    ) -> Result<bool, tonic::Status> {
-        let keys = Keys::read(etcd).await?;
-        let (claim, revision) = keys.get(UPLOAD_KEY);
-        Ok(claim == self.own_claim() && self.write_claim(etcd, revision, suffix).await?)
+fn on_disk(round: &Round) -> Option<Name> {
+    round.current_among(&round.folder().list().ok()?)
+}
+
+/// The local duty has yet to take this interval's snapshot, and has not failed to.
+fn awaits_local_snapshot(round: &Round) -> bool {
+    on_disk(round).is_none() && round.status_of(SnapshotStore::Local).problem.is_none()
+}
+
+/// An object that is `stored` already is only read back.
+async fn upload_and_verify(
+    round: &Round<'_>,
+    bucket: &Bucket,
+    etcd: &Channel,
+    stored: Option<Name>,
+) -> Result<Name, BackupError> {
+    let name = match stored {
+        Some(name) => name,
+        None => upload(round, bucket, etcd).await?,
+    };
+    bucket.verify(&name.to_string()).await?;
+    Ok(name)
+}
+
+async fn upload(round: &Round<'_>, bucket: &Bucket, etcd: &Channel) -> Result<Name, BackupError> {
+    // A slow store would keep etcd from reusing its pages, so the copy on disk is the better source.
+    let (name, snapshot) = match on_disk(round) {
+        Some(name) => (name, round.folder().open(&name.to_string())?),
+        None => round.take(etcd).await?,
+    };
+    bucket.add(&name.to_string(), snapshot.pieces).await?;
+    Ok(name)
+}
+
+async fn delete_surplus(
+    round: &Round<'_>,
+    bucket: &Bucket,
+    newest: Name,
+) -> Result<(), BackupError> {
+    let lineage = round.lineage(&bucket.list(Name::PREFIX).await?);
+    let surplus = lineage.beyond(round.settings.keep);
+    for old in surplus.iter().filter(|old| **old != newest) {
+        bucket.delete(&old.to_string()).await?;
     }
+    Ok(())
+}
+
+/// Writes a claim, or with `None` deletes the key, if the key is still at `revision`. Returns whether this node was
+/// first. Under NOSPACE no key can be written, and the leader counts as first.
+async fn write_claim(
+    round: &Round<'_>,
+    etcd: &Channel,
+    revision: Revision,
+    claim: Option<UploadClaim>,
+) -> Result<bool, tonic::Status> {
+    if round.has_alarm(Status::NO_SPACE) {
+        return Ok(round.status.leader == Some(round.member));
+    }
+    let change = match claim {
+        Some(claim) => admin::put(UPLOAD_KEY, claim.to_string()),
+        None => admin::delete(UPLOAD_KEY),
+    };
+    admin::if_unchanged(etcd, UPLOAD_KEY, revision, vec![change]).await
+}
+
+/// Does nothing if another member has taken the claim over meanwhile.
+async fn replace_own_claim(
+    round: &Round<'_>,
+    etcd: &Channel,
+    next: Option<UploadClaim>,
+) -> Result<(), tonic::Status> {
+    let keys = Keys::read(etcd).await?;
+    let (current, revision) = keys.get(UPLOAD_KEY);
+    if current == UploadClaim::own(round).to_string() {
+        write_claim(round, etcd, revision, next).await?;
+    }
+    Ok(())
 }

@@ -1,0 +1,184 @@
+//! Takes a new config: first the checks that need only this node, then the planner's review.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Agent,
+    channels::{ApplyError, ApplyReply, NewConfig},
+    offers::{Applied, ReloadError, Reloaded},
+    settings::{self, Settings},
+};
+use crate::{
+    config::{Config, SubnetError},
+    model::{Moment, Observation, Proposal},
+    net::Address,
+    plan::Review,
+};
+
+/// Every probe of another agent has ended long before this.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(15);
+
+impl Agent {
+    /// Reads the config file again, as SIGHUP asks.
+    pub(super) fn reload(&mut self) {
+        self.offers.forget_reload();
+        match self.load_and_check() {
+            Ok(config) => {
+                let received = self.clock.now();
+                self.offers.reloaded = Some(Reloaded { config, received });
+            }
+            Err(error) => self.offers.reload_error = Some(error),
+        }
+        self.network.reprobe();
+    }
+
+    fn load_and_check(&self) -> Result<Config, ReloadError> {
+        let config = self.source.load()?.ok_or(ReloadError::Gone)?;
+        self.check_subnets(&config)?;
+        Ok(config)
+    }
+
+    pub(super) async fn apply(&mut self, new: NewConfig, reply: ApplyReply) {
+        match self.check_applied(&new).await {
+            Ok(()) => {
+                self.offers.applied = Some(Applied {
+                    new,
+                    received: self.clock.now(),
+                    reply,
+                });
+            }
+            Err(error) => {
+                reply.send(Err(error)).ok();
+            }
+        }
+        self.network.reprobe();
+    }
+
+    async fn check_applied(&mut self, new: &NewConfig) -> Result<(), ApplyError> {
+        if new.is_insecure {
+            return Err(ApplyError::Closed);
+        }
+        self.check_subnets(&new.config)?;
+
+        let binaries = &mut self.etcd.setups.binaries;
+        match binaries.refusal_of(&new.config.extra_args).await {
+            Some(refusal) => Err(ApplyError::Flags { refusal }),
+            None => Ok(()),
+        }
+    }
+
+    /// A member must have an address under the next config too.
+    fn check_subnets(&self, next: &Config) -> Result<(), SubnetError> {
+        if self.store.stored().role.membership().is_none() {
+            return Ok(());
+        }
+        let mut held = self.network.addresses.borrow().clone();
+        if self.machine.manages_network {
+            // networkd is about to add these.
+            let coming = next.network.links.values().flat_map(|link| &link.addresses);
+            held.extend(coming.map(|(address, _)| Address {
+                ip: address.addr(),
+                link: String::new(),
+                flaw: None,
+            }));
+        }
+        self.settings.config.check_subnets(next, &held)
+    }
+
+    /// Returns whether the config has changed, which outdates the observation.
+    pub(super) fn review_offers(&mut self, seen: &Observation) -> bool {
+        self.review_applied(seen) || self.review_reloaded(seen)
+    }
+
+    fn review_applied(&mut self, seen: &Observation) -> bool {
+        let Some(applied) = self.offers.applied.take() else {
+            return false;
+        };
+        let answer = match self.review(&applied.new.config, applied.received, seen) {
+            Review::Undecided if seen.now.since(applied.received) < REVIEW_TIMEOUT => {
+                self.offers.applied = Some(applied);
+                return false;
+            }
+            Review::Undecided => Err(ApplyError::VotersUnheard),
+            Review::Refused(reason) => Err(ApplyError::Refused { reason }),
+            Review::Accepted { restarts_etcd } => self.store_accepted(&applied.new, restarts_etcd),
+        };
+
+        let is_taken = answer.is_ok() && !applied.new.is_dry_run;
+        if is_taken {
+            self.take_config(applied.new.config);
+        }
+        // The operator may have stopped waiting.
+        applied.reply.send(answer).ok();
+        is_taken
+    }
+
+    /// Returns what to tell the operator.
+    fn store_accepted(&self, new: &NewConfig, restarts_etcd: bool) -> Result<String, ApplyError> {
+        let effect = if restarts_etcd {
+            "etcd restarts when its turn comes and the other voters are healthy"
+        } else {
+            "etcd needs no restart"
+        };
+        if new.is_dry_run {
+            return Ok(format!(
+                "Dry run: the config is valid, and nothing was changed. With it, {effect}."
+            ));
+        }
+        self.source.store(&new.text)?;
+        Ok(format!("Applied without a reboot: {effect}."))
+    }
+
+    fn review_reloaded(&mut self, seen: &Observation) -> bool {
+        let Some(reloaded) = self.offers.reloaded.take() else {
+            return false;
+        };
+        match self.review(&reloaded.config, reloaded.received, seen) {
+            Review::Accepted { .. } => {
+                self.take_config(reloaded.config);
+                return true;
+            }
+            Review::Refused(reason) => {
+                self.offers.reload_error = Some(ReloadError::NotYetSafe { reason });
+            }
+            Review::Undecided => {}
+        }
+        self.offers.reloaded = Some(reloaded);
+        false
+    }
+
+    fn review(&self, config: &Config, received: Moment, seen: &Observation) -> Review {
+        let stored = self.store.stored();
+        let names = settings::host_names(config, &self.inputs.facts.borrow(), stored.node);
+        let listening = match self.etcd.process.launch() {
+            Some(launch) => launch.placement.listen.as_slice(),
+            None => &[],
+        };
+        let held = self.network.addresses.borrow();
+        let placement = config
+            .addresses
+            .select(&held, &self.network.advertised, listening);
+
+        let proposal = Proposal {
+            received,
+            cas: config.cas(),
+            flags: config.extra_args.clone(),
+            identity: settings::identity(config, &names),
+            placement: placement.ok(),
+        };
+        self.planner.review(stored, seen, &proposal)
+    }
+
+    fn take_config(&mut self, config: Config) {
+        tracing::info!(hash = %config.hash, "took a new config");
+        self.source.move_displaced_aside();
+        self.offers.forget_reload();
+        self.offers.asks_again = config.hash == self.settings.config.hash;
+
+        let config = Arc::new(config);
+        self.outputs.config.send_replace(Some(config.clone()));
+        let node = self.store.stored().node;
+        self.settings = Settings::new(config, &self.inputs.facts.borrow(), node);
+        self.network.start_over();
+    }
+}

@@ -1,0 +1,223 @@
+//! Brings the agent up to date before it observes: the process, the certificates and the hosts to probe.
+//!
+//! Every side effect of looking at the world is here, so that `observe` has none.
+
+use std::{mem, sync::Arc, time::SystemTime};
+
+use super::{
+    Agent,
+    certificates::Subject,
+    channels::Caller,
+    clock::date,
+    network::{self, Search},
+    settings::host_names,
+};
+use crate::{
+    backup::Folder,
+    counters::Action,
+    discovery::{Lead, Standing},
+    model::{Blocker, Code, Discovery, Member, Moment, Placement, Role, Stored, Url},
+    net::{Address, Flaw, Host, is_link_local},
+    pki::Authority,
+    plan::Outlook,
+};
+
+/// What a refresh found, beyond what it left in the agent.
+pub struct Refreshed {
+    pub now: Moment,
+    pub placement: Result<Placement, Blocker>,
+    pub certificate_fault: Option<Blocker>,
+    pub discovery: Discovery,
+    pub is_defragmenting: bool,
+    pub asks_again: bool,
+}
+
+impl Agent {
+    pub(super) async fn refresh(&mut self) -> Refreshed {
+        let stored = self.store.stored();
+        let facts = self.inputs.facts.borrow().clone();
+        self.settings.names = host_names(&self.settings.config, &facts, stored.node);
+        let has_quorum = self.outlook.leader.is_some();
+        self.etcd
+            .refresh_files(&self.settings, stored, has_quorum, self.clock.now())
+            .await;
+
+        // Nothing below waits, so all of it is of one moment.
+        let now = self.clock.now();
+        self.refresh_etcd(now);
+        if let Some(recovering) = self.recovering() {
+            recovering.refresh();
+        }
+
+        let held = self.network.addresses.borrow_and_update().clone();
+        let registered = registered_urls(self.store.stored(), &self.outlook).to_vec();
+        let running = self.etcd.process.launch().map(|launch| &launch.placement);
+        let config = &self.settings.config;
+        Refreshed {
+            now,
+            placement: self.network.place(config, &held, &registered, running),
+            certificate_fault: self.renew_certificates(&held, &registered, now).err(),
+            discovery: self.discover(&held, now),
+            is_defragmenting: self.refresh_defragmentation(),
+            asks_again: mem::take(&mut self.offers.asks_again),
+        }
+    }
+
+    fn refresh_etcd(&mut self, now: Moment) {
+        let has_ended = self.etcd.process.tend(now);
+        if has_ended {
+            self.network.probes.forget_own();
+            self.network.reprobe();
+            let reason = self
+                .etcd
+                .process
+                .last_failure
+                .as_deref()
+                .unwrap_or_default();
+            if self.change_log.is_news(reason) {
+                tracing::warn!(reason, "etcd stopped");
+            }
+        }
+        let remembered = self.store.stored().cluster_release;
+        self.etcd
+            .refresh_data(remembered, self.outputs.reports_serving(), now);
+    }
+
+    /// Returns true for one tick after the start, however quick the work was, so that the planner always sees it.
+    fn refresh_defragmentation(&mut self) -> bool {
+        let was_busy = self.defragmenter.is_busy();
+        if let Some(has_worked) = self.defragmenter.collect() {
+            self.counters.acted(Action::Defragment, has_worked);
+            self.network.reprobe();
+            self.inputs.wake.notify_one();
+        }
+        was_busy
+    }
+
+    /// The certificates cover every address that is held, and the registered ones until their update commits.
+    fn renew_certificates(
+        &mut self,
+        held: &[Address],
+        registered: &[Url],
+        now: Moment,
+    ) -> Result<(), Blocker> {
+        let held_hosts = held
+            .iter()
+            .filter(|address| !is_link_local(address.ip) && address.flaw != Some(Flaw::Duplicate))
+            .map(|address| Host::Address(address.ip));
+        let registered_hosts = registered.iter().filter_map(|url| Host::parse(url.host()?));
+        let subject = Subject::new(
+            &self.settings.config,
+            &self.settings.names,
+            held_hosts.chain(registered_hosts),
+            self.key_reader(),
+        );
+
+        let wall = SystemTime::now();
+        let issued = self
+            .certificates
+            .refresh(subject, wall, now)
+            .map_err(|error| {
+                Blocker::new(Code::Certificates, error.to_string(), "Make /run writable.")
+            })?;
+        if let Some(credentials) = issued {
+            tracing::info!("issued certificates");
+            let server_tls = credentials.node_server.clone();
+            self.outputs.server_tls.send_replace(Some(server_tls));
+            self.outputs
+                .credentials
+                .send_replace(Some(Arc::new(credentials)));
+        }
+        check_validity(&self.settings.config.etcd_ca, wall)
+    }
+
+    /// The user that may have to read etcd's keys, if it is not the agent's.
+    fn key_reader(&self) -> Option<u32> {
+        match self.etcd.setups.next_user() {
+            // An etcd that runs must keep its access, whatever has become of its binary.
+            None if self.etcd.is_running() => self.certificates.reader(),
+            user => user,
+        }
+    }
+
+    fn discover(&mut self, held: &[Address], now: Moment) -> Discovery {
+        let role = &self.store.stored().role;
+        let callers = self.inputs.callers.take();
+        // A retired node asks nobody, unless its machine's end waits for another node to take its place.
+        if matches!(role, Role::Retired { .. }) && !*self.inputs.is_terminating.borrow() {
+            self.network.probes.follow(Vec::new());
+            return Discovery::default();
+        }
+
+        let config = &self.settings.config;
+        let may_found = config.quorum.auto_bootstrap && matches!(role, Role::Fresh { .. });
+        let search = Search {
+            leads: leads(role, &self.outlook, &callers),
+            standing: Standing {
+                has_quorum: self.outlook.leader.is_some(),
+                is_member: role.membership().is_some(),
+                etcd_runs: self.etcd.is_running(),
+            },
+            snapshots: may_found.then(|| Folder::new(&self.machine.paths)),
+        };
+        let discovery = self.network.discover(config, held, search);
+        self.network.ask_for_news(&callers, now);
+        discovery
+    }
+}
+
+/// The known members, the agents that have called, and a charter's founders until there are members.
+fn leads(role: &Role, outlook: &Outlook, callers: &[Caller]) -> Vec<Lead> {
+    let mut leads = Vec::new();
+    for (member, _) in &outlook.members {
+        leads.extend(Lead::to_member(member));
+    }
+    leads.extend(callers.iter().map(|caller| network::hint(caller.address)));
+
+    if let Some((charter, _)) = role.charter()
+        && outlook.members.is_empty()
+    {
+        let urls = charter
+            .founders
+            .iter()
+            .flat_map(|founder| &founder.peer_urls);
+        leads.extend(urls.filter_map(Url::address).map(network::hint));
+    }
+    leads
+}
+
+/// This node's entry in the latest list of members, or else in the stored one.
+pub fn own_entry<'a>(stored: &'a Stored, outlook: &'a Outlook) -> Option<&'a Member> {
+    let id = stored.role.membership()?.member;
+    let latest = outlook.members.iter().map(|(member, _)| member);
+    latest.chain(&stored.members).find(|member| member.id == id)
+}
+
+/// The peer URLs that the cluster, or else the charter, has for this node.
+fn registered_urls<'a>(stored: &'a Stored, outlook: &'a Outlook) -> &'a [Url] {
+    if let Some(entry) = own_entry(stored, outlook) {
+        return &entry.peer_urls;
+    }
+    let Some((charter, _)) = stored.role.charter() else {
+        return &[];
+    };
+    match charter.founder(stored.node) {
+        Some(founder) => &founder.peer_urls,
+        None => &[],
+    }
+}
+
+fn check_validity(etcd_ca: &Authority, now: SystemTime) -> Result<(), Blocker> {
+    let message = if now < etcd_ca.not_before {
+        format!(
+            "the etcd CA is valid only from {}",
+            date(etcd_ca.not_before)
+        )
+    } else if now > etcd_ca.not_after {
+        format!("the etcd CA expired on {}", date(etcd_ca.not_after))
+    } else {
+        return Ok(());
+    };
+    let hint = "Check this node's clock. If it is right, replace the CA.";
+    Err(Blocker::new(Code::Certificates, message, hint))
+}

@@ -1,0 +1,68 @@
+//! Stops etcd when the agent ends, after handing over leadership if this member leads.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{
+    Agent,
+    channels::OWN_ETCD,
+    local_etcd::{STALLED_GRACE, VOTER_GRACE},
+    probe::Pace,
+};
+use crate::{
+    etcd,
+    model::{MemberId, Origin, Peer},
+    plan::Call,
+};
+
+const TRANSFEREE_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Agent {
+    pub(super) async fn shut_down(&mut self) {
+        if let Some(pending) = &mut self.pending {
+            pending.recovering = None;
+        }
+        let grace = if self.outputs.reports_serving() {
+            VOTER_GRACE
+        } else {
+            STALLED_GRACE
+        };
+        // If this fails, etcd tries a hand-over of its own as it stops.
+        if let Some(transferee) = self.find_transferee().await
+            && let Some(own) = self.network.probes.etcd(OWN_ETCD)
+            && etcd::perform(&own, &Call::HandOver(transferee))
+                .await
+                .is_ok()
+        {
+            tracing::info!(%transferee, "handed over leadership");
+        }
+        self.stop_etcd(grace, None).await;
+        tracing::info!("stopped");
+    }
+
+    /// A leader asks the other voters anew, since an idle one has gone by their agents' reports.
+    async fn find_transferee(&mut self) -> Option<MemberId> {
+        let own = self.store.stored().role.membership()?.member;
+        if self.outlook.leader != Some(own) || self.outlook.members.len() == 1 {
+            return None;
+        }
+        let asked = self.clock.now();
+        self.network.probes.set_pace(Pace::BRISK);
+        self.network.probes.poke_all();
+
+        let has_served = |peer: &Peer| {
+            peer.origin != Origin::Own && peer.etcd_asked_since(asked) && peer.roster().is_some()
+        };
+        let first_answer = async {
+            while !self.network.probes.peers().iter().any(has_served) {
+                self.inputs.wake.notified().await;
+            }
+        };
+        timeout(TRANSFEREE_PATIENCE, first_answer).await.ok();
+
+        let refreshed = self.refresh().await;
+        let seen = self.observe(refreshed);
+        self.planner.outlook(self.store.stored(), &seen).transferee
+    }
+}

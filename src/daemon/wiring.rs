@@ -1,0 +1,246 @@
+//! Makes the channels, and hands each task the ends that it uses.
+
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc, time::SystemTime};
+
+use tokio::{sync::watch, task::JoinSet};
+
+use super::{
+    error::StartError,
+    facts::HostFacts,
+    maintenance::{Maintenance, Outcome, Purpose},
+};
+use crate::{
+    agent::{
+        ConfigSource, Signals, Store,
+        channels::{Callers, Commands, Inbox, Inputs, Outputs, SnapshotStatuses, Wake},
+    },
+    api,
+    config::Config,
+    counters::Counters,
+    disk::{self, At},
+    paths::Paths,
+    platform::Platform,
+    ring::Ring,
+    status::Status,
+    tasks::{autoscaling::TerminationHook, metrics, networkd, snapshots::Scheduler, watchdog},
+    warnings::Warnings,
+};
+
+pub struct Startup {
+    pub paths: Paths,
+    pub config_file: Option<PathBuf>,
+    pub log: Ring<String>,
+    pub platform: Arc<Platform>,
+    pub owns_machine: bool,
+    pub manages_network: bool,
+}
+
+/// What exists with or without a config. Dropping it ends the API and the tasks, and gives up the lock.
+pub struct Daemon {
+    pub source: ConfigSource,
+    pub store: Store,
+    pub inbox: Inbox,
+    pub outputs: Outputs,
+    pub counters: Counters,
+
+    paths: Paths,
+    platform: Arc<Platform>,
+    /// The config that was on disk at the start.
+    initial_config: Option<Config>,
+    facts: HostFacts,
+    wake: Wake,
+    callers: Callers,
+    warnings: Warnings,
+    snapshots: watch::Sender<SnapshotStatuses>,
+    is_terminating: watch::Sender<bool>,
+
+    host_tasks: JoinSet<()>,
+    api: JoinSet<()>,
+    _lock: File,
+}
+
+impl Daemon {
+    pub fn start(startup: Startup) -> Result<Daemon, StartError> {
+        let paths = startup.paths;
+        let mut source = ConfigSource::new(&paths, startup.config_file);
+        let initial_config = source.load()?;
+        let lock = lock(&paths)?;
+        let store = Store::open(&paths)?;
+        source.move_displaced_aside();
+        // An upload holds the whole cluster's secrets, and no recovery will ask for it now.
+        disk::remove_tree(&paths.upload().with_file_name("")).ok();
+        let node = store.stored().node;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
+
+        // The config and the facts are known before the network's files are written. Otherwise a restart would take
+        // those files away for a moment.
+        let outputs = Outputs::new(Status::starting(node));
+        outputs
+            .config
+            .send_replace(initial_config.clone().map(Arc::new));
+        let facts = HostFacts::load(startup.platform.clone(), &paths);
+
+        let (commands, inbox) = Commands::channel();
+        let wake = Wake::default();
+        let mut daemon = Daemon {
+            source,
+            store,
+            inbox,
+            outputs,
+            counters: Counters::default(),
+            paths,
+            platform: startup.platform,
+            initial_config,
+            facts,
+            callers: Callers::new(wake.clone()),
+            wake,
+            warnings: Warnings::default(),
+            snapshots: watch::Sender::default(),
+            is_terminating: watch::Sender::default(),
+            host_tasks: JoinSet::new(),
+            api: JoinSet::new(),
+            _lock: lock,
+        };
+        daemon.start_api(commands, startup.log, startup.owns_machine)?;
+        daemon.start_host_tasks(startup.manages_network);
+        Ok(daemon)
+    }
+
+    fn start_api(
+        &mut self,
+        commands: Commands,
+        log: Ring<String>,
+        owns_machine: bool,
+    ) -> Result<(), StartError> {
+        let outputs = &self.outputs;
+        let node = api::Node {
+            machine: api::Machine {
+                paths: self.paths.clone(),
+                cloud: self.platform.cloud.clone(),
+                is_owned: owns_machine,
+                started: SystemTime::now(),
+            },
+            view: api::View {
+                config: outputs.config.subscribe(),
+                credentials: outputs.credentials.subscribe(),
+                status: outputs.status.subscribe(),
+                report: outputs.report.subscribe(),
+                liveness: outputs.heartbeat.liveness(),
+                events: outputs.events.clone(),
+                log,
+            },
+            etcd: outputs.own_etcd(),
+            commands,
+            callers: self.callers.clone(),
+            wake: self.wake.clone(),
+        };
+        self.api = api::serve(node, outputs.server_tls.subscribe(), self.warnings.clone())?;
+        Ok(())
+    }
+
+    /// The tasks that need no config.
+    fn start_host_tasks(&mut self, manages_network: bool) {
+        let outputs = &self.outputs;
+        self.host_tasks
+            .spawn(watchdog::feed(outputs.heartbeat.liveness()));
+        if self.platform.cloud.is_aws {
+            let hook = TerminationHook {
+                cloud: self.platform.cloud.clone(),
+                config: outputs.config.subscribe(),
+                is_terminating: self.is_terminating.clone(),
+                verdict: outputs.termination.subscribe(),
+                wake: self.wake.clone(),
+                warnings: self.warnings.clone(),
+            };
+            self.host_tasks.spawn(hook.follow());
+        }
+        if manages_network {
+            self.host_tasks.spawn(networkd::follow(
+                self.paths.systemd(),
+                outputs.config.subscribe(),
+                self.facts.latest.subscribe(),
+                self.warnings.clone(),
+            ));
+        }
+    }
+
+    /// Starts the tasks that run only beside the loop. They end when the result is dropped.
+    pub fn cluster_tasks(&self) -> JoinSet<()> {
+        let outputs = &self.outputs;
+        let scheduler = Scheduler {
+            paths: self.paths.clone(),
+            cloud: self.platform.cloud.clone(),
+            config: outputs.config.subscribe(),
+            status: outputs.status.subscribe(),
+            etcd: outputs.own_etcd(),
+            stores: self.snapshots.clone(),
+            counters: self.counters.clone(),
+        };
+        let sources = metrics::Sources {
+            config: outputs.config.subscribe(),
+            credentials: outputs.credentials.subscribe(),
+            status: outputs.status.subscribe(),
+            liveness: outputs.heartbeat.liveness(),
+            counters: self.counters.clone(),
+        };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(scheduler.run());
+        tasks.spawn(metrics::serve(sources, self.warnings.clone()));
+        tasks
+    }
+
+    /// The loop's ends of the channels.
+    pub fn inputs(&self) -> Inputs {
+        Inputs {
+            wake: self.wake.clone(),
+            callers: self.callers.clone(),
+            facts: self.facts.latest.subscribe(),
+            snapshots: self.snapshots.subscribe(),
+            is_terminating: self.is_terminating.subscribe(),
+            warnings: self.warnings.clone(),
+        }
+    }
+
+    /// Returns the config that was on disk, or waits for one from the platform or an operator.
+    pub async fn obtain_config(
+        &mut self,
+        purpose: Purpose<'_>,
+        signals: &mut Signals,
+    ) -> Result<Outcome, StartError> {
+        if let Some(config) = self.initial_config.take() {
+            let refresh = self
+                .facts
+                .clone()
+                .refresh_until_answered(self.warnings.clone());
+            self.host_tasks.spawn(refresh);
+            return Ok(Outcome::Configured(Box::new(config)));
+        }
+        let maintenance = Maintenance {
+            purpose,
+            node: self.store.stored().node,
+            paths: &self.paths,
+            source: &self.source,
+            platform: &self.platform,
+            facts: &self.facts,
+            outputs: &self.outputs,
+            warnings: &self.warnings,
+        };
+        maintenance.wait_for_config(&mut self.inbox, signals).await
+    }
+}
+
+/// Held until the agent ends, however it ends.
+fn lock(paths: &Paths) -> Result<File, StartError> {
+    disk::make_dir(&paths.run(), 0o755)?;
+    let path = paths.run().join("agent.lock");
+    let file = File::options()
+        .append(true)
+        .create(true)
+        // Nobody else may open it, since a reader could take the lock too.
+        .mode(0o600)
+        .open(&path)
+        .at("open", &path)?;
+    file.try_lock()
+        .map_err(|_| StartError::AlreadyRunning(paths.run()))?;
+    Ok(file)
+}
