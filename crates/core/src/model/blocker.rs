@@ -1,17 +1,28 @@
+//! Where a node stands, and what it waits for. `status` shows both.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Where a node stands on its way into a cluster, or out of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
+    /// The node has no config yet.
     Maintenance,
+    /// The node cannot found, join or run its member for now. Its blocker says why.
     Waiting,
+    /// The node is agreeing on a charter with the others, or starting etcd under one.
     Founding,
+    /// The node knows of a cluster, and is becoming a member of it.
     Joining,
+    /// The node's member receives the data, and has no vote yet.
     Learner,
+    /// The node's member has a vote.
     Voter,
+    /// The node is a spare, because the cluster has enough voters.
     Standby,
+    /// The node left, or an operator removed it.
     Retired,
 }
 
@@ -68,7 +79,9 @@ pub enum Code {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blocker {
     pub code: Code,
+    /// What the node waits for, and why. It has no full stop at its end.
     pub message: String,
+    /// What an operator can do, in whole sentences.
     pub hint: String,
 }
 
@@ -81,7 +94,7 @@ impl Blocker {
         }
     }
 
-    /// For a wait that ends by itself.
+    /// A blocker for a wait that ends by itself.
     pub fn passing(code: Code, message: impl Into<String>) -> Blocker {
         Blocker::new(code, message, "Nothing to do: this ends by itself.")
     }
@@ -93,19 +106,16 @@ impl Blocker {
 }
 
 impl Phase {
-    pub const ALL: [Phase; 8] = {
-        use Phase::*;
-        [
-            Maintenance,
-            Waiting,
-            Founding,
-            Joining,
-            Learner,
-            Voter,
-            Standby,
-            Retired,
-        ]
-    };
+    pub const ALL: [Phase; 8] = [
+        Phase::Maintenance,
+        Phase::Waiting,
+        Phase::Founding,
+        Phase::Joining,
+        Phase::Learner,
+        Phase::Voter,
+        Phase::Standby,
+        Phase::Retired,
+    ];
 }
 
 impl fmt::Display for Phase {

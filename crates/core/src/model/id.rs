@@ -1,3 +1,5 @@
+//! The IDs of nodes, members and clusters. Identity is always one of these, and never a host name.
+
 use std::{fmt, num::ParseIntError, str::FromStr};
 
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,7 @@ hex_id! {
     ClusterId
 }
 hex_id! {
-    /// A random value that tells one thing from all others of its kind. It is not a secret.
+    /// A random value or a short hash that tells one thing from all others of its kind. It is not a
+    /// secret.
     Token
 }

@@ -1,8 +1,11 @@
+//! The changes that need the turn, and the intent: the key in etcd by which an agent takes the
+//! turn.
+
 use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, NodeId, Roster, Url, listed};
+use super::{MemberId, NodeId, Url, listed};
 
 /// An etcd revision. An intent is named by the one at which it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -10,10 +13,11 @@ use super::{MemberId, NodeId, Roster, Url, listed};
 pub struct Revision(pub i64);
 
 impl Revision {
-    /// More than a cluster writes while nobody watches. A recovery raises the revision by at least this.
+    /// More revisions than a cluster writes while nobody watches. A recovery raises the revision by
+    /// at least this.
     pub const BUMP: i64 = 1_000_000_000;
 
-    /// The next multiple of the bump. It seldom changes, so it can be stored.
+    /// The next multiple of [`Revision::BUMP`]. It seldom changes, so it can be stored.
     pub fn ceiling(self) -> Revision {
         Revision((self.0 / Revision::BUMP + 1).saturating_mul(Revision::BUMP))
     }
@@ -23,34 +27,28 @@ impl Revision {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Change {
-    Promote {
-        member: MemberId,
-    },
-    /// A removal that the agent decided on. It leaves a mark, by which the member knows that it may join again.
-    Replace {
-        member: MemberId,
-    },
+    /// Makes a learner a voter.
+    Promote { member: MemberId },
+    /// A removal that the agent decided on. It leaves a mark, by which the member knows that it may
+    /// join again.
+    Replace { member: MemberId },
     /// A removal that an operator asked for.
-    Leave {
-        member: MemberId,
-    },
-    Move {
-        member: MemberId,
-        urls: Vec<Url>,
-    },
-    /// `urgent` when the member no longer listens where it should, or has failed a trial: it then waits for a quorum,
-    /// not for full health.
+    Leave { member: MemberId },
+    /// Registers a member at new peer URLs.
+    Move { member: MemberId, urls: Vec<Url> },
+    /// Stops the member's etcd, and starts it again.
     Restart {
         member: MemberId,
+        /// The member no longer listens where it should, or has failed a trial. The restart then
+        /// waits for a quorum, not for full health.
         urgent: bool,
     },
-    /// The member answers nothing while its database is rewritten.
-    Defragment {
-        member: MemberId,
-    },
+    /// Rewrites the member's database. The member answers nothing meanwhile.
+    Defragment { member: MemberId },
 }
 
 impl Change {
+    /// The member that the change is made to.
     pub fn member(&self) -> MemberId {
         match self {
             Change::Promote { member }
@@ -62,28 +60,16 @@ impl Change {
         }
     }
 
-    /// It takes a member out of service for a while, and leaves the membership as it is.
+    /// Whether the change takes a member out of service for a while, and leaves the membership as
+    /// it is.
     pub fn is_pause(&self) -> bool {
         matches!(self, Change::Restart { .. } | Change::Defragment { .. })
     }
 
-    /// It relies on what is written with the intent key, so it cannot go ahead without one.
+    /// Whether the change relies on what is written with the intent key, and so cannot go ahead
+    /// without one.
     pub fn needs_key(&self) -> bool {
         matches!(self, Change::Promote { .. } | Change::Replace { .. })
-    }
-
-    /// Whether the roster shows that the change is over, so that a late copy of its call can do nothing.
-    pub fn is_settled_in(&self, roster: &Roster) -> bool {
-        roster
-            .member(self.member())
-            .is_none_or(|member| match self {
-                Change::Promote { .. } => !member.learner,
-                Change::Move { urls, .. } => member.peer_urls == *urls,
-                Change::Replace { .. }
-                | Change::Leave { .. }
-                | Change::Restart { .. }
-                | Change::Defragment { .. } => false,
-            })
     }
 }
 
@@ -100,17 +86,19 @@ impl fmt::Display for Change {
     }
 }
 
-/// The value of the intent key.
+/// The value of the intent key: who has the turn, and for which change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     pub holder: NodeId,
-    /// For people: the holder need not be a member.
+    /// The holder's address. It is there for people, since the holder need not be a member.
     pub address: IpAddr,
     pub change: Change,
 }
 
+/// The intent key, as a read of the cluster showed it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Intent {
+    /// The revision at which the key was written, which names this intent.
     pub revision: Revision,
     /// `None` when the value is not one that this release can read.
     pub claim: Option<Claim>,

@@ -1,39 +1,55 @@
-//! The vocabulary that the planner shares with the rest of the agent. Plain data: no I/O and no clock.
+//! The vocabulary that the planner shares with the rest of the agent. Plain data: no I/O and no
+//! clock.
+//!
+//! Start with [`Observation`], which is what the agent sees, and [`Stored`], which is what it
+//! keeps. From those two the planner makes a step, a [`Report`] for the other agents and a
+//! [`Blocker`] for people.
 
 mod blocker;
+mod data;
 mod id;
 mod intent;
 mod member;
 mod moment;
 mod observation;
 mod peer;
+mod process;
 mod report;
+mod request;
+mod roster;
 mod setup;
 mod stored;
 mod trial;
+mod url;
 mod version;
 
 pub use blocker::{Blocker, Code, Phase};
+pub use data::{Contents, Data, Staging};
 pub use id::{ClusterId, MemberId, NodeId, Token};
 pub use intent::{Change, Claim, Intent, Revision};
-pub use member::{CLIENT_PORT, Member, PEER_PORT, Roster, Url, majority};
+pub use member::Member;
 pub use moment::Moment;
-pub use observation::{
-    Cas, Contents, Data, Discovery, Launch, Local, Observation, Operation, Placement, Policy,
-    Process, Proposal, Recovery, Request, Staging, Stop, Unresolved, Upkeep,
-};
+pub use observation::{Cas, Discovery, Local, Observation, Policy, Proposal, Unresolved, Upkeep};
 pub use peer::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
+pub use process::{Launch, Placement, Process, Stop};
 pub use report::{Report, Trust};
+pub use request::{Operation, Recovery, Request};
+pub use roster::{Roster, majority};
 pub use setup::{ExtraArgs, Setup, fnv};
 pub use stored::{Attempt, Ballot, Charter, Discard, Founder, Membership, Role, Stage, Stored};
 pub use trial::{Marks, Permit, Rollout, Trial};
+pub use url::{CLIENT_PORT, PEER_PORT, Url};
 pub use version::{Release, Version};
 
 /// A size for a message.
 pub fn readable_size(bytes: u64) -> String {
-    match bytes {
-        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
-        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+    const KIB: u64 = 1 << 10;
+    const MIB: u64 = 1 << 20;
+
+    if bytes < MIB {
+        format!("{} KiB", bytes.div_ceil(KIB))
+    } else {
+        format!("{:.1} MiB", bytes as f64 / MIB as f64)
     }
 }
 

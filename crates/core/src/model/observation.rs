@@ -1,10 +1,10 @@
-use std::{net::IpAddr, time::Duration};
+//! The planner's input: what the agent sees of its config, its own node and the others.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::{
-    Blocker, Cause, ClusterId, ExtraArgs, MemberId, Moment, Origin, Peer, Permit, Release, Setup,
-    Token, Trial,
+    Blocker, Cause, Contents, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process, Request,
+    Setup, Staging, Stop, Token,
 };
 
 /// Everything that the planner is told, apart from the stored state.
@@ -14,35 +14,47 @@ pub struct Observation {
     pub policy: Policy,
     pub local: Local,
     pub discovery: Discovery,
+    /// Every host that is probed, this node included.
     pub peers: Vec<Peer>,
     pub request: Option<Request>,
-    /// An operator has just given this node the config that it already had, which asks for another try of its setup.
+    /// An operator has just given this node the config that it already had, which asks for another
+    /// try of its setup.
     pub asks_again: bool,
     /// Fresh randomness, for a step that needs some.
     pub entropy: Token,
 }
 
+/// The settings of the config that the planner's rules depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
+    /// How many voters the cluster should have, if the config says.
     pub size: Option<usize>,
+    /// The nodes may found a cluster without an operator's `bootstrap`.
     pub auto_bootstrap: bool,
-    /// `None` is never.
+    /// How long a member has to be dead before it may be replaced. `None` is never.
     pub replace_after: Option<Duration>,
-    /// Subnets say which network etcd belongs on, so any address that is selected is on the right one.
+    /// Subnets say which network etcd belongs on, so any address that is selected is on the right
+    /// one.
     pub has_subnets: bool,
     pub upkeep: Upkeep,
     /// How long a new setup has to serve before it goes further.
     pub soak: Duration,
 }
 
+/// The maintenance of the database that the agent does unasked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Upkeep {
+    /// Defragment this node's member when that is due.
     pub defragment: bool,
+    /// Clear the NOSPACE alarm once there is room again.
     pub disarm: bool,
 }
 
+/// What the agent sees on its own node.
 #[derive(Clone, Debug)]
 pub struct Local {
+    /// Drawn at each start of the agent. It tells apart two agents that run from copies of one
+    /// disk.
     pub instance: Token,
     /// Where etcd should run now, or why no address will do.
     pub placement: Result<Placement, Blocker>,
@@ -50,11 +62,13 @@ pub struct Local {
     /// The hash of the config's content.
     pub config: Token,
     pub cas: Cas,
-    /// Stands for what etcd reads when it starts and is this node's alone: its name and its listening subnets.
+    /// A hash of what etcd reads when it starts and is this node's alone: its name and its
+    /// listening subnets.
     pub identity: Token,
-    /// The installed binary with the config's settings, or why that binary is of no use.
+    /// The setup that the node is asked for: the installed binary with the config's settings. Or
+    /// why that binary is of no use.
     pub wanted: Result<Setup, Blocker>,
-    /// The installed binary's own words against the config's flags.
+    /// Why the installed binary refuses the config's flags, in its own words.
     pub flag_refusal: Option<String>,
     /// Why the binary of the kept setup cannot be run.
     pub kept_problem: Option<String>,
@@ -73,14 +87,16 @@ pub struct Local {
     pub last_failure: Option<String>,
     /// Free bytes on etcd's disk.
     pub free_bytes: u64,
-    /// The cloud is about to take this machine away, so it begins nothing new.
+    /// The cloud is about to take this machine away, so the node begins nothing new.
     pub is_terminating: bool,
     /// The running etcd has taken its data from the leader as a snapshot.
     pub applied_snapshot: bool,
+    /// This node's member is being defragmented.
     pub defragmenting: bool,
     /// etcd is sending a snapshot through the agent.
     pub snapshotting: bool,
-    /// The last log entry that the data shows to be committed. Only measured while no quorum answers.
+    /// The last log entry that the data shows to be committed. Only measured while no quorum
+    /// answers.
     pub committed: Option<u64>,
     /// The data that a recovery has finished building, beside etcd's own. It survives a power cut.
     pub staged: Data,
@@ -100,116 +116,25 @@ pub struct Proposal {
     pub received: Moment,
     pub cas: Cas,
     pub flags: ExtraArgs,
+    /// What [`Local::identity`] would be under this config.
     pub identity: Token,
+    /// Where etcd would run under this config. `None` if no address would do.
     pub placement: Option<Placement>,
 }
 
-/// What a member's files say about which etcd can open them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Contents {
-    /// The cluster's version or the storage's, whichever is higher, as read while etcd was stopped.
-    pub release: Option<Release>,
-    /// The members that the database lists as learners. Only read while an upgrade to 3.6 is asked for.
-    pub learners: Vec<MemberId>,
-    /// The next start replays log entries that etcd 3.7 cannot read. Only measured on 3.6, like the next.
-    pub replays_v2_entries: bool,
-    /// etcd may still hold such entries for a member that is behind.
-    pub keeps_v2_entries: bool,
-    pub database_bytes: u64,
-}
-
-/// The work of building a new cluster's data for the current request.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Staging {
-    #[default]
-    Idle,
-    /// With what it is doing.
-    Working(String),
-    Failed(String),
-    Done {
-        cluster: ClusterId,
-        member: MemberId,
-        supersedes: Vec<ClusterId>,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Placement {
-    pub advertised: Vec<IpAddr>,
-    /// Empty means every address.
-    pub listen: Vec<IpAddr>,
-}
-
-impl Placement {
-    /// Whether an etcd that was started here can stand in for one started at `wanted`.
-    pub fn covers(&self, wanted: &Placement) -> bool {
-        let listens = wanted
-            .listen
-            .iter()
-            .all(|address| self.listen.contains(address));
-        self.advertised == wanted.advertised
-            && listens
-            && self.listen.is_empty() == wanted.listen.is_empty()
-    }
-}
-
-/// What an etcd process was started with.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Launch {
-    pub placement: Placement,
-    /// Its peer traffic goes through the agent's relay, because members are not where they are registered.
-    pub relayed: bool,
-    #[serde(default)]
-    pub identity: Token,
-    /// Blank for an adopted etcd whose agent did not record it.
-    #[serde(default)]
-    pub setup: Setup,
-    /// The trial is over once the setup is the kept one.
-    #[serde(default)]
-    pub trial: Option<Trial>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Stop {
-    /// The agent stopped it, with the permit that its step carried.
-    Planned(Option<Permit>),
-    /// It ended by itself, or its binary could not be run.
-    Exited(Launch),
-    /// It ended on hearing that its member was removed.
-    Removed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Process {
-    Stopped { retry_at: Moment },
-    Running { launch: Launch, since: Moment },
-}
-
-/// The state of etcd's data directory.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Data {
-    Empty,
-    /// Files, but no WAL that has recorded a term. A first start that was cut short leaves this.
-    Partial,
-    Member {
-        cluster: ClusterId,
-        member: MemberId,
-    },
-    /// It may hold anything, so it is never taken for empty.
-    Unreadable(String),
-}
-
+/// How the search for other nodes is going. The hosts that it found are [`Observation::peers`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
     /// Some look-up has not finished yet.
     pub pending: bool,
     /// A source lists one of this node's own addresses.
     pub lists_this_node: bool,
+    /// Sources that answered with an error, which may hide a cluster.
     pub failed_sources: Vec<String>,
     /// Hints that answered with an error. They block nothing.
     pub failed_hints: Vec<String>,
     pub unresolved: Vec<Unresolved>,
-    /// What the snapshot stores have against automatic founding.
+    /// Why the snapshot stores forbid automatic founding: one holds a snapshot, or cannot be read.
     pub snapshot_veto: Option<Blocker>,
 }
 
@@ -220,38 +145,4 @@ pub struct Unresolved {
     pub origin: Origin,
     pub cause: Cause,
     pub detail: String,
-}
-
-/// An operator's command that is waiting for its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request {
-    pub operation: Operation,
-    pub token: Token,
-    pub received: Moment,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Bootstrap,
-    Leave,
-    /// Leave before a reset, if this node has a member of its own.
-    Vacate,
-    Remove(MemberId),
-    /// Hand leadership to another voter.
-    Forfeit,
-    Restart,
-    Defragment,
-    /// Reboot the machine once the cluster can spare its member.
-    Reboot,
-    Recover(Recovery),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Recovery {
-    /// Otherwise from this node's own data.
-    pub from_snapshot: bool,
-    /// Only checks, and says what would happen.
-    pub is_dry_run: bool,
-    /// Goes past nodes that cannot say whether a quorum answers.
-    pub is_forced: bool,
 }

@@ -1,3 +1,5 @@
+//! What probing another host has shown: the answer of each of its ports, or why there was none.
+
 use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ pub struct Probe<T> {
     pub result: Result<T, Failure>,
 }
 
+/// Why a probe failed. `docs/status.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -49,13 +52,16 @@ pub enum Rebuff {
 }
 
 impl Cause {
+    /// The way in which this cause is a rebuff, if it is one.
     pub fn rebuff(self) -> Option<Rebuff> {
-        use Cause::*;
         match self {
-            Denied => Some(Rebuff::Denied),
-            UnknownCa | NameMismatch | Expired | NotYetValid | CertificateRejected | Tls => {
-                Some(Rebuff::Rejected)
-            }
+            Cause::Denied => Some(Rebuff::Denied),
+            Cause::UnknownCa
+            | Cause::NameMismatch
+            | Cause::Expired
+            | Cause::NotYetValid
+            | Cause::CertificateRejected
+            | Cause::Tls => Some(Rebuff::Rejected),
             _ => None,
         }
     }
@@ -67,16 +73,19 @@ impl fmt::Display for Cause {
     }
 }
 
+/// A failed probe or call, with its real cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}: {detail}")]
 pub struct Failure {
     pub cause: Cause,
+    /// The particulars, for people.
     pub detail: String,
     /// The TCP connection was accepted, so something is there.
     pub listening: bool,
 }
 
 impl Failure {
+    /// A failure with no sign that anything listens there.
     pub fn silent(cause: Cause, detail: impl Into<String>) -> Failure {
         Failure {
             cause,
@@ -85,6 +94,7 @@ impl Failure {
         }
     }
 
+    /// A failure after the TCP connection was accepted.
     pub fn from_listener(cause: Cause, detail: impl Into<String>) -> Failure {
         Failure {
             cause,
@@ -98,18 +108,21 @@ impl Failure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EtcdView {
     pub cluster: ClusterId,
+    /// The member that answered.
     pub member: MemberId,
     pub leader: Option<MemberId>,
+    /// How far the member has come in the Raft log.
     pub raft_index: u64,
-    /// Of the last write that it has applied.
+    /// The revision of the last write that the member has applied.
     pub revision: Revision,
+    /// The cluster's version. `None` until the cluster has settled on one.
     pub cluster_release: Option<Release>,
     /// The release whose format its own data has. etcd says so from 3.6 on.
     pub storage_release: Option<Release>,
     /// A downgrade is enabled. Only a node that has no member asks.
     pub is_downgrading: bool,
     pub database: Database,
-    /// Only a voter within a quorum gives one.
+    /// The result of a linearizable read. Only a voter within a quorum gives a roster.
     pub roster: Result<Roster, Failure>,
 }
 
@@ -130,7 +143,7 @@ pub struct RaftView {
 /// Why a host is probed, weakest reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
-    /// It may lead to a cluster and veto founding, and its silence blocks nothing.
+    /// The host may lead to a cluster and veto founding, and its silence blocks nothing.
     Hint,
     /// A hint that is a last known member.
     Member,
@@ -147,9 +160,11 @@ pub struct Peer {
     /// The DNS names that led to it.
     pub names: Vec<String>,
     pub origin: Origin,
+    /// The answer of the host's agent.
     pub agent: Option<Probe<Report>>,
+    /// The answer of etcd's client port.
     pub etcd: Option<Probe<EtcdView>>,
-    /// Asked only while the client port gives no answer.
+    /// The answer of etcd's peer port, which is asked only while the client port gives none.
     pub raft: Option<Probe<RaftView>>,
 }
 
@@ -183,9 +198,10 @@ impl Peer {
 
     /// The cluster that etcd itself names there, on either port.
     pub fn etcd_cluster(&self) -> Option<ClusterId> {
-        self.etcd_view()
-            .map(|view| view.cluster)
-            .or(self.raft_view().map(|view| view.cluster))
+        match self.etcd_view() {
+            Some(view) => Some(view.cluster),
+            None => self.raft_view().map(|view| view.cluster),
+        }
     }
 
     pub fn agent_failure(&self) -> Option<&Failure> {
@@ -198,16 +214,17 @@ impl Peer {
             Ok(view) => view.roster.as_ref().err(),
             Err(failure) => Some(failure),
         });
-        client.into_iter().chain(
-            self.raft
-                .as_ref()
-                .and_then(|probe| probe.result.as_ref().err()),
-        )
+        let raft = self
+            .raft
+            .as_ref()
+            .and_then(|probe| probe.result.as_ref().err());
+        client.into_iter().chain(raft)
     }
 
-    /// Whether its client port turned this agent away.
+    /// How the client port turned this agent away, if it did.
     pub fn client_rebuff(&self) -> Option<Rebuff> {
-        self.etcd.as_ref()?.result.as_ref().err()?.cause.rebuff()
+        let failure = self.etcd.as_ref()?.result.as_ref().err()?;
+        failure.cause.rebuff()
     }
 
     pub fn agent_asked_since(&self, moment: Moment) -> bool {
@@ -224,21 +241,19 @@ impl Peer {
 
     /// Whether each port that matters has a result, good or bad, from after `moment`.
     pub fn asked_since(&self, moment: Moment) -> bool {
-        let raft = self.etcd_view().is_some()
-            || self
-                .raft
-                .as_ref()
-                .is_some_and(|probe| probe.asked >= moment);
-        self.etcd_asked_since(moment)
-            && raft
-            && (self.origin == Origin::Own || self.agent_asked_since(moment))
+        let raft_asked = self
+            .raft
+            .as_ref()
+            .is_some_and(|probe| probe.asked >= moment);
+        let is_raft_covered = self.etcd_view().is_some() || raft_asked;
+        let is_agent_covered = self.origin == Origin::Own || self.agent_asked_since(moment);
+        self.etcd_asked_since(moment) && is_raft_covered && is_agent_covered
     }
 
+    /// Whether the member is registered at this host, by its address or by one of its names.
     pub fn hosts(&self, member: &Member) -> bool {
-        let named = |url: &Url| {
-            url.host()
-                .is_some_and(|host| self.names.iter().any(|name| name == host))
-        };
-        member.is_registered_at(&[self.address]) || member.peer_urls.iter().any(named)
+        let mut hosts = member.peer_urls.iter().filter_map(Url::host);
+        member.is_registered_at(&[self.address])
+            || hosts.any(|host| self.names.iter().any(|name| name == host))
     }
 }

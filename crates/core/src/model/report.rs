@@ -1,10 +1,13 @@
+//! The one message that agents exchange.
+
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, Code, Marks, MemberId, NodeId, Rebuff, Revision, Role, Token};
 
-/// What an agent tells every other agent about itself. It is the only message between agents: nobody gives orders.
+/// What an agent tells every other agent about itself. It is the only message between agents:
+/// nobody gives orders. In the comments on the fields, "it" is the agent that reports.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -12,16 +15,18 @@ pub struct Report {
     /// Differs between two agents that run from copies of one disk.
     pub instance: Token,
     pub role: Role,
+    /// The addresses that it has chosen for its etcd.
     pub advertised: Vec<IpAddr>,
+    /// The number of voters that its config asks for.
     pub size: Option<usize>,
     pub etcd_runs: bool,
     /// Its etcd answers on either port, with or without a quorum.
     pub etcd_answers: bool,
     /// Its etcd answered its latest linearizable read.
     pub serving: bool,
-    /// The intent that this read showed.
+    /// The intent that its latest linearizable read showed.
     pub intent_read: Option<Revision>,
-    /// The leader that answered this read.
+    /// The leader at the time of its latest linearizable read.
     pub leader: Option<MemberId>,
     /// Its etcd has yet to be restarted with new settings, which nothing holds back.
     pub restart_pending: bool,
@@ -29,8 +34,8 @@ pub struct Report {
     pub dead: Vec<MemberId>,
     /// An intent that it has seen stand for longer than its holder may use it.
     pub abandoned_intent: Option<Revision>,
-    /// Stands in for the intent key while that cannot be written. A member on trial sets it too, since that holds off
-    /// agents that know nothing of trials.
+    /// It claims the turn. This stands in for the intent key while that cannot be written. A member
+    /// on trial sets it too, since that holds off agents that know nothing of trials.
     pub wants_turn: bool,
     /// Its database is due to be defragmented, or is being.
     #[serde(default)]
@@ -38,7 +43,8 @@ pub struct Report {
     /// It is carrying out an operator's recovery.
     #[serde(default)]
     pub recovering: bool,
-    /// The last log entry that its member knows to be committed. Only measured while its cluster has no quorum.
+    /// The last log entry that its member knows to be committed. Only measured while its cluster
+    /// has no quorum.
     #[serde(default)]
     pub committed: Option<u64>,
     /// The agent's own version.
@@ -47,29 +53,32 @@ pub struct Report {
     /// The hash of its config's content.
     #[serde(default)]
     pub config: Option<Token>,
-    /// `None` from an agent that does not say.
+    /// The CAs that it uses. `None` from an agent that does not say.
     #[serde(default)]
     pub trust: Option<Trust>,
     /// Its own etcd turns it away, so it cannot tell whether that serves.
     #[serde(default)]
     pub rebuff: Option<Rebuff>,
-    /// The setup that it has on trial.
+    /// The ID of the setup that it has on trial.
     #[serde(default)]
     pub trial: Option<Token>,
     /// `wants_turn` is set for the trial alone.
     #[serde(default)]
     pub only_holds: bool,
+    /// The failed trials that it knows of, its own and those of others.
     #[serde(default)]
     pub marks: Marks,
     /// Why it will not start on the setup that it is asked for.
     #[serde(default)]
     pub held_back: Option<Code>,
-    /// It has the intent key, or is about to ask for it. This is for agents that cannot read the key.
+    /// It has the intent key, or is about to ask for it. This is for agents that cannot read the
+    /// key.
     #[serde(default)]
     pub holds_key: bool,
     /// Its member is starting or being defragmented, and is expected back.
     #[serde(default)]
     pub paused: bool,
+    /// A revision above every one that it has seen.
     #[serde(default)]
     pub revision_ceiling: Option<Revision>,
     /// As the leader, it could send a new member log entries that etcd 3.7 cannot read.
@@ -81,23 +90,27 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trust {
-    /// It signs the certificates that this node's etcd shows.
+    /// The CA that signs the certificates that this node's etcd shows.
     pub etcd_issuer: Option<Token>,
-    /// What its running etcd read at its start, which may be older than the config. Empty while none runs.
+    /// The CAs that the running etcd read at its start, which may be older than the config's. Empty
+    /// while none runs.
     pub running_etcd: Vec<Token>,
-    /// The issuing one first.
+    /// The machine CAs, the issuing one first.
     pub machine: Vec<Token>,
 }
 
 impl Report {
+    /// Whether the agent wants the turn for a change, and not only to hold off others during a
+    /// trial.
     pub fn claims_turn(&self) -> bool {
         self.wants_turn && !self.only_holds
     }
 
+    /// The node's member in this cluster, if it has one.
     pub fn member_of(&self, cluster: ClusterId) -> Option<MemberId> {
-        self.role
-            .membership()
-            .filter(|membership| membership.cluster == cluster)
-            .map(|membership| membership.member)
+        match self.role.membership() {
+            Some(membership) if membership.cluster == cluster => Some(membership.member),
+            _ => None,
+        }
     }
 }

@@ -1,18 +1,25 @@
-use std::{collections::BTreeMap, time::Duration};
+//! The etcd binary and the shared settings that a member runs with.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Token, Version, listed};
 
+/// etcd's own default, 2 GiB.
 const DEFAULT_QUOTA: u64 = 2 << 30;
 const DEFAULT_ELECTION_TIMEOUT: Duration = Duration::from_secs(1);
-/// etcd refuses to start with more.
+/// etcd refuses to start with a longer election timeout.
 const LONGEST_ELECTION_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// etcd flags without their dashes. A flag with several values is repeated.
 pub type ExtraArgs = BTreeMap<String, Vec<String>>;
 
-/// An etcd binary with the settings that every member shares. It is what a trial tries, and what a member goes back to.
+/// An etcd binary with the settings that every member shares. It is what a trial tries, and what a
+/// member goes back to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Setup {
     /// The hash of the binary's content. A first launch does not wait for it.
@@ -24,7 +31,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Names this setup to other agents, without showing a flag's value. It has to come out the same in every release.
+    /// Names this setup to other agents, without showing a flag's value. It has to come out the
+    /// same in every release.
     pub fn id(&self) -> Token {
         let version = self.version.map(|version| version.to_string());
         let mut text = format!(
@@ -32,7 +40,7 @@ impl Setup {
             self.binary.unwrap_or_default(),
             version.unwrap_or_default()
         );
-        // No name or value holds a NUL.
+        // No name or value holds a NUL, so a NUL can separate them.
         for (flag, values) in &self.flags {
             for value in values {
                 text += &format!("\0{flag}={value}");
@@ -47,15 +55,20 @@ impl Setup {
     /// What differs from an earlier setup, for people. It names flags and leaves out their values.
     pub fn changes_from(&self, earlier: &Setup) -> String {
         let mut changes = Vec::new();
-        if (self.binary, self.version) != (earlier.binary, earlier.version) {
-            let version = self.version.map(|version| format!(" {version}"));
-            changes.push(format!("the binary of etcd{}", version.unwrap_or_default()));
+        if self.binary != earlier.binary || self.version != earlier.version {
+            changes.push(match self.version {
+                Some(version) => format!("the binary of etcd {version}"),
+                None => "the binary of etcd".to_owned(),
+            });
         }
-        let mut flags: Vec<&String> = self.flags.keys().chain(earlier.flags.keys()).collect();
-        flags.retain(|flag| self.flags.get(*flag) != earlier.flags.get(*flag));
-        flags.sort();
-        flags.dedup();
-        changes.extend(flags.iter().map(|flag| format!("the flag {flag}")));
+
+        let flags: BTreeSet<&String> = self.flags.keys().chain(earlier.flags.keys()).collect();
+        for flag in flags {
+            if self.flags.get(flag) != earlier.flags.get(flag) {
+                changes.push(format!("the flag {flag}"));
+            }
+        }
+
         if self.trust != earlier.trust {
             changes.push("the etcd CA".to_owned());
         }
@@ -71,6 +84,7 @@ impl Setup {
         }
     }
 
+    /// The election timeout that etcd has with these flags.
     pub fn election_timeout(&self) -> Duration {
         let millis = self
             .number("election-timeout")
@@ -82,25 +96,22 @@ impl Setup {
 
     /// A flag's last value, read as Go reads an integer.
     fn number(&self, flag: &str) -> Option<i64> {
-        let text = self
-            .flags
-            .get(flag)?
-            .last()?
-            .to_ascii_lowercase()
-            .replace('_', "");
+        let value = self.flags.get(flag)?.last()?;
+        let text = value.to_ascii_lowercase().replace('_', "");
         let text = text.strip_prefix('+').unwrap_or(&text);
-        let prefixes = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)];
-        let prefixed = prefixes
-            .into_iter()
-            .find_map(|(prefix, radix)| Some((text.strip_prefix(prefix)?, radix)));
-        match prefixed {
-            Some((digits, radix)) if !digits.is_empty() => i64::from_str_radix(digits, radix).ok(),
-            _ => text.parse().ok(),
+
+        for (prefix, radix) in [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)] {
+            if let Some(digits) = text.strip_prefix(prefix)
+                && !digits.is_empty()
+            {
+                return i64::from_str_radix(digits, radix).ok();
+            }
         }
+        text.parse().ok()
     }
 }
 
-/// FNV-1a.
+/// The 64-bit FNV-1a hash.
 pub fn fnv(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)

@@ -1,19 +1,25 @@
+//! What a node keeps across a power cut: its role, and the promises that it made while founding.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, Data, Member, MemberId, NodeId, Release, Revision, Rollout, Token, Url};
 
-/// Everything that the agent keeps across a power cut. It is synced before it is reported or acted on.
+/// Everything that the agent keeps across a power cut. It is synced before it is reported or acted
+/// on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
     pub node: NodeId,
     pub role: Role,
-    /// Set together with the role that ends a membership, and cleared once the data is out of the way.
+    /// Why the data directory has to go. Set together with the role that ends a membership, and
+    /// cleared once the data is out of the way.
     pub discard: Option<Discard>,
-    /// The last known members: hints for discovery, and the addresses that this member is registered at.
+    /// The last known members: hints for discovery, and the addresses that this member is
+    /// registered at.
     pub members: Vec<Member>,
+    /// The last known version of the cluster.
     pub cluster_release: Option<Release>,
     #[serde(default, skip_serializing_if = "Rollout::is_empty")]
     pub rollout: Rollout,
@@ -23,6 +29,7 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The state of a node that has never held or seen a cluster.
     pub fn new(node: NodeId) -> Stored {
         let role = Role::Fresh {
             promised: Ballot::default(),
@@ -39,11 +46,11 @@ impl Stored {
         }
     }
 
-    /// For a member whose data did not come from a join. What was known of the last cluster's members no longer holds.
+    /// The state of a member whose data did not come from a join. What was known of the last
+    /// cluster's members no longer holds.
     pub fn restarted_as(&self, membership: Membership) -> Stored {
-        let role = Role::Member(membership);
         Stored {
-            role,
+            role: Role::Member(membership),
             discard: None,
             members: Vec::new(),
             cluster_release: None,
@@ -59,23 +66,24 @@ impl Stored {
     }
 }
 
+/// What a node has to do with a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Role {
     /// Has never held or seen a cluster. Only such a node takes part in founding.
     Fresh {
+        /// The ballot that the node has promised itself to. The promise yields only to a higher
+        /// ballot.
         promised: Ballot,
+        /// The charter that the node has proposed or accepted, if any.
         attempt: Option<Attempt>,
     },
     /// Knows that a cluster exists, and has no member in it. It never founds.
-    Outsider {
-        cluster: Option<ClusterId>,
-    },
+    Outsider { cluster: Option<ClusterId> },
+    /// Has a member, as a learner or as a voter.
     Member(Membership),
     /// Left, or was removed by an operator. It stays out until it is reset.
-    Retired {
-        cluster: Option<ClusterId>,
-    },
+    Retired { cluster: Option<ClusterId> },
 }
 
 impl Role {
@@ -94,47 +102,51 @@ impl Role {
         }
     }
 
-    /// How far this node has gone with a charter. A founder that has become a member counts as sealed.
+    /// How far this node has gone with a charter. A founder that has become a member counts as
+    /// sealed.
     pub fn charter(&self) -> Option<(&Charter, Stage)> {
         match self {
-            Role::Fresh { attempt, .. } => attempt
-                .as_ref()
-                .map(|attempt| (&attempt.charter, attempt.stage)),
-            Role::Member(membership) => membership
-                .charter
-                .as_ref()
-                .map(|charter| (charter, Stage::Sealed)),
+            Role::Fresh { attempt, .. } => {
+                let attempt = attempt.as_ref()?;
+                Some((&attempt.charter, attempt.stage))
+            }
+            Role::Member(membership) => Some((membership.charter.as_ref()?, Stage::Sealed)),
             Role::Outsider { .. } | Role::Retired { .. } => None,
         }
     }
 
-    /// Whether it holds a charter, and has yet to see that cluster work.
+    /// Whether the node holds a charter, and has yet to see that cluster work.
     pub fn is_founding(&self) -> bool {
-        self.charter().is_some()
-            && self
-                .membership()
-                .is_none_or(|membership| !membership.proven)
+        let is_proven = self
+            .membership()
+            .is_some_and(|membership| membership.proven);
+        self.charter().is_some() && !is_proven
     }
 
+    /// How far this node has gone with the charter of this ballot, if it holds that one.
     pub fn stage_of(&self, ballot: Ballot) -> Option<Stage> {
-        self.charter()
-            .filter(|(charter, _)| charter.ballot == ballot)
-            .map(|(_, stage)| stage)
+        match self.charter() {
+            Some((charter, stage)) if charter.ballot == ballot => Some(stage),
+            _ => None,
+        }
     }
 }
 
+/// A node's own member, and what is known of its past.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Membership {
     pub cluster: ClusterId,
     pub member: MemberId,
-    /// A valid WAL has existed. From then on the member never starts without it, as it would forget its votes.
+    /// A valid WAL has existed. From then on the member never starts without it, as it would forget
+    /// its votes.
     pub has_data: bool,
     /// The charter that this member was founded under, if it was a founder.
     pub charter: Option<Charter>,
     /// The cluster is known to have had a quorum, so its charter can no longer be void.
     pub proven: bool,
-    /// On the node that a recovery was made on: the clusters that it superseded. Their members heed this before etcd serves.
+    /// On the node that a recovery was made on: the clusters that the recovery superseded. Their
+    /// members heed this before etcd serves.
     #[serde(default)]
     pub supersedes: Vec<ClusterId>,
 }
@@ -149,7 +161,8 @@ impl Membership {
     }
 }
 
-/// Orders attempts to found, and names each one.
+/// Orders the attempts to found a cluster, and names each one. The default is below every real
+/// ballot.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -158,6 +171,7 @@ pub struct Ballot {
     pub proposer: NodeId,
 }
 
+/// The terms on which a new cluster is founded.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Charter {
@@ -168,6 +182,7 @@ pub struct Charter {
     pub founders: Vec<Founder>,
     /// Every node whose consent the charter needs, the founders among them. Sorted.
     pub witnesses: Vec<NodeId>,
+    /// An operator's `bootstrap` asked for the charter.
     pub by_operator: bool,
 }
 
@@ -177,6 +192,7 @@ impl Charter {
     }
 }
 
+/// A node that a charter names as one of the cluster's first members.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Founder {
@@ -184,18 +200,21 @@ pub struct Founder {
     pub peer_urls: Vec<Url>,
 }
 
+/// A charter, and how far one node has gone with it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attempt {
     pub charter: Charter,
     pub stage: Stage,
 }
 
+/// How far a node has gone with a charter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     /// The proposer is collecting promises.
     Proposed,
-    /// Synced. The holder promises nothing else until it has proof that the charter is dead.
+    /// The charter is synced. Its holder promises nothing else until it has proof that the charter
+    /// is dead.
     Accepted,
     /// The proposer saw every witness accept. Founders start etcd.
     Sealed,
@@ -209,11 +228,12 @@ pub enum Stage {
 pub enum Discard {
     /// The cluster went on without this member.
     Replaced,
-    /// It never held a write: its first start was cut short, or its charter is void.
+    /// The data never held a write: its first start was cut short, or its charter is void.
     Unused,
-    /// It has a database and no usable WAL.
+    /// The directory has a database and no usable WAL.
     Incomplete,
-    /// A recovery made a new cluster. It may hold writes that the new one lacks, so it is never pruned.
+    /// A recovery made a new cluster. The old data may hold writes that the new cluster lacks, so
+    /// it is never pruned.
     Superseded,
     /// An operator asked the member to leave. This alone deletes the data.
     Left,

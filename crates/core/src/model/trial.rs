@@ -1,8 +1,10 @@
+//! Trials of a new setup on one member, and the marks that failed trials leave.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Setup, Token};
 
-/// Older marks are forgotten, which keeps reports small.
+/// How many marks are kept. Older ones are forgotten, which keeps reports small.
 const MAX_MARKS: usize = 8;
 
 /// What an agent keeps about trials across a power cut.
@@ -27,28 +29,32 @@ pub enum Trial {
     InHealth,
     /// The member ran and did not serve. Going on like that proves nothing, but an exit does.
     InOutage,
-    /// The member's etcd was exiting already, so nothing counts against the setup until it has served.
+    /// The member's etcd was exiting already, so nothing counts against the setup until it has
+    /// served.
     AfterCrash,
 }
 
-/// Leave to start etcd once on a setup that has yet to serve here.
+/// Permission to start etcd once on a setup that has yet to serve here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Permit {
+    /// The setup's [ID](Setup::id).
     pub setup: Token,
     pub trial: Trial,
 }
 
-/// The latest word on one setup.
+/// The latest verdict on one setup. Marks sort by their fields in order, which [`Marks::merge`]
+/// relies on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Mark {
-    /// Above that of every mark that its maker knew of.
+    /// Higher than the serial of every mark that the maker of this one knew of.
     serial: u64,
     /// What failed where, and why. `None` once an operator has asked for another try.
     failure: Option<String>,
     setup: Token,
 }
 
-/// The setups that failed a trial. Agents that have merged each other's marks hold the same ones, whatever the order.
+/// The setups that failed a trial. Agents that have merged each other's marks hold the same ones,
+/// whatever the order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Marks(Vec<Mark>);
@@ -58,24 +64,24 @@ impl Marks {
         self.0.is_empty()
     }
 
+    /// Why the setup failed its trial, unless it has not or its mark was lifted.
     pub fn failure_of(&self, setup: &Setup) -> Option<&str> {
         if self.is_empty() {
             return None;
         }
         let id = setup.id();
-        self.0
-            .iter()
-            .find(|mark| mark.setup == id)?
-            .failure
-            .as_deref()
+        let mark = self.0.iter().find(|mark| mark.setup == id)?;
+        mark.failure.as_deref()
     }
 
+    /// Marks the setup as failed. A failure that is already recorded stands.
     pub fn fail(&mut self, setup: &Setup, failure: String) {
         if self.failure_of(setup).is_none() {
             self.add(setup, Some(failure));
         }
     }
 
+    /// Allows a failed setup another try.
     pub fn lift(&mut self, setup: &Setup) {
         if self.failure_of(setup).is_some() {
             self.add(setup, None);
@@ -84,23 +90,28 @@ impl Marks {
 
     fn add(&mut self, setup: &Setup, failure: Option<String>) {
         let latest = self.0.iter().map(|mark| mark.serial).max().unwrap_or(0);
-        self.merge(&Marks(vec![Mark {
+        let mark = Mark {
             serial: latest.saturating_add(1),
             failure,
             setup: setup.id(),
-        }]));
+        };
+        self.merge(&Marks(vec![mark]));
     }
 
-    /// The later mark of a setup wins, and of two that are equally late, a failure.
+    /// Takes in another agent's marks. The later mark of a setup wins, and of two that are equally
+    /// late, a failure.
     pub fn merge(&mut self, other: &Marks) {
         if other.is_empty() || self == other {
             return;
         }
+
         let mut all: Vec<&Mark> = self.0.iter().chain(&other.0).collect();
         all.sort();
+
         let mut latest: Vec<Mark> = Vec::new();
         for mark in all.into_iter().rev() {
-            if latest.len() < MAX_MARKS && latest.iter().all(|later| later.setup != mark.setup) {
+            let is_outdated = latest.iter().any(|later| later.setup == mark.setup);
+            if latest.len() < MAX_MARKS && !is_outdated {
                 latest.push(mark.clone());
             }
         }
@@ -138,13 +149,19 @@ mod tests {
     fn agents_with_too_many_marks_agree_on_which_to_forget() {
         let failed = |binaries: std::ops::Range<u64>| {
             let mut marks = Marks::default();
-            binaries.for_each(|binary| marks.fail(&setup(binary), String::new()));
+            for binary in binaries {
+                marks.fail(&setup(binary), String::new());
+            }
             marks
         };
-        let (mut first, mut second) = (failed(0..7), failed(10..17));
+        let mut first = failed(0..7);
+        let mut second = failed(10..17);
         first.merge(&second);
         second.merge(&failed(0..7));
-        assert_eq!((first.0.len(), &first), (MAX_MARKS, &second));
-        assert!(first.failure_of(&setup(6)).is_some() && first.failure_of(&setup(0)).is_none());
+
+        assert_eq!(first.0.len(), MAX_MARKS);
+        assert_eq!(first, second);
+        assert!(first.failure_of(&setup(6)).is_some());
+        assert!(first.failure_of(&setup(0)).is_none());
     }
 }

@@ -1,3 +1,5 @@
+//! etcd's versions, and which of them may run in one cluster.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -12,20 +14,24 @@ pub struct Release {
 }
 
 impl Release {
-    /// The releases whose flags and files this agent knows.
+    /// The oldest release whose flags and files this agent knows.
     pub const OLDEST: Release = Release::v3(4);
+    /// The newest release whose flags and files this agent knows.
     pub const NEWEST: Release = Release::v3(7);
 
     pub const fn v3(minor: u32) -> Release {
         Release { major: 3, minor }
     }
 
-    /// Reads a cluster's version. One that has yet to settle on it says "not_decided", and then 3.0.
+    /// Reads a cluster's version. A cluster that has yet to settle on one says "not_decided", and
+    /// then 3.0. Both give `None`.
     pub fn of_cluster(text: &str) -> Option<Release> {
-        Some(Version::parse(text)?.release).filter(|release| *release > Release::v3(0))
+        let release = Version::parse(text)?.release;
+        (release > Release::v3(0)).then_some(release)
     }
 
-    /// etcd may be its cluster's own release or the next one. Anything else damages data, or takes the learner slot.
+    /// Checks that this release is the cluster's own or the next one. Anything else damages data,
+    /// or takes the learner slot.
     pub fn check_against(self, cluster: Release) -> Result<(), Blocker> {
         let next = Release {
             minor: cluster.minor.saturating_add(1),
@@ -34,6 +40,7 @@ impl Release {
         if self == cluster || self == next {
             return Ok(());
         }
+
         let problem = if self < cluster {
             "would be a downgrade"
         } else {
@@ -62,17 +69,13 @@ pub struct Version {
 impl Version {
     /// Reads `3.5.30`, ignoring a suffix such as `-rc.1`.
     pub fn parse(text: &str) -> Option<Version> {
-        let mut numbers = text
-            .trim()
-            .split(['.', '-', '+'])
-            .map(|part| part.parse().ok());
-        let release = Release {
-            major: numbers.next()??,
-            minor: numbers.next()??,
-        };
+        let mut parts = text.trim().split(['.', '-', '+']);
+        let major = parts.next()?.parse().ok()?;
+        let minor = parts.next()?.parse().ok()?;
+        let patch = parts.next()?.parse().ok()?;
         Some(Version {
-            release,
-            patch: numbers.next()??,
+            release: Release { major, minor },
+            patch,
         })
     }
 }
