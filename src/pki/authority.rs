@@ -1,19 +1,23 @@
+//! CAs: making a new one, loading one from a config, and issuing certificates with it.
+
 use std::{
-    fmt,
+    fmt, fs,
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use x509_parser::{certificate::X509Certificate, prelude::FromDer};
+use rustls::pki_types::CertificateDer;
 
-use super::{Identity, PkiError};
-use crate::{model::Token, net::Host};
+use super::{
+    Identity, PkiError,
+    encoding::{certificates, parse, private_key, to_pem},
+};
+use crate::net::Host;
 
 /// A peer whose clock is behind by up to this much still accepts a new certificate.
 const BACKDATE: Duration = Duration::from_secs(24 * 3600);
@@ -29,21 +33,25 @@ pub struct Authority {
     issuer: Arc<Issuer<'static, KeyPair>>,
 }
 
+/// What goes into a certificate that a CA issues.
 pub struct Leaf<'a> {
     pub common_name: Option<&'a str>,
-    /// At most two.
+    /// The subject's `O=` values, which are the holder's roles. At most two.
     pub organizations: &'a [&'a str],
+    /// The subject alternative names: the hosts that the certificate is valid for.
     pub sans: &'a [Host],
     /// Every leaf may be a client's. This lets it be a server's too.
     pub serves: bool,
     pub lifetime: Duration,
 }
 
+/// A certificate and its private key, both in PEM form.
 pub struct PemPair {
     pub certificate: String,
     pub key: String,
 }
 
+/// The kind of key that a new CA gets.
 #[derive(Clone, Copy)]
 pub enum Algorithm {
     P256,
@@ -63,11 +71,11 @@ impl<'a> Leaf<'a> {
 }
 
 impl Authority {
+    /// Loads a CA. The first certificate in the file has to be the key's own.
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Authority, PkiError> {
-        let (trusted, key) = (
-            certificates(certificate)?,
-            KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?,
-        );
+        let trusted = certificates(certificate)?;
+        let key = KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?;
+
         let own = parse(&trusted[0])?;
         if !own.is_ca() {
             return Err(PkiError::NotCa);
@@ -75,38 +83,44 @@ impl Authority {
         if *own.public_key().subject_public_key.data != *key.public_key_raw() {
             return Err(PkiError::Mismatch);
         }
+
+        let issuer = Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?;
         let authority = Authority {
             trusted: trusted.clone(),
             not_before: own.validity().not_before.to_datetime().into(),
             not_after: own.validity().not_after.to_datetime().into(),
-            issuer: Arc::new(
-                Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?,
-            ),
+            issuer: Arc::new(issuer),
         };
-        // TLS matches names byte for byte, and rcgen writes the issuer's name anew.
-        let trial = authority.issue(
-            &Leaf::client(&["trial"], BACKDATE),
-            &new_key()?,
-            SystemTime::UNIX_EPOCH,
-        )?;
-        if parse(trial.der())?.issuer().as_raw() != own.subject().as_raw() {
+        authority.check_issuer_name(own.subject().as_raw())?;
+        Ok(authority)
+    }
+
+    /// TLS matches names byte for byte, and rcgen writes the issuer's name anew. So this issues a
+    /// sample certificate, to see that the name comes out as the CA's own subject.
+    fn check_issuer_name(&self, subject: &[u8]) -> Result<(), PkiError> {
+        let leaf = Leaf::client(&["trial"], BACKDATE);
+        let sample = self.issue(&leaf, &new_key()?, SystemTime::UNIX_EPOCH)?;
+        if parse(sample.der())?.issuer().as_raw() != subject {
             return Err(PkiError::Subject);
         }
-        Ok(authority)
+        Ok(())
     }
 
     pub fn trusted_pem(&self) -> String {
         to_pem(&self.trusted)
     }
 
+    /// Signs a certificate for this key.
     pub fn issue(
         &self,
         leaf: &Leaf,
         key: &KeyPair,
         now: SystemTime,
     ) -> Result<Certificate, PkiError> {
-        let mut params = blank(now, leaf.lifetime);
-        // rcgen keeps one value for each attribute type, and does not notice that these two are the same type.
+        let mut params = base_params(now, leaf.lifetime);
+
+        // rcgen keeps one value for each attribute type, and does not notice that these two are the
+        // same type.
         let slots = [
             DnType::OrganizationName,
             DnType::CustomDnType(vec![2, 5, 4, 10]),
@@ -123,23 +137,29 @@ impl Authority {
                 Host::Name(name) => SanType::DnsName(name.as_str().try_into()?),
             });
         }
+
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params
-            .extended_key_usages
-            .extend(leaf.serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        params
-            .extended_key_usages
-            .push(ExtendedKeyUsagePurpose::ClientAuth);
+        params.extended_key_usages = if leaf.serves {
+            vec![
+                ExtendedKeyUsagePurpose::ServerAuth,
+                ExtendedKeyUsagePurpose::ClientAuth,
+            ]
+        } else {
+            vec![ExtendedKeyUsagePurpose::ClientAuth]
+        };
         params.use_authority_key_identifier_extension = true;
         Ok(params.signed_by(key, &self.issuer)?)
     }
 
+    /// Issues a certificate for a new key, to be used from memory.
     pub fn new_identity(&self, leaf: &Leaf, now: SystemTime) -> Result<Identity, PkiError> {
         let key = new_key()?;
-        Ok(Identity::new(&self.issue(leaf, &key, now)?, &key))
+        let certificate = self.issue(leaf, &key, now)?;
+        Ok(Identity::new(&certificate, &key))
     }
 
+    /// Issues a certificate for a new key, to be saved or handed out.
     pub fn issue_with_new_key(&self, leaf: &Leaf, now: SystemTime) -> Result<PemPair, PkiError> {
         let key = new_key()?;
         Ok(PemPair {
@@ -163,31 +183,23 @@ impl fmt::Debug for Authority {
     }
 }
 
-/// For every leaf. etcd signs each handshake with its key, and P-384 would cost it ten times as much.
+/// A P-256 key, which every leaf has. etcd signs each handshake with its key, and P-384 would cost
+/// it ten times as much.
 pub fn new_key() -> Result<KeyPair, PkiError> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
-pub fn kept_or_new_key(path: &std::path::Path) -> Result<KeyPair, PkiError> {
-    let kept = std::fs::read_to_string(path)
-        .ok()
-        .and_then(|pem| KeyPair::from_pem(&pem).ok());
-    kept.map_or_else(new_key, Ok)
+/// The key in this file, or a new one if the file holds none. A new key is not saved.
+pub fn kept_or_new_key(path: &Path) -> Result<KeyPair, PkiError> {
+    if let Ok(pem) = fs::read_to_string(path)
+        && let Ok(key) = KeyPair::from_pem(&pem)
+    {
+        return Ok(key);
+    }
+    new_key()
 }
 
-/// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
-pub fn fingerprint(certificate: &CertificateDer) -> Token {
-    crate::hash::short(digest(&SHA256, certificate))
-}
-
-pub fn to_pem(certificates: &[CertificateDer]) -> String {
-    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    certificates
-        .iter()
-        .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config))
-        .collect()
-}
-
+/// Makes a self-signed CA.
 pub fn new_ca(
     organization: &str,
     algorithm: Algorithm,
@@ -197,7 +209,8 @@ pub fn new_ca(
         Algorithm::P256 => &rcgen::PKCS_ECDSA_P256_SHA256,
         Algorithm::Ed25519 => &rcgen::PKCS_ED25519,
     })?;
-    let mut params = blank(now, CA_LIFETIME);
+
+    let mut params = base_params(now, CA_LIFETIME);
     params
         .distinguished_name
         .push(DnType::OrganizationName, organization);
@@ -212,55 +225,16 @@ pub fn new_ca(
     })
 }
 
-fn blank(now: SystemTime, lifetime: Duration) -> CertificateParams {
+/// What every certificate starts from: its validity, a serial number and an empty subject.
+fn base_params(now: SystemTime, lifetime: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.not_before = (now - BACKDATE).into();
     params.not_after = (now + lifetime).into();
-    // rcgen's default comes from the key, which a renewal keeps.
-    params.serial_number = Some(SerialNumber::from(crate::random::token().0 >> 1 | 1 << 62));
+
+    // rcgen's default serial number comes from the key, which a renewal keeps. The top two bits are
+    // fixed, so that the number is positive and always eight bytes long.
+    let serial = (crate::random::token().0 >> 1) | (1 << 62);
+    params.serial_number = Some(SerialNumber::from(serial));
     params
-}
-
-/// Every certificate in a PEM file. There is at least one.
-pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiError> {
-    let blocks = pem::parse_many(file)
-        .or(Err(PkiError::Certificate))?
-        .into_iter();
-    let found: Vec<CertificateDer> = blocks
-        .filter(|block| block.tag() == "CERTIFICATE")
-        .map(|block| block.into_contents().into())
-        .collect();
-    if found.is_empty() || found.iter().any(|der| parse(der).is_err()) {
-        return Err(PkiError::Certificate);
-    }
-    Ok(found)
-}
-
-/// Goes by the content, since Talos writes PKCS#8 under a label of its own.
-pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
-    let mut blocks = pem::parse_many(file).or(Err(PkiError::Key))?.into_iter();
-    let block = blocks
-        .find(|block| block.tag().ends_with("PRIVATE KEY"))
-        .ok_or(PkiError::Key)?;
-    PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
-}
-
-/// The `O=` values of a certificate's subject, which are its holder's roles.
-pub fn organizations(certificate: &CertificateDer) -> Vec<String> {
-    let Ok(parsed) = parse(certificate) else {
-        return Vec::new();
-    };
-    parsed
-        .subject()
-        .iter_organization()
-        .filter_map(|value| value.as_str().ok())
-        .map(str::to_owned)
-        .collect()
-}
-
-fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, PkiError> {
-    X509Certificate::from_der(der)
-        .map(|(_, certificate)| certificate)
-        .or(Err(PkiError::Certificate))
 }

@@ -1,17 +1,18 @@
 //! CAs, the certificates that they issue, and the TLS settings made from those.
 
 mod authority;
+mod encoding;
 mod maintenance;
 mod tls;
+mod verifier;
 
-pub use authority::{
-    Algorithm, Authority, Leaf, PemPair, certificates, fingerprint, kept_or_new_key, new_ca,
-    organizations, private_key, to_pem,
-};
-pub use maintenance::{InMaintenance, open_server};
+pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
+pub use encoding::{certificates, fingerprint, organizations, private_key, to_pem};
+pub use maintenance::open_server;
 pub use tls::{Credentials, Identity};
+pub use verifier::InMaintenance;
 
-/// In the folder of certificates: the etcd CAs of the current config.
+/// The file, in the folder of certificates, that holds the etcd CAs of the current config.
 pub const CA_FILE: &str = "ca.crt";
 
 /// The `O=` that marks a certificate as a node's own. Only those take part in founding.

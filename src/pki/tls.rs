@@ -1,4 +1,5 @@
-//! rustls settings. Every client here uses rustls's own verifier: there is no way to skip verification.
+//! rustls settings. Every client here uses rustls's own verifier: there is no way to skip
+//! verification.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -11,19 +12,23 @@ use rustls::{
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::{PkiError, maintenance::Recognizer};
+use super::{PkiError, verifier::ServerVerifier};
 
 /// Everything that this node needs to prove itself and to verify others.
 pub struct Credentials {
+    /// For etcd's client port.
     pub etcd_client: Arc<ClientConfig>,
     /// For etcd's peer port, which speaks only HTTP/1.1.
     pub etcd_peer: Arc<ClientConfig>,
+    /// For calls to other agents.
     pub node_client: Arc<ClientConfig>,
+    /// For this agent's own API.
     pub node_server: Arc<ServerConfig>,
     /// When all of these, and the certificates on disk, end.
     pub expires: SystemTime,
 }
 
+/// A certificate chain and its private key: what one end of a connection proves itself with.
 pub struct Identity {
     pub chain: Vec<CertificateDer<'static>>,
     pub key: PrivateKeyDer<'static>,
@@ -37,43 +42,46 @@ impl Identity {
         }
     }
 
+    /// The settings of a client that trusts these CAs, and offers this one protocol by ALPN.
     pub fn client(
         &self,
         trusted: &[CertificateDer<'static>],
         protocol: &str,
     ) -> Result<Arc<ClientConfig>, PkiError> {
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots(trusted)?, provider()).build();
-        let builder = ClientConfig::builder_with_provider(provider())
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots(trusted)?, provider())
+            .build()
+            .or(Err(PkiError::Certificate))?;
+
+        let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Recognizer(
-                verifier.or(Err(PkiError::Certificate))?,
-            )));
-        let mut config = builder.with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
+            .with_custom_certificate_verifier(Arc::new(ServerVerifier(verifier)))
+            .with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![protocol.into()];
         // A resumed session would not look at the endpoint's certificate again.
         config.resumption = Resumption::disabled();
         Ok(Arc::new(config))
     }
 
+    /// The settings of an HTTP/2 server that demands a client certificate from one of these CAs.
     pub fn server(
         &self,
         trusted: &[CertificateDer<'static>],
     ) -> Result<Arc<ServerConfig>, PkiError> {
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider()).build();
-        self.server_with(verifier.or(Err(PkiError::Certificate))?)
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider())
+            .build()
+            .or(Err(PkiError::Certificate))?;
+        self.server_with(verifier)
     }
 
     pub(super) fn server_with(
         &self,
         verifier: Arc<dyn ClientCertVerifier>,
     ) -> Result<Arc<ServerConfig>, PkiError> {
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?;
-        let builder = builder.with_client_cert_verifier(verifier);
-        let mut config = builder.with_single_cert(self.chain.clone(), self.key.clone_key())?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(self.chain.clone(), self.key.clone_key())?;
         config.alpn_protocols = vec![b"h2".into()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -87,8 +95,8 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn roots(trusted: &[CertificateDer<'static>]) -> Result<Arc<RootCertStore>, PkiError> {
     let mut roots = RootCertStore::empty();
-    trusted
-        .iter()
-        .try_for_each(|certificate| roots.add(certificate.clone()))?;
+    for certificate in trusted {
+        roots.add(certificate.clone())?;
+    }
     Ok(Arc::new(roots))
 }

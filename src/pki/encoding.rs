@@ -1,0 +1,65 @@
+//! Reads and writes certificates and keys, in PEM and DER form.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::{certificate::X509Certificate, prelude::FromDer};
+
+use super::PkiError;
+use crate::model::Token;
+
+/// Every certificate in a PEM file. There is at least one.
+pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+    let blocks = pem::parse_many(file).or(Err(PkiError::Certificate))?;
+    let found: Vec<CertificateDer> = blocks
+        .into_iter()
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(|block| block.into_contents().into())
+        .collect();
+    if found.is_empty() || found.iter().any(|der| parse(der).is_err()) {
+        return Err(PkiError::Certificate);
+    }
+    Ok(found)
+}
+
+/// The first private key in a PEM file. Its format is told from its content, since Talos writes
+/// PKCS#8 under a label of its own.
+pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
+    let blocks = pem::parse_many(file).or(Err(PkiError::Key))?;
+    let block = blocks
+        .into_iter()
+        .find(|block| block.tag().ends_with("PRIVATE KEY"))
+        .ok_or(PkiError::Key)?;
+    PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
+}
+
+pub fn to_pem(certificates: &[CertificateDer]) -> String {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    certificates
+        .iter()
+        .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config))
+        .collect()
+}
+
+/// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
+pub fn fingerprint(certificate: &CertificateDer) -> Token {
+    crate::hash::short(digest(&SHA256, certificate))
+}
+
+/// The `O=` values of a certificate's subject, which are its holder's roles.
+pub fn organizations(certificate: &CertificateDer) -> Vec<String> {
+    let Ok(parsed) = parse(certificate) else {
+        return Vec::new();
+    };
+    parsed
+        .subject()
+        .iter_organization()
+        .filter_map(|value| value.as_str().ok())
+        .map(str::to_owned)
+        .collect()
+}
+
+pub(super) fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, PkiError> {
+    X509Certificate::from_der(der)
+        .map(|(_, certificate)| certificate)
+        .or(Err(PkiError::Certificate))
+}
