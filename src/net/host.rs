@@ -1,5 +1,8 @@
+//! Hosts as a config or a certificate names them, and this node's own name.
+
 use std::{fmt, net::IpAddr};
 
+use super::is_unicast;
 use crate::{model::NodeId, text::is_host_name};
 
 /// An IP address or a checked DNS name.
@@ -10,6 +13,7 @@ pub enum Host {
 }
 
 impl Host {
+    /// Reads an address, with or without brackets, or a name. Either is given its canonical form.
     pub fn parse(text: &str) -> Option<Host> {
         let bare = text
             .strip_prefix('[')
@@ -22,23 +26,21 @@ impl Host {
         is_host_name(name).then(|| Host::Name(name.to_ascii_lowercase()))
     }
 
-    /// A host that another node could be at.
+    /// Reads a host that another node could be at.
     pub fn parse_node(text: &str) -> Option<Host> {
-        Host::parse(text).filter(|host| match host {
-            Host::Address(address) => super::select::is_unicast(*address),
-            Host::Name(_) => true,
-        })
+        match Host::parse(text)? {
+            Host::Address(address) if !is_unicast(address) => None,
+            host => Some(host),
+        }
     }
 
-    /// A name in a certificate may start with a wildcard.
+    /// Reads a host for a certificate, where a name may start with a wildcard.
     pub fn parse_san(text: &str) -> Option<Host> {
-        match text.strip_prefix("*.") {
-            Some(parent) => Some(Host::Name(format!(
-                "*.{}",
-                Host::parse(parent)?.into_name()?
-            ))),
-            None => Host::parse(text),
-        }
+        let Some(parent) = text.strip_prefix("*.") else {
+            return Host::parse(text);
+        };
+        let parent = Host::parse(parent)?.into_name()?;
+        Some(Host::Name(format!("*.{parent}")))
     }
 
     pub fn into_name(self) -> Option<String> {
@@ -61,34 +63,43 @@ impl fmt::Display for Host {
 /// What this node is called.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostNames {
-    /// The member's name.
+    /// The first label of the full name. It is the member's name.
     pub short: String,
     pub full: String,
 }
 
 impl HostNames {
     pub fn of_this_host(configured: Option<&str>, node: NodeId) -> HostNames {
-        HostNames::choose(
-            configured,
-            &rustix::system::uname().nodename().to_string_lossy(),
-            node,
-        )
+        let uname = rustix::system::uname();
+        let kernel = uname.nodename().to_string_lossy();
+        HostNames::choose(configured, &kernel, node)
     }
 
     /// The config's name, else the kernel's, else one that is as stable as the node's ID.
     pub fn choose(configured: Option<&str>, kernel: &str, node: NodeId) -> HostNames {
-        let short = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
         let from_kernel = Host::parse(kernel)
             .and_then(Host::into_name)
-            .filter(|name| short(name) != "localhost");
-        let full = configured.map(str::to_owned).or(from_kernel);
-        let full = full
-            .unwrap_or_else(|| format!("talos-{:03x}-{:03x}", node.0 >> 52, node.0 >> 40 & 0xfff));
+            .filter(|name| first_label(name) != "localhost");
+        let full = match configured {
+            Some(name) => name.to_owned(),
+            None => from_kernel.unwrap_or_else(|| generated_name(node)),
+        };
         HostNames {
-            short: short(&full),
+            short: first_label(&full).to_owned(),
             full,
         }
     }
+}
+
+fn first_label(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+/// A name such as `talos-abc-def`, from the first six hex digits of the node's ID.
+fn generated_name(node: NodeId) -> String {
+    let first = node.0 >> 52;
+    let second = (node.0 >> 40) & 0xfff;
+    format!("talos-{first:03x}-{second:03x}")
 }
 
 #[cfg(test)]

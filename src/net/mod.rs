@@ -1,4 +1,5 @@
-//! This node's addresses, as netlink reports them, and which of them etcd uses.
+//! This node's names and addresses, which of the addresses etcd uses, and the network that a config
+//! asks for.
 
 mod host;
 mod select;

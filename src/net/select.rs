@@ -9,9 +9,11 @@ use crate::model::{Blocker, Code, Placement, listed};
 /// How many addresses a `no-address` message accounts for.
 const MAX_EXPLAINED: usize = 16;
 
+/// An address that this node holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     pub ip: IpAddr,
+    /// The name of the link that it is on.
     pub link: String,
     pub flaw: Option<Flaw>,
 }
@@ -27,6 +29,7 @@ pub enum Flaw {
     LocalScope,
 }
 
+/// One entry of a list of subnets in the config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SubnetRule {
     pub subnet: IpNet,
@@ -34,14 +37,29 @@ pub struct SubnetRule {
     pub excludes: bool,
 }
 
+/// What the config says about the addresses that etcd may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddressRules {
     pub advertised: Vec<SubnetRule>,
     /// Empty means every address.
     pub listen: Vec<SubnetRule>,
+    /// Virtual IPs, which move between nodes.
     pub vips: Vec<IpAddr>,
     /// The pod and service subnets.
     pub kubernetes: Vec<IpNet>,
+}
+
+impl Flaw {
+    fn objection(self) -> &'static str {
+        match self {
+            Flaw::LinkDown => "is on a link that is down",
+            Flaw::Tentative => "is still tentative",
+            Flaw::Duplicate => "is also held by another host",
+            Flaw::Temporary => "is temporary",
+            Flaw::Deprecated => "is deprecated",
+            Flaw::LocalScope => "has link or host scope",
+        }
+    }
 }
 
 impl SubnetRule {
@@ -53,7 +71,7 @@ impl SubnetRule {
             .ok()?;
         Some(SubnetRule {
             subnet,
-            excludes: bare.len() < text.len(),
+            excludes: text.starts_with('!'),
         })
     }
 }
@@ -71,20 +89,13 @@ impl AddressRules {
 
     /// Whether a node that held this address could advertise it.
     pub fn would_advertise(&self, address: IpAddr) -> bool {
-        !group(
-            if self.advertised.is_empty() {
-                &self.listen
-            } else {
-                &self.advertised
-            },
-            &[address],
-        )
-        .concat()
-        .is_empty()
+        !group(self.advertising_rules(), &[address]).is_empty()
     }
 
-    /// An address in `preferred` wins over the others of its entry, so that a member stays where it is. `listening` is
-    /// where a running etcd listens; while that serves every entry, one more address is no reason for a restart.
+    /// Chooses where etcd runs, from the addresses that the node holds.
+    ///
+    /// An address in `preferred` wins over the others of its entry, so that a member stays where it
+    /// is. `listening` is where a running etcd listens.
     pub fn select(
         &self,
         held: &[Address],
@@ -93,32 +104,13 @@ impl AddressRules {
     ) -> Result<Placement, Blocker> {
         let usable: Vec<IpAddr> = held
             .iter()
-            .filter(|it| self.objection(it).is_none())
-            .map(|it| it.ip)
+            .filter(|address| self.objection(address).is_none())
+            .map(|address| address.ip)
             .collect();
-        let listen_groups = group(&self.listen, &usable);
-        let groups = match (self.advertised.is_empty(), self.listen.is_empty()) {
-            (false, _) => group(&self.advertised, &usable),
-            (true, false) => vec![listen_groups.concat()],
-            (true, true) => vec![usable],
-        };
-        let best = |group: &Vec<IpAddr>| {
-            preferred
-                .iter()
-                .find(|ip| group.contains(ip))
-                .or(group.iter().min())
-                .copied()
-        };
-        let advertised: Vec<IpAddr> = groups.iter().filter_map(best).collect();
+
+        let advertised = self.choose_advertised(&usable, preferred);
         if advertised.is_empty() {
-            return Err(self.explain(
-                if self.advertised.is_empty() {
-                    &self.listen
-                } else {
-                    &self.advertised
-                },
-                held,
-            ));
+            return Err(self.explain(self.advertising_rules(), held));
         }
         if self.listen.is_empty() {
             return Ok(Placement {
@@ -126,16 +118,10 @@ impl AddressRules {
                 listen: Vec::new(),
             });
         }
-        if listen_groups.is_empty() {
-            return Err(self.explain(&self.listen, held));
-        }
 
-        let mut listen = listen_groups.concat();
-        if listen_groups
-            .iter()
-            .all(|group| group.iter().any(|ip| listening.contains(ip)))
-        {
-            listen.retain(|ip| listening.contains(ip));
+        let mut listen = self.choose_listen(&usable, listening);
+        if listen.is_empty() {
+            return Err(self.explain(&self.listen, held));
         }
         listen.extend(&advertised);
         listen.sort();
@@ -143,83 +129,151 @@ impl AddressRules {
         Ok(Placement { advertised, listen })
     }
 
-    fn objection(&self, address: &Address) -> Option<&'static str> {
-        Some(match address.flaw {
-            _ if address.ip.is_loopback() || !is_unicast(address.ip) => "is not routable",
-            Some(Flaw::LinkDown) => "is on a link that is down",
-            Some(Flaw::Tentative) => "is still tentative",
-            Some(Flaw::Duplicate) => "is also held by another host",
-            Some(Flaw::Temporary) => "is temporary",
-            Some(Flaw::Deprecated) => "is deprecated",
-            Some(Flaw::LocalScope) => "has link or host scope",
-            None if self.vips.contains(&address.ip) => "is a VIP",
-            None if self.kubernetes.iter().any(|it| it.contains(&address.ip)) => {
-                "is in the pod or service subnet"
-            }
-            None => return None,
-        })
+    /// The listening subnets stand in for the advertised ones when those are not given.
+    fn advertising_rules(&self) -> &[SubnetRule] {
+        if self.advertised.is_empty() {
+            &self.listen
+        } else {
+            &self.advertised
+        }
     }
 
-    fn explain(&self, rules: &[SubnetRule], held: &[Address]) -> Blocker {
-        let in_subnets =
-            |address: &Address| rules.iter().any(|rule| rule.subnet.contains(&address.ip));
-        let mut others: Vec<&Address> = held
-            .iter()
-            .filter(|address| !address.ip.is_loopback())
-            .collect();
-        others.sort_by_key(|address| (!in_subnets(address), is_link_local(address.ip)));
-        let reason = |address: &Address| match self.objection(address) {
-            _ if is_link_local(address.ip) => "is link-local",
-            _ if !rules.is_empty() && !in_subnets(address) => "is outside the subnets",
-            Some(objection) => objection,
-            None => "is excluded by a ! entry",
-        };
-        let explained = others
-            .iter()
-            .take(MAX_EXPLAINED)
-            .map(|it| format!("{} on {} {}", it.ip, it.link, reason(it)));
-        let more = others
-            .len()
-            .checked_sub(MAX_EXPLAINED + 1)
-            .map(|more| format!("and {} more", more + 1));
-        let passed_over = if others.is_empty() {
-            "it has none yet".to_owned()
+    /// One address for each entry of the advertised subnets, or a single one if there are no
+    /// entries.
+    fn choose_advertised(&self, usable: &[IpAddr], preferred: &[IpAddr]) -> Vec<IpAddr> {
+        let groups = if !self.advertised.is_empty() {
+            group(&self.advertised, usable)
+        } else if !self.listen.is_empty() {
+            vec![group(&self.listen, usable).concat()]
         } else {
-            listed(explained.chain(more))
+            vec![usable.to_vec()]
         };
+        groups
+            .iter()
+            .filter_map(|group| best_of(group, preferred))
+            .collect()
+    }
+
+    /// Every address in the listening subnets. While a running etcd serves every entry, only the
+    /// addresses that it has count, since one more is no reason for a restart.
+    fn choose_listen(&self, usable: &[IpAddr], listening: &[IpAddr]) -> Vec<IpAddr> {
+        let groups = group(&self.listen, usable);
+        let serves_every_entry = groups
+            .iter()
+            .all(|group| group.iter().any(|ip| listening.contains(ip)));
+
+        let mut listen = groups.concat();
+        if serves_every_entry {
+            listen.retain(|ip| listening.contains(ip));
+        }
+        listen
+    }
+
+    /// Why etcd cannot use an address, whatever the subnets say.
+    fn objection(&self, address: &Address) -> Option<&'static str> {
+        let ip = address.ip;
+        if ip.is_loopback() || !is_unicast(ip) {
+            return Some("is not routable");
+        }
+        if let Some(flaw) = address.flaw {
+            return Some(flaw.objection());
+        }
+        if self.vips.contains(&ip) {
+            return Some("is a VIP");
+        }
+        if self.kubernetes.iter().any(|subnet| subnet.contains(&ip)) {
+            return Some("is in the pod or service subnet");
+        }
+        None
+    }
+
+    /// The blocker for rules that no address satisfies.
+    fn explain(&self, rules: &[SubnetRule], held: &[Address]) -> Blocker {
         let wanted = if rules.is_empty() {
             "usable address".to_owned()
         } else {
             format!("address in {}", listed(rules))
         };
+        let passed_over = self.list_passed_over(rules, held);
         Blocker::new(
             Code::NoAddress,
             format!("this node has no {wanted}: {passed_over}"),
             "It goes on as soon as one appears. If none should, correct the subnets under cluster.etcd.",
         )
     }
+
+    /// Says why each address was passed over, the nearest misses first.
+    fn list_passed_over(&self, rules: &[SubnetRule], held: &[Address]) -> String {
+        let mut addresses: Vec<&Address> = held
+            .iter()
+            .filter(|address| !address.ip.is_loopback())
+            .collect();
+        if addresses.is_empty() {
+            return "it has none yet".to_owned();
+        }
+        addresses
+            .sort_by_key(|address| (!is_in_subnets(rules, address.ip), is_link_local(address.ip)));
+
+        let mut items = Vec::new();
+        for address in addresses.iter().take(MAX_EXPLAINED) {
+            let reason = self.why_passed_over(rules, address);
+            items.push(format!("{} on {} {reason}", address.ip, address.link));
+        }
+        if addresses.len() > MAX_EXPLAINED {
+            items.push(format!("and {} more", addresses.len() - MAX_EXPLAINED));
+        }
+        listed(items)
+    }
+
+    fn why_passed_over(&self, rules: &[SubnetRule], address: &Address) -> &'static str {
+        if is_link_local(address.ip) {
+            return "is link-local";
+        }
+        if !rules.is_empty() && !is_in_subnets(rules, address.ip) {
+            return "is outside the subnets";
+        }
+        self.objection(address)
+            .unwrap_or("is excluded by a ! entry")
+    }
 }
 
-/// Applies the list in order, as Talos does, and returns what each entry contributed. No group is empty.
+/// The first preferred address that is in the group, or else the group's lowest.
+fn best_of(group: &[IpAddr], preferred: &[IpAddr]) -> Option<IpAddr> {
+    let kept = preferred.iter().find(|ip| group.contains(ip));
+    kept.or(group.iter().min()).copied()
+}
+
+/// Whether any entry matches the address, be it one that includes or one that excludes.
+fn is_in_subnets(rules: &[SubnetRule], address: IpAddr) -> bool {
+    rules.iter().any(|rule| rule.subnet.contains(&address))
+}
+
+/// Applies the list in order, as Talos does, and returns what each entry contributed. No group is
+/// empty.
 fn group(rules: &[SubnetRule], addresses: &[IpAddr]) -> Vec<Vec<IpAddr>> {
     let mut groups = BTreeMap::<usize, Vec<IpAddr>>::new();
     for address in addresses {
-        let matching = rules
-            .iter()
-            .enumerate()
-            .filter(|(_, rule)| rule.subnet.contains(address));
-        let entry = matching.fold(None, |entry, (index, rule)| {
-            if rule.excludes {
-                None
-            } else {
-                entry.or(Some(index))
-            }
-        });
-        if let Some(entry) = entry {
+        if let Some(entry) = contributing_entry(rules, *address) {
             groups.entry(entry).or_default().push(*address);
         }
     }
     groups.into_values().collect()
+}
+
+/// The index of the first entry that puts the address in, after the last one that takes it out.
+fn contributing_entry(rules: &[SubnetRule], address: IpAddr) -> Option<usize> {
+    let mut entry = None;
+    for (index, rule) in rules.iter().enumerate() {
+        if !rule.subnet.contains(&address) {
+            continue;
+        }
+        if rule.excludes {
+            entry = None;
+        } else if entry.is_none() {
+            entry = Some(index);
+        }
+    }
+    entry
 }
 
 pub fn is_link_local(address: IpAddr) -> bool {
@@ -229,7 +283,8 @@ pub fn is_link_local(address: IpAddr) -> bool {
     }
 }
 
-/// Whether one host could be at the address. Cloud metadata services are link-local, so this also keeps them unprobed.
+/// Whether one host could be at the address. Cloud metadata services are link-local, so this also
+/// keeps them unprobed.
 pub fn is_unicast(address: IpAddr) -> bool {
     !address.is_unspecified() && !address.is_multicast() && !is_link_local(address)
 }

@@ -1,3 +1,5 @@
+//! Tests of the choice of addresses: examples, and a comparison with Talos's own procedure.
+
 use proptest::{collection::vec, prelude::*};
 
 use super::*;
@@ -104,10 +106,8 @@ fn pod_addresses_are_not_the_nodes_and_a_long_explanation_is_cut() {
         .select(&pods.collect::<Vec<_>>(), &[], &[])
         .unwrap_err()
         .message;
-    assert!(
-        message.contains("10.244.0.1 on cni0 is in the pod or service subnet")
-            && message.ends_with("and 4 more")
-    );
+    assert!(message.contains("10.244.0.1 on cni0 is in the pod or service subnet"));
+    assert!(message.ends_with("and 4 more"));
 }
 
 fn any_ip() -> impl Strategy<Value = IpAddr> {
@@ -144,30 +144,57 @@ fn any_addresses() -> impl Strategy<Value = Vec<Address>> {
     )
 }
 
+/// Talos's own procedure: build up one list, entry by entry.
+fn talos_matches(rules: &[SubnetRule], node: &[Address], vip: IpAddr) -> Vec<IpAddr> {
+    let usable: Vec<IpAddr> = node
+        .iter()
+        .filter(|address| address.flaw.is_none() && address.ip != vip)
+        .map(|address| address.ip)
+        .collect();
+
+    let mut matches: Vec<IpAddr> = Vec::new();
+    for rule in rules {
+        if rule.excludes {
+            matches.retain(|ip| !rule.subnet.contains(ip));
+        } else {
+            matches.extend(usable.iter().copied().filter(|ip| rule.subnet.contains(ip)));
+        }
+    }
+    matches
+}
+
 proptest! {
     #![proptest_config(crate::random::seeded(1000))]
 
     #[test]
     fn only_what_talos_would_match_is_advertised_and_it_is_kept(
-        advertised in any_rules(), node in any_addresses(), later in any_addresses(), vip in any_ip(),
+        advertised in any_rules(),
+        node in any_addresses(),
+        later in any_addresses(),
+        vip in any_ip(),
     ) {
-        // Talos's own procedure: build up one list, entry by entry.
-        let mut matches: Vec<IpAddr> = Vec::new();
-        for rule in &advertised {
-            let fit = node.iter().filter(|it| it.flaw.is_none() && it.ip != vip && rule.subnet.contains(&it.ip));
-            match rule.excludes {
-                true => matches.retain(|ip| !rule.subnet.contains(ip)),
-                false => matches.extend(fit.map(|it| it.ip)),
-            }
-        }
-        let rules = AddressRules { listen: advertised.clone(), advertised, vips: vec![vip], kubernetes: Vec::new() };
+        let matches = talos_matches(&advertised, &node, vip);
+        let rules = AddressRules {
+            listen: advertised.clone(),
+            advertised,
+            vips: vec![vip],
+            kubernetes: Vec::new(),
+        };
         let chosen = rules.select(&node, &[], &[]);
         prop_assert_eq!(chosen.is_ok(), !matches.is_empty());
+
         if let Ok(chosen) = chosen {
-            prop_assert!(chosen.advertised.iter().all(|ip| matches.contains(ip) && chosen.listen.contains(ip)));
-            prop_assert!(chosen.advertised.len() <= rules.advertised.iter().filter(|rule| !rule.excludes).count());
-            prop_assert_eq!(&rules.select(&Vec::from_iter(node.iter().rev().cloned()), &[], &[]).unwrap(), &chosen);
-            let grown = rules.select(&[later, node].concat(), &chosen.advertised, &chosen.listen).unwrap();
+            prop_assert!(chosen.advertised.iter().all(|ip| matches.contains(ip)));
+            prop_assert!(chosen.advertised.iter().all(|ip| chosen.listen.contains(ip)));
+
+            let entries = rules.advertised.iter().filter(|rule| !rule.excludes).count();
+            prop_assert!(chosen.advertised.len() <= entries);
+
+            let reversed: Vec<Address> = node.iter().rev().cloned().collect();
+            prop_assert_eq!(&rules.select(&reversed, &[], &[]).unwrap(), &chosen);
+
+            let more = [later, node].concat();
+            let grown = rules.select(&more, &chosen.advertised, &chosen.listen).unwrap();
             prop_assert!(chosen.advertised.iter().all(|ip| grown.advertised.contains(ip)));
         }
     }
