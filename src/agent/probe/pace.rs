@@ -1,4 +1,5 @@
-//! How often each port is asked. Pure. Every rule that needs a fresh answer checks its age, so a pace costs only time.
+//! How often each port is asked. Pure. Every rule that needs a fresh answer checks its age, so a
+//! pace costs only time.
 
 use std::time::Duration;
 
@@ -9,54 +10,80 @@ use crate::{
 
 /// How long probing stays brisk after a change.
 const AFTERMATH: Duration = Duration::from_secs(3);
+/// The pause for this node's own etcd while that is starting.
+const WHILE_STARTING: Duration = Duration::from_millis(10);
 
 /// Pauses between two questions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pace {
     /// For this node's etcd.
     pub own: Duration,
+    /// For the ports of other hosts.
     pub others: Duration,
-    /// For the etcd of a host whose agent [vouches](is_vouched_for) for it. `None` if only etcd's own word will do.
+    /// For the etcd of a host whose agent [vouches](is_vouched_for) for it. `None` if only etcd's
+    /// own word will do.
     pub vouched: Option<Duration>,
     /// The loop runs at least this often, for the rules that wait for a time.
     pub tick: Duration,
 }
 
 impl Pace {
-    pub const BRISK: Pace = Pace::of(100, 100, None, 1000);
-    const IDLE: Pace = Pace::of(2000, 2000, Some(4000), 2000);
+    /// Just after a change, or while an answer is awaited.
+    pub const BRISK: Pace = Pace {
+        own: Duration::from_millis(100),
+        others: Duration::from_millis(100),
+        vouched: None,
+        tick: Duration::from_secs(1),
+    };
 
-    const fn of(own: u64, others: u64, vouched: Option<u64>, tick: u64) -> Pace {
-        let ms = Duration::from_millis;
-        let vouched = if let Some(pause) = vouched {
-            Some(ms(pause))
-        } else {
-            None
-        };
-        Pace {
-            own: ms(own),
-            others: ms(others),
-            vouched,
-            tick: ms(tick),
-        }
-    }
+    /// Just after a change, on a node that goes by reports. An agent calls the others whenever its
+    /// report changes, so they need not poll it briskly.
+    const BY_REPORTS: Pace = Pace {
+        own: Duration::from_millis(100),
+        others: Duration::from_millis(500),
+        vouched: Some(Duration::from_secs(2)),
+        tick: Duration::from_secs(1),
+    };
+
+    /// While a blocker lasts, and nothing has changed lately.
+    const BLOCKED: Pace = Pace {
+        own: Duration::from_millis(500),
+        others: Duration::from_millis(500),
+        vouched: None,
+        tick: Duration::from_secs(1),
+    };
+
+    /// While the node waits for nothing, stands by or is retired.
+    const IDLE: Pace = Pace {
+        own: Duration::from_secs(2),
+        others: Duration::from_secs(2),
+        vouched: Some(Duration::from_secs(4)),
+        tick: Duration::from_secs(2),
+    };
 
     pub fn choose(plan: &Plan, since_change: Duration) -> Pace {
-        let (is_recent, is_blocked) = (since_change < AFTERMATH, plan.blocker.is_some());
-        // Founders agree through their reports, and a voter that serves reads the cluster from its own etcd.
-        let is_founder =
-            plan.phase == Phase::Founding || matches!(plan.report.role, Role::Fresh { .. });
-        let goes_by_reports = !plan.busy && (is_founder || plan.report.serving);
+        let is_recent = since_change < AFTERMATH;
+        let is_blocked = plan.blocker.is_some();
         let is_starting = is_recent && is_blocked && plan.report.etcd_runs;
-        let own = if is_starting { 10 } else { 100 };
-        match plan.phase {
-            // An agent calls the others whenever its report changes, so they need not poll it briskly.
-            _ if is_recent && goes_by_reports => Pace::of(own, 500, Some(2000), 1000),
-            _ if is_recent || plan.busy => Pace::of(own, 100, None, 1000),
-            Phase::Standby | Phase::Retired => Pace::IDLE,
-            _ if !is_blocked => Pace::IDLE,
-            _ => Pace::of(500, 500, None, 1000),
+        let own = if is_starting {
+            WHILE_STARTING
+        } else {
+            Pace::BRISK.own
+        };
+
+        if is_recent && goes_by_reports(plan) {
+            return Pace {
+                own,
+                ..Pace::BY_REPORTS
+            };
         }
+        if is_recent || plan.busy {
+            return Pace { own, ..Pace::BRISK };
+        }
+        if !is_blocked || matches!(plan.phase, Phase::Standby | Phase::Retired) {
+            return Pace::IDLE;
+        }
+        Pace::BLOCKED
     }
 
     /// Whether a pause that began at the other pace is too long for this one.
@@ -67,29 +94,42 @@ impl Pace {
     }
 }
 
-/// Whether a host's agent answers, and admits to no loss that its etcd's ports have yet to show.
-pub fn is_vouched_for(peer: &Peer) -> bool {
-    let listens =
-        peer.etcd_cluster().is_some() || peer.etcd_failures().any(|failure| failure.listening);
-    peer.report().is_some_and(|report| {
-        (report.serving || peer.roster().is_none()) && (report.etcd_runs || !listens)
-    })
+/// Whether the node can do without asking other hosts' etcds briskly. Founders agree through their
+/// reports, and a voter that serves reads the cluster from its own etcd.
+fn goes_by_reports(plan: &Plan) -> bool {
+    let is_founder =
+        plan.phase == Phase::Founding || matches!(plan.report.role, Role::Fresh { .. });
+    !plan.busy && (is_founder || plan.report.serving)
 }
 
-/// Whether a change in a node's report can wait until the other asks. Witnesses to a founding go by its proposer alone, and
-/// if each told all the others of each step, the calls would grow with the square of their number.
-pub fn can_news_wait(own: &Report, other: &Report) -> bool {
-    let proposer = match &own.role {
-        Role::Fresh { promised, .. } => {
-            Some(promised.proposer).filter(|proposer| *proposer != NodeId(0))
-        }
-        Role::Member(member) if !member.proven => member
-            .charter
-            .as_ref()
-            .map(|charter| charter.ballot.proposer),
-        _ => None,
+/// Whether a host's agent answers, and admits to no loss that its etcd's ports have yet to show.
+pub fn is_vouched_for(peer: &Peer) -> bool {
+    let Some(report) = peer.report() else {
+        return false;
     };
-    proposer.is_some_and(|proposer| proposer != own.node && proposer != other.node)
+    let listens =
+        peer.etcd_cluster().is_some() || peer.etcd_failures().any(|failure| failure.listening);
+
+    let has_stopped_serving = !report.serving && peer.roster().is_some();
+    let has_stopped_running = !report.etcd_runs && listens;
+    !has_stopped_serving && !has_stopped_running
+}
+
+/// Whether a change in a node's report can wait until the other asks. Witnesses to a founding go by
+/// its proposer alone, and if each told all the others of each step, the calls would grow with the
+/// square of their number.
+pub fn can_news_wait(own: &Report, other: &Report) -> bool {
+    proposer_of(&own.role).is_some_and(|proposer| proposer != own.node && proposer != other.node)
+}
+
+/// The proposer of the founding that a node takes part in, if it does.
+fn proposer_of(role: &Role) -> Option<NodeId> {
+    match role {
+        // A proposer of zero stands for nobody.
+        Role::Fresh { promised, .. } if promised.proposer != NodeId(0) => Some(promised.proposer),
+        Role::Member(member) if !member.proven => Some(member.charter.as_ref()?.ballot.proposer),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -97,50 +137,72 @@ mod tests {
     use super::*;
     use crate::model::{Ballot, Blocker, Cause, Code, Failure, Moment, Origin, Probe, Stored};
 
-    fn report(role: Role, etcd_runs: bool, serving: bool) -> Report {
+    /// The state of a node's etcd, as its agent reports it.
+    #[derive(Clone, Copy, PartialEq)]
+    enum Etcd {
+        Stopped,
+        Running,
+        Serving,
+    }
+
+    fn report(role: Role, etcd: Etcd) -> Report {
+        let etcd_runs = etcd != Etcd::Stopped;
+        let serving = etcd == Etcd::Serving;
         let json = serde_json::json!({
-            "node": NodeId(1), "instance": crate::random::token(), "role": role, "advertised": [], "dead": [],
-            "etcdRuns": etcd_runs, "etcdAnswers": etcd_runs, "serving": serving,
-            "restartPending": false, "wantsTurn": false,
+            "node": NodeId(1),
+            "instance": crate::random::token(),
+            "role": role,
+            "advertised": [],
+            "dead": [],
+            "etcdRuns": etcd_runs,
+            "etcdAnswers": etcd_runs,
+            "serving": serving,
+            "restartPending": false,
+            "wantsTurn": false,
         });
         serde_json::from_value(json).unwrap()
     }
 
+    fn plan(phase: Phase, role: &Role, etcd: Etcd) -> Plan {
+        Plan {
+            step: None,
+            phase,
+            blocker: (etcd != Etcd::Serving).then(|| Blocker::passing(Code::Starting, "")),
+            answer: None,
+            report: report(role.clone(), etcd),
+            busy: false,
+        }
+    }
+
     #[test]
     fn whoever_needs_another_etcd_asks_it_directly() {
-        let (fresh, other) = (
-            Stored::new(NodeId(1)).role,
-            Role::Outsider { cluster: None },
-        );
-        let is_direct = |phase, role: &Role, serving: bool, busy| {
-            let blocker = (!serving).then(|| Blocker::passing(Code::Starting, ""));
-            let plan = Plan {
-                step: None,
-                phase,
-                blocker,
-                answer: None,
-                report: report(role.clone(), true, serving),
-                busy,
-            };
-            Pace::choose(&plan, Duration::ZERO).vouched.is_none()
-        };
-        assert!(!is_direct(Phase::Waiting, &fresh, false, false));
-        assert!(!is_direct(Phase::Voter, &other, true, false));
+        let fresh = Stored::new(NodeId(1)).role;
+        let other = Role::Outsider { cluster: None };
+        let busy = |plan: Plan| Plan { busy: true, ..plan };
+        let is_direct = |plan: Plan| Pace::choose(&plan, Duration::ZERO).vouched.is_none();
+
+        assert!(!is_direct(plan(Phase::Waiting, &fresh, Etcd::Running)));
+        assert!(!is_direct(plan(Phase::Voter, &other, Etcd::Serving)));
         assert!(
-            is_direct(Phase::Waiting, &fresh, false, true),
+            is_direct(busy(plan(Phase::Waiting, &fresh, Etcd::Running))),
             "an operator's bootstrap"
         );
         assert!(
-            is_direct(Phase::Voter, &other, true, true),
+            is_direct(busy(plan(Phase::Voter, &other, Etcd::Serving))),
             "a voter that has the turn"
         );
         assert!(
-            is_direct(Phase::Voter, &other, false, false),
+            is_direct(plan(Phase::Voter, &other, Etcd::Running)),
             "a voter outside the quorum"
         );
-        assert!(is_direct(Phase::Joining, &other, false, false));
-        assert!(Pace::BRISK.overtakes(&Pace::IDLE) && !Pace::IDLE.overtakes(&Pace::BRISK));
-        assert!(Pace::of(500, 500, None, 1000).overtakes(&Pace::of(100, 500, Some(2000), 1000)));
+        assert!(is_direct(plan(Phase::Joining, &other, Etcd::Running)));
+    }
+
+    #[test]
+    fn a_faster_or_more_direct_pace_overtakes() {
+        assert!(Pace::BRISK.overtakes(&Pace::IDLE));
+        assert!(!Pace::IDLE.overtakes(&Pace::BRISK));
+        assert!(Pace::BLOCKED.overtakes(&Pace::BY_REPORTS));
     }
 
     #[test]
@@ -155,7 +217,7 @@ mod tests {
             };
             Report {
                 node: NodeId(node),
-                ..report(role, false, false)
+                ..report(role, Etcd::Stopped)
             }
         };
         assert!(can_news_wait(&promising(2, 1), &promising(3, 1)));
@@ -172,7 +234,7 @@ mod tests {
             "a charter was given up"
         );
         assert!(!can_news_wait(
-            &report(Role::Outsider { cluster: None }, false, false),
+            &report(Role::Outsider { cluster: None }, Etcd::Stopped),
             &promising(3, 2)
         ));
     }
@@ -185,16 +247,14 @@ mod tests {
                 result,
             })
         }
-        let (refused, mute) = (
-            Failure::silent(Cause::Refused, ""),
-            Failure::from_listener(Cause::Timeout, ""),
-        );
-        let says = |etcd_runs| Ok(report(Role::Outsider { cluster: None }, etcd_runs, false));
+        let refused = Failure::silent(Cause::Refused, "");
+        let mute = Failure::from_listener(Cause::Timeout, "");
+        let says = |etcd| Ok(report(Role::Outsider { cluster: None }, etcd));
         for (agent, etcd, is_vouched) in [
-            (says(false), &refused, true),
-            (says(true), &refused, true),
-            (says(true), &mute, true),
-            (says(false), &mute, false),
+            (says(Etcd::Stopped), &refused, true),
+            (says(Etcd::Running), &refused, true),
+            (says(Etcd::Running), &mute, true),
+            (says(Etcd::Stopped), &mute, false),
             (Err(refused.clone()), &refused, false),
         ] {
             let unasked = Peer::unasked([10, 0, 0, 1].into(), Origin::Listed);
