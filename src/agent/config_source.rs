@@ -1,9 +1,13 @@
 //! Where the config comes from.
 //!
-//! The latest word wins. A config from `apply-config` is stored with the hash of the `--config` file that it supersedes,
-//! and holds until that file changes. It is then moved aside, since the node may have the only copy.
+//! The config that was given last wins. A config from `apply-config` is stored with the hash of the
+//! `--config` file that it supersedes, and holds until that file changes. It is then moved aside,
+//! since the node may have the only copy.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -16,6 +20,7 @@ use crate::{
 
 const MARK: &str = "\n# Supersedes the --config file with SHA-256 ";
 
+/// A config file that cannot be read, or is not valid.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct ConfigError {
@@ -23,9 +28,12 @@ pub struct ConfigError {
     problem: Problem,
 }
 
+/// The two places that a config can be in: the `--config` file, and the state directory.
 pub struct ConfigSource {
     paths: Paths,
+    /// The `--config` file.
     file: Option<PathBuf>,
+    /// The stored configs that an edit of the `--config` file has put out of use.
     displaced: Vec<PathBuf>,
 }
 
@@ -40,39 +48,38 @@ impl ConfigSource {
 
     /// `None` only if there is certainly no config: one that cannot be read is an error.
     pub fn load(&self) -> Result<Option<Config>, ConfigError> {
-        let at = |path: &PathBuf| {
-            let path = path.clone();
-            move |problem| ConfigError { path, problem }
-        };
-        let path = self.paths.stored_config();
-        let is_absent = matches!(disk::optional(fs::symlink_metadata(&path)), Ok(None));
-        let stored = (!is_absent)
-            .then(|| config::read_bytes(&path))
-            .transpose()
-            .map_err(at(&path))?;
-        let Some(file) = &self.file else {
-            return stored
-                .map(|text| Config::parse(&text).map_err(at(&path)))
-                .transpose();
-        };
+        let stored_path = self.paths.stored_config();
+        let stored = read_if_present(&stored_path)?;
 
-        let given = config::read_bytes(file).map_err(at(file))?;
-        let config = match stored.filter(|text| text.ends_with(&mark(&given))) {
-            Some(text) => Config::parse(&text).map_err(at(&path))?.superseding(file),
-            None => Config::parse(&given).map_err(at(file))?,
+        let Some(file) = &self.file else {
+            return match stored {
+                Some(text) => parse(&text, &stored_path).map(Some),
+                None => Ok(None),
+            };
         };
-        Ok(Some(config))
+        let given = read(file)?;
+
+        if let Some(text) = stored
+            && text.ends_with(&mark(&given))
+        {
+            let config = parse(&text, &stored_path)?;
+            return Ok(Some(config.superseding(file)));
+        }
+        parse(&given, file).map(Some)
     }
 
+    /// Stores a config from `apply-config`, marked as superseding the `--config` file as that is
+    /// now.
     pub fn store(&self, text: &[u8]) -> Result<(), DiskError> {
         disk::make_dir(&self.paths.state(), 0o700)?;
-        disk::replace_durably(
-            &self.paths.stored_config(),
-            &[text, &self.current_mark().unwrap_or_default()].concat(),
-        )
+
+        let mut marked = text.to_vec();
+        marked.extend(self.current_mark().unwrap_or_default());
+        disk::replace_durably(&self.paths.stored_config(), &marked)
     }
 
-    /// Once the file has changed, the config that superseded it must not come back if the file is changed back.
+    /// Once the file has changed, the config that superseded it must not come back if the file is
+    /// changed back.
     pub fn move_displaced_aside(&mut self) {
         if self.is_stored_displaced()
             && let Err(error) = self.move_stored_aside()
@@ -85,7 +92,7 @@ impl ConfigSource {
         self.displaced = disk::entries(&self.paths.displaced_configs()).unwrap_or_default();
     }
 
-    /// One for each displaced config that is still on disk.
+    /// One warning for each displaced config that is still on disk.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.displaced.iter().filter(|path| path.exists()).map(|path| {
             format!(
@@ -97,10 +104,10 @@ impl ConfigSource {
     }
 
     fn is_stored_displaced(&self) -> bool {
-        let (Ok(stored), Some(mark)) = (
-            config::read_bytes(&self.paths.stored_config()),
-            self.current_mark(),
-        ) else {
+        let Ok(stored) = config::read_bytes(&self.paths.stored_config()) else {
+            return false;
+        };
+        let Some(mark) = self.current_mark() else {
             return false;
         };
         String::from_utf8_lossy(&stored).contains(MARK) && !stored.ends_with(&mark)
@@ -110,30 +117,56 @@ impl ConfigSource {
         let stored = self.paths.stored_config();
         let folder = self.paths.displaced_configs();
         disk::make_dir(&folder, 0o700)?;
-        let number_of = |path: &PathBuf| path.file_stem()?.to_str()?.parse::<u32>().ok();
+
         let last = disk::entries(&folder)?
             .iter()
-            .filter_map(number_of)
+            .filter_map(|path| number_of(path))
             .max()
             .unwrap_or(0);
         let kept = folder.join(format!("{:04}.yaml", u64::from(last) + 1));
+
         fs::rename(&stored, &kept).at("move", &stored)?;
         disk::sync_parent(&kept)?;
         disk::sync_parent(&stored)
     }
 
+    /// The mark for the `--config` file as it is now. `None` if there is no such file to read.
     fn current_mark(&self) -> Option<Vec<u8>> {
-        config::read_bytes(self.file.as_ref()?)
-            .ok()
-            .map(|text| mark(&text))
+        let text = config::read_bytes(self.file.as_ref()?).ok()?;
+        Some(mark(&text))
     }
+}
+
+/// `None` only if nothing at all is at the path. A dangling link is an error.
+fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
+    let is_absent = matches!(disk::optional(fs::symlink_metadata(path)), Ok(None));
+    if is_absent {
+        return Ok(None);
+    }
+    read(path).map(Some)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    config::read_bytes(path).map_err(|problem| ConfigError {
+        path: path.to_owned(),
+        problem,
+    })
+}
+
+fn parse(text: &[u8], path: &Path) -> Result<Config, ConfigError> {
+    Config::parse(text).map_err(|problem| ConfigError {
+        path: path.to_owned(),
+        problem,
+    })
+}
+
+/// The number that a displaced config is kept under.
+fn number_of(path: &Path) -> Option<u32> {
+    path.file_stem()?.to_str()?.parse().ok()
 }
 
 /// The last line of a stored config that supersedes a file with this text.
 fn mark(superseded: &[u8]) -> Vec<u8> {
-    format!(
-        "{MARK}{}\n",
-        BASE64_STANDARD.encode(digest(&SHA256, superseded))
-    )
-    .into()
+    let hash = BASE64_STANDARD.encode(digest(&SHA256, superseded));
+    format!("{MARK}{hash}\n").into_bytes()
 }

@@ -1,6 +1,6 @@
 //! Reboot, shutdown and reset, for an agent that owns its machine.
 
-use std::{fs, io, process::Command};
+use std::{fs, io, path::Path, process::Command};
 
 use super::store::Store;
 use crate::{
@@ -10,16 +10,20 @@ use crate::{
     paths::Paths,
 };
 
+/// A reboot or a shutdown that an operator asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PowerAction {
+    /// What to erase first, if this is a reset.
     pub erase: Option<Erase>,
     pub power: Power,
     /// Names the call that asked for it.
     pub actor: Token,
 }
 
+/// How much a reset erases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Erase {
+    /// The configs and the platform's facts stay.
     AllButConfig,
     Everything,
 }
@@ -30,71 +34,74 @@ pub enum Power {
     Off,
 }
 
+/// Reboots the machine, or turns it off.
 pub type PowerSwitch = fn(Power) -> io::Result<()>;
 
+/// The [`PowerSwitch`] of a real machine. It returns without waiting for systemd to act.
 pub fn ask_systemd(power: Power) -> io::Result<()> {
+    let verb = match power {
+        Power::Reboot => "reboot",
+        Power::Off => "poweroff",
+    };
     let status = Command::new("systemctl")
-        .args([
-            "--no-block",
-            if power == Power::Reboot {
-                "reboot"
-            } else {
-                "poweroff"
-            },
-        ])
+        .args(["--no-block", verb])
         .status()?;
-    if status.success() {
-        Ok(())
-    } else {
-        Err(io::Error::other(format!("systemctl: {status}")))
+    if !status.success() {
+        return Err(io::Error::other(format!("systemctl: {status}")));
+    }
+    Ok(())
+}
+
+/// Resets a node whose etcd has stopped.
+///
+/// The node retires first, so a power cut halfway leaves a node that stays out, and that never
+/// starts etcd on what is left. For the same reason, its state file goes last.
+pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskError> {
+    retire(store)?;
+    erase_data(paths)?;
+    if erase == Erase::Everything {
+        disk::remove_tree(&paths.displaced_configs())?;
+        remove_durably(&paths.stored_config())?;
+        remove_durably(&paths.platform_facts())?;
+    }
+    remove_durably(&paths.state_file())
+}
+
+fn retire(store: &mut Store) -> Result<(), DiskError> {
+    let cluster = store.stored().role.cluster();
+    let retired = Stored {
+        discard: Some(Discard::Left),
+        ..store.stored().with_role(Role::Retired { cluster })
+    };
+    match store.save(retired) {
+        // A full disk is a reason to reset, so it must not stop the reset.
+        Err(error) if error.cause.kind() == io::ErrorKind::StorageFull => Ok(()),
+        result => result,
     }
 }
 
-/// For a node whose etcd has stopped. It retires first, so a power cut halfway leaves a node that stays out, and that
-/// never starts etcd on what is left. Its state goes last.
-pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskError> {
-    let retired = store.stored().with_role(Role::Retired {
-        cluster: store.stored().role.cluster(),
-    });
-    let marked = store.save(Stored {
-        discard: Some(Discard::Left),
-        ..retired
-    });
-    // A full disk is a reason to reset, so it cannot be one not to.
-    marked.or_else(|error| {
-        if error.cause.kind() == io::ErrorKind::StorageFull {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })?;
-
+/// Deletes etcd's data, every copy of it, and the kept binaries.
+fn erase_data(paths: &Paths) -> Result<(), DiskError> {
     let data_dir = DataDir::new(paths);
     if data_dir.inspect() != Data::Empty {
         data_dir.discard(Discard::Left)?;
     }
     data_dir.drop_staged()?;
-    let upload = paths.upload().with_file_name("");
+
+    let upload_folder = paths.upload().with_file_name("");
     for folder in [
         paths.set_aside(),
         paths.set_aside_in_data(),
         paths.snapshots(),
         paths.binaries(),
-        upload,
+        upload_folder,
     ] {
         disk::remove_tree(&folder)?;
     }
-    if erase == Erase::Everything {
-        disk::remove_tree(&paths.displaced_configs())?;
-    }
-    for file in (erase == Erase::Everything)
-        .then(|| [paths.stored_config(), paths.platform_facts()])
-        .into_iter()
-        .flatten()
-        .chain([paths.state_file()])
-    {
-        optional(fs::remove_file(&file)).at("delete", &file)?;
-        disk::sync_parent(&file)?;
-    }
     Ok(())
+}
+
+fn remove_durably(file: &Path) -> Result<(), DiskError> {
+    optional(fs::remove_file(file)).at("delete", file)?;
+    disk::sync_parent(file)
 }

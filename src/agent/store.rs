@@ -1,6 +1,9 @@
 //! The agent's durable state: one JSON file with a format version.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +13,7 @@ use crate::{
     paths::Paths,
 };
 
+/// The format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,44 +36,43 @@ struct Versioned<T> {
     content: T,
 }
 
+/// Content that is skipped, so that the format can be read before the rest.
 #[derive(Deserialize)]
 struct Anything {}
 
+/// The state file, and the state that it holds.
 pub struct Store {
     path: PathBuf,
     stored: Stored,
 }
 
 impl Store {
+    /// Reads the state file. A node that has none gets a blank state, with a new ID.
     pub fn open(paths: &Paths) -> Result<Store, StoreError> {
         let path = paths.state_file();
         let Some(bytes) = disk::optional(fs::read(&path)).at("read", &path)? else {
-            let mut store = Store {
-                path,
-                stored: Stored::new(NodeId(crate::random::token().0)),
-            };
-            // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop the agent here.
-            if let Err(error) = store.save(store.stored.clone()) {
-                tracing::warn!(cause = error.to_string(), "the node's ID is not saved yet");
-            }
-            return Ok(store);
+            return Ok(Store::create(path));
         };
-        let damaged = |cause| StoreError::Damaged {
-            path: path.clone(),
-            cause,
-        };
-        let found = serde_json::from_slice::<Versioned<Anything>>(&bytes)
-            .map_err(damaged)?
-            .format;
-        if found > FORMAT {
-            return Err(StoreError::Newer { path, found });
-        }
-        let stored = serde_json::from_slice::<Versioned<Stored>>(&bytes)
-            .map_err(damaged)?
-            .content;
-        // The last agent may have died between its rename and its sync. A read-only disk has nothing to sync.
+        let stored = decode(&bytes, &path)?;
+
+        // The last agent may have died between its rename and its sync. A read-only disk has
+        // nothing to sync.
         disk::sync_parent(&path).ok();
         Ok(Store { path, stored })
+    }
+
+    fn create(path: PathBuf) -> Store {
+        let node = NodeId(crate::random::token().0);
+        let mut store = Store {
+            path,
+            stored: Stored::new(node),
+        };
+        // Losing a blank state is the same as a wipe, so a disk that takes no writes need not stop
+        // the agent here.
+        if let Err(error) = store.save(store.stored.clone()) {
+            tracing::warn!(cause = error.to_string(), "the node's ID is not saved yet");
+        }
+        store
     }
 
     pub fn stored(&self) -> &Stored {
@@ -78,18 +81,38 @@ impl Store {
 
     /// The new state is seen, by the planner and so by other agents, only once it is synced.
     pub fn save(&mut self, stored: Stored) -> Result<(), DiskError> {
-        let json = serde_json::to_vec_pretty(&Versioned {
+        disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
+
+        let versioned = Versioned {
             format: FORMAT,
             content: &stored,
-        });
-        disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
-        disk::replace_durably(
-            &self.path,
-            &json.map_err(io::Error::other).at("write", &self.path)?,
-        )?;
+        };
+        let json = serde_json::to_vec_pretty(&versioned)
+            .map_err(io::Error::other)
+            .at("write", &self.path)?;
+        disk::replace_durably(&self.path, &json)?;
+
         self.stored = stored;
         Ok(())
     }
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<Stored, StoreError> {
+    let damaged = |cause| StoreError::Damaged {
+        path: path.to_owned(),
+        cause,
+    };
+
+    let header: Versioned<Anything> = serde_json::from_slice(bytes).map_err(damaged)?;
+    if header.format > FORMAT {
+        return Err(StoreError::Newer {
+            path: path.to_owned(),
+            found: header.format,
+        });
+    }
+
+    let whole: Versioned<Stored> = serde_json::from_slice(bytes).map_err(damaged)?;
+    Ok(whole.content)
 }
 
 #[cfg(test)]
@@ -124,14 +147,10 @@ mod tests {
 
         let facts = crate::platform::Facts::load(&paths);
         let network = facts.network().unwrap();
-        assert_eq!(
-            (
-                facts.hostname.as_deref(),
-                network.name_servers.len(),
-                network.time_servers.len()
-            ),
-            (Some("cp1"), 1, 1)
-        );
+        assert_eq!(facts.hostname.as_deref(), Some("cp1"));
+        assert_eq!(network.name_servers.len(), 1);
+        assert_eq!(network.time_servers.len(), 1);
+
         let snapshots = crate::backup::Folder::new(&paths).list().unwrap();
         assert_eq!(
             crate::backup::Name::parse(&snapshots[0].0).unwrap().cluster,
@@ -146,7 +165,8 @@ mod tests {
         let on_disk: serde_json::Value =
             serde_json::from_slice(&fs::read(paths.state_file()).unwrap()).unwrap();
         let content = Store::open(&paths).unwrap().stored;
-        assert!(content.role.membership().is_some() && content.rollout.is_empty());
+        assert!(content.role.membership().is_some());
+        assert!(content.rollout.is_empty());
         assert_eq!(
             serde_json::to_value(Versioned {
                 format: FORMAT,
@@ -168,13 +188,8 @@ mod tests {
             ("", "damaged"),
         ] {
             fs::write(&path, content).unwrap();
-            assert!(
-                Store::open(&paths)
-                    .err()
-                    .unwrap()
-                    .to_string()
-                    .contains(named)
-            );
+            let error = Store::open(&paths).err().unwrap();
+            assert!(error.to_string().contains(named));
             assert_eq!(fs::read_to_string(&path).unwrap(), content);
         }
     }
