@@ -47,51 +47,52 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Creates a directory with exactly this mode, whatever the umask, below parents that anyone may enter.
+/// Creates a directory with exactly this mode, whatever the umask, below parents that anyone may
+/// enter.
 pub fn make_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
     create_missing(path, mode, sync_parent)
 }
 
-/// The same without syncing, for a directory whose loss in a power cut does no harm.
+/// `make_dir` without syncing, for a directory whose loss in a power cut does no harm.
 pub fn make_passing_dir(path: &Path, mode: u32) -> Result<(), DiskError> {
     create_missing(path, mode, |_| Ok(()))
 }
 
+/// Creates the directory and its missing parents, and calls `finish` on each one that it creates.
 fn create_missing(
     path: &Path,
     mode: u32,
     finish: fn(&Path) -> Result<(), DiskError>,
 ) -> Result<(), DiskError> {
-    let Some(parent) = path
-        .parent()
-        .filter(|_| !path.as_os_str().is_empty() && !path.is_dir())
-    else {
+    let Some(parent) = path.parent() else {
         return Ok(());
     };
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
+    }
+
     create_missing(parent, 0o755, finish)?;
-    fs::create_dir(path)
-        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
-        .at("create", path)?;
+    fs::create_dir(path).at("create", path)?;
+    fs::set_permissions(path, Permissions::from_mode(mode)).at("create", path)?;
     finish(path)
 }
 
 /// Deletes a directory and all that it holds, if it exists.
 pub fn remove_tree(path: &Path) -> Result<(), DiskError> {
-    optional(fs::remove_dir_all(path))
-        .map(drop)
-        .at("delete", path)
+    optional(fs::remove_dir_all(path)).at("delete", path)?;
+    Ok(())
 }
 
-/// Sorted. A directory that does not exist has none.
+/// The directory's entries, sorted. A directory that does not exist has none.
 pub fn entries(directory: &Path) -> Result<Vec<PathBuf>, DiskError> {
-    let listing = optional(fs::read_dir(directory))
-        .at("list", directory)?
-        .into_iter()
-        .flatten();
-    let mut paths = listing
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<Vec<_>>>()
-        .at("list", directory)?;
+    let Some(listing) = optional(fs::read_dir(directory)).at("list", directory)? else {
+        return Ok(Vec::new());
+    };
+
+    let mut paths = Vec::new();
+    for entry in listing {
+        paths.push(entry.at("list", directory)?.path());
+    }
     paths.sort();
     Ok(paths)
 }
@@ -108,6 +109,7 @@ pub fn free_bytes(path: &Path) -> u64 {
     file_system(path).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
+/// Makes the creation, renaming or deletion of this path survive a power cut.
 pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
     let parent = path
         .parent()
@@ -120,7 +122,7 @@ pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
 
 /// Replaces a file that only its owner may read, and returns once that would survive a power cut.
 pub fn replace_durably(path: &Path, content: &[u8]) -> Result<(), DiskError> {
-    swap_in(path, content, 0o600, File::sync_all)?;
+    swap_in(path, content, 0o600, File::sync_all).at("write", path)?;
     sync_parent(path)
 }
 
@@ -132,28 +134,32 @@ pub fn replace(
     Owner { user, group }: Owner,
 ) -> Result<(), DiskError> {
     swap_in(path, content, mode, |file| {
-        user.or(group).map_or(Ok(()), |_| fchown(file, user, group))
+        if user.is_none() && group.is_none() {
+            return Ok(());
+        }
+        fchown(file, user, group)
     })
+    .at("write", path)
 }
 
+/// Writes a draft beside the path, calls `finish` on it, and renames it into place.
 fn swap_in(
     path: &Path,
     content: &[u8],
     mode: u32,
     finish: impl Fn(&File) -> io::Result<()>,
-) -> Result<(), DiskError> {
+) -> io::Result<()> {
     let draft = path.with_added_extension("new");
-    let write = || {
-        optional(fs::remove_file(&draft))?;
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&draft)?;
-        file.write_all(content)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        finish(&file)?;
-        fs::rename(&draft, path)
-    };
-    write().at("write", path)
+    optional(fs::remove_file(&draft))?;
+
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft)?;
+    file.write_all(content)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    finish(&file)?;
+
+    fs::rename(&draft, path)
 }

@@ -1,3 +1,5 @@
+//! The names of the files and directories that quorumd uses.
+
 use std::{
     fs::File,
     io,
@@ -5,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The kernel draws it anew at each boot.
+/// Holds a random ID that the kernel draws anew at each boot.
 pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// Where everything lives, below `--root`.
@@ -33,6 +35,7 @@ impl Paths {
         self.root.join("var/lib/quorumd")
     }
 
+    /// Where etcd data that must not be used any more is moved, in place of being deleted.
     pub fn set_aside(&self) -> PathBuf {
         self.state().join("set-aside")
     }
@@ -42,7 +45,8 @@ impl Paths {
         self.etcd_data().join("set-aside")
     }
 
-    /// Where a recovery builds the new data: on etcd's file system, so that one rename puts it in place.
+    /// Where a recovery builds the new data: on etcd's file system, so that one rename puts it in
+    /// place.
     pub fn staging(&self) -> PathBuf {
         self.etcd_data().join("recovery")
     }
@@ -88,11 +92,12 @@ impl Paths {
         self.run().join("failure")
     }
 
-    /// It stands in for the kernel's own, where it exists.
+    /// Where this file exists, it stands in for the kernel's own command line.
     pub fn cmdline(&self) -> PathBuf {
         self.root.join("proc/cmdline")
     }
 
+    /// Block devices by the label of their file system.
     pub fn labels(&self) -> PathBuf {
         self.root.join("dev/disk/by-label")
     }
@@ -117,12 +122,14 @@ impl Paths {
         self.run().join("agent.sock")
     }
 
-    /// A socket's address holds only 107 bytes. This one is short whatever the root, while the directory stays open.
+    /// `socket` by a path that is short whatever the root. See `shortened`.
     pub fn short_socket(&self) -> io::Result<(File, PathBuf)> {
         shortened(&self.run(), "agent.sock")
     }
 }
 
+/// A short path to a name in the directory, since a socket's address holds only 107 bytes. The path
+/// is valid for as long as the returned directory stays open.
 pub fn shortened(directory: &Path, name: &str) -> io::Result<(File, PathBuf)> {
     let directory = File::open(directory)?;
     let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd());

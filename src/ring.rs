@@ -1,3 +1,5 @@
+//! A bounded history in memory, for log lines and events.
+
 use std::collections::VecDeque;
 
 use futures_util::{Stream, stream};
@@ -5,7 +7,8 @@ use tokio::sync::watch;
 
 const CAPACITY: usize = 1000;
 
-/// The latest thousand items, which any number of readers can follow. A slow reader misses items and delays nobody.
+/// The latest thousand items, which any number of readers can follow. A slow reader misses items
+/// and delays nobody.
 #[derive(Clone)]
 pub struct Ring<T>(watch::Sender<VecDeque<(u64, T)>>);
 
@@ -33,16 +36,19 @@ impl<T: Clone + Send + Sync + 'static> Ring<T> {
 
     /// Every item with a higher number, now and from now on.
     pub fn after(&self, number: u64) -> impl Stream<Item = (u64, T)> + use<T> {
-        stream::unfold((self.0.subscribe(), number), async |(mut items, number)| {
-            let newer = items
-                .wait_for(|items| items.back().is_some_and(|(last, _)| *last > number))
-                .await
-                .ok()?;
-            let next = newer
-                .get(newer.partition_point(|(it, _)| *it <= number))?
-                .clone();
-            drop(newer);
-            Some((next.clone(), (items, next.0)))
-        })
+        stream::unfold(
+            (self.0.subscribe(), number),
+            async |(mut receiver, seen)| {
+                let items = receiver
+                    .wait_for(|items| items.back().is_some_and(|(last, _)| *last > seen))
+                    .await
+                    .ok()?;
+                let first_unseen = items.partition_point(|(number, _)| *number <= seen);
+                let (number, item) = items.get(first_unseen)?.clone();
+                drop(items);
+
+                Some(((number, item), (receiver, number)))
+            },
+        )
     }
 }

@@ -17,6 +17,7 @@ pub struct Status {
     pub advertised: Vec<IpAddr>,
     pub cluster_id: Option<ClusterId>,
     pub member_id: Option<MemberId>,
+    /// What the node waits for. `None` if it is healthy.
     pub blocker: Option<Blocker>,
     pub peers: Vec<Endpoint>,
     pub members: Vec<MemberHealth>,
@@ -28,7 +29,8 @@ pub struct Status {
     pub version: String,
     pub etcd_version: Option<String>,
     pub etcd_running: bool,
-    /// It differs from the installed binary's until a trial has passed.
+    /// The version that runs. It differs from the installed binary's, `etcd_version`, until a trial
+    /// has passed.
     #[serde(default)]
     pub running_etcd_version: Option<String>,
     #[serde(default)]
@@ -37,6 +39,7 @@ pub struct Status {
     pub alarms: Vec<String>,
     #[serde(default)]
     pub supersedes: Vec<ClusterId>,
+    /// How far each reachable node's data goes. Empty while a quorum answers.
     #[serde(default)]
     pub holdings: Vec<LogPosition>,
     /// The stores that snapshots are scheduled for.
@@ -56,10 +59,10 @@ pub enum SnapshotStore {
 pub struct StoreStatus {
     /// The name of this cluster's latest verified snapshot there.
     pub newest: Option<String>,
-    /// In seconds since 1970.
+    /// When the newest snapshot was taken, in seconds since 1970.
     pub taken_at: Option<u64>,
     pub problem: Option<String>,
-    /// The interval in which this agent last added one.
+    /// The interval in which this agent last added a snapshot to the store.
     #[serde(skip)]
     pub last_interval: Option<u64>,
 }
@@ -70,6 +73,7 @@ impl fmt::Display for SnapshotStore {
     }
 }
 
+/// An endpoint of a peer, and why it fails, if it does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub endpoint: String,
@@ -85,6 +89,7 @@ pub struct MemberHealth {
 }
 
 impl Status {
+    // The names in `alarms`.
     pub const NO_SPACE: &str = "NOSPACE";
     pub const CORRUPT: &str = "CORRUPT";
 
@@ -130,47 +135,46 @@ impl Status {
 
 #[cfg(test)]
 mod tests {
-    /// Reads the variants from the source, since that is the only complete list of them.
+    use super::Phase;
+
+    const BLOCKER_SOURCE: &str = include_str!("../crates/core/src/model/blocker.rs");
+    const PEER_SOURCE: &str = include_str!("../crates/core/src/model/peer.rs");
+
+    /// Reads an enum's variants from the source, since that is the only complete list of them.
     fn variants(source: &str, name: &str) -> Vec<String> {
-        let body = source
-            .split_once(&format!("pub enum {name} {{"))
-            .unwrap()
-            .1
-            .split_once('}')
-            .unwrap()
-            .0;
-        let dash = |letter: char| {
-            if letter.is_uppercase() {
-                format!("-{}", letter.to_lowercase())
-            } else {
-                letter.into()
-            }
-        };
-        let variants = body
+        let (_, rest) = source.split_once(&format!("pub enum {name} {{")).unwrap();
+        let (body, _) = rest.split_once('}').unwrap();
+
+        let variants: Vec<String> = body
             .lines()
             .filter_map(|line| line.trim().strip_suffix(','))
-            .filter(|variant| *variant != "Other");
-        let written: Vec<String> = variants
-            .map(|variant| variant.chars().map(dash).collect::<String>().split_off(1))
+            .filter(|variant| *variant != "Other")
+            .map(kebab_case)
             .collect();
-        assert!(written.len() >= 8);
-        written
+        assert!(variants.len() >= 8);
+        variants
+    }
+
+    fn kebab_case(variant: &str) -> String {
+        let mut word = String::new();
+        for letter in variant.chars() {
+            if letter.is_uppercase() && !word.is_empty() {
+                word.push('-');
+            }
+            word.extend(letter.to_lowercase());
+        }
+        word
     }
 
     #[test]
     fn the_docs_explain_every_phase_and_cause() {
-        let phases = variants(include_str!("../crates/core/src/model/blocker.rs"), "Phase");
-        assert_eq!(phases, super::Phase::ALL.map(|phase| phase.to_string()));
-        for word in [
-            phases,
-            variants(include_str!("../crates/core/src/model/peer.rs"), "Cause"),
-        ]
-        .concat()
-        {
-            assert!(
-                include_str!("../docs/status.md").contains(&format!("`{word}`")),
-                "{word}"
-            );
+        let phases = variants(BLOCKER_SOURCE, "Phase");
+        let causes = variants(PEER_SOURCE, "Cause");
+        assert_eq!(phases, Phase::ALL.map(|phase| phase.to_string()));
+
+        let docs = include_str!("../docs/status.md");
+        for word in phases.iter().chain(&causes) {
+            assert!(docs.contains(&format!("`{word}`")), "{word}");
         }
     }
 
@@ -178,8 +182,9 @@ mod tests {
     fn the_runbook_has_a_meaning_and_a_remedy_for_each_code_and_for_no_other() {
         let blockers = include_str!("../docs/runbook.md")
             .split("\n## ")
-            .find(|it| it.starts_with("Blockers"))
+            .find(|section| section.starts_with("Blockers"))
             .unwrap();
+
         let mut listed = Vec::new();
         for row in blockers.lines().filter(|line| line.starts_with("| `")) {
             let cells: Vec<&str> = row
@@ -190,9 +195,10 @@ mod tests {
             assert_eq!(cells.len(), 3, "{row}");
             listed.push(cells[0].trim_matches('`').to_owned());
         }
-        let mut codes = variants(include_str!("../crates/core/src/model/blocker.rs"), "Code");
-        codes.sort();
         listed.sort();
+
+        let mut codes = variants(BLOCKER_SOURCE, "Code");
+        codes.sort();
         assert_eq!(listed, codes);
     }
 }

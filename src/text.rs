@@ -6,8 +6,7 @@ use std::error::Error;
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if character.is_control() || breaks_or_reorders(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -16,6 +15,15 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Unicode's line and paragraph separators, and its controls for the direction of text.
+fn breaks_or_reorders(character: char) -> bool {
+    matches!(
+        character,
+        '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    )
+}
+
+/// Cuts the text after this many characters, and marks the cut with dots.
 pub fn shortened(text: &str, characters: usize) -> String {
     match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -26,9 +34,8 @@ pub fn shortened(text: &str, characters: usize) -> String {
 /// An error and its causes on one line.
 pub fn with_causes(error: &dyn Error) -> String {
     let mut line = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string)
-    {
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+        let cause = cause.to_string();
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }
@@ -38,18 +45,19 @@ pub fn with_causes(error: &dyn Error) -> String {
 
 /// Whether the text is a DNS name that is safe in a certificate, a URL and a flag.
 pub fn is_host_name(text: &str) -> bool {
-    let is_label = |label: &str| {
-        let plain = label
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
-        plain && (1..=63).contains(&label.len()) && !label.starts_with('-') && !label.ends_with('-')
-    };
     // A name that ends in a number is a mistyped address.
-    let numeric = text
+    let ends_in_number = text
         .rsplit('.')
         .next()
         .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-    text.len() <= 253 && !numeric && text.split('.').all(is_label)
+    text.len() <= 253 && !ends_in_number && text.split('.').all(is_dns_label)
+}
+
+fn is_dns_label(label: &str) -> bool {
+    let is_plain = label
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_');
+    is_plain && (1..=63).contains(&label.len()) && !label.starts_with('-') && !label.ends_with('-')
 }
 
 #[cfg(test)]
