@@ -1,217 +1,121 @@
-//! Reaches agents: the local one through its socket, or others with a `talosconfig`.
+//! The calls that commands make to an agent.
 
-use std::{env, io::ErrorKind, path::PathBuf, sync::Arc};
+use std::error::Error;
 
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream::BoxStream};
-use rustls::ClientConfig;
-use tokio::net::UnixStream;
-use tonic::Status;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use tonic::{Request, Response, Status, Streaming, metadata::errors::InvalidMetadataValue};
 
-use super::Failed;
 use crate::{
-    config::{Endpoint, Talosconfig},
-    discovery,
     net::Host,
-    paths::Paths,
-    rpc::{AGENT_PORT, Channel, failure_of},
+    rpc::{
+        Channel, failure_of,
+        proto::{
+            machine::{Data, machine_service_client::MachineServiceClient},
+            quorumd::{
+                BootstrapRequest, LeaveRequest, ListSnapshotsRequest, Outcome, RebootRequest,
+                RecoverRequest, SnapshotList, SnapshotPiece, SnapshotRequest, StatusReply,
+                StatusRequest, SupportFile, SupportRequest, agent_client::AgentClient,
+            },
+        },
+    },
 };
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Remote nodes")]
-pub struct Remote {
-    /// Credentials, endpoints and default nodes [default with --nodes: $TALOSCONFIG, then ~/.talos/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    talosconfig: Option<PathBuf>,
-    /// The nodes to talk to, in place of the local agent [default: the talosconfig's nodes, else its endpoints]
-    #[arg(long, short, global = true, value_name = "A,B", value_delimiter = ',', value_parser = super::parse_node)]
-    nodes: Vec<Host>,
-    /// Nodes that pass calls on to those that cannot be reached directly
-    #[arg(long, short, global = true, value_name = "A,B", value_delimiter = ',', value_parser = parse_endpoint)]
-    endpoints: Vec<Endpoint>,
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The node's name cannot be put in a header.
+    #[error(transparent)]
+    NodeHeader(#[from] InvalidMetadataValue),
+    /// The agent refused, or the connection broke.
+    #[error("{}", .0.message())]
+    Failed(Status),
 }
 
-fn parse_endpoint(text: &str) -> Result<Endpoint, &'static str> {
-    Endpoint::parse_agent(text).ok_or("not a host, with or without a port")
-}
-
-/// An agent, and the way to it.
-pub enum Destination {
-    Local(Paths),
-    Remote {
-        node: Host,
-        endpoints: Vec<Endpoint>,
-        tls: Arc<ClientConfig>,
-    },
-}
-
-impl Remote {
-    /// At least one.
-    pub fn destinations(self, paths: Paths) -> Result<Vec<Destination>, Failed> {
-        if self.talosconfig.is_none() && self.nodes.is_empty() && self.endpoints.is_empty() {
-            return Ok(vec![Destination::Local(paths)]);
-        }
-        let path = self
-            .talosconfig
-            .or_else(|| env::var_os("TALOSCONFIG").map(PathBuf::from));
-        let path = path
-            .or_else(|| Some(env::home_dir()?.join(".talos/config")))
-            .ok_or("give --talosconfig")?;
-        let file =
-            Talosconfig::read(&path).map_err(|problem| format!("{}: {problem}", path.display()))?;
-        let tls = file.identity.client(&file.trusted, "h2")?;
-        let nodes = if self.nodes.is_empty() {
-            file.nodes
-        } else {
-            self.nodes
-        };
-        let endpoints = if self.endpoints.is_empty() {
-            file.endpoints
-        } else {
-            self.endpoints
-        };
-        let nodes = if nodes.is_empty() {
-            endpoints.iter().map(|it| it.host.clone()).collect()
-        } else {
-            nodes
-        };
-        if nodes.is_empty() {
-            return Err(format!("{} names no nodes; give --nodes", path.display()).into());
-        }
-        Ok(nodes
-            .into_iter()
-            .map(|node| Destination::Remote {
-                node,
-                endpoints: endpoints.clone(),
-                tls: tls.clone(),
-            })
-            .collect())
-    }
-
-    /// For a command that changes something.
-    pub async fn connect_to_one(self, paths: Paths) -> Result<Connection, Failed> {
-        match &self.destinations(paths)?[..] {
-            [only] => only.connect().await,
-            _ => Err("this command acts on one node; name it with --nodes".into()),
-        }
-    }
-}
+/// The replies of a call that streams them.
+pub type ReplyStream<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Connection {
     channel: Channel,
     /// The node that the other end is to pass calls on to.
-    node: Option<Host>,
-}
-
-impl Destination {
-    pub fn name(&self) -> String {
-        match self {
-            Destination::Local(_) => "this node".to_owned(),
-            Destination::Remote { node, .. } => node.to_string(),
-        }
-    }
-
-    /// A remote node is tried itself first, and then through each endpoint.
-    pub async fn connect(&self) -> Result<Connection, Failed> {
-        let (node, endpoints, tls) = match self {
-            Destination::Local(paths) => {
-                return Ok(Connection {
-                    channel: local(paths).await?,
-                    node: None,
-                });
-            }
-            Destination::Remote {
-                node,
-                endpoints,
-                tls,
-            } => (node, endpoints, tls),
-        };
-        let connect = async |host, port| {
-            discovery::reach(host, port, |it| async move {
-                Channel::connect(&it, tls, None).await
-            })
-            .await
-        };
-        let failure = match connect(node, AGENT_PORT).await {
-            Ok(channel) => {
-                return Ok(Connection {
-                    channel,
-                    node: None,
-                });
-            }
-            Err(failure) => failure,
-        };
-        for endpoint in endpoints
-            .iter()
-            .filter(|it| (&it.host, it.port) != (node, AGENT_PORT))
-        {
-            if let Ok(channel) = connect(&endpoint.host, endpoint.port).await {
-                return Ok(Connection {
-                    channel,
-                    node: Some(node.clone()),
-                });
-            }
-        }
-        Err(format!("cannot reach {node}: {failure}").into())
-    }
-}
-
-async fn local(paths: &Paths) -> Result<Channel, Failed> {
-    let connect = async {
-        let (_directory, short) = paths.short_socket()?;
-        UnixStream::connect(short).await
-    };
-    let socket = paths.socket();
-    let stream = connect.await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-            format!("no agent is running at {}", socket.display())
-        }
-        ErrorKind::PermissionDenied => {
-            format!("only the agent's own user may use {}", socket.display())
-        }
-        _ => format!("cannot reach the agent at {}: {error}", socket.display()),
-    })?;
-    Ok(Channel::over(stream, "http://localhost").await?)
+    forward_to: Option<Host>,
 }
 
 impl Connection {
-    pub async fn call<Q, R>(&self, method: &'static str, request: Q) -> Result<R, Failed>
-    where
-        Q: prost::Message + 'static,
-        R: prost::Message + Default + 'static,
-    {
-        self.channel
-            .call(method, self.request(request)?)
-            .await
-            .map_err(|status| explained(status).message().into())
+    pub fn direct(channel: Channel) -> Connection {
+        Connection {
+            channel,
+            forward_to: None,
+        }
     }
 
-    /// For a call with a stream in either direction.
-    pub async fn exchange<R: prost::Message + Default + 'static>(
+    pub fn forwarded(channel: Channel, node: Host) -> Connection {
+        Connection {
+            channel,
+            forward_to: Some(node),
+        }
+    }
+
+    pub async fn status(&self, request: StatusRequest) -> Result<StatusReply, CallError> {
+        let request = self.addressed(request)?;
+        reply(self.agent().status(request).await)
+    }
+
+    pub async fn bootstrap(&self) -> Result<Outcome, CallError> {
+        let request = self.addressed(BootstrapRequest {})?;
+        reply(self.agent().bootstrap(request).await)
+    }
+
+    pub async fn leave(&self) -> Result<Outcome, CallError> {
+        let request = self.addressed(LeaveRequest {})?;
+        reply(self.agent().leave(request).await)
+    }
+
+    pub async fn reboot(&self) -> Result<Outcome, CallError> {
+        let request = self.addressed(RebootRequest {})?;
+        reply(self.agent().reboot(request).await)
+    }
+
+    pub async fn recover(&self, request: RecoverRequest) -> Result<Outcome, CallError> {
+        let request = self.addressed(request)?;
+        reply(self.agent().recover(request).await)
+    }
+
+    pub async fn list_snapshots(&self) -> Result<SnapshotList, CallError> {
+        let request = self.addressed(ListSnapshotsRequest {})?;
+        reply(self.agent().list_snapshots(request).await)
+    }
+
+    pub async fn snapshot(
         &self,
-        method: &'static str,
-        requests: impl Stream<Item = impl prost::Message> + Send + 'static,
-    ) -> Result<BoxStream<'static, Result<R, Status>>, Failed> {
-        let requests = self.request(
-            requests
-                .map(|request| request.encode_to_vec().into())
-                .boxed(),
-        )?;
-        let replies = self
-            .channel
-            .exchange(method, requests)
-            .await
-            .map_err(|it| explained(it).message().to_owned())?;
-        let decode =
-            |reply: Bytes| R::decode(reply).map_err(|error| Status::data_loss(error.to_string()));
-        Ok(replies
-            .map(move |reply| decode(reply.map_err(explained)?))
-            .boxed())
+        request: SnapshotRequest,
+    ) -> Result<ReplyStream<SnapshotPiece>, CallError> {
+        let request = self.addressed(request)?;
+        reply_stream(self.agent().snapshot(request).await)
     }
 
-    fn request<T>(&self, message: T) -> Result<tonic::Request<T>, Failed> {
-        let mut request = tonic::Request::new(message);
-        if let Some(node) = &self.node {
+    pub async fn support(&self) -> Result<ReplyStream<SupportFile>, CallError> {
+        let request = self.addressed(SupportRequest {})?;
+        reply_stream(self.agent().support(request).await)
+    }
+
+    /// Sends the snapshot that the next recovery is to use.
+    pub async fn upload_snapshot(
+        &self,
+        pieces: impl Stream<Item = Data> + Send + 'static,
+    ) -> Result<(), CallError> {
+        let request = self.addressed(pieces)?;
+        let mut machine = self.channel.client(MachineServiceClient::with_origin);
+        reply(machine.etcd_recover(request).await)?;
+        Ok(())
+    }
+
+    fn agent(&self) -> AgentClient<Channel> {
+        self.channel.client(AgentClient::with_origin)
+    }
+
+    /// A request that names the node, if the other end has to forward it.
+    fn addressed<T>(&self, message: T) -> Result<Request<T>, CallError> {
+        let mut request = Request::new(message);
+        if let Some(node) = &self.forward_to {
             request
                 .metadata_mut()
                 .insert("node", node.to_string().parse()?);
@@ -220,12 +124,25 @@ impl Connection {
     }
 }
 
-fn explained(status: Status) -> Status {
-    match std::error::Error::source(&status) {
-        Some(_) => Status::unavailable(format!(
-            "the connection to the agent broke: {}",
-            failure_of(status).detail
-        )),
-        None => status,
+fn reply<T>(result: Result<Response<T>, Status>) -> Result<T, CallError> {
+    match result {
+        Ok(response) => Ok(response.into_inner()),
+        Err(status) => Err(CallError::Failed(explained(status))),
     }
+}
+
+fn reply_stream<T: Send + 'static>(
+    result: Result<Response<Streaming<T>>, Status>,
+) -> Result<ReplyStream<T>, CallError> {
+    let replies = reply(result)?;
+    Ok(replies.map_err(explained).boxed())
+}
+
+/// Gives a broken connection a message that says why. Only such a status has a source.
+fn explained(status: Status) -> Status {
+    if status.source().is_none() {
+        return status;
+    }
+    let detail = failure_of(status).detail;
+    Status::unavailable(format!("the connection to the agent broke: {detail}"))
 }

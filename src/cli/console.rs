@@ -1,83 +1,87 @@
 //! `quorumd console`: the node's state for a screen or a serial line, where nobody can type.
 
-use std::{
-    env, fs,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{env, fs, time::Duration};
 
-use super::{Failed, client::Destination, render, status};
+use super::{
+    destination::Destination,
+    error::CliError,
+    output::{CLEAR_SCREEN, show},
+    render::{self, Fact, fact},
+    status::Poller,
+};
 use crate::{
     model::listed,
-    net::{self, is_link_local},
+    net::{self, Address, is_link_local},
     paths::Paths,
+    rpc::proto::quorumd::StatusRequest,
+    status::Status,
 };
 
 const POLL: Duration = Duration::from_secs(1);
 const MAX_ADDRESSES: usize = 8;
+const MAX_WARNINGS: usize = 4;
 
-pub async fn run(paths: Paths) -> Result<(), Failed> {
-    let (addresses, agent) = (net::watch().await?, Destination::Local(paths.clone()));
-    // A serial line is a log that someone may scroll back in.
-    let before = if env::var("TERM").is_ok_and(|term| term == "linux") {
-        "\x1b[H\x1b[2J"
-    } else {
-        "\n"
-    };
-    let (mut connection, mut shown) = (None, String::new());
+pub async fn run(paths: Paths) -> Result<(), CliError> {
+    let addresses = net::watch().await.map_err(CliError::WatchAddresses)?;
+    let agent = Destination::Local(paths.clone());
+    let mut poller = Poller::new(&agent);
+
+    // Only a screen is cleared: a serial line is a log that someone may scroll back in.
+    let is_screen = env::var("TERM").is_ok_and(|term| term == "linux");
+    let separator = if is_screen { CLEAR_SCREEN } else { "\n" };
+
+    let mut shown = String::new();
     loop {
-        let mut rows = vec![["quorumd".to_owned(), env!("CARGO_PKG_VERSION").to_owned()]];
-        let mut row = |name: &str, value: String| rows.push([name.to_owned(), value]);
-        let held = addresses.borrow().clone();
-        let held = held
-            .iter()
-            .filter(|it| !it.ip.is_loopback() && !is_link_local(it.ip))
-            .take(MAX_ADDRESSES);
-        row(
-            "addresses",
-            Some(listed(held.map(|it| format!("{} ({})", it.ip, it.link))))
-                .filter(|it| !it.is_empty())
-                .unwrap_or("none".to_owned()),
-        );
-        match status::ask(&agent, &mut connection, false).await {
-            Ok((status, _)) => {
-                row("name", status.name);
-                row(
-                    "phase",
-                    format!(
-                        "{}{}",
-                        status.phase,
-                        if status.blocker.is_none() {
-                            ", healthy"
-                        } else {
-                            ""
-                        }
-                    ),
-                );
-                status
-                    .cluster_id
-                    .into_iter()
-                    .for_each(|id| row("cluster", id.to_string()));
-                if let Some(blocker) = status.blocker {
-                    row("waiting", format!("{}: {}", blocker.code, blocker.message));
-                    row("hint", blocker.hint);
-                }
-                status
-                    .warnings
-                    .into_iter()
-                    .take(4)
-                    .for_each(|warning| row("warning", warning));
+        let address_list = list_addresses(&addresses.borrow());
+        let mut facts = vec![
+            fact("quorumd", env!("CARGO_PKG_VERSION")),
+            fact("addresses", address_list),
+        ];
+        match poller.ask(StatusRequest { fresh: false }).await {
+            Ok(reply) => facts.extend(status_facts(&reply.status)),
+            Err(error) => {
+                let last_failure = fs::read_to_string(paths.last_failure());
+                let reason = last_failure.unwrap_or_else(|_| error.to_string());
+                facts.push(fact("waiting", reason));
             }
-            Err(error) => row(
-                "waiting",
-                fs::read_to_string(paths.last_failure()).unwrap_or(error.to_string()),
-            ),
         }
-        let text = render::columns(&rows);
+
+        let text = render::columns(&facts);
         if text != shown {
-            write!(io::stdout(), "{before}{text}")?;
+            show(&format!("{separator}{text}"))?;
             shown = text;
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// The addresses that an operator could reach this node at.
+fn list_addresses(addresses: &[Address]) -> String {
+    let reachable: Vec<String> = addresses
+        .iter()
+        .filter(|address| !address.ip.is_loopback() && !is_link_local(address.ip))
+        .take(MAX_ADDRESSES)
+        .map(|address| format!("{} ({})", address.ip, address.link))
+        .collect();
+    if reachable.is_empty() {
+        return "none".to_owned();
+    }
+    listed(reachable)
+}
+
+fn status_facts(status: &Status) -> Vec<Fact> {
+    let mut facts = vec![
+        fact("name", &status.name),
+        fact("phase", render::phase_and_health(status)),
+    ];
+    if let Some(id) = status.cluster_id {
+        facts.push(fact("cluster", id));
+    }
+    if let Some(blocker) = &status.blocker {
+        facts.extend(render::blocker_facts(blocker));
+    }
+    for warning in status.warnings.iter().take(MAX_WARNINGS) {
+        facts.push(fact("warning", warning));
+    }
+    facts
 }

@@ -1,4 +1,4 @@
-//! `quorumd gen`.
+//! `quorumd gen`: writes configs, credentials and user data. It talks to no agent.
 
 use std::{
     env,
@@ -9,7 +9,12 @@ use std::{
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{Failed, complain, read_config, say};
+use super::{
+    config_file,
+    error::CliError,
+    output::{complain, say},
+    values,
+};
 use crate::{
     config::{self, Blueprint, Config},
     disk,
@@ -18,18 +23,23 @@ use crate::{
     platform::{self, Pointer},
 };
 
-/// AWS's limit. Hetzner's is twice that.
+/// AWS's limit on user data. Hetzner's is twice that.
 const MAX_USER_DATA: usize = 16_000;
+/// The token is not a flag, which any user could see. Nor is it `HCLOUD_TOKEN`, which usually may
+/// delete the servers.
 const TOKEN_VARIABLE: &str = "HCLOUD_DISCOVERY_TOKEN";
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("discovery").required(true).multiple(true).args(["peers", "srv", "hcloud_selector", "aws_tag"]))]
+#[command(group = clap::ArgGroup::new("discovery")
+    .required(true)
+    .multiple(true)
+    .args(["peers", "srv", "hcloud_selector", "aws_tag"]))]
 pub struct Options {
     /// The cluster's name
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: String,
     /// Every node's address or DNS name
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = super::parse_node)]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = values::node)]
     peers: Vec<Host>,
     /// Find the nodes by this domain's SRV records
     #[arg(long, value_name = "DOMAIN")]
@@ -41,7 +51,7 @@ pub struct Options {
     #[arg(long, value_name = "NETWORK", requires = "hcloud_selector")]
     hcloud_network: Option<String>,
     /// Find the nodes by an EC2 tag; it may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_tag)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::tag)]
     aws_tag: Vec<(String, String)>,
     /// The number of voters [default: the largest odd number of --peers, else 3]
     #[arg(long, value_name = "N")]
@@ -60,117 +70,119 @@ pub struct Options {
     force: bool,
 }
 
-fn parse_tag(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .ok_or("give KEY=VALUE")
-}
-
 impl Options {
-    fn lookups(&self) -> Result<Vec<(&'static str, Value)>, Failed> {
-        let mut lookups = Vec::from_iter(
-            self.srv
-                .as_ref()
-                .map(|domain| ("srv", json!({"domain": domain}))),
-        );
+    fn check_peers(&self) -> Result<(), CliError> {
+        for (index, peer) in self.peers.iter().enumerate() {
+            if self.peers[..index].contains(peer) {
+                return Err(CliError::DuplicatePeer(peer.clone()));
+            }
+            if let Host::Address(address) = peer
+                && !self.subnet.is_empty()
+                && !self.subnet.iter().any(|subnet| subnet.contains(address))
+            {
+                complain(&format!(
+                    "warning: {peer} is outside --subnet; that node also needs an address inside it"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` leaves the number of voters to follow from the peers.
+    fn voters(&self) -> Option<usize> {
+        if self.size.is_none() && self.peers.is_empty() {
+            return Some(3);
+        }
+        self.size
+    }
+
+    /// The discovery sources beside `--peers`, each with its settings.
+    fn lookups(&self) -> Result<Vec<(&'static str, Value)>, CliError> {
+        let mut lookups = Vec::new();
+        if let Some(domain) = &self.srv {
+            lookups.push(("srv", json!({"domain": domain})));
+        }
         if let Some(selector) = &self.hcloud_selector {
-            // Not a flag, which any user could see. Not HCLOUD_TOKEN either, which usually may delete the servers.
-            let token = env::var(TOKEN_VARIABLE)
-                .map_err(|_| format!("set {TOKEN_VARIABLE} to a read-only API token"))?;
-            lookups.push((
-                "hcloud",
-                json!({"labelSelector": selector, "token": token, "network": self.hcloud_network}),
-            ));
+            let token = env::var(TOKEN_VARIABLE).map_err(|_| CliError::MissingToken {
+                variable: TOKEN_VARIABLE,
+            })?;
+            let settings =
+                json!({"labelSelector": selector, "token": token, "network": self.hcloud_network});
+            lookups.push(("hcloud", settings));
         }
         if !self.aws_tag.is_empty() {
-            lookups.push((
-                "aws",
-                json!({"tags": Value::from_iter(self.aws_tag.iter().cloned())}),
-            ));
+            let tags = Value::from_iter(self.aws_tag.iter().cloned());
+            lookups.push(("aws", json!({"tags": tags})));
         }
         Ok(lookups)
     }
-}
 
-fn pointer(config: &[u8], url: &str) -> Result<String, Failed> {
-    Ok(Pointer::new(url, Some(&platform::sha256(config)))?.text())
-}
+    /// A pointer with `--config-url`, else the config itself on a cloud, else nothing.
+    fn user_data(&self, machine_config: &str) -> Result<Option<String>, CliError> {
+        let is_for_cloud = self.hcloud_selector.is_some() || !self.aws_tag.is_empty();
+        let text = if let Some(url) = &self.config_url {
+            pointer(machine_config.as_bytes(), url)?
+        } else if is_for_cloud {
+            machine_config.to_owned()
+        } else {
+            return Ok(None);
+        };
 
-pub fn print_pointer(file: &Path, url: &str) -> Result<(), Failed> {
-    let text = config::read_bytes(file).and_then(|text| Config::parse(&text).map(|_| text));
-    let text = text.map_err(|problem| format!("{}: {problem}", file.display()))?;
-    pointer(&text, url)?
-        .lines()
-        .try_for_each(|line| Ok(say(line)?))
-}
-
-pub fn run(
-    options @ Options {
-        name,
-        peers,
-        subnet,
-        output,
-        force,
-        ..
-    }: &Options,
-) -> Result<(), Failed> {
-    for (index, peer) in peers.iter().enumerate() {
-        if peers[..index].contains(peer) {
-            return Err(format!("--peers lists {peer} twice").into());
+        if text.len() > MAX_USER_DATA {
+            return Err(CliError::UserDataTooLarge);
         }
-        if let Host::Address(address) = peer
-            && !subnet.is_empty()
-            && !subnet.iter().any(|subnet| subnet.contains(address))
-        {
-            complain(&format!(
-                "warning: {peer} is outside --subnet; that node also needs an address inside it"
-            ));
-        }
+        Ok(Some(text))
     }
-    let is_for_cloud = options.hcloud_selector.is_some() || !options.aws_tag.is_empty();
-    if options.hcloud_selector.is_some() && subnet.is_empty() {
-        return Err(
-            "on Hetzner give --subnet, or etcd may take the public address before the private one is there".into()
-        );
-    }
-    let (size, lookups) = (
-        options.size.or(peers.is_empty().then_some(3)),
-        options.lookups()?,
-    );
-    let generated = config::generate(
-        &Blueprint {
-            name,
-            peers,
-            subnets: subnet,
-            size,
-            lookups,
-        },
-        SystemTime::now(),
-    )?;
-    Config::parse(generated.machine_config.as_bytes())
-        .map_err(|problem| format!("no valid config results: {problem}"))?;
+}
 
-    let user_data = match &options.config_url {
-        Some(url) => Some(pointer(generated.machine_config.as_bytes(), url)?),
-        None => is_for_cloud.then(|| generated.machine_config.clone()),
+/// `gen config`.
+pub fn cluster_config(options: &Options) -> Result<(), CliError> {
+    options.check_peers()?;
+    if options.hcloud_selector.is_some() && options.subnet.is_empty() {
+        return Err(CliError::HetznerNeedsSubnet);
+    }
+
+    let blueprint = Blueprint {
+        name: &options.name,
+        peers: &options.peers,
+        subnets: &options.subnet,
+        size: options.voters(),
+        lookups: options.lookups()?,
     };
-    if user_data
-        .as_ref()
-        .is_some_and(|text| text.len() > MAX_USER_DATA)
-    {
-        return Err("the user data would be over 16 KB; give --config-url".into());
-    }
-    let files = [
+    let generated = config::generate(&blueprint, SystemTime::now())?;
+    Config::parse(generated.machine_config.as_bytes()).map_err(CliError::InvalidGeneratedConfig)?;
+    let user_data = options.user_data(&generated.machine_config)?;
+
+    let mut files = vec![
         ("controlplane.yaml", generated.machine_config),
         ("talosconfig", generated.talosconfig),
     ];
-    write(
-        output,
-        *force,
-        files
-            .into_iter()
-            .chain(user_data.map(|text| ("user-data", text))),
-    )
+    if let Some(text) = user_data {
+        files.push(("user-data", text));
+    }
+    let folder = Folder {
+        path: &options.output,
+        may_overwrite: options.force,
+    };
+    folder.write(&files)
+}
+
+/// `gen user-data`.
+pub fn print_pointer(file: &Path, url: &str) -> Result<(), CliError> {
+    let config = config_file::read_valid_bytes(file)?;
+    for line in pointer(&config, url)?.lines() {
+        say(line)?;
+    }
+    Ok(())
+}
+
+/// User data that tells a node to fetch this config from the URL, and to check its hash.
+fn pointer(config: &[u8], url: &str) -> Result<String, CliError> {
+    let hash = platform::sha256(config);
+    let pointer = Pointer::new(url, Some(&hash)).map_err(|error| CliError::InvalidConfigUrl {
+        reason: error.to_string(),
+    })?;
+    Ok(pointer.text())
 }
 
 #[derive(clap::Args)]
@@ -189,35 +201,29 @@ pub struct AdminOptions {
     force: bool,
 }
 
-pub fn admin(
-    AdminOptions {
-        name,
-        config,
-        output,
-        force,
-    }: &AdminOptions,
-) -> Result<(), Failed> {
-    let config = read_config(config)?;
-    write(
-        output,
-        *force,
-        [(
-            "talosconfig",
-            config::renew_talosconfig(name, &config, SystemTime::now())?,
-        )],
-    )
+/// `gen talosconfig`.
+pub fn talosconfig(options: &AdminOptions) -> Result<(), CliError> {
+    let config = config_file::read(&options.config)?;
+    let text = config::renew_talosconfig(&options.name, &config, SystemTime::now())?;
+
+    let folder = Folder {
+        path: &options.output,
+        may_overwrite: options.force,
+    };
+    folder.write(&[("talosconfig", text)])
 }
 
 #[derive(clap::Args)]
 pub struct ClientOptions {
     /// The client's name, which becomes the certificate's common name
-    #[arg(value_parser = parse_client)]
+    #[arg(value_parser = values::client_name)]
     name: String,
     /// The cluster's machine config, which holds the etcd CA
     #[arg(long, value_name = "FILE", default_value = "controlplane.yaml")]
     config: PathBuf,
     /// How long it is valid. Nothing can revoke it sooner
-    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "365d")]
+    #[arg(value_parser = humantime::parse_duration)]
     lifetime: Duration,
     /// Where to write; it is created if need be
     #[arg(long, short, value_name = "DIR", default_value = ".")]
@@ -227,78 +233,65 @@ pub struct ClientOptions {
     force: bool,
 }
 
-fn parse_client(text: &str) -> Result<String, &'static str> {
-    let is_plain =
-        (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
-    is_plain
-        .then(|| text.to_owned())
-        .ok_or("give 1 to 64 ASCII characters, without spaces")
-}
-
-pub fn client(
-    ClientOptions {
-        name,
-        config,
-        lifetime,
-        output,
-        force,
-    }: &ClientOptions,
-) -> Result<(), Failed> {
-    let ca = read_config(config)?.etcd_ca;
+/// `gen client-cert`.
+pub fn client_certificate(options: &ClientOptions) -> Result<(), CliError> {
+    let ca = config_file::read(&options.config)?.etcd_ca;
     let now = SystemTime::now();
-    let left = ca
-        .not_after
-        .duration_since(now)
-        .map_err(|_| "the etcd CA has expired")?;
-    if lifetime.as_secs() == 0 {
-        return Err("--lifetime must be at least 1s".into());
+    let Ok(left_of_ca) = ca.not_after.duration_since(now) else {
+        return Err(CliError::EtcdCaExpired);
+    };
+    if options.lifetime.as_secs() == 0 {
+        return Err(CliError::LifetimeTooShort);
     }
-    if *lifetime > left {
+    if options.lifetime > left_of_ca {
         complain("warning: the certificate ends with the etcd CA, before its --lifetime");
     }
-    // A client that reads the two files one after the other must never meet a pair that does not match.
-    let key = pki::kept_or_new_key(&output.join("client.key"))?;
+
+    // A renewal keeps the key, so that a client that reads the key and the certificate one after
+    // the other never meets a pair that does not match.
+    let key = pki::kept_or_new_key(&options.output.join("client.key"))?;
     let leaf = Leaf {
-        common_name: Some(name),
-        ..Leaf::client(&[], left.min(*lifetime))
+        common_name: Some(&options.name),
+        ..Leaf::client(&[], left_of_ca.min(options.lifetime))
     };
     let certificate = ca.issue(&leaf, &key, now)?.pem();
-    write(
-        output,
-        *force,
-        [
-            ("ca.crt", ca.trusted_pem()),
-            ("client.key", key.serialize_pem()),
-            ("client.crt", certificate),
-        ],
-    )
+
+    let folder = Folder {
+        path: &options.output,
+        may_overwrite: options.force,
+    };
+    folder.write(&[
+        ("ca.crt", ca.trusted_pem()),
+        ("client.key", key.serialize_pem()),
+        ("client.crt", certificate),
+    ])
 }
 
-fn write(
-    output: &Path,
-    force: bool,
-    files: impl IntoIterator<Item = (&'static str, String)>,
-) -> Result<(), Failed> {
-    let files = Vec::from_iter(
-        files
-            .into_iter()
-            .map(|(name, content)| (output.join(name), content)),
-    );
-    if let Some((path, _)) = files
-        .iter()
-        .find(|(path, _)| !force && path.symlink_metadata().is_ok())
-    {
-        return Err(format!(
-            "{} exists, and may be the only copy; --force overwrites it",
-            path.display()
-        )
-        .into());
+/// Where the generated files go.
+struct Folder<'a> {
+    path: &'a Path,
+    may_overwrite: bool,
+}
+
+impl Folder<'_> {
+    /// Takes each file's name and content. If one may not be overwritten, it writes none.
+    fn write(&self, files: &[(&str, String)]) -> Result<(), CliError> {
+        for (name, _) in files {
+            let path = self.path.join(name);
+            if !self.may_overwrite && path.symlink_metadata().is_ok() {
+                return Err(CliError::WouldOverwrite(path));
+            }
+        }
+
+        disk::make_dir(self.path, 0o700)?;
+        for (name, content) in files {
+            disk::replace_durably(&self.path.join(name), content.as_bytes())?;
+        }
+
+        // Printing can fail, so it waits until every file is written.
+        for (name, _) in files {
+            say(&format!("wrote {}", self.path.join(name).display()))?;
+        }
+        Ok(())
     }
-    disk::make_dir(output, 0o700)?;
-    for (path, content) in &files {
-        disk::replace_durably(path, content.as_bytes())?;
-    }
-    files
-        .iter()
-        .try_for_each(|(path, _)| Ok(say(&format!("wrote {}", path.display()))?))
 }

@@ -6,13 +6,15 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::ring::Ring;
 
-struct Line(Ring<String>);
+/// Copies each line to the ring on its way to stderr.
+struct Tee(Ring<String>);
 
-/// The formatter hands over one whole line in each call.
-impl Write for Line {
+impl Write for Tee {
+    /// The formatter hands over one whole line in each call.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.0.push(String::from_utf8_lossy(line).into_owned());
-        io::stderr().write_all(line).map(|()| line.len())
+        io::stderr().write_all(line)?;
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -20,16 +22,18 @@ impl Write for Line {
     }
 }
 
+/// Sets up the process's logger, and returns the ring that keeps its latest lines.
 pub fn start() -> Ring<String> {
-    let kept = Ring::default();
-    let ring = kept.clone();
+    let lines = Ring::default();
+    let written = lines.clone();
     let format = fmt::layer()
-        .with_writer(move || Line(ring.clone()))
+        .with_writer(move || Tee(written.clone()))
         .with_target(false)
         .log_internal_errors(false);
+
     tracing_subscriber::registry()
         .with(Targets::new().with_target("quorumd", tracing::Level::INFO))
         .with(format)
         .init();
-    kept
+    lines
 }

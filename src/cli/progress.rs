@@ -12,23 +12,37 @@ use crate::{
     model::readable_size,
 };
 
+const TERMINAL_INTERVAL: Duration = Duration::from_millis(100);
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+/// Moves the cursor to the start of the line, and erases the line.
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+/// A terminal gets one line that changes, and a log gets a line now and then.
 struct Meter {
     what: &'static str,
     size: u64,
     done: u64,
-    shown: Instant,
+    last_shown: Instant,
     is_terminal: bool,
 }
 
 impl Meter {
+    fn advance(&mut self, bytes: usize) {
+        self.done += bytes as u64;
+
+        let waited = self.last_shown.elapsed();
+        if self.is_terminal && waited >= TERMINAL_INTERVAL {
+            self.show("");
+        } else if !self.is_terminal && waited >= LOG_INTERVAL {
+            self.show("\n");
+        }
+    }
+
     fn show(&mut self, ending: &str) {
-        let (size, start) = (
-            self.size.max(self.done),
-            if self.is_terminal { "\r\x1b[K" } else { "" },
-        );
-        let percent = (self.done.saturating_mul(100))
-            .checked_div(size)
-            .unwrap_or(0);
+        // The announced size is only an estimate.
+        let size = self.size.max(self.done);
+        let percent = self.done.saturating_mul(100).checked_div(size).unwrap_or(0);
+        let start = if self.is_terminal { CLEAR_LINE } else { "" };
         write!(
             io::stderr(),
             "{start}{}: {} of {} ({percent}%){ending}",
@@ -37,7 +51,7 @@ impl Meter {
             readable_size(size)
         )
         .ok();
-        self.shown = Instant::now();
+        self.last_shown = Instant::now();
     }
 }
 
@@ -47,25 +61,15 @@ impl Drop for Meter {
     }
 }
 
-/// A terminal gets one line that changes, and a log gets a line now and then.
-pub fn metered(what: &'static str, Snapshot { size, pieces }: Snapshot) -> ByteStream {
+/// The snapshot's pieces, with progress shown under the label `what` as they are read.
+pub fn metered(what: &'static str, snapshot: Snapshot) -> ByteStream {
     let mut meter = Meter {
         what,
-        size,
+        size: snapshot.size,
         done: 0,
-        shown: Instant::now(),
+        last_shown: Instant::now(),
         is_terminal: io::stderr().is_terminal(),
     };
-    let (pause, ending) = if meter.is_terminal {
-        (Duration::from_millis(100), "")
-    } else {
-        (Duration::from_secs(5), "\n")
-    };
-    let count = move |piece: &bytes::Bytes| {
-        meter.done += piece.len() as u64;
-        if meter.shown.elapsed() >= pause {
-            meter.show(ending);
-        }
-    };
-    pieces.inspect_ok(count).boxed()
+    let count = move |piece: &bytes::Bytes| meter.advance(piece.len());
+    snapshot.pieces.inspect_ok(count).boxed()
 }

@@ -1,4 +1,4 @@
-//! `quorumd recover`.
+//! `quorumd recover`: shows what a recovery would do, asks for consent, and then has it done.
 
 use std::{
     fs::File,
@@ -7,32 +7,40 @@ use std::{
     path::Path,
 };
 
-use futures_util::{StreamExt, TryStreamExt, future::ready};
+use futures_util::{StreamExt, future::ready};
 
-use super::{Failed, client::Connection, progress::metered, render, say};
+use super::{
+    client::Connection,
+    error::CliError,
+    output::{say, show},
+    progress::metered,
+    render,
+};
 use crate::{
     backup::{BackupError, Snapshot, file, verified},
     disk::At,
     etcd::Backend,
     rpc::proto::{
-        machine::{Data, ETCD_RECOVER, Replies},
-        quorumd::{
-            Outcome, RECOVER, RecoverRequest, STATUS, StatusReply, StatusRequest,
-            recover_request::Source,
-        },
+        machine::Data,
+        quorumd::{RecoverRequest, StatusRequest, recover_request::Source},
     },
     status::Status,
 };
 
+/// The node knows an uploaded file by this many of its last bytes.
+const ENDING_LENGTH: usize = 32;
+
 #[derive(clap::Args)]
 pub struct Options {
-    /// A snapshot: a file here, or an s3:// URL that the node fetches [default: the node's own data]
+    /// A snapshot: a file here, or an s3:// URL that the node fetches [default: the node's own
+    /// data]
     #[arg(long, value_name = "FILE|URL")]
     from: Option<String>,
     /// Accept a snapshot without checking its hash, such as a copy of etcd's member/snap/db
     #[arg(long, requires = "from")]
     skip_hash_check: bool,
-    /// Go past nodes that listen and cannot say whether a quorum answers. A quorum that does answer still refuses
+    /// Go past nodes that listen and cannot say whether a quorum answers. A quorum that does
+    /// answer still refuses
     #[arg(long)]
     force: bool,
     /// Go ahead without asking
@@ -40,88 +48,106 @@ pub struct Options {
     yes: bool,
 }
 
-pub async fn run(
-    agent: &Connection,
-    Options {
-        from,
-        skip_hash_check,
-        force,
-        yes,
-    }: Options,
-) -> Result<(), Failed> {
-    let path = from
-        .as_deref()
-        .filter(|from| !from.starts_with("s3://"))
-        .map(Path::new);
-    let source = match path {
-        Some(path) => Some(Source::Uploaded(
-            check(path, skip_hash_check)
-                .await
-                .map_err(|it| format!("{}: {it}", path.display()))?,
-        )),
-        None => from.clone().map(Source::Url),
-    };
-    let request = RecoverRequest {
-        source,
-        skip_hash_check,
-        dry_run: true,
-        force,
-    };
-
-    let verdict = agent.call::<_, Outcome>(RECOVER, request.clone()).await;
-    let StatusReply { json } = agent.call(STATUS, StatusRequest::default()).await?;
-    let status: Status = serde_json::from_str(&json)?;
-    io::stdout().write_all(render::holdings(&status).trim_start().as_bytes())?;
-    say(&verdict?.message)?;
-    plan(&status.name, from.as_deref())
-        .iter()
-        .try_for_each(|line| say(line))?;
-    if !yes && !is_confirmed()? {
-        return Err("nothing was changed; --yes goes ahead".into());
+impl Options {
+    /// The snapshot to upload, if `--from` names a file on this machine.
+    fn local_file(&self) -> Option<&Path> {
+        let from = self.from.as_deref()?;
+        if from.starts_with("s3://") {
+            return None;
+        }
+        Some(Path::new(from))
     }
-
-    if let Some(path) = path {
-        // If the file cannot be read to its end, the node finds that it is not the one that was announced.
-        let pieces =
-            metered("uploading", Snapshot::open(path)?).take_while(|piece| ready(piece.is_ok()));
-        let messages = pieces.filter_map(|piece| {
-            ready(piece.ok().map(|bytes| Data {
-                bytes: bytes.into(),
-            }))
-        });
-        agent
-            .exchange::<Replies>(ETCD_RECOVER, messages)
-            .await?
-            .try_next()
-            .await
-            .map_err(BackupError::from)?;
-    }
-    let Outcome { message } = agent
-        .call(
-            RECOVER,
-            RecoverRequest {
-                dry_run: false,
-                ..request
-            },
-        )
-        .await?;
-    Ok(say(&message)?)
 }
 
-/// Returns the file's last bytes, by which the node knows it.
-async fn check(path: &Path, skips_hash: bool) -> Result<Vec<u8>, BackupError> {
-    let (file, mut ending) = (File::open(path).at("open", path)?, vec![0; 32]);
-    Backend::of(&file).ok_or(BackupError::NotADatabase)?;
+pub async fn run(agent: &Connection, options: &Options) -> Result<(), CliError> {
+    let request = RecoverRequest {
+        source: checked_source(options).await?,
+        skip_hash_check: options.skip_hash_check,
+        dry_run: false,
+        force: options.force,
+    };
+
+    preview(agent, &request, options).await?;
+    if !options.yes && !is_confirmed().map_err(CliError::Prompt)? {
+        return Err(CliError::NotConfirmed);
+    }
+
+    if let Some(path) = options.local_file() {
+        upload(agent, path).await?;
+    }
+    let outcome = agent.recover(request).await?;
+    say(&outcome.message)
+}
+
+/// What the node is to recover from. `None` is its own data.
+async fn checked_source(options: &Options) -> Result<Option<Source>, CliError> {
+    let Some(path) = options.local_file() else {
+        return Ok(options.from.clone().map(Source::Url));
+    };
+    match check_file(path, options).await {
+        Ok(ending) => Ok(Some(Source::Uploaded(ending))),
+        Err(cause) => Err(CliError::CheckSnapshot {
+            path: path.to_owned(),
+            cause,
+        }),
+    }
+}
+
+/// Checks that the file is a snapshot, and returns its last bytes.
+async fn check_file(path: &Path, options: &Options) -> Result<Vec<u8>, BackupError> {
+    let file = File::open(path).at("open", path)?;
+    if Backend::of(&file).is_none() {
+        return Err(BackupError::NotADatabase);
+    }
+
     let snapshot = Snapshot::open(path)?;
-    file.read_exact_at(&mut ending, snapshot.size.saturating_sub(32))
-        .at("read", path)?;
-    if !skips_hash {
+    let mut ending = vec![0; ENDING_LENGTH];
+    let offset = snapshot.size.saturating_sub(ENDING_LENGTH as u64);
+    file.read_exact_at(&mut ending, offset).at("read", path)?;
+
+    if !options.skip_hash_check {
         file::drain(verified(metered("checking", snapshot))).await?;
     }
     Ok(ending)
 }
 
-fn plan(node: &str, from: Option<&str>) -> [String; 4] {
+/// Has the node make a dry run, and prints what the real one would do.
+async fn preview(
+    agent: &Connection,
+    request: &RecoverRequest,
+    options: &Options,
+) -> Result<(), CliError> {
+    let dry_run = RecoverRequest {
+        dry_run: true,
+        ..request.clone()
+    };
+    let verdict = agent.recover(dry_run).await;
+
+    // How far each node's data goes is shown even if the node has refused.
+    let reply = agent.status(StatusRequest::default()).await?;
+    let status: Status = serde_json::from_str(&reply.json).map_err(CliError::UnreadableHoldings)?;
+    show(render::holdings(&status).trim_start())?;
+
+    say(&verdict?.message)?;
+    for line in consequences(&status.name, options.from.as_deref()) {
+        say(&line)?;
+    }
+    Ok(())
+}
+
+async fn upload(agent: &Connection, path: &Path) -> Result<(), CliError> {
+    // A read error just ends the upload. The node then finds that the file's last bytes are not
+    // those that were announced.
+    let messages = metered("uploading", Snapshot::open(path)?)
+        .take_while(|piece| ready(piece.is_ok()))
+        .filter_map(|piece| ready(piece.ok()))
+        .map(|bytes| Data {
+            bytes: bytes.into(),
+        });
+    Ok(agent.upload_snapshot(messages).await?)
+}
+
+fn consequences(node: &str, from: Option<&str>) -> [String; 4] {
     let (source, loss) = match from {
         Some(from) => (from, "Writes from after that snapshot are lost."),
         None => (
@@ -144,9 +170,8 @@ fn is_confirmed() -> io::Result<bool> {
         return Ok(false);
     }
     write!(io::stderr(), "Type yes to go ahead: ")?;
-    Ok(io::stdin()
-        .lines()
-        .next()
-        .transpose()?
-        .is_some_and(|line| line.trim() == "yes"))
+
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim() == "yes")
 }

@@ -1,238 +1,286 @@
-//! Status for people. Every piece of text in it may come from a peer, so all of it passes through `printable`.
+//! Turns status into text. Any part of it may come from a peer, so all of it passes through
+//! `printable`.
 
+use std::fmt::Display;
+
+use super::error::CliError;
 use crate::{
-    model::{Phase, listed},
+    model::{Blocker, Phase, listed},
     plan::LogPosition,
     status::{MemberHealth, Status},
     text::printable,
 };
 
+/// A longer cell is printed whole, but does not widen its column.
+const MAX_COLUMN_WIDTH: usize = 64;
+
+/// A row of a name and its value.
+pub type Fact = [String; 2];
+
+pub fn fact(name: &str, value: impl Display) -> Fact {
+    [name.to_owned(), value.to_string()]
+}
+
 pub fn line(text: &str) -> String {
     printable(text) + "\n"
 }
 
+/// All that there is to say about one node.
 pub fn status(status: &Status) -> String {
-    let health = if status.blocker.is_none() {
-        ", healthy"
-    } else {
-        ""
-    };
-    let mut facts = vec![[
-        "node".to_owned(),
-        format!("{} ({}{health})", status.name, status.phase),
-    ]];
-    let mut fact = |name: &str, value: Option<String>| {
-        facts.extend(value.map(|value| [name.to_owned(), value]))
-    };
-    if let Some(blocker) = &status.blocker {
-        fact(
-            "waiting",
-            Some(format!("{}: {}", blocker.code, blocker.message)),
-        );
-        fact("hint", Some(blocker.hint.clone()));
-    }
-    fact(
-        "address",
-        Some(listed(&status.advertised)).filter(|it| !it.is_empty()),
-    );
-    let trouble = status
-        .cluster_blocker
-        .as_ref()
-        .filter(|_| status.blocker.is_none());
-    let trouble = trouble
-        .map(|blocker| format!(" ({})", blocker.message))
-        .unwrap_or_default();
-    fact(
-        "cluster",
-        status.cluster_id.map(|id| format!("{id}{trouble}")),
-    );
-    fact("member", status.member_id.map(|id| id.to_string()));
-    fact(
-        "etcd",
-        status
-            .running_etcd_version
-            .as_ref()
-            .or(status.etcd_version.as_ref())
-            .map(|it| {
-                format!(
-                    "{it}, {}",
-                    if status.etcd_running {
-                        "running"
-                    } else {
-                        "stopped"
-                    }
-                )
-            }),
-    );
-    for (store, it) in &status.snapshots {
-        fact(
-            "snapshot",
-            it.newest.as_ref().map(|name| format!("{name} ({store})")),
-        );
-    }
-    for warning in &status.warnings {
-        fact("warning", Some(warning.clone()));
-    }
-
-    let member = |MemberHealth { member, healthy }: &MemberHealth| {
-        let role = match member.learner {
-            true => "learner",
-            false if status.leader == Some(member.id) => "leader",
-            false => "voter",
-        };
-        let health = match healthy {
-            true => "healthy",
-            false if status.phase == Phase::Retired => "not asked",
-            false => "not serving",
-        };
-        [
-            member.id.to_string(),
-            member.name.clone(),
-            role.to_owned(),
-            health.to_owned(),
-            listed(&member.peer_urls),
-        ]
-    };
-    // A healthy voter's failing endpoints are hints that lead nowhere, or members that the table already shows.
-    let failing = status.peers.iter().filter(|_| status.blocker.is_some());
-    let failing = failing.filter_map(|it| {
-        Some([
-            it.endpoint.clone(),
-            it.cause?.to_string(),
-            it.detail.clone(),
-        ])
-    });
     [
-        columns(&facts),
-        table(
-            ["MEMBER", "NAME", "ROLE", "HEALTH", "PEER URL"],
-            status.members.iter().map(member),
-        ),
-        table(["ENDPOINT", "CAUSE", "DETAIL"], failing),
+        columns(&facts(status)),
+        members(status),
+        failing_endpoints(status),
         holdings(status),
     ]
     .concat()
 }
 
+fn facts(status: &Status) -> Vec<Fact> {
+    let node = format!("{} ({})", status.name, phase_and_health(status));
+    let mut facts = vec![fact("node", node)];
+
+    if let Some(blocker) = &status.blocker {
+        facts.extend(blocker_facts(blocker));
+    }
+    if !status.advertised.is_empty() {
+        facts.push(fact("address", listed(&status.advertised)));
+    }
+    if let Some(id) = status.cluster_id {
+        let cluster = match (&status.blocker, &status.cluster_blocker) {
+            (None, Some(trouble)) => format!("{id} ({})", trouble.message),
+            _ => id.to_string(),
+        };
+        facts.push(fact("cluster", cluster));
+    }
+    if let Some(id) = status.member_id {
+        facts.push(fact("member", id));
+    }
+    if let Some(etcd) = etcd_state(status) {
+        facts.push(fact("etcd", etcd));
+    }
+    for (store, store_status) in &status.snapshots {
+        if let Some(name) = &store_status.newest {
+            facts.push(fact("snapshot", format!("{name} ({store})")));
+        }
+    }
+    for warning in &status.warnings {
+        facts.push(fact("warning", warning));
+    }
+    facts
+}
+
+pub fn phase_and_health(status: &Status) -> String {
+    match status.blocker {
+        Some(_) => status.phase.to_string(),
+        None => format!("{}, healthy", status.phase),
+    }
+}
+
+pub fn blocker_facts(blocker: &Blocker) -> [Fact; 2] {
+    [
+        fact("waiting", code_and_message(blocker)),
+        fact("hint", &blocker.hint),
+    ]
+}
+
+fn code_and_message(blocker: &Blocker) -> String {
+    format!("{}: {}", blocker.code, blocker.message)
+}
+
+/// `None` while etcd's version is not known.
+fn etcd_state(status: &Status) -> Option<String> {
+    let running = status.running_etcd_version.as_ref();
+    let version = running.or(status.etcd_version.as_ref())?;
+    let state = if status.etcd_running {
+        "running"
+    } else {
+        "stopped"
+    };
+    Some(format!("{version}, {state}"))
+}
+
+fn members(status: &Status) -> String {
+    let rows = status
+        .members
+        .iter()
+        .map(|member| member_row(status, member));
+    table(["MEMBER", "NAME", "ROLE", "HEALTH", "PEER URL"], rows)
+}
+
+fn member_row(status: &Status, MemberHealth { member, healthy }: &MemberHealth) -> [String; 5] {
+    let role = if member.learner {
+        "learner"
+    } else if status.leader == Some(member.id) {
+        "leader"
+    } else {
+        "voter"
+    };
+    let health = if *healthy {
+        "healthy"
+    } else if status.phase == Phase::Retired {
+        "not asked"
+    } else {
+        "not serving"
+    };
+    [
+        member.id.to_string(),
+        member.name.clone(),
+        role.to_owned(),
+        health.to_owned(),
+        listed(&member.peer_urls),
+    ]
+}
+
+fn failing_endpoints(status: &Status) -> String {
+    // A healthy voter's failing endpoints are hints that lead nowhere, or members that the table
+    // of members already shows.
+    if status.blocker.is_none() {
+        return String::new();
+    }
+
+    let rows = status.peers.iter().filter_map(|peer| {
+        let cause = peer.cause?;
+        Some([
+            peer.endpoint.clone(),
+            cause.to_string(),
+            peer.detail.clone(),
+        ])
+    });
+    table(["ENDPOINT", "CAUSE", "DETAIL"], rows)
+}
+
 /// How far each reachable node's data goes. Empty while a quorum answers.
 pub fn holdings(status: &Status) -> String {
-    let row = |it: &LogPosition| {
-        [
-            it.address.map_or_else(
-                || format!("{} (this node)", status.name),
-                |address| address.to_string(),
-            ),
-            it.cluster_id.to_string(),
-            it.member_id
-                .map_or_else(|| "unknown".to_owned(), String::from),
-            it.committed
-                .map_or_else(|| "unknown".to_owned(), |index| format!("entry {index}")),
-        ]
+    let rows = status
+        .holdings
+        .iter()
+        .map(|position| holding_row(&status.name, position));
+    table(["DATA ON", "CLUSTER", "MEMBER", "COMMITTED UP TO"], rows)
+}
+
+fn holding_row(own_name: &str, position: &LogPosition) -> [String; 4] {
+    let node = match position.address {
+        Some(address) => address.to_string(),
+        None => format!("{own_name} (this node)"),
     };
-    table(
-        ["DATA ON", "CLUSTER", "MEMBER", "COMMITTED UP TO"],
-        status.holdings.iter().map(row),
-    )
+    let member = match position.member_id {
+        Some(id) => String::from(id),
+        None => "unknown".to_owned(),
+    };
+    let committed = match position.committed {
+        Some(index) => format!("entry {index}"),
+        None => "unknown".to_owned(),
+    };
+    [node, position.cluster_id.to_string(), member, committed]
 }
 
 /// One row for each node, and then each node's warnings.
 pub fn cluster<'a>(
-    nodes: impl Iterator<Item = (&'a String, Result<&'a Status, &'a String>)>,
+    nodes: impl Iterator<Item = (&'a str, Result<&'a Status, &'a CliError>)>,
 ) -> String {
-    let (mut rows, mut warnings) = (
-        vec![["NODE", "NAME", "PHASE", "CLUSTER", "MEMBER", "STATE"].map(str::to_owned)],
-        Vec::new(),
-    );
-    let or_dash = |id: Option<String>| id.unwrap_or_else(|| "-".to_owned());
-    for (node, status) in nodes {
-        rows.push(match status {
-            Err(error) => [node, "-", "-", "-", "-", error].map(str::to_owned),
+    let heading = ["NODE", "NAME", "PHASE", "CLUSTER", "MEMBER", "STATE"];
+    let mut rows = vec![heading.map(str::to_owned)];
+    let mut warnings = Vec::new();
+
+    for (node, answer) in nodes {
+        match answer {
             Ok(status) => {
-                warnings.extend(
-                    status
-                        .warnings
-                        .iter()
-                        .map(|warning| [node.clone(), warning.clone()]),
-                );
-                let state = match &status.blocker {
-                    Some(blocker) => format!("{}: {}", blocker.code, blocker.message),
-                    None if status.leader == status.member_id => "healthy, leader".to_owned(),
-                    None => "healthy".to_owned(),
-                };
-                let (cluster, member) = (
-                    status.cluster_id.map(String::from),
-                    status.member_id.map(String::from),
-                );
-                [
-                    node.clone(),
-                    status.name.clone(),
-                    status.phase.to_string(),
-                    or_dash(cluster),
-                    or_dash(member),
-                    state,
-                ]
+                rows.push(node_row(node, status));
+                for warning in &status.warnings {
+                    warnings.push([node.to_owned(), warning.clone()]);
+                }
             }
-        });
+            Err(error) => {
+                let reason = error.to_string();
+                rows.push([node, "-", "-", "-", "-", reason.as_str()].map(str::to_owned));
+            }
+        }
     }
-    columns(&rows) + &table(["NODE", "WARNING"], warnings.into_iter())
+    columns(&rows) + &table(["NODE", "WARNING"], warnings)
+}
+
+fn node_row(node: &str, status: &Status) -> [String; 6] {
+    let state = match &status.blocker {
+        Some(blocker) => code_and_message(blocker),
+        None if status.leader == status.member_id => "healthy, leader".to_owned(),
+        None => "healthy".to_owned(),
+    };
+    let dash = || "-".to_owned();
+    [
+        node.to_owned(),
+        status.name.clone(),
+        status.phase.to_string(),
+        status.cluster_id.map_or_else(dash, String::from),
+        status.member_id.map_or_else(dash, String::from),
+        state,
+    ]
 }
 
 /// Empty if there are no rows. Otherwise it starts with a blank line.
-fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> = std::iter::once(heading.map(str::to_owned))
-        .chain(rows)
-        .collect();
-    if rows.len() == 1 {
-        String::new()
-    } else {
-        format!("\n{}", columns(&rows))
+fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut rows = Vec::from_iter(rows);
+    if rows.is_empty() {
+        return String::new();
     }
+    rows.insert(0, heading.map(str::to_owned));
+    format!("\n{}", columns(&rows))
 }
 
+/// Lines the cells up, two spaces apart.
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
     let rows: Vec<[String; N]> = rows
         .iter()
         .map(|row| row.each_ref().map(|cell| printable(cell)))
         .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(64)
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
-    let render = |row: &[String; N]| {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let longest = rows.iter().map(|row| row[column].chars().count()).max();
+        longest.unwrap_or(0).min(MAX_COLUMN_WIDTH)
+    });
+
+    let mut text = String::new();
+    for row in &rows {
         let cells: Vec<String> = row
             .iter()
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}"))
             .collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(render).collect()
+        text.push_str(cells.join("  ").trim_end());
+        text.push('\n');
+    }
+    text
 }
 
-/// JSON by itself lets some control characters through.
-pub fn json(value: &serde_json::Value, is_pretty: bool) -> String {
-    let escape = |character: char| match character.to_string() {
-        plain if character == '\n' || printable(&plain) == plain => plain,
-        _ => format!("\\u{:04x}", u32::from(character)),
+#[derive(Clone, Copy)]
+pub enum JsonLayout {
+    Indented,
+    OneLine,
+}
+
+/// JSON by itself lets some control characters through, so this escapes those too.
+pub fn json(value: &serde_json::Value, layout: JsonLayout) -> String {
+    let text = match layout {
+        JsonLayout::Indented => format!("{value:#}\n"),
+        JsonLayout::OneLine => format!("{value}\n"),
     };
-    if is_pretty {
-        format!("{value:#}\n")
-    } else {
-        format!("{value}\n")
+    text.chars().map(escape_for_json).collect()
+}
+
+fn escape_for_json(character: char) -> String {
+    let plain = character.to_string();
+    if character == '\n' || printable(&plain) == plain {
+        return plain;
     }
-    .chars()
-    .map(escape)
-    .collect()
+    format!("\\u{:04x}", u32::from(character))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Blocker, Code, NodeId, Phase};
+    use crate::model::{Code, NodeId};
 
     #[test]
     fn text_from_a_peer_cannot_drive_the_terminal() {
@@ -243,7 +291,7 @@ mod tests {
             Blocker::new(Code::Queued, hostile, hostile),
         );
         seen.warnings.push(hostile.to_owned());
-        let as_json = json(&serde_json::to_value(&seen).unwrap(), true);
+        let as_json = json(&serde_json::to_value(&seen).unwrap(), JsonLayout::Indented);
         for text in [&status(&seen), &as_json] {
             assert!(
                 !text.contains(['\x1b', '\u{9b}']) && !text.contains("\nforged"),

@@ -1,20 +1,20 @@
-//! `quorumd snapshot`.
+//! `quorumd snapshot`: saves a snapshot from a node, or lists the stored ones.
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Failed, client::Connection, complain, progress::metered, render, say};
+use super::{
+    client::Connection,
+    error::CliError,
+    output::{complain, say, show},
+    progress::metered,
+    render,
+};
 use crate::{
     backup::{BackupError, Snapshot, file, verified},
     model::readable_size,
-    rpc::proto::quorumd::{
-        LIST_SNAPSHOTS, ListSnapshotsRequest, SNAPSHOT, SnapshotList, SnapshotPiece,
-        SnapshotRequest, snapshot_request::Source,
-    },
+    rpc::proto::quorumd::{SnapshotList, SnapshotRequest, snapshot_request::Source},
 };
 
 #[derive(clap::Args)]
@@ -28,76 +28,83 @@ pub struct Options {
     /// Download one that --list shows
     #[arg(long, value_name = "NAME", conflicts_with = "database")]
     stored: Option<String>,
-    /// Copy the node's database file, which needs no quorum. It may lack the last moments of writes
+    /// Copy the node's database file, which needs no quorum. It may lack the last moments of
+    /// writes
     #[arg(long)]
     database: bool,
 }
 
-pub async fn run(agent: &Connection, options: Options) -> Result<(), Failed> {
+pub async fn run(agent: &Connection, options: Options) -> Result<(), CliError> {
     let Some(path) = options.file else {
         return list(agent).await;
     };
-    let source = options
-        .stored
-        .map(Source::Stored)
-        .or(options.database.then_some(Source::Database(true)));
+    let source = if let Some(name) = options.stored {
+        Some(Source::Stored(name))
+    } else if options.database {
+        Some(Source::Database(true))
+    } else {
+        None
+    };
+
     tokio::select! {
         result = save(agent, source, &path) => result,
-        // Returning deletes the unfinished file.
-        Ok(()) = tokio::signal::ctrl_c() => Err("interrupted; nothing was saved".into()),
+        // Returning drops the download, which deletes its unfinished file.
+        Ok(()) = tokio::signal::ctrl_c() => Err(CliError::Interrupted),
     }
 }
 
-async fn save(agent: &Connection, source: Option<Source>, path: &Path) -> Result<(), Failed> {
-    if path
-        .symlink_metadata()
-        .is_ok_and(|existing| !existing.is_file())
+async fn save(agent: &Connection, source: Option<Source>, path: &Path) -> Result<(), CliError> {
+    if let Ok(existing) = path.symlink_metadata()
+        && !existing.is_file()
     {
-        return Err(format!("{} exists and is not a plain file", path.display()).into());
+        return Err(CliError::NotAPlainFile(path.to_owned()));
     }
-    let mut replies = agent
-        .exchange::<SnapshotPiece>(SNAPSHOT, stream::iter([SnapshotRequest { source }]))
-        .await?;
+
+    let snapshot = download(agent, source).await?;
+    let pieces = verified(metered("saving", snapshot));
+    let length = file::save(pieces, path, 0).await?;
+    say(&format!(
+        "saved {}: {}, and its hash is right",
+        path.display(),
+        readable_size(length)
+    ))
+}
+
+/// Returns once the first piece has come, since that carries the size.
+async fn download(agent: &Connection, source: Option<Source>) -> Result<Snapshot, CliError> {
+    let mut replies = agent.snapshot(SnapshotRequest { source }).await?;
     let first = replies
         .try_next()
         .await
         .map_err(BackupError::from)?
         .unwrap_or_default();
+
     let size = first.size;
     let pieces = stream::iter([Ok(first)])
         .chain(replies)
         .map_ok(|piece| piece.bytes.into())
         .err_into()
         .boxed();
-    let length = file::save(
-        verified(metered("saving", Snapshot { size, pieces })),
-        path,
-        0,
-    )
-    .await?;
-    Ok(say(&format!(
-        "saved {}: {}, and its hash is right",
-        path.display(),
-        readable_size(length)
-    ))?)
+    Ok(Snapshot { size, pieces })
 }
 
-async fn list(agent: &Connection) -> Result<(), Failed> {
+async fn list(agent: &Connection) -> Result<(), CliError> {
     let SnapshotList {
         snapshots,
         problems,
-    } = agent.call(LIST_SNAPSHOTS, ListSnapshotsRequest {}).await?;
+    } = agent.list_snapshots().await?;
     if snapshots.is_empty() && problems.is_empty() {
         complain("this node has no stored snapshots");
     }
+
     let rows: Vec<[String; 2]> = snapshots
         .into_iter()
-        .map(|it| [it.name, readable_size(it.size)])
+        .map(|stored| [stored.name, readable_size(stored.size)])
         .collect();
-    io::stdout().write_all(render::columns(&rows).as_bytes())?;
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(problems.join("; ").into())
+    show(&render::columns(&rows))?;
+
+    if !problems.is_empty() {
+        return Err(CliError::UnlistedStores(problems));
     }
+    Ok(())
 }

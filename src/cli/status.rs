@@ -1,4 +1,4 @@
-//! `quorumd status`.
+//! `quorumd status`: asks one or more agents, once or until they are ready, and prints the answers.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -10,14 +10,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Failed,
-    client::{Connection, Destination},
-    render,
+    client::Connection,
+    destination::Destination,
+    error::CliError,
+    output::CLEAR_SCREEN,
+    render::{self, JsonLayout},
 };
-use crate::{
-    rpc::proto::quorumd::{STATUS, StatusReply, StatusRequest},
-    status::Status,
-};
+use crate::{model::Blocker, rpc::proto::quorumd::StatusRequest, status::Status};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A long wait asks less often, since the machine may be short of CPU.
@@ -35,132 +34,200 @@ pub struct Options {
     /// Exit 0 once the node is a healthy voter, or 1 with the blocker after this long, such as 90s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
-    /// With --wait: also wait until every voter is healthy and no restart or other change is pending
+    /// With --wait: also wait until every voter is healthy and no restart or other change is
+    /// pending
     #[arg(long, requires = "wait")]
     cluster: bool,
 }
 
-/// One node's answer. The JSON is the agent's own, so that a field from a later release is not lost.
-type Seen = Result<(Status, Value), String>;
-
-pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), Failed> {
-    let (started, mut printed) = (Instant::now(), String::new());
-    let mut connections: Vec<Option<Connection>> = destinations.iter().map(|_| None).collect();
-    loop {
-        let asked =
-            destinations
-                .iter()
-                .zip(&mut connections)
-                .map(async |(destination, connection)| {
-                    let answer = timeout(
-                        ANSWER_TIMEOUT,
-                        ask(destination, connection, options.cluster),
-                    )
-                    .await;
-                    let late = |_| {
-                        Err(format!(
-                            "{} gave no answer in {ANSWER_TIMEOUT:?}",
-                            destination.name()
-                        ))
-                    };
-                    (
-                        destination.name(),
-                        answer
-                            .map_or_else(late, |answer| answer.map_err(|error| error.to_string())),
-                    )
-                });
-        let seen: Vec<(String, Seen)> = join_all(asked).await;
-        let trouble = seen
-            .iter()
-            .find_map(|(node, seen)| options.trouble(node, seen));
-        let is_last = options.wait.map_or(!options.watch, |limit| {
-            trouble.is_none() || started.elapsed() >= limit
-        });
-
-        if let Some(text) = (is_last || options.watch)
-            .then(|| options.render(&seen))
-            .flatten()
-        {
-            // With --wait the exit code is the answer, whether or not anyone still reads.
-            options
-                .print(text, &mut printed)
-                .or_else(|error| options.wait.map(drop).ok_or(error))?;
-        }
-        if is_last {
-            return trouble.map_or(Ok(()), |trouble| Err(trouble.into()));
-        }
-        let pause = options.wait.map_or(POLL, |limit| {
-            (started.elapsed() / 20).min(limit.saturating_sub(started.elapsed()))
-        });
-        sleep(pause.clamp(POLL, SLOW_POLL)).await;
-    }
+/// One agent's status.
+pub struct Reply {
+    pub status: Status,
+    /// The same as the agent sent it, so that a field from a later release is not lost.
+    json: Value,
 }
 
-pub async fn ask(
-    destination: &Destination,
-    kept: &mut Option<Connection>,
-    fresh: bool,
-) -> Result<(Status, Value), Failed> {
-    let connection = match kept.take() {
-        Some(connection) => connection,
-        None => destination.connect().await?,
-    };
-    let StatusReply { json } = connection.call(STATUS, StatusRequest { fresh }).await?;
-    *kept = Some(connection);
-    let unreadable = |error| format!("the agent's status cannot be read: {error}");
-    Ok((
-        serde_json::from_str(&json).map_err(unreadable)?,
-        serde_json::from_str(&json).map_err(unreadable)?,
-    ))
+/// What one round of asking got from one node.
+struct Answer {
+    node: String,
+    reply: Result<Reply, CliError>,
 }
 
-impl Options {
-    /// Why this answer is not one to exit 0 on.
-    fn trouble(&self, node: &str, seen: &Seen) -> Option<String> {
-        let status = match seen {
-            Ok((status, _)) => status,
-            Err(error) => return Some(error.clone()),
-        };
-        let blocker = status
-            .blocker
-            .as_ref()
-            .or(status.cluster_blocker.as_ref().filter(|_| self.cluster))?;
-        let limit = humantime::format_duration(self.wait?);
-        Some(format!(
-            "{node} is not ready after {limit}: {}: {}. {}",
-            blocker.code, blocker.message, blocker.hint
-        ))
+/// Asks one agent again and again, over the same connection for as long as that works.
+pub struct Poller<'a> {
+    destination: &'a Destination,
+    connection: Option<Connection>,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(destination: &'a Destination) -> Poller<'a> {
+        Poller {
+            destination,
+            connection: None,
+        }
     }
 
-    fn render(&self, seen: &[(String, Seen)]) -> Option<String> {
-        let entry = |(node, seen): &(String, Seen)| match seen {
-            Ok((_, status)) => json!({"node": node, "status": status}),
-            Err(error) => json!({"node": node, "error": error}),
+    pub async fn ask(&mut self, request: StatusRequest) -> Result<Reply, CliError> {
+        // The connection is put back only after an answer, so a failure or a timeout drops it.
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.destination.connect().await?,
         };
-        Some(match (seen, self.json) {
-            ([(_, Ok((_, json)))], true) => render::json(json, !self.watch),
-            ([(_, Ok((status, _)))], false) => render::status(status),
-            ([(_, Err(error))], false) if self.watch => render::line(error),
-            ([_], _) => return None,
-            (_, true) => render::json(&seen.iter().map(entry).collect(), !self.watch),
-            (_, false) => render::cluster(
-                seen.iter()
-                    .map(|(node, seen)| (node, seen.as_ref().map(|(status, _)| status))),
-            ),
+        let text = connection.status(request).await?.json;
+        self.connection = Some(connection);
+
+        Ok(Reply {
+            status: serde_json::from_str(&text).map_err(CliError::UnreadableStatus)?,
+            json: serde_json::from_str(&text).map_err(CliError::UnreadableStatus)?,
         })
     }
 
-    fn print(&self, text: String, printed: &mut String) -> io::Result<()> {
+    async fn ask_with_timeout(&mut self, request: StatusRequest) -> Answer {
+        let node = self.destination.name();
+        let reply = match timeout(ANSWER_TIMEOUT, self.ask(request)).await {
+            Ok(reply) => reply,
+            Err(_) => Err(CliError::StatusTimeout {
+                node: node.clone(),
+                limit: ANSWER_TIMEOUT,
+            }),
+        };
+        Answer { node, reply }
+    }
+}
+
+pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), CliError> {
+    let started = Instant::now();
+    let request = StatusRequest {
+        fresh: options.cluster,
+    };
+    let mut pollers: Vec<Poller> = destinations.iter().map(Poller::new).collect();
+    let mut printed = String::new();
+
+    loop {
+        let asking = pollers
+            .iter_mut()
+            .map(|poller| poller.ask_with_timeout(request));
+        let answers = join_all(asking).await;
+        let is_last = match options.wait {
+            Some(limit) => options.are_all_ready(&answers) || started.elapsed() >= limit,
+            None => !options.watch,
+        };
+
+        if (is_last || options.watch)
+            && let Some(text) = options.render(&answers)
+        {
+            let written = options.print_if_changed(text, &mut printed);
+            // With --wait the exit code is the answer, whether or not anyone still reads.
+            if options.wait.is_none() {
+                written.map_err(CliError::Print)?;
+            }
+        }
+
+        if is_last {
+            return options.verdict(answers);
+        }
+        sleep(options.pause(started.elapsed())).await;
+    }
+}
+
+impl Options {
+    /// What `--wait` is still waiting for on this node.
+    fn awaited<'a>(&self, status: &'a Status) -> Option<&'a Blocker> {
+        if status.blocker.is_none() && self.cluster {
+            return status.cluster_blocker.as_ref();
+        }
+        status.blocker.as_ref()
+    }
+
+    fn are_all_ready(&self, answers: &[Answer]) -> bool {
+        answers.iter().all(|answer| match &answer.reply {
+            Ok(reply) => self.awaited(&reply.status).is_none(),
+            Err(_) => false,
+        })
+    }
+
+    /// Fails for the first node that did not answer or, with `--wait`, is not ready.
+    fn verdict(&self, answers: Vec<Answer>) -> Result<(), CliError> {
+        for Answer { node, reply } in answers {
+            let status = reply?.status;
+            if let Some(limit) = self.wait
+                && let Some(blocker) = self.awaited(&status)
+            {
+                return Err(CliError::NotReady {
+                    node,
+                    limit,
+                    blocker: blocker.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// How long to sleep before the next round.
+    fn pause(&self, waited: Duration) -> Duration {
+        let Some(limit) = self.wait else {
+            return POLL;
+        };
+        let left = limit.saturating_sub(waited);
+        (waited / 20).min(left).clamp(POLL, SLOW_POLL)
+    }
+
+    /// `None` if there is nothing for stdout.
+    fn render(&self, answers: &[Answer]) -> Option<String> {
+        match answers {
+            [only] => self.render_one(only),
+            several => Some(self.render_several(several)),
+        }
+    }
+
+    fn render_one(&self, answer: &Answer) -> Option<String> {
+        match &answer.reply {
+            Ok(reply) if self.json => Some(render::json(&reply.json, self.json_layout())),
+            Ok(reply) => Some(render::status(&reply.status)),
+            Err(error) if self.watch && !self.json => Some(render::line(&error.to_string())),
+            Err(_) => None,
+        }
+    }
+
+    fn render_several(&self, answers: &[Answer]) -> String {
+        if self.json {
+            let entries = answers.iter().map(|answer| match &answer.reply {
+                Ok(reply) => json!({"node": answer.node, "status": reply.json}),
+                Err(error) => json!({"node": answer.node, "error": error.to_string()}),
+            });
+            return render::json(&Value::from_iter(entries), self.json_layout());
+        }
+
+        let nodes = answers.iter().map(|answer| {
+            let status = answer.reply.as_ref().map(|reply| &reply.status);
+            (answer.node.as_str(), status)
+        });
+        render::cluster(nodes)
+    }
+
+    fn json_layout(&self) -> JsonLayout {
+        if self.watch {
+            JsonLayout::OneLine
+        } else {
+            JsonLayout::Indented
+        }
+    }
+
+    fn print_if_changed(&self, text: String, printed: &mut String) -> io::Result<()> {
         if text == *printed {
             return Ok(());
         }
+
         let mut stdout = io::stdout();
-        let before = match (self.watch && !self.json, stdout.is_terminal()) {
-            (true, true) => "\x1b[H\x1b[2J",
-            (true, false) if !printed.is_empty() => "\n",
-            _ => "",
+        let is_redrawn = self.watch && !self.json;
+        let separator = if is_redrawn && stdout.is_terminal() {
+            CLEAR_SCREEN
+        } else if is_redrawn && !printed.is_empty() {
+            "\n"
+        } else {
+            ""
         };
-        write!(stdout, "{before}{text}")?;
+        write!(stdout, "{separator}{text}")?;
         *printed = text;
         stdout.flush()
     }

@@ -1,19 +1,22 @@
-//! `quorumd support`.
+//! `quorumd support`: gathers each node's files, and packs them into one archive.
 
 use std::{
+    io,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
 
 use flate2::{Compression, write::GzEncoder};
-use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
+use futures_util::{StreamExt, TryStreamExt, future::join_all};
+use tokio::time::timeout;
 
-use super::{Failed, client::Destination, complain, say};
-use crate::{
-    disk,
-    rpc::proto::quorumd::{SUPPORT, SupportFile, SupportRequest},
-    support,
+use super::{
+    client::CallError,
+    destination::Destination,
+    error::CliError,
+    output::{complain, say},
 };
+use crate::{disk, rpc::proto::quorumd::SupportFile, support};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_FILES: usize = 64;
@@ -28,88 +31,88 @@ pub struct Options {
     force: bool,
 }
 
-pub async fn run(
-    destinations: &[Destination],
-    Options { file: path, force }: &Options,
-) -> Result<(), Failed> {
-    if path
-        .symlink_metadata()
-        .is_ok_and(|existing| !force || !existing.is_file())
+/// One folder of the archive.
+struct NodeFiles {
+    node: String,
+    files: Vec<SupportFile>,
+}
+
+pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), CliError> {
+    let path = &options.file;
+    if let Ok(existing) = path.symlink_metadata()
+        && (!options.force || !existing.is_file())
     {
-        return Err(format!("{} exists; --force overwrites a plain file", path.display()).into());
+        return Err(CliError::ArchiveExists(path.clone()));
     }
-    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-    for (destination, files) in destinations
-        .iter()
-        .zip(join_all(destinations.iter().map(gather)).await)
-    {
-        for SupportFile { name, content } in files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(content.len() as u64);
-            header.set_mode(0o644);
-            header.set_mtime(
-                SystemTime::UNIX_EPOCH
-                    .elapsed()
-                    .map_or(0, |now| now.as_secs()),
-            );
-            archive.append_data(
-                &mut header,
-                format!(
-                    "quorumd-support/{}/{}",
-                    plain(&destination.name()),
-                    plain(&name)
-                ),
-                &content[..],
-            )?;
-        }
-    }
-    disk::replace_durably(path, &archive.into_inner()?.finish()?)?;
-    Ok(say(&format!(
+
+    let nodes = join_all(destinations.iter().map(gather)).await;
+    let archive = pack(nodes).map_err(CliError::PackArchive)?;
+    disk::replace_durably(path, &archive)?;
+    say(&format!(
         "saved {}. It has names and addresses, and no keys, tokens or etcd data.",
         path.display()
-    ))?)
+    ))
 }
 
 /// A node that does not answer is part of the report too.
-async fn gather(destination: &Destination) -> Vec<SupportFile> {
-    let ask = async {
-        let files = destination
-            .connect()
-            .await?
-            .exchange(SUPPORT, stream::iter([SupportRequest {}]))
-            .await?;
-        Ok::<_, Failed>(
-            files
-                .take(MAX_FILES)
-                .try_collect()
-                .await
-                .map_err(|status| status.message().to_owned())?,
-        )
+async fn gather(destination: &Destination) -> NodeFiles {
+    let node = destination.name();
+    let error = match timeout(ANSWER_TIMEOUT, ask(destination)).await {
+        Ok(Ok(files)) => return NodeFiles { node, files },
+        Ok(Err(error)) => error,
+        Err(_) => CliError::SupportTimeout(ANSWER_TIMEOUT),
     };
-    let error = match tokio::time::timeout(ANSWER_TIMEOUT, ask).await {
-        Ok(Ok(files)) => return files,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no answer in {ANSWER_TIMEOUT:?}"),
-    };
-    complain(&format!("warning: {}: {error}", destination.name()));
+    complain(&format!("warning: {node}: {error}"));
+
     let mut files = vec![SupportFile {
         name: "agent.error".to_owned(),
-        content: error.into(),
+        content: error.to_string().into_bytes(),
     }];
     if let Destination::Local(paths) = destination {
         files.extend(support::collect(paths, None).await);
     }
-    files
+    NodeFiles { node, files }
 }
 
-/// A name from a node cannot leave its folder when the archive is unpacked.
-fn plain(name: &str) -> String {
-    let keep = |(index, it): (usize, char)| {
-        if it.is_ascii_alphanumeric() || (it == '.' && index > 0) {
-            it
-        } else {
-            '-'
+async fn ask(destination: &Destination) -> Result<Vec<SupportFile>, CliError> {
+    let agent = destination.connect().await?;
+    let replies = agent.support().await?;
+    let files: Vec<SupportFile> = replies
+        .take(MAX_FILES)
+        .try_collect()
+        .await
+        .map_err(CallError::Failed)?;
+    Ok(files)
+}
+
+/// Makes a gzipped tar archive in memory.
+fn pack(nodes: Vec<NodeFiles>) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    for NodeFiles { node, files } in nodes {
+        for SupportFile { name, content } in files {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            header.set_mode(0o644);
+            header.set_mtime(now.as_secs());
+
+            let path = format!("quorumd-support/{}/{}", safe_name(&node), safe_name(&name));
+            archive.append_data(&mut header, path, content.as_slice())?;
         }
-    };
-    name.chars().take(253).enumerate().map(keep).collect()
+    }
+    archive.into_inner()?.finish()
+}
+
+/// Keeps a name from a node from leaving its folder when the archive is unpacked.
+fn safe_name(name: &str) -> String {
+    let mut safe = String::new();
+    for character in name.chars().take(253) {
+        let is_inner_dot = character == '.' && !safe.is_empty();
+        if character.is_ascii_alphanumeric() || is_inner_dot {
+            safe.push(character);
+        } else {
+            safe.push('-');
+        }
+    }
+    safe
 }

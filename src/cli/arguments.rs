@@ -1,0 +1,75 @@
+//! The command line. Doc comments on clap's types are the help text, here and in each command.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use super::{destination::Remote, generate, recover, snapshot, start, status, support};
+use crate::platform;
+
+/// Forms and heals an etcd cluster from one identical machine config.
+#[derive(Parser)]
+#[command(name = "quorumd", version)]
+pub struct Arguments {
+    /// The directory below which all state and the local socket live
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the agent in the foreground. SIGTERM stops it and etcd; SIGHUP reads the config again
+    Run(start::RunOptions),
+    /// On a node that booted over the network: get the config, and make the state partition on
+    /// machine.install.disk
+    Install {
+        #[command(flatten)]
+        platform: platform::Flags,
+    },
+    /// Show the node's state on a screen or a serial line, for ever
+    Console,
+    /// Show the node's phase, and what it waits for
+    Status(status::Options),
+    /// Found a cluster of one, and return when it serves
+    Bootstrap,
+    /// Leave the cluster, delete this member's data, and stay out until reset
+    Leave,
+    /// Reboot the machine once every other voter is healthy and no other change is under way
+    Reboot,
+    /// Save a verified snapshot, or list and download stored ones
+    Snapshot(snapshot::Options),
+    /// After quorum is lost for good: make a new cluster from this node's data, or from a snapshot
+    Recover(recover::Options),
+    /// Save an archive for a bug report, without secrets
+    Support(support::Options),
+    /// Check a machine config, and change nothing
+    Validate { file: PathBuf },
+    /// Generate files
+    #[command(subcommand)]
+    Gen(Generated),
+}
+
+#[derive(Subcommand)]
+pub enum Generated {
+    /// Write controlplane.yaml and talosconfig for a new cluster that founds itself
+    Config(generate::Options),
+    /// Write a new talosconfig for the administrator of an existing cluster
+    Talosconfig(generate::AdminOptions),
+    /// Write ca.crt, client.crt and client.key for an etcd client on another machine
+    ClientCert(generate::ClientOptions),
+    /// Print user data that points to a config, with that config's SHA-256
+    UserData {
+        /// The config, exactly as it will be served
+        file: PathBuf,
+        /// Where nodes fetch it: https://... or s3://BUCKET/KEY
+        #[arg(long, value_name = "URL")]
+        config_url: String,
+    },
+    /// Write the man pages and the shell completions
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}

@@ -1,0 +1,35 @@
+//! `quorumd validate`, and the reading of a machine config that the user names.
+
+use std::path::Path;
+
+use super::{
+    error::CliError,
+    output::{complain, say},
+};
+use crate::config::{self, Config, Problem};
+
+pub fn validate(path: &Path) -> Result<(), CliError> {
+    let config = read(path)?;
+    for warning in &config.warnings {
+        complain(&format!("warning: {}: {warning}", path.display()));
+    }
+    say(&format!("{} is valid", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<Config, CliError> {
+    Config::read(path).map_err(|problem| invalid(path, problem))
+}
+
+/// The file's exact bytes, if they are a valid config.
+pub fn read_valid_bytes(path: &Path) -> Result<Vec<u8>, CliError> {
+    let bytes = config::read_bytes(path).map_err(|problem| invalid(path, problem))?;
+    Config::parse(&bytes).map_err(|problem| invalid(path, problem))?;
+    Ok(bytes)
+}
+
+fn invalid(path: &Path, problem: Problem) -> CliError {
+    CliError::Config {
+        path: path.to_owned(),
+        problem,
+    }
+}

@@ -1,0 +1,110 @@
+//! What the user is told when a command fails.
+
+use std::{io, path::PathBuf, time::Duration};
+
+use super::{client::CallError, destination::ConnectError};
+use crate::{
+    backup::BackupError, config::Problem, daemon::StartError, disk::DiskError, model::Blocker,
+    net::Host, pki::PkiError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CliError {
+    // Shared by several commands.
+    #[error(transparent)]
+    Runtime(io::Error),
+    #[error(transparent)]
+    Print(io::Error),
+    #[error("{}: {problem}", path.display())]
+    Config { path: PathBuf, problem: Problem },
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+
+    // `status` and `console`.
+    #[error("{node} gave no answer in {limit:?}")]
+    StatusTimeout { node: String, limit: Duration },
+    #[error("the agent's status cannot be read: {0}")]
+    UnreadableStatus(serde_json::Error),
+    #[error(
+        "{node} is not ready after {}: {}: {}. {}",
+        humantime::format_duration(*limit),
+        blocker.code,
+        blocker.message,
+        blocker.hint
+    )]
+    NotReady {
+        node: String,
+        limit: Duration,
+        blocker: Blocker,
+    },
+    #[error(transparent)]
+    WatchAddresses(io::Error),
+
+    // `snapshot`.
+    #[error("{} exists and is not a plain file", .0.display())]
+    NotAPlainFile(PathBuf),
+    #[error("interrupted; nothing was saved")]
+    Interrupted,
+    /// The agent's reason for each store that it could not list.
+    #[error("{}", .0.join("; "))]
+    UnlistedStores(Vec<String>),
+
+    // `recover`.
+    #[error("{}: {cause}", path.display())]
+    CheckSnapshot { path: PathBuf, cause: BackupError },
+    #[error(transparent)]
+    UnreadableHoldings(serde_json::Error),
+    #[error(transparent)]
+    Prompt(io::Error),
+    #[error("nothing was changed; --yes goes ahead")]
+    NotConfirmed,
+
+    // `support`.
+    #[error("{} exists; --force overwrites a plain file", .0.display())]
+    ArchiveExists(PathBuf),
+    #[error("no answer in {0:?}")]
+    SupportTimeout(Duration),
+    #[error(transparent)]
+    PackArchive(io::Error),
+
+    // `gen`.
+    #[error("--peers lists {0} twice")]
+    DuplicatePeer(Host),
+    #[error(
+        "on Hetzner give --subnet, or etcd may take the public address before the private one is there"
+    )]
+    HetznerNeedsSubnet,
+    #[error("set {variable} to a read-only API token")]
+    MissingToken { variable: &'static str },
+    #[error("no valid config results: {0}")]
+    InvalidGeneratedConfig(Problem),
+    #[error("{reason}")]
+    InvalidConfigUrl { reason: String },
+    #[error("the user data would be over 16 KB; give --config-url")]
+    UserDataTooLarge,
+    #[error("the etcd CA has expired")]
+    EtcdCaExpired,
+    #[error("--lifetime must be at least 1s")]
+    LifetimeTooShort,
+    #[error("{} exists, and may be the only copy; --force overwrites it", .0.display())]
+    WouldOverwrite(PathBuf),
+    #[error(transparent)]
+    WriteManual(io::Error),
+}
+
+impl CliError {
+    /// Whether the reader of stdout has gone, as `head` does once it has seen enough.
+    pub fn is_broken_pipe(&self) -> bool {
+        matches!(self, CliError::Print(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}

@@ -1,0 +1,76 @@
+//! `quorumd run` and `quorumd install`, which start the daemon in this process.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{error::CliError, logging};
+use crate::{
+    agent::{self, PowerSwitch},
+    daemon::{self, StartError},
+    paths::Paths,
+    platform,
+};
+
+#[derive(clap::Args)]
+pub struct RunOptions {
+    /// The machine config [default: the stored one, else the platform's, else maintenance mode]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The etcd binary
+    #[arg(long, value_name = "PATH", default_value = "etcd")]
+    etcd: PathBuf,
+    /// Let operators reboot, shut down and reset this machine through the API
+    #[arg(long)]
+    owns_machine: bool,
+    /// Write the config's network and time settings as files for networkd, resolved and timesyncd
+    #[arg(long)]
+    networkd: bool,
+    #[command(flatten)]
+    platform: platform::Flags,
+}
+
+pub async fn run(paths: Paths, options: RunOptions) -> Result<(), CliError> {
+    let failure_file = paths.last_failure();
+    let power_switch = if options.owns_machine {
+        Some(agent::ask_systemd as PowerSwitch)
+    } else {
+        None
+    };
+    let options = daemon::Options {
+        paths,
+        config: options.config,
+        etcd: options.etcd,
+        log: logging::start(),
+        power_switch,
+        platform: options.platform,
+        manages_network: options.networkd,
+    };
+    record_failure(&failure_file, daemon::run(options)).await
+}
+
+pub async fn install(paths: Paths, platform: platform::Flags) -> Result<(), CliError> {
+    let failure_file = paths.last_failure();
+    let options = daemon::InstallOptions {
+        paths,
+        log: logging::start(),
+        platform,
+    };
+    record_failure(&failure_file, daemon::install(options)).await
+}
+
+/// Runs the daemon. If it fails, the reason is left in a file that `quorumd console` shows.
+async fn record_failure(
+    failure_file: &Path,
+    work: impl Future<Output = Result<(), StartError>>,
+) -> Result<(), CliError> {
+    fs::remove_file(failure_file).ok();
+
+    let result = work.await;
+    if let Err(error) = &result {
+        // Where the file's folder does not exist, nothing shows a console either.
+        fs::write(failure_file, format!("the agent has failed: {error}")).ok();
+    }
+    Ok(result?)
+}
