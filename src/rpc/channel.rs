@@ -1,4 +1,5 @@
-//! gRPC and plain HTTP over a connection that is already verified. A channel never redials or balances.
+//! gRPC and plain HTTP over a connection that is already verified. A channel never redials or
+//! balances.
 
 use std::{
     error::Error,
@@ -8,18 +9,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{
-    FutureExt, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures_util::{FutureExt, future::BoxFuture, stream::BoxStream};
 use http::{Request, Response, Uri, uri::PathAndQuery};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::client::TlsStream;
 use tonic::{Status, Streaming, body::Body, client::Grpc};
-use tonic_prost::ProstCodec;
 
 use super::{
     Raw,
@@ -50,37 +50,36 @@ impl Channel {
         role: Option<&str>,
     ) -> Result<Channel, Failure> {
         let mut stream = target.dial(tls).await?;
-        if let Some(role) = role {
-            let leaf = stream
-                .get_ref()
-                .1
-                .peer_certificates()
-                .and_then(<[_]>::first);
-            if !leaf.is_some_and(|leaf| pki::organizations(leaf).iter().any(|it| it == role)) {
-                return Err(Failure::from_listener(
-                    Cause::Protocol,
-                    "its certificate is not a quorumd node's",
-                ));
-            }
+        if let Some(role) = role
+            && !server_has_role(&stream, role)
+        {
+            return Err(Failure::from_listener(
+                Cause::Protocol,
+                "its certificate is not a quorumd node's",
+            ));
         }
-        // In TLS 1.3 a server refuses our certificate after the handshake. Reading first keeps its reason.
-        answered("HTTP/2", async {
-            stream
-                .fill_buf()
-                .await
-                .map(drop)
-                .map_err(|error| broken(&error))
-        })
-        .await?;
+
+        // In TLS 1.3 a server refuses our certificate after the handshake. Reading before writing
+        // keeps the server's reason.
+        let first_bytes = async {
+            match stream.fill_buf().await {
+                Ok(_) => Ok(()),
+                Err(error) => Err(broken(&error)),
+            }
+        };
+        answered("HTTP/2", first_bytes).await?;
+
         Channel::over(stream, &format!("https://{}", target.socket)).await
     }
 
+    /// Starts HTTP/2 on a stream that is already open.
     pub async fn over(
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         origin: &str,
     ) -> Result<Channel, Failure> {
         let mut client = http2::Builder::new(TokioExecutor::new());
-        // Pings end a call that has no deadline, such as a forwarded stream, when its peer goes silent.
+        // Pings end a call that has no deadline, such as a forwarded stream, when its peer goes
+        // silent.
         client
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE)
@@ -90,6 +89,7 @@ impl Channel {
             .await
             .map_err(|error| broken(&error))?;
         tokio::spawn(connection);
+
         Ok(Channel {
             sender,
             origin: origin.parse().map_err(|error| broken(&error))?,
@@ -105,72 +105,43 @@ impl Channel {
         with_origin(self.clone(), self.origin.clone())
     }
 
-    async fn grpc(&self) -> Result<Grpc<Channel>, Status> {
-        let mut grpc = Grpc::with_origin(self.clone(), self.origin.clone());
-        grpc.ready()
-            .await
-            .map_err(|error| Status::from_error(error.into()))?;
-        Ok(grpc)
-    }
-
-    pub async fn call<Q, R>(
-        &self,
-        method: &'static str,
-        request: tonic::Request<Q>,
-    ) -> Result<R, Status>
-    where
-        Q: prost::Message + 'static,
-        R: prost::Message + Default + 'static,
-    {
-        let path = PathAndQuery::from_static(method);
-        Ok(self
-            .grpc()
-            .await?
-            .unary(request, path, ProstCodec::default())
-            .await?
-            .into_inner())
-    }
-
-    /// Any call with one request, whether its reply is one message or a stream of them.
-    pub async fn stream(
-        &self,
-        method: &'static str,
-        request: tonic::Request<Bytes>,
-    ) -> Result<Streaming<Bytes>, Status> {
-        self.exchange(
-            method,
-            request.map(|message| stream::iter([message]).boxed()),
-        )
-        .await
-    }
-
-    /// Any call at all.
+    /// Any gRPC call at all, with its messages as bytes.
     pub async fn exchange(
         &self,
         method: &'static str,
         requests: tonic::Request<BoxStream<'static, Bytes>>,
     ) -> Result<Streaming<Bytes>, Status> {
-        Ok(self
-            .grpc()
-            .await?
-            .streaming(requests, PathAndQuery::from_static(method), Raw)
-            .await?
-            .into_inner())
+        let mut grpc = self.client(Grpc::with_origin);
+        grpc.ready()
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
+
+        let path = PathAndQuery::from_static(method);
+        let response = grpc.streaming(requests, path, Raw).await?;
+        Ok(response.into_inner())
     }
 
+    /// A plain HTTP `GET`.
     pub async fn get(&self, path: &str) -> Result<Response<Bytes>, Failure> {
-        let request = Request::get(format!("{}{}", self.origin, path.trim_start_matches('/')))
-            .body(Body::empty());
-        answered(
-            path,
-            read_page(
-                self.sender
-                    .clone()
-                    .send_request(request.map_err(|error| broken(&error))?),
-            ),
-        )
-        .await
+        let url = format!("{}{}", self.origin, path.trim_start_matches('/'));
+        let request = Request::get(url)
+            .body(Body::empty())
+            .map_err(|error| broken(&error))?;
+
+        let mut sender = self.sender.clone();
+        answered(path, read_page(sender.send_request(request))).await
     }
+}
+
+/// A role is an organization in the subject of the server's own certificate.
+fn server_has_role(stream: &TlsStream<TcpStream>, role: &str) -> bool {
+    let (_, session) = stream.get_ref();
+    let Some([leaf, ..]) = session.peer_certificates() else {
+        return false;
+    };
+    pki::organizations(leaf)
+        .iter()
+        .any(|organization| organization == role)
 }
 
 impl tower::Service<Request<Body>> for Channel {
@@ -178,7 +149,8 @@ impl tower::Service<Request<Body>> for Channel {
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Response<Incoming>>>;
 
-    /// A generated client would turn an error from here into text. One from `call` keeps its cause.
+    /// Always ready: `call` does the waiting. A generated client would turn an error from here
+    /// into text, while an error from `call` keeps its cause.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -193,16 +165,15 @@ impl tower::Service<Request<Body>> for Channel {
     }
 }
 
-/// The cause behind a failed call: the connection's own error if it broke, else what the server said.
+/// The cause behind a failed call: the connection's own error if it broke, else what the server
+/// said.
 pub fn failure_of(status: Status) -> Failure {
-    match status.source() {
-        Some(source) => broken(source),
-        None if status.message().contains("no leader") => {
-            Failure::from_listener(Cause::NoLeader, "it has no leader")
-        }
-        None => {
-            let detail = format!("{:?}: {}", status.code(), shortened(status.message(), 400));
-            Failure::from_listener(Cause::Protocol, detail)
-        }
+    if let Some(source) = status.source() {
+        return broken(source);
     }
+    if status.message().contains("no leader") {
+        return Failure::from_listener(Cause::NoLeader, "it has no leader");
+    }
+    let detail = format!("{:?}: {}", status.code(), shortened(status.message(), 400));
+    Failure::from_listener(Cause::Protocol, detail)
 }

@@ -12,11 +12,12 @@ use crate::{
     text::{shortened, with_causes},
 };
 
-/// All that a silent host gets. It is asked again afterwards, so a lost packet only costs time.
+/// How long a silent host is waited for. It is asked again later, so a lost packet only costs time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a handshake or a read, once something has accepted the connection.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// One address and port to connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub socket: SocketAddr,
@@ -25,20 +26,18 @@ pub struct Target {
 }
 
 impl Target {
+    /// Verifies the certificate against the address, and after a mismatch against each name.
     pub async fn dial(&self, tls: &Arc<ClientConfig>) -> Result<TlsStream<TcpStream>, Failure> {
         let mut result = self.dial_as(ServerName::from(self.socket.ip()), tls).await;
-        for name in self
-            .names
-            .iter()
-            .filter_map(|name| ServerName::try_from(name.clone()).ok())
-        {
-            if !result
-                .as_ref()
-                .is_err_and(|failure| failure.cause == Cause::NameMismatch)
-            {
+        for name in &self.names {
+            let is_mismatch =
+                matches!(&result, Err(failure) if failure.cause == Cause::NameMismatch);
+            if !is_mismatch {
                 break;
             }
-            result = self.dial_as(name, tls).await;
+            if let Ok(name) = ServerName::try_from(name.clone()) {
+                result = self.dial_as(name, tls).await;
+            }
         }
         result
     }
@@ -48,26 +47,30 @@ impl Target {
         name: ServerName<'static>,
         tls: &Arc<ClientConfig>,
     ) -> Result<TlsStream<TcpStream>, Failure> {
-        let stream = match timeout(CONNECT_TIMEOUT, TcpStream::connect(self.socket)).await {
-            Ok(Ok(stream)) => stream,
-            Ok(Err(error)) => return Err(unconnected(&error)),
-            Err(_) => {
-                return Err(Failure::silent(
-                    Cause::Timeout,
-                    "no answer to the connection request in 1 s",
-                ));
-            }
-        };
-        // The kernel can pick the port that is being dialled as the source, and then connects the socket to itself.
-        if stream.local_addr().is_ok_and(|local| local == self.socket) {
-            return Err(Failure::silent(Cause::Refused, "nothing listens there"));
-        }
-        stream.set_nodelay(true).map_err(|error| broken(&error))?;
+        let stream = self.connect_tcp().await?;
         let handshake = TlsConnector::from(tls.clone()).connect(name, stream);
         answered("the TLS handshake", async {
             handshake.await.map_err(|error| broken(&error))
         })
         .await
+    }
+
+    async fn connect_tcp(&self) -> Result<TcpStream, Failure> {
+        let Ok(connected) = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.socket)).await else {
+            return Err(Failure::silent(
+                Cause::Timeout,
+                "no answer to the connection request in 1 s",
+            ));
+        };
+        let stream = connected.map_err(|error| unconnected(&error))?;
+
+        // The kernel can pick the port that is being dialled as the source, and then connects the
+        // socket to itself.
+        if stream.local_addr().is_ok_and(|local| local == self.socket) {
+            return Err(Failure::silent(Cause::Refused, "nothing listens there"));
+        }
+        stream.set_nodelay(true).map_err(|error| broken(&error))?;
+        Ok(stream)
     }
 }
 
@@ -76,15 +79,16 @@ pub async fn answered<T>(
     what: &str,
     answer: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    let late = |_| {
-        Failure::from_listener(
+    match timeout(ANSWER_TIMEOUT, answer).await {
+        Ok(result) => result,
+        Err(_) => Err(Failure::from_listener(
             Cause::Timeout,
             format!("connected, but {what} got no answer in 2 s"),
-        )
-    };
-    timeout(ANSWER_TIMEOUT, answer).await.map_err(late)?
+        )),
+    }
 }
 
+/// Why no TCP connection was made.
 fn unconnected(error: &io::Error) -> Failure {
     match error.kind() {
         io::ErrorKind::ConnectionRefused => {
@@ -98,20 +102,25 @@ fn unconnected(error: &io::Error) -> Failure {
 /// Why a connection that was accepted came to nothing.
 pub fn broken(error: &(dyn Error + 'static)) -> Failure {
     let mut causes = std::iter::successors(Some(error), |error| (*error).source());
-    let tls = causes.find_map(|cause| {
+    let tls_error = causes.find_map(|cause| {
         cause
             .downcast_ref::<io::Error>()?
             .get_ref()?
             .downcast_ref::<rustls::Error>()
     });
-    let (cause, detail) = tls.map_or_else(|| (Cause::Closed, with_causes(error)), explain);
+
+    let (cause, detail) = match tls_error {
+        Some(tls_error) => explain_tls(tls_error),
+        None => (Cause::Closed, with_causes(error)),
+    };
     Failure::from_listener(cause, shortened(&detail, 400))
 }
 
-fn explain(error: &rustls::Error) -> (Cause, String) {
+fn explain_tls(error: &rustls::Error) -> (Cause, String) {
     use {AlertDescription as Alert, CertificateError as Bad};
     match error {
-        // Every Talos cluster's CA has the same subject, so another cluster's shows as a bad signature.
+        // Every Talos cluster's CA has the same subject, so another cluster's certificate shows
+        // as a bad signature.
         rustls::Error::InvalidCertificate(
             Bad::UnknownIssuer
             | Bad::BadSignature

@@ -11,5 +11,5 @@ pub use dial::{Target, answered};
 pub use page::{Pages, fetch};
 pub use raw::Raw;
 
-/// The agent's API.
+/// The TCP port of the agent's API.
 pub const AGENT_PORT: u16 = 50000;

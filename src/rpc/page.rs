@@ -15,9 +15,12 @@ use crate::model::{Cause, Failure};
 
 const MAX_PAGE: usize = 1 << 20;
 
-/// Keeps its connection to one target for as long as that answers, since a handshake costs both ends far more than a page.
+/// Keeps its connection to one target for as long as that answers, since a handshake costs both
+/// ends far more than a page.
 #[derive(Default)]
-pub struct Pages(Option<http1::SendRequest<Body>>);
+pub struct Pages {
+    kept: Option<http1::SendRequest<Body>>,
+}
 
 impl Pages {
     pub async fn get(
@@ -26,12 +29,14 @@ impl Pages {
         tls: &Arc<ClientConfig>,
         path: &str,
     ) -> Result<Response<Bytes>, Failure> {
-        // Only a new connection shows why the host does not answer, and whether anything still listens there.
-        if let Some(sender) = self.0.take()
+        // An error on the kept connection is not reported. Only a new connection shows why the
+        // host does not answer, and whether anything still listens there.
+        if let Some(sender) = self.kept.take()
             && let Ok(page) = self.ask(sender, target, path).await
         {
             return Ok(page);
         }
+
         let stream = TokioIo::new(target.dial(tls).await?);
         let (sender, connection) = http1::handshake(stream)
             .await
@@ -40,6 +45,7 @@ impl Pages {
         self.ask(sender, target, path).await
     }
 
+    /// Keeps the connection if the page arrives.
     async fn ask(
         &mut self,
         mut sender: http1::SendRequest<Body>,
@@ -48,14 +54,16 @@ impl Pages {
     ) -> Result<Response<Bytes>, Failure> {
         let request = Request::get(path)
             .header(header::HOST, target.socket.to_string())
-            .body(Body::empty());
-        let request = request.map_err(|error| broken(&error))?;
+            .body(Body::empty())
+            .map_err(|error| broken(&error))?;
+
         let response = async {
             sender.ready().await?;
             sender.send_request(request).await
         };
         let page = answered(path, read_page(response)).await?;
-        self.0 = Some(sender);
+
+        self.kept = Some(sender);
         Ok(page)
     }
 }
@@ -69,6 +77,7 @@ pub async fn fetch(
     Pages::default().get(target, tls, path).await
 }
 
+/// Reads the whole body of a successful response, up to `MAX_PAGE`.
 pub(super) async fn read_page(
     response: impl Future<Output = hyper::Result<Response<Incoming>>>,
 ) -> Result<Response<Bytes>, Failure> {
@@ -79,6 +88,7 @@ pub(super) async fn read_page(
             format!("it answered HTTP {}", head.status),
         ));
     }
+
     let body = Limited::new(body, MAX_PAGE)
         .collect()
         .await

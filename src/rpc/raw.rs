@@ -6,6 +6,7 @@ use tonic::{
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
 };
 
+/// The codec that leaves each message as it is.
 #[derive(Clone, Copy)]
 pub struct Raw;
 
