@@ -39,24 +39,24 @@ fn gen_config_writes_private_files_and_overwrites_nothing_unasked() {
     let directory = tempfile::tempdir().unwrap();
     let generate = "gen config a:\"b --peers 10.0.1.11,fd00::2,cp3.example.org --output new/dir";
     quorumd(directory.path(), generate).succeeds();
-    let files = ["controlplane.yaml", "talosconfig"]
-        .map(|name| directory.path().join("new/dir").join(name));
-    assert!(
-        files
-            .iter()
-            .all(|file| fs::metadata(file).unwrap().mode() & 0o777 == 0o600)
-    );
-    assert_eq!(
-        quorumd(directory.path(), "validate new/dir/controlplane.yaml").stderr,
-        ""
-    );
 
-    let first = fs::read(&files[1]).unwrap();
-    fs::remove_file(&files[0]).unwrap();
+    let config = directory.path().join("new/dir/controlplane.yaml");
+    let talosconfig = directory.path().join("new/dir/talosconfig");
+    for file in [&config, &talosconfig] {
+        assert_eq!(fs::metadata(file).unwrap().mode() & 0o777, 0o600);
+    }
+    let validated = quorumd(directory.path(), "validate new/dir/controlplane.yaml");
+    assert_eq!(validated.stderr, "");
+
+    let first = fs::read(&talosconfig).unwrap();
+    fs::remove_file(&config).unwrap();
     quorumd(directory.path(), generate).fails_with("talosconfig exists");
-    assert!(!files[0].exists() && fs::read(&files[1]).unwrap() == first);
+    assert!(!config.exists());
+    assert_eq!(fs::read(&talosconfig).unwrap(), first);
+
     quorumd(directory.path(), &format!("{generate} --force")).succeeds();
-    assert_ne!(fs::read(&files[1]).unwrap(), first);
+    assert_ne!(fs::read(&talosconfig).unwrap(), first);
+
     quorumd(directory.path(), "gen config a --peers 10.0.1.11,10.0.1.11").fails_with("twice");
 }
 
@@ -66,30 +66,30 @@ fn gen_config_writes_user_data_for_each_cloud() {
     let read = |name: &str| fs::read_to_string(directory.path().join(name)).unwrap();
     let hetzner = "gen config a --subnet 10.0.1.0/24 --hcloud-selector cluster=a --hcloud-network a --output hetzner";
     quorumd(directory.path(), hetzner).fails_with("HCLOUD_DISCOVERY_TOKEN");
+
     let mut with_token = Command::new(env!("CARGO_BIN_EXE_quorumd"));
-    run(with_token
+    with_token
         .current_dir(&directory)
         .args(hetzner.split(' '))
-        .env("HCLOUD_DISCOVERY_TOKEN", "t0ken"))
-    .succeeds();
-    assert!(
-        read("hetzner/user-data").len() < 16_000 && read("hetzner/user-data").contains("t0ken")
-    );
-    assert_eq!(
-        quorumd(directory.path(), "validate hetzner/user-data").stderr,
-        ""
-    );
+        .env("HCLOUD_DISCOVERY_TOKEN", "t0ken");
+    run(&mut with_token).succeeds();
+
+    let user_data = read("hetzner/user-data");
+    assert!(user_data.len() < 16_000);
+    assert!(user_data.contains("t0ken"));
+    let validated = quorumd(directory.path(), "validate hetzner/user-data");
+    assert_eq!(validated.stderr, "");
 
     quorumd(
         directory.path(),
         "gen config a --size 5 --aws-tag cluster=a --srv example.org --config-url s3://b/c.yaml",
     )
     .succeeds();
-    assert!(
-        ["size: 5", r#"aws: {"tags":{"cluster":"a"}}"#, "example.org"]
-            .iter()
-            .all(|it| read("controlplane.yaml").contains(it))
-    );
+    let config = read("controlplane.yaml");
+    for expected in ["size: 5", r#"aws: {"tags":{"cluster":"a"}}"#, "example.org"] {
+        assert!(config.contains(expected), "{expected}");
+    }
+
     let hash =
         run(Command::new("sha256sum").arg(directory.path().join("controlplane.yaml"))).succeeds();
     assert_eq!(
@@ -106,18 +106,20 @@ fn gen_config_writes_user_data_for_each_cloud() {
 #[test]
 fn a_renewed_client_certificate_keeps_its_key() {
     let directory = tempfile::tempdir().unwrap();
-    let read =
-        || ["client.key", "client.crt"].map(|name| fs::read(directory.path().join(name)).unwrap());
+    let read = |name: &str| fs::read(directory.path().join(name)).unwrap();
     quorumd(directory.path(), "gen config a --peers 10.0.1.11").succeeds();
     quorumd(directory.path(), "gen client-cert api").succeeds();
-    let first = read();
+    let first_key = read("client.key");
+    let first_certificate = read("client.crt");
+
     quorumd(directory.path(), "gen client-cert api").fails_with("--force");
     quorumd(
         directory.path(),
         "gen client-cert api --force --lifetime 100years",
     )
     .succeeds();
-    assert!(read()[0] == first[0] && read()[1] != first[1]);
+    assert_eq!(read("client.key"), first_key);
+    assert_ne!(read("client.crt"), first_certificate);
 }
 
 #[test]
