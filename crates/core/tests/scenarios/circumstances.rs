@@ -1,0 +1,125 @@
+//! What the made-up world does not model about a node, and how a real agent tells the planner of it.
+
+use proof::setups::Nature;
+use quorumd_core::{
+    model::{Blocker, Code, Local, Observation, Setup, Stop},
+    plan::unconfigured::Trouble,
+};
+
+#[derive(Default)]
+pub struct Circumstances {
+    pub config: ConfigState,
+    /// In place of the size that the other nodes have.
+    pub size: Option<usize>,
+    pub discovery: DiscoveryState,
+    pub is_cut_off: bool,
+    /// Its etcd follows the leader, and gets no further in the log.
+    pub is_lagging: bool,
+    pub is_disk_full: bool,
+    pub has_ca_expired: bool,
+    pub lacks_etcd: bool,
+    /// Its agent's reports have a format that earlier releases cannot read.
+    pub has_later_release: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ConfigState {
+    #[default]
+    Present,
+    Missing,
+    SourceFails,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum DiscoveryState {
+    #[default]
+    Answers,
+    Pending,
+    Fails,
+}
+
+impl Circumstances {
+    pub fn config_trouble(&self) -> Option<Trouble> {
+        if self.config != ConfigState::SourceFails {
+            return None;
+        }
+        let cause = "cannot fetch the user data: 503 Service Unavailable";
+        Some(Trouble::Source(cause.to_owned()))
+    }
+
+    pub fn apply(&self, seen: &mut Observation) {
+        if self.size.is_some() {
+            seen.policy.size = self.size;
+        }
+
+        match self.discovery {
+            DiscoveryState::Answers => {}
+            DiscoveryState::Pending => seen.discovery.pending = true,
+            DiscoveryState::Fails => {
+                let failure = "cannot list the servers at the cloud's API: 503 Service Unavailable";
+                seen.discovery.failed_sources.push(failure.to_owned());
+            }
+        }
+
+        fill_in_texts(&mut seen.local);
+        seen.local.fault = self.fault();
+        seen.local.has_ca_expired = self.has_ca_expired;
+        if self.lacks_etcd {
+            seen.local.wanted = Err(Blocker::new(
+                Code::EtcdBinary,
+                "no etcd binary at /usr/bin/etcd",
+                "Install etcd, or give its path with --etcd.",
+            ));
+        }
+    }
+
+    fn fault(&self) -> Option<Blocker> {
+        if self.is_disk_full {
+            return Some(Blocker::new(
+                Code::Disk,
+                "the disk of /var/lib/etcd is full",
+                "Free some space, or grow the file system.",
+            ));
+        }
+        if self.has_ca_expired {
+            return Some(Blocker::new(
+                Code::Certificates,
+                "the etcd CA expired on 2020-01-01",
+                "Check this node's clock. If it is right, replace the CA.",
+            ));
+        }
+        None
+    }
+}
+
+/// What an agent has against founding once it has found a snapshot in a store.
+pub fn snapshot_veto() -> Blocker {
+    Blocker::new(
+        Code::SnapshotExists,
+        "the snapshot s3://backups/latest.db shows that a cluster has existed",
+        "Restore it with `quorumd recover --from`, or start an empty cluster with `quorumd bootstrap`.",
+    )
+}
+
+/// The world leaves these texts empty, and the planner's messages quote them.
+fn fill_in_texts(local: &mut Local) {
+    if let Err(blocker) = &mut local.placement {
+        blocker.message = "this node has no address in 10.0.0.0/24: it has none yet".to_owned();
+    }
+    if local.flag_refusal.is_some() {
+        local.flag_refusal = Some(UNKNOWN_FLAG.to_owned());
+    }
+    if let Some(Stop::Exited(launch)) = &local.last_stop {
+        local.last_failure = Some(reason_for_exit(&launch.setup).to_owned());
+    }
+}
+
+const UNKNOWN_FLAG: &str = "flag provided but not defined: -snapshot-cuont";
+
+fn reason_for_exit(setup: &Setup) -> &'static str {
+    match Nature::of(setup) {
+        Nature::UnknownFlag => UNKNOWN_FLAG,
+        Nature::FatalValue => "--heartbeat-interval is too long for --election-timeout",
+        _ => "it was killed",
+    }
+}

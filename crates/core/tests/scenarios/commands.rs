@@ -1,0 +1,239 @@
+//! The commands of a scenario. Each is a phrase, followed by the nodes that it applies to, if any.
+
+use std::time::Duration;
+
+use proof::{etcd, setups};
+use quorumd_core::model::{Data, MemberId, NodeId, Operation, Recovery, Setup, Token};
+
+use crate::{
+    agent::Agent,
+    circumstances::{Circumstances, ConfigState, DiscoveryState},
+    cluster::{self, Cluster, FIRST_CA},
+    error::ScenarioError,
+    script,
+};
+
+/// Time enough for empty nodes to found a cluster, and to store the setup that it serves on.
+const FOUNDING_TIME: Duration = Duration::from_secs(30);
+const OTHER_CA: Token = Token(2);
+const SMALL_DATABASE: u64 = 1 << 20;
+
+pub fn run(cluster: &mut Cluster, text: &str) -> Result<(), ScenarioError> {
+    let words = script::words(text);
+    if let ["ask", name, "to", request @ ..] = words.as_slice() {
+        return ask(cluster, name, request);
+    }
+
+    let is_name = |word: &&&str| script::node_number(word).is_some();
+    let name_count = words.iter().rev().take_while(is_name).count();
+    let (phrase, names) = words.split_at(words.len() - name_count);
+    if names.is_empty() {
+        return change_world(cluster, phrase);
+    }
+    if phrase == ["cluster"] {
+        return found(cluster, names);
+    }
+
+    for name in names {
+        if phrase == ["add"] {
+            cluster.add(name)?;
+        } else {
+            let host = cluster.host_of(name)?;
+            change_machine(cluster, phrase, host)?;
+        }
+    }
+    Ok(())
+}
+
+fn found(cluster: &mut Cluster, names: &[&str]) -> Result<(), ScenarioError> {
+    cluster.policy.size = Some(names.len());
+    for name in names {
+        cluster.add(name)?;
+    }
+
+    cluster.wait(FOUNDING_TIME)?;
+    if !cluster.is_healthy() {
+        return Err(ScenarioError::NoCluster);
+    }
+    Ok(())
+}
+
+/// An operator's command to one agent.
+fn ask(cluster: &mut Cluster, name: &str, request: &[&str]) -> Result<(), ScenarioError> {
+    let from_own_data = Recovery {
+        from_snapshot: false,
+        is_dry_run: false,
+        is_forced: false,
+    };
+    let operation = match request {
+        ["bootstrap"] => Operation::Bootstrap,
+        ["leave"] => Operation::Leave,
+        ["restart", "etcd"] => Operation::Restart,
+        ["remove", other] => Operation::Remove(member_at(cluster, cluster.host_of(other)?)?),
+        ["recover"] => Operation::Recover(from_own_data),
+        ["recover", "from", "the", "snapshot"] => Operation::Recover(Recovery {
+            from_snapshot: true,
+            ..from_own_data
+        }),
+        _ => return Err(ScenarioError::UnknownCommand),
+    };
+
+    let token = Token(cluster.next_id());
+    let host = cluster.host_of(name)?;
+    let Some(agent) = &mut cluster.nodes[host].agent else {
+        return Err(ScenarioError::NoAgent(name.to_owned()));
+    };
+    agent.ask(operation, token);
+    Ok(())
+}
+
+/// The commands that name no node.
+fn change_world(cluster: &mut Cluster, phrase: &[&str]) -> Result<(), ScenarioError> {
+    match phrase {
+        ["wait", time] => cluster.wait(script::duration(time)?)?,
+        ["set", "size", size] => {
+            cluster.policy.size = Some(parse_size(size)?);
+            for node in &mut cluster.nodes {
+                node.circumstances.size = None;
+            }
+        }
+        ["set", "bootstrap", "manual"] => cluster.policy.auto_bootstrap = false,
+        ["store", "a", "snapshot"] => cluster.has_snapshot = true,
+        ["enable", "a", "downgrade"] => cluster.is_downgrading = true,
+        ["cancel", "the", "downgrade"] => cluster.is_downgrading = false,
+        ["enable", "authentication"] => etcd_cluster(cluster)?.denies_agents = true,
+        ["disable", "authentication"] => etcd_cluster(cluster)?.denies_agents = false,
+        ["fill", "the", "database"] => {
+            cluster.world.database_bytes = Setup::default().quota();
+            etcd_cluster(cluster)?.roster.no_space = true;
+        }
+        ["shrink", "the", "database"] => cluster.world.database_bytes = SMALL_DATABASE,
+        ["disarm", "the", "CORRUPT", "alarm"] => etcd_cluster(cluster)?.roster.corrupt.clear(),
+        _ => return Err(ScenarioError::UnknownCommand),
+    }
+    Ok(())
+}
+
+/// The commands about a node's power, processes, data and address. Others go to [`change_setup`].
+fn change_machine(
+    cluster: &mut Cluster,
+    phrase: &[&str],
+    host: usize,
+) -> Result<(), ScenarioError> {
+    match phrase {
+        ["power", "off"] => {
+            cluster.world.hosts[host].lose_power();
+            cluster.nodes[host].agent = None;
+        }
+        ["power", "on"] | ["start", "the", "agent", "on"] => start_agent(cluster, host),
+        ["stop", "the", "agent", "on"] => cluster.nodes[host].agent = None,
+        ["kill", "etcd", "on"] => cluster.world.hosts[host].exit(),
+        ["wipe"] => {
+            let node = NodeId(cluster.next_id());
+            cluster.world.hosts[host] = cluster.world.hosts[host].wiped(node);
+            start_agent(cluster, host);
+        }
+        ["copy", "the", "disk", "of", original, "to"] => {
+            let original = cluster.world.hosts[cluster.host_of(original)?].clone();
+            cluster.world.hosts[host].stored = original.stored;
+            cluster.world.hosts[host].data = original.data;
+        }
+        ["put", "unreadable", "data", "on"] => {
+            let cause = "/var/lib/etcd/member/wal/0.wal is not a WAL segment that can be read";
+            cluster.world.hosts[host].data = Data::Unreadable(cause.to_owned());
+        }
+        ["raise", "the", "CORRUPT", "alarm", "for"] => {
+            let member = member_at(cluster, host)?;
+            etcd_cluster(cluster)?.roster.corrupt.push(member);
+        }
+        ["take", "the", "address", "from"] => cluster.world.hosts[host].has_address = false,
+        ["give", "the", "address", address, "to"] => {
+            cluster.world.hosts[host].number = parse_address(address)?;
+            cluster.world.hosts[host].has_address = true;
+        }
+        _ => return change_setup(cluster, phrase, host),
+    }
+    Ok(())
+}
+
+/// The commands about a node's etcd binary, flags and CA. Others go to [`change_circumstances`].
+fn change_setup(cluster: &mut Cluster, phrase: &[&str], host: usize) -> Result<(), ScenarioError> {
+    let wanted = &mut cluster.world.hosts[host].wanted;
+    let circumstances = &mut cluster.nodes[host].circumstances;
+    match phrase {
+        ["install", "etcd", version, "on"] => {
+            *wanted = cluster::with_version(wanted, script::version(version)?);
+            circumstances.lacks_etcd = false;
+        }
+        ["uninstall", "etcd", "from"] => circumstances.lacks_etcd = true,
+        ["set", "the", "flag", flag, "on"] => {
+            let (name, value) = script::flag(flag)?;
+            *wanted = setups::with_flag(wanted, name, value);
+        }
+        ["clear", "the", "flags", "on"] => wanted.flags.clear(),
+        ["expire", "the", "etcd", "CA", "of"] => circumstances.has_ca_expired = true,
+        ["replace", "the", "etcd", "CA", "of"] => {
+            wanted.trust = vec![OTHER_CA];
+            circumstances.has_ca_expired = false;
+        }
+        ["restore", "the", "etcd", "CA", "of"] => wanted.trust = vec![FIRST_CA],
+        _ => return change_circumstances(circumstances, phrase),
+    }
+    Ok(())
+}
+
+fn change_circumstances(node: &mut Circumstances, phrase: &[&str]) -> Result<(), ScenarioError> {
+    match phrase {
+        ["cut", "off"] => node.is_cut_off = true,
+        ["reconnect"] => node.is_cut_off = false,
+        ["stall", "replication", "to"] => node.is_lagging = true,
+        ["resume", "replication", "to"] => node.is_lagging = false,
+        ["fill", "the", "disk", "of"] => node.is_disk_full = true,
+        ["free", "the", "disk", "of"] => node.is_disk_full = false,
+        ["stall", "discovery", "on"] => node.discovery = DiscoveryState::Pending,
+        ["break", "discovery", "on"] => node.discovery = DiscoveryState::Fails,
+        ["mend", "discovery", "on"] => node.discovery = DiscoveryState::Answers,
+        ["take", "the", "config", "from"] => node.config = ConfigState::Missing,
+        ["break", "the", "config", "source", "of"] => node.config = ConfigState::SourceFails,
+        ["give", "the", "config", "to"] => node.config = ConfigState::Present,
+        ["set", "size", size, "on"] => node.size = Some(parse_size(size)?),
+        ["install", "a", "later", "quorumd", "on"] => node.has_later_release = true,
+        _ => return Err(ScenarioError::UnknownCommand),
+    }
+    Ok(())
+}
+
+fn start_agent(cluster: &mut Cluster, host: usize) {
+    // Only the agent that saw an etcd stop knows how it did.
+    cluster.world.hosts[host].last_stop = None;
+    cluster.nodes[host].agent = Some(Agent::default());
+}
+
+fn etcd_cluster(cluster: &mut Cluster) -> Result<&mut etcd::Cluster, ScenarioError> {
+    let id = cluster.roster().ok_or(ScenarioError::NoCluster)?.cluster;
+    Ok(cluster.world.cluster_mut(id))
+}
+
+/// The member that is registered at a node's address, whether or not the node still has its data.
+fn member_at(cluster: &Cluster, host: usize) -> Result<MemberId, ScenarioError> {
+    let roster = cluster.roster().ok_or(ScenarioError::NoCluster)?;
+    let address = cluster.world.hosts[host].address();
+    roster
+        .members
+        .iter()
+        .find(|member| member.is_registered_at(&[address]))
+        .map(|member| member.id)
+        .ok_or_else(|| ScenarioError::NoMember(cluster.nodes[host].name.clone()))
+}
+
+fn parse_size(word: &str) -> Result<usize, ScenarioError> {
+    word.parse()
+        .map_err(|_| ScenarioError::bad_value(word, "a number"))
+}
+
+/// The last byte of the address, which is all that the world keeps.
+fn parse_address(word: &str) -> Result<u8, ScenarioError> {
+    word.strip_prefix("10.0.0.")
+        .and_then(|byte| byte.parse().ok())
+        .ok_or_else(|| ScenarioError::bad_value(word, "an address in 10.0.0.0/24"))
+}
