@@ -1,18 +1,22 @@
-//! The agent's own check that a change keeps quorum. etcd's check misses a silent peer for 39 s, and misses a dead
-//! learner altogether.
+//! The agent's own check that a change keeps quorum. etcd's check misses a silent peer for 39 s,
+//! and misses a dead learner altogether.
+//!
+//! The `foresee` functions say whether a turn is worth taking. The `confirm` functions check again
+//! within the turn, and give the [`Checked`] that a disruptive step needs.
 
 use std::time::Duration;
 
 use super::{
     context::{Context, Read},
-    doubt, hold, restart,
+    doubt, hold, trial,
 };
 use crate::model::{
     Blocker, Change, Code, Member, MemberId, Moment, Permit, Rebuff, Revision, Roster, listed,
     majority,
 };
 
-/// The oldest read that may justify a change. It stops an agent that was paused from acting on what it knew before.
+/// The oldest read that may justify a change. It stops an agent that was paused from acting on what
+/// it knew before.
 const CHECK_LIFETIME: Duration = Duration::from_secs(3);
 
 /// A change that was found not to cost quorum. Only this module makes one.
@@ -26,7 +30,7 @@ impl Checked {
     fn new(context: &Context, change: &Change) -> Checked {
         Checked {
             change: change.clone(),
-            permit: restart::permit_for(context, change),
+            permit: trial::permit_for(context, change),
         }
     }
 
@@ -39,36 +43,22 @@ impl Checked {
     }
 }
 
-/// Whether the change looks safe by the latest results. If not, there is no point in taking a turn for it.
+/// Whether the change looks safe by the latest results.
 pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Result<(), Blocker> {
     judge(&roster.members, change, |voter| {
-        is_serving(context, roster, voter.id)
+        context.is_serving(roster, voter.id)
     })?;
     if lacks_transferee(context, roster, change, context.recently()) {
         let message =
             format!("to {change} needs a new leader, and no other voter answers at its address");
-        return Err(Blocker::new(
-            Code::QuorumAtRisk,
-            message,
-            "Check TCP port 2379 between the members.",
-        ));
+        let hint = "Check TCP port 2379 between the members.";
+        return Err(Blocker::new(Code::QuorumAtRisk, message, hint));
     }
     hold::check(context, change)
 }
 
-/// Whether the leader would pause with nobody to hand over to. Voters that follow it may not reach each other.
-fn lacks_transferee(context: &Context, roster: &Roster, change: &Change, since: Moment) -> bool {
-    let member = change.member();
-    let leads = context
-        .reads()
-        .any(|read| is_from(read, roster, member) && read.etcd.leader == Some(member));
-    change.is_pause()
-        && leads
-        && roster.voters().count() >= 3
-        && transferee(context, roster, member, since).is_none()
-}
-
-/// Without the key no agent can vouch for its voter, so only this agent's own reads count.
+/// For a turn without the key. No agent can then vouch for its voter, so only this agent's own
+/// reads count.
 pub(super) fn foresee_by_reads(
     context: &Context,
     roster: &Roster,
@@ -78,20 +68,8 @@ pub(super) fn foresee_by_reads(
         return Ok(());
     }
     judge(&roster.members, change, |voter| {
-        context.reads().any(|read| is_from(read, roster, voter.id))
+        context.reads().any(|read| read.is_from(roster, voter.id))
     })
-}
-
-/// Two voters that listen on lost addresses cannot read each other. With no key to vouch by, their reports have to do.
-fn takes_reports_word(context: &Context, roster: &Roster, change: &Change) -> bool {
-    match change {
-        Change::Restart { urgent, .. } => *urgent,
-        // Their restarts may have to wait until a dead voter is out.
-        Change::Leave { member } => roster
-            .member(*member)
-            .is_some_and(|it| !context.shows_life(roster.cluster, it)),
-        _ => false,
-    }
 }
 
 /// For an agent that has no read.
@@ -101,13 +79,37 @@ pub(super) fn foresee_by_reports(context: &Context, change: &Change) -> Result<(
     })
 }
 
+/// Counts only voters that answered a linearizable read during this turn. `intent` is the turn's
+/// key, if it has one.
+pub(super) fn confirm(
+    context: &Context,
+    read: Read,
+    change: &Change,
+    intent: Option<Revision>,
+) -> Option<Checked> {
+    if matches!(change, Change::Promote { .. }) && !learner_follows(context, intent) {
+        return None;
+    }
+    if lacks_transferee(context, read.roster, change, context.memory.acted) {
+        return None;
+    }
+    let is_live = |voter: &Member| {
+        is_vouched_for(context, read, change, intent, voter.id)
+            || was_read_in_turn(context, read.roster, voter.id)
+    };
+    judge(&read.roster.members, change, is_live).ok()?;
+    Some(Checked::new(context, change))
+}
+
 /// Counts only voters whose agents have answered since this one claimed the turn.
 pub(super) fn confirm_by_reports(context: &Context, change: &Change) -> Option<Checked> {
-    let is_live =
-        |voter: &Member| is_reported_live(context, change, voter, start_of_check(context));
-    let is_listed = context.voters().any(|voter| voter.id == change.member());
-    (is_listed && judge(context.members(), change, is_live).is_ok())
-        .then(|| Checked::new(context, change))
+    if !context.voters().any(|voter| voter.id == change.member()) {
+        return None;
+    }
+    let since = start_of_check(context);
+    let is_live = |voter: &Member| is_reported_live(context, change, voter, since);
+    judge(context.members(), change, is_live).ok()?;
+    Some(Checked::new(context, change))
 }
 
 /// No quorum counts on a member that is outside one.
@@ -115,24 +117,114 @@ pub(super) fn outside_quorum(context: &Context, change: &Change) -> Option<Check
     context.is_stalled().then(|| Checked::new(context, change))
 }
 
-fn is_reported_live(context: &Context, change: &Change, voter: &Member, since: Moment) -> bool {
-    let cluster = context.stored.role.cluster().unwrap_or_default();
-    let mut reports = context
-        .reports()
-        .filter(|(peer, _)| peer.agent_asked_since(since));
-    let Some((peer, report)) =
-        reports.find(|(_, report)| report.member_of(cluster) == Some(voter.id))
-    else {
+/// The voter to take over leadership from `member`: of those that have answered a linearizable read
+/// since a moment, the one furthest along.
+pub(super) fn transferee<'a>(
+    context: &Context<'a>,
+    roster: &Roster,
+    member: MemberId,
+    since: Moment,
+) -> Option<Read<'a>> {
+    context
+        .reads_of(roster.cluster)
+        .filter(|read| read.etcd.member != member && read.asked >= since)
+        .max_by_key(|read| (read.etcd.raft_index, read.asked))
+}
+
+/// Whether the leader would pause with nobody to hand over to. Voters that follow it may not reach
+/// each other.
+fn lacks_transferee(context: &Context, roster: &Roster, change: &Change, since: Moment) -> bool {
+    let member = change.member();
+    let leads = context
+        .reads()
+        .any(|read| read.is_from(roster, member) && read.is_from_leader());
+    let pauses_leader = change.is_pause() && leads;
+    pauses_leader
+        && roster.voters().count() >= 3
+        && transferee(context, roster, member, since).is_none()
+}
+
+fn start_of_check(context: &Context) -> Moment {
+    Moment(context.seen.now.0.saturating_sub(CHECK_LIFETIME)).max(context.memory.acted)
+}
+
+fn was_read_in_turn(context: &Context, roster: &Roster, voter: MemberId) -> bool {
+    let since = start_of_check(context);
+    context.reads().any(|read| {
+        read.is_from(roster, voter) && read.asked >= since && read.roster.intent == roster.intent
+    })
+}
+
+/// Whether a voter's own agent says that it answered a read during this turn. Nothing else can
+/// speak for a voter that listens on a lost address.
+///
+/// A read that shows the turn's `intent` was made during the turn. It also has to be from after any
+/// hand-over, which it is if it names the same leader as this agent's read.
+fn is_vouched_for(
+    context: &Context,
+    read: Read,
+    change: &Change,
+    intent: Option<Revision>,
+    voter: MemberId,
+) -> bool {
+    let since = start_of_check(context);
+    context.reports().any(|(peer, report)| {
+        let has_read = match intent {
+            Some(_) => report.intent_read == intent,
+            None => report.serving && takes_reports_word(context, read.roster, change),
+        };
+        report.member_of(read.roster.cluster) == Some(voter)
+            && peer.agent_asked_since(since)
+            && has_read
+            && report.leader == read.etcd.leader
+    })
+}
+
+/// Whether a report is proof enough in a turn that has no key to vouch by. Two voters that listen
+/// on lost addresses cannot read each other, so for the changes that mend this it has to be.
+fn takes_reports_word(context: &Context, roster: &Roster, change: &Change) -> bool {
+    match change {
+        Change::Restart { urgent, .. } => *urgent,
+        // The restarts of such voters may have to wait until a dead voter is out.
+        Change::Leave { member } => roster
+            .member(*member)
+            .is_some_and(|leaver| !context.shows_life(roster.cluster, leaver)),
+        _ => false,
+    }
+}
+
+/// A learner answers even when it is cut off from the leader. Having applied this turn's key shows
+/// that it is not.
+fn learner_follows(context: &Context, intent: Option<Revision>) -> bool {
+    let Some(intent) = intent else {
         return false;
     };
-    // There is no hand-over here, and a voter that listens on a lost address may reach this member and no other.
+    context.own().is_some_and(|own| {
+        own.etcd_asked_since(start_of_check(context))
+            && own.etcd_view().is_some_and(|view| view.revision >= intent)
+    })
+}
+
+/// Whether a voter counts as live to an agent that has no read.
+fn is_reported_live(context: &Context, change: &Change, voter: &Member, since: Moment) -> bool {
+    let cluster = context.stored.role.cluster().unwrap_or_default();
+    let claim = context.reports().find(|(peer, report)| {
+        peer.agent_asked_since(since) && report.member_of(cluster) == Some(voter.id)
+    });
+    let Some((peer, report)) = claim else {
+        return false;
+    };
+
+    // Without a read there is no hand-over, and a voter that listens on a lost address may reach
+    // this member and no other.
     let listens =
         peer.etcd_view().is_some() || peer.etcd_failures().any(|failure| failure.listening);
-    let is_urgent = matches!(change, Change::Restart { urgent: true, .. });
     let is_at_its_address = listens && peer.etcd_asked_since(since);
+    let is_urgent = matches!(change, Change::Restart { urgent: true, .. });
     if !is_urgent && !is_at_its_address {
         return false;
     }
+
     // An older agent does not say that it is denied.
     let denies_us = peer.etcd_asked_since(since) && peer.client_rebuff() == Some(Rebuff::Denied);
     let is_denied = report.rebuff == Some(Rebuff::Denied) || denies_us;
@@ -142,79 +234,7 @@ fn is_reported_live(context: &Context, change: &Change, voter: &Member, since: M
     report.serving || is_denied || shares_our_trouble
 }
 
-fn start_of_check(context: &Context) -> Moment {
-    Moment(context.seen.now.0.saturating_sub(CHECK_LIFETIME)).max(context.memory.acted)
-}
-
-pub(super) fn is_serving(context: &Context, roster: &Roster, voter: MemberId) -> bool {
-    context.reads().any(|read| is_from(read, roster, voter))
-        || context
-            .claimant(roster.cluster, voter)
-            .is_some_and(|report| report.serving)
-}
-
-/// Counts only voters that answered a linearizable read during this turn. A read that shows the turn's `intent` proves
-/// that by itself, so a voter's own agent may vouch for one, as it must for a voter that listens on a lost address. That
-/// read has to be from after any hand-over, which it is if it names the same leader.
-pub(super) fn confirm(
-    context: &Context,
-    Read { roster, etcd, .. }: Read,
-    change: &Change,
-    intent: Option<Revision>,
-) -> Option<Checked> {
-    let since = start_of_check(context);
-    let in_turn = |read: &Read| read.asked >= since && read.roster.intent == roster.intent;
-    let is_live = |&Member { id: voter, .. }: &Member| {
-        let vouched = context.reports().any(|(peer, report)| {
-            let has_read = match intent {
-                Some(_) => report.intent_read == intent,
-                None => report.serving && takes_reports_word(context, roster, change),
-            };
-            let in_turn = peer.agent_asked_since(since) && has_read;
-            in_turn
-                && report.leader == etcd.leader
-                && report.member_of(roster.cluster) == Some(voter)
-        });
-        vouched
-            || context
-                .reads()
-                .filter(in_turn)
-                .any(|read| is_from(read, roster, voter))
-    };
-    // A learner answers even when it is cut off from the leader. Having applied this turn's key shows that it is not.
-    let learner_follows = || {
-        let view = context
-            .own()
-            .filter(|own| own.etcd_asked_since(since))
-            .and_then(|own| own.etcd_view());
-        view.zip(intent)
-            .is_some_and(|(view, intent)| view.revision >= intent)
-    };
-    let ready = !matches!(change, Change::Promote { .. }) || learner_follows();
-    let ready = ready && !lacks_transferee(context, roster, change, context.memory.acted);
-    (ready && judge(&roster.members, change, is_live).is_ok())
-        .then(|| Checked::new(context, change))
-}
-
-/// Of the voters other than `member` that have answered a linearizable read since a moment, the one furthest along.
-pub(super) fn transferee<'a>(
-    context: &Context<'a>,
-    roster: &Roster,
-    member: MemberId,
-    since: Moment,
-) -> Option<Read<'a>> {
-    let others = context
-        .reads()
-        .filter(|read| read.roster.cluster == roster.cluster && read.etcd.member != member);
-    others
-        .filter(|read| read.asked >= since)
-        .max_by_key(|read| (read.etcd.raft_index, read.asked))
-}
-
-pub(super) fn is_from(read: Read, roster: &Roster, voter: MemberId) -> bool {
-    (read.roster.cluster, read.etcd.member) == (roster.cluster, voter)
-}
-
+/// Whether enough voters are live, leaving out the member that the change is about.
 fn judge(
     members: &[Member],
     change: &Change,
@@ -222,44 +242,41 @@ fn judge(
 ) -> Result<(), Blocker> {
     let subject = change.member();
     let voters = || members.iter().filter(|member| !member.learner);
-    let subject_votes = voters().any(|voter| voter.id == subject);
     let (live, silent): (Vec<&Member>, Vec<&Member>) = voters()
         .filter(|voter| voter.id != subject)
         .partition(|voter| is_live(voter));
     let rest = live.len() + silent.len();
 
-    let needed = match change {
-        // The learner itself is one of the new majority.
-        Change::Promote { .. } => majority(rest + 1) - 1,
-        Change::Replace { .. } | Change::Leave { .. } if subject_votes && rest == 0 => {
-            let hint = "Join another node first. To end the cluster, reset this node.";
-            return Err(Blocker::new(
-                Code::QuorumAtRisk,
-                "the last voter cannot leave: no quorum would remain",
-                hint,
-            ));
-        }
-        Change::Replace { .. } | Change::Leave { .. } => majority(rest),
-        Change::Move { .. } => majority(rest + 1) - 1,
-        // With fewer than three voters every restart pauses the cluster, so it cannot wait for a time when none does.
-        Change::Restart { urgent: true, .. } => majority(rest + 1).min(rest),
-        Change::Restart { urgent: false, .. } | Change::Defragment { .. } => rest,
-    };
-    if live.len() >= needed {
+    let is_removal = matches!(change, Change::Replace { .. } | Change::Leave { .. });
+    if is_removal && rest == 0 && voters().any(|voter| voter.id == subject) {
+        let message = "the last voter cannot leave: no quorum would remain";
+        let hint = "Join another node first. To end the cluster, reset this node.";
+        return Err(Blocker::new(Code::QuorumAtRisk, message, hint));
+    }
+    if live.len() >= live_voters_needed(change, rest) {
         return Ok(());
     }
-    let harm = match change {
-        Change::Restart { urgent: false, .. } | Change::Defragment { .. } => {
-            "needs every voter healthy, to keep quorum"
-        }
-        _ => "would cost quorum",
+
+    let harm = if hold::needs_full_health(change) {
+        "needs every voter healthy, to keep quorum"
+    } else {
+        "would cost quorum"
     };
-    Err(Blocker::new(
-        Code::QuorumAtRisk,
-        format!(
-            "to {change} {harm}: no linearizable read from {}",
-            listed(silent)
-        ),
-        "Bring the silent voters back, or start a node to replace them.",
-    ))
+    let silent = listed(silent);
+    let message = format!("to {change} {harm}: no linearizable read from {silent}");
+    let hint = "Bring the silent voters back, or start a node to replace them.";
+    Err(Blocker::new(Code::QuorumAtRisk, message, hint))
+}
+
+/// How many of the `rest`, the voters that the change is not about, have to be live.
+fn live_voters_needed(change: &Change, rest: usize) -> usize {
+    match change {
+        // The member itself is one of the majority afterwards.
+        Change::Promote { .. } | Change::Move { .. } => majority(rest + 1) - 1,
+        Change::Replace { .. } | Change::Leave { .. } => majority(rest),
+        // With fewer than three voters every restart pauses the cluster, so an urgent one cannot
+        // wait for a time when none does.
+        Change::Restart { urgent: true, .. } => majority(rest + 1).min(rest),
+        Change::Restart { urgent: false, .. } | Change::Defragment { .. } => rest,
+    }
 }

@@ -1,197 +1,208 @@
-//! Keeps the stored role and etcd's data directory in step. These rules come before those of any role.
+//! Keeps the stored role and etcd's data directory in step. These rules come before those of any
+//! role.
 
-use super::{
-    context::Context,
-    step::{Decision, Step},
-    trial,
-};
+use super::{context::Context, decision::Decision, step::Step};
 use crate::model::{
-    Blocker, Code, Data, Discard, Membership, NodeId, Phase, Role, Stage, Staging, Stored,
+    Blocker, Charter, ClusterId, Code, Data, Discard, MemberId, Membership, NodeId, Phase, Role,
+    Stage, Staging, Stored,
 };
 
+/// `None` once the two agree, and the rules of the role may go on.
 pub(super) fn reconcile(context: &Context) -> Option<Decision> {
-    let (stored, data) = (context.stored, &context.seen.local.data);
-    let retired = matches!(stored.role, Role::Retired { .. });
-    let act = |message: &str, step| {
-        let phase = if retired {
-            Phase::Retired
-        } else {
-            Phase::Waiting
-        };
-        Some(Decision::act(
-            phase,
-            Blocker::passing(Code::Changing, message),
-            step,
-        ))
-    };
-
-    if let Some((message, step)) = staged_step(context) {
-        return act(message, step);
+    if let Some(decision) = settle_staged(context) {
+        return Some(decision);
     }
-    if let Some(reason) = stored.discard {
-        let step = match data {
-            _ if context.running().is_some() => Step::StopEtcd,
-            Data::Empty => Step::Store(Stored {
-                discard: None,
-                ..stored.clone()
-            }),
-            _ => Step::DiscardData(reason),
-        };
-        return act("putting the old member's data away", step);
+    if let Some(reason) = context.stored.discard {
+        return Some(discard(context, reason));
     }
-    if retired {
-        return context
-            .running()
-            .and_then(|_| act("this member is retired", Step::StopEtcd));
+    if is_retired(context) {
+        return stop_if_running(context, "this member is retired");
     }
-
-    let charter = stored
-        .role
-        .charter()
-        .filter(|(it, stage)| *stage == Stage::Sealed && it.founder(stored.node).is_some());
-    let owns_etcd = charter.is_some() || stored.role.membership().is_some();
-    if let (Data::Unreadable(cause), Some(own)) =
-        (&context.seen.local.staged, stored.role.membership())
-        && *data != own.data()
-    {
-        let hint =
-            "It may be the data of a recovery that was cut short. Repair it, or move it away.";
-        return Some(Decision::wait(
-            Phase::Waiting,
-            Blocker::new(Code::DataUnreadable, cause, hint),
-        ));
+    if let Some(decision) = await_unreadable_staged(context) {
+        return Some(decision);
     }
-    match data {
-        // The WAL says who this member is. That covers a first start, and data that came from elsewhere.
-        &Data::Member { cluster, member } => {
-            let known = stored
-                .role
-                .membership()
-                .filter(|it| (it.cluster, it.member) == (cluster, member));
-            let (phase, next) = match (known, &stored.role) {
-                (Some(known), _) if known.has_data => return None,
-                (Some(known), _) => (
-                    Phase::Joining,
-                    stored.with_role(Role::Member(Membership {
-                        has_data: true,
-                        ..known.clone()
-                    })),
-                ),
-                (None, role) => {
-                    let charter = charter
-                        .filter(|_| role.membership().is_none())
-                        .map(|(charter, _)| charter.clone());
-                    let phase = if charter.is_some() {
-                        Phase::Founding
-                    } else {
-                        Phase::Waiting
-                    };
-                    let membership = Membership {
-                        cluster,
-                        member,
-                        has_data: true,
-                        proven: charter.is_none(),
-                        charter,
-                        supersedes: Vec::new(),
-                    };
-                    (phase, stored.restarted_as(membership))
-                }
-            };
-            Some(Decision::act(
-                phase,
-                Blocker::passing(Code::Starting, "etcd is starting"),
-                Step::Store(next),
-            ))
+    match &context.seen.local.data {
+        Data::Member { cluster, member } => follow_wal(context, *cluster, *member),
+        Data::Unreadable(cause) => await_unreadable(context, cause),
+        Data::Partial | Data::Empty if owns_etcd(context) => None,
+        Data::Partial | Data::Empty if context.is_running() => {
+            stop_if_running(context, "etcd runs here without a member")
         }
-        // A member's own etcd gets to try, since its error says more than ours.
-        Data::Unreadable(_) if stored.role.membership().is_some_and(|it| it.has_data) => None,
-        Data::Unreadable(_) if owns_etcd && context.running().is_some() => None,
-        // It is set aside, not deleted, if the recovery succeeds.
-        Data::Unreadable(_) if context.recovery().is_some() => None,
-        Data::Unreadable(cause) => {
-            let hint = "It may hold a cluster's only data, so it is left as it is. Repair it, or move it away.";
-            Some(Decision::wait(
-                Phase::Waiting,
-                Blocker::new(Code::DataUnreadable, cause, hint),
-            ))
-        }
-        _ if owns_etcd => None,
-        _ if context.running().is_some() => act("etcd runs here without a member", Step::StopEtcd),
-        // Remains that this agent did not make are from a join or a member, so a cluster has existed.
-        Data::Partial => {
-            let role = Role::Outsider {
-                cluster: stored.role.cluster(),
-            };
-            let next = Stored {
-                discard: Some(Discard::Incomplete),
-                ..stored.with_role(role)
-            };
-            act("etcd's data directory has no usable WAL", Step::Store(next))
-        }
-        // An image made from a booted node carries that node's ID. One that nothing depends on is simply drawn again.
-        Data::Empty
-            if stored.role.charter().is_none()
-                && context.reports().any(|(_, it)| it.node == stored.node) =>
-        {
-            let next = Stored {
-                node: NodeId(context.seen.entropy.0),
-                ..stored.clone()
-            };
-            act("another node has this node's ID", Step::Store(next))
-        }
-        Data::Empty => None,
+        Data::Partial => Some(discard_remains(context)),
+        Data::Empty => redraw_copied_id(context),
     }
 }
 
-/// The stored role decides a recovery. Once it names the staged member, that data goes in place whatever happens in
-/// between. Until then, the data goes when its request does.
-fn staged_step(context: &Context) -> Option<(&'static str, Step)> {
-    let staged = &context.seen.local.staged;
-    if matches!(staged, Data::Empty | Data::Unreadable(_)) {
+/// The stored role decides a recovery. Once it names the staged member, that data goes in place
+/// whatever happens in between. Until then, the data goes when its request does.
+fn settle_staged(context: &Context) -> Option<Decision> {
+    let local = &context.seen.local;
+    if matches!(local.staged, Data::Empty | Data::Unreadable(_)) {
         return None;
     }
-    if context
-        .stored
-        .role
-        .membership()
-        .is_none_or(|own| *staged != own.data())
-    {
-        let is_wanted = context.recovery().is_some() && context.seen.local.staging != Staging::Idle;
-        return (!is_wanted).then_some(("tidying up after a recovery", Step::DropStaged));
+
+    let membership = context.stored.role.membership();
+    let is_decided = membership.is_some_and(|own| local.staged == own.data());
+    if is_decided {
+        let step = if context.is_running() {
+            Step::StopEtcd
+        } else if local.data == Data::Empty {
+            Step::InstallStaged
+        } else {
+            Step::DiscardData(Discard::Superseded)
+        };
+        return Some(act(context, "putting the recovered data in place", step));
     }
-    let step = match context.seen.local.data {
-        _ if context.running().is_some() => Step::StopEtcd,
-        Data::Empty => Step::InstallStaged,
-        _ => Step::DiscardData(Discard::Superseded),
-    };
-    Some(("putting the recovered data in place", step))
+
+    let is_wanted = context.recovery().is_some() && local.staging != Staging::Idle;
+    if is_wanted {
+        return None;
+    }
+    let message = "tidying up after a recovery";
+    Some(act(context, message, Step::DropStaged))
 }
 
-/// Saves what a quorum has shown, for use when there is none, and what is known of setups.
-pub(super) fn remember(context: &Context) -> Option<Step> {
-    let mut next = context.stored.clone();
-    next.rollout.marks.clone_from(&context.memory.marks);
-    if let Some(setup) = trial::newly_served(context) {
-        next.rollout.kept = Some(setup.clone());
+fn discard(context: &Context, reason: Discard) -> Decision {
+    let step = if context.is_running() {
+        Step::StopEtcd
+    } else if context.seen.local.data == Data::Empty {
+        Step::Store(Stored {
+            discard: None,
+            ..context.stored.clone()
+        })
+    } else {
+        Step::DiscardData(reason)
+    };
+    act(context, "putting the old member's data away", step)
+}
+
+fn stop_if_running(context: &Context, message: &str) -> Option<Decision> {
+    if !context.is_running() {
+        return None;
     }
-    let has_a_cluster = matches!(next.role, Role::Member(_) | Role::Outsider { .. });
-    if let Some(read) = context
-        .read()
-        .filter(|read| has_a_cluster && context.is_up_to_date(*read))
-    {
-        match &mut next.role {
-            Role::Member(membership) => membership.proven = true,
-            role => {
-                *role = Role::Outsider {
-                    cluster: Some(read.roster.cluster),
-                }
+    Some(act(context, message, Step::StopEtcd))
+}
+
+/// Staged data that cannot be read may be this member's, unless its data is in place already.
+fn await_unreadable_staged(context: &Context) -> Option<Decision> {
+    let local = &context.seen.local;
+    let Data::Unreadable(cause) = &local.staged else {
+        return None;
+    };
+    if local.data == context.stored.role.membership()?.data() {
+        return None;
+    }
+    let hint = "It may be the data of a recovery that was cut short. Repair it, or move it away.";
+    let blocker = Blocker::new(Code::DataUnreadable, cause, hint);
+    Some(Decision::wait(Phase::Waiting, blocker))
+}
+
+/// The WAL says who this member is. That covers a first start, and data that came from elsewhere.
+fn follow_wal(context: &Context, cluster: ClusterId, member: MemberId) -> Option<Decision> {
+    let stored = context.stored;
+    let starting = |phase, next| {
+        let blocker = Blocker::passing(Code::Starting, "etcd is starting");
+        Some(Decision::act(phase, blocker, Step::Store(next)))
+    };
+
+    let charter = match stored.role.membership() {
+        Some(known) if known.cluster == cluster && known.member == member => {
+            if known.has_data {
+                return None;
             }
+            let membership = Membership {
+                has_data: true,
+                ..known.clone()
+            };
+            return starting(Phase::Joining, stored.with_role(Role::Member(membership)));
         }
-        next.members.clone_from(&read.roster.members);
-        next.cluster_release = read.etcd.cluster_release.or(next.cluster_release);
-        next.revision_ceiling = next
-            .revision_ceiling
-            .max(Some(read.etcd.revision.ceiling()));
+        // Another member's data has nothing to do with the charter that this one was founded under.
+        Some(_) => None,
+        None => charter_to_found(context).cloned(),
+    };
+
+    let phase = match charter {
+        Some(_) => Phase::Founding,
+        None => Phase::Waiting,
+    };
+    let membership = Membership {
+        cluster,
+        member,
+        has_data: true,
+        proven: charter.is_none(),
+        charter,
+        supersedes: Vec::new(),
+    };
+    starting(phase, stored.restarted_as(membership))
+}
+
+fn await_unreadable(context: &Context, cause: &str) -> Option<Decision> {
+    // A member's own etcd gets to try, since its error says more than ours.
+    let membership = context.stored.role.membership();
+    let has_data = membership.is_some_and(|membership| membership.has_data);
+    if has_data || (owns_etcd(context) && context.is_running()) {
+        return None;
     }
-    (next != *context.stored).then_some(Step::Store(next))
+    // A recovery that succeeds sets the data aside, and does not delete it.
+    if context.recovery().is_some() {
+        return None;
+    }
+    let hint = "It may hold a cluster's only data, so it is left as it is. \
+                Repair it, or move it away.";
+    let blocker = Blocker::new(Code::DataUnreadable, cause, hint);
+    Some(Decision::wait(Phase::Waiting, blocker))
+}
+
+/// Remains that this agent did not make are from a join or a member, so a cluster has existed.
+fn discard_remains(context: &Context) -> Decision {
+    let cluster = context.stored.role.cluster();
+    let next = Stored {
+        discard: Some(Discard::Incomplete),
+        ..context.stored.with_role(Role::Outsider { cluster })
+    };
+    let message = "etcd's data directory has no usable WAL";
+    act(context, message, Step::Store(next))
+}
+
+/// An image made from a booted node carries that node's ID. An ID that nothing depends on is simply
+/// drawn again.
+fn redraw_copied_id(context: &Context) -> Option<Decision> {
+    let stored = context.stored;
+    let is_copied = context
+        .reports()
+        .any(|(_, report)| report.node == stored.node);
+    if !is_copied || stored.role.charter().is_some() {
+        return None;
+    }
+    let next = Stored {
+        node: NodeId(context.seen.entropy.0),
+        ..stored.clone()
+    };
+    let message = "another node has this node's ID";
+    Some(act(context, message, Step::Store(next)))
+}
+
+/// The sealed charter that names this node as a founder.
+fn charter_to_found<'a>(context: &Context<'a>) -> Option<&'a Charter> {
+    let (charter, stage) = context.stored.role.charter()?;
+    let is_founder = charter.founder(context.stored.node).is_some();
+    (stage == Stage::Sealed && is_founder).then_some(charter)
+}
+
+/// Whether this node has a reason to run etcd.
+fn owns_etcd(context: &Context) -> bool {
+    context.stored.role.membership().is_some() || charter_to_found(context).is_some()
+}
+
+fn is_retired(context: &Context) -> bool {
+    matches!(context.stored.role, Role::Retired { .. })
+}
+
+fn act(context: &Context, message: &str, step: Step) -> Decision {
+    let phase = if is_retired(context) {
+        Phase::Retired
+    } else {
+        Phase::Waiting
+    };
+    Decision::act(phase, Blocker::passing(Code::Changing, message), step)
 }

@@ -1,181 +1,185 @@
 //! A node that knows of a cluster and has no member in it: it joins, makes room, or stands by.
 
 use super::{
+    advice,
     context::{Context, Read},
-    doubt,
-    founding::preconditions,
-    setup,
-    step::{Call, Decision, Step},
-    successor,
+    decision::Decision,
+    doubt, setup,
+    step::{Call, Step},
 };
-use crate::model::{Blocker, Change, Code, Member, Membership, Phase, Role, Stored, Url, listed};
+use crate::model::{
+    Blocker, Change, Code, Member, Membership, Peer, Phase, Placement, Role, Roster, Stored, Url,
+    listed,
+};
 
 pub(super) fn decide(context: &Context) -> Decision {
     let placement = match context.fit_to_start() {
         Ok(placement) => placement,
         Err(blocker) => return Decision::wait(Phase::Waiting, blocker),
     };
-    let setup = setup::without_permit(context);
+    let unusable_setup = setup::without_permit(context).err();
     let Some(read) = context.read() else {
-        let unusable = setup
-            .err()
-            .filter(|blocker| blocker.code == Code::EtcdBinary);
-        return Decision::wait(
-            Phase::Waiting,
-            unusable.unwrap_or_else(|| no_cluster(context)),
-        );
+        let blocker = match unusable_setup {
+            Some(blocker) if blocker.code == Code::EtcdBinary => blocker,
+            _ => no_cluster(context),
+        };
+        return Decision::wait(Phase::Waiting, blocker);
     };
     let roster = read.roster;
 
-    if let Some(learner) = context
-        .memory
-        .added
-        .and_then(|added| roster.member(added))
-        .filter(|it| !it.has_started())
-    {
-        let membership = Membership {
-            cluster: roster.cluster,
-            member: learner.id,
-            has_data: false,
-            charter: None,
-            proven: true,
-            supersedes: Vec::new(),
-        };
-        let stored = Stored {
-            members: roster.members.clone(),
-            ..context.stored.with_role(Role::Member(membership))
-        };
-        return Decision::act(
-            Phase::Joining,
-            Blocker::passing(Code::Changing, "added as a learner"),
-            Step::Store(stored),
-        );
+    if let Some(decision) = store_added_learner(context, roster) {
+        return decision;
     }
-    if let Err(blocker) = setup {
+    if let Some(blocker) = unusable_setup.or_else(|| downgrade(context, roster)) {
         return Decision::wait(Phase::Waiting, blocker);
     }
-    // A learner that cannot start would also keep the downgrade from ever ending.
-    if context
-        .reads()
-        .any(|other| other.roster.cluster == roster.cluster && other.etcd.is_downgrading)
-    {
-        let message = format!(
-            "cluster {} has a downgrade enabled, and no new member can start meanwhile",
-            roster.cluster
-        );
-        let hint = "Finish it by giving every member the older etcd, or run `talosctl etcd downgrade cancel`.";
-        return Decision::wait(
-            Phase::Waiting,
-            Blocker::new(Code::Downgrading, message, hint),
-        );
-    }
-    if let Some(member) = roster
+    let at_this_address = roster
         .members
         .iter()
-        .find(|member| member.is_registered_at(&placement.advertised))
-    {
-        return reclaim_address(context, read, member);
+        .find(|member| member.is_registered_at(&placement.advertised));
+    if let Some(member) = at_this_address {
+        return reclaim_address(context, roster, member);
     }
-
-    let voters = roster.voters().count();
-    let dead: Vec<&Member> = roster
-        .voters()
-        .filter(|voter| context.is_confirmed_dead(roster, voter))
-        .collect();
-    let size = context.seen.policy.size.unwrap_or(usize::MAX);
-    let waits_for_a_place = (voters >= size && voters - dead.len() < size)
-        || (voters < size && context.memory.add_refused);
-    if let Some(dead) = dead.first().filter(|_| waits_for_a_place) {
-        return replace(dead, "is dead");
+    if let Some(decision) = await_place(context, roster) {
+        return decision;
     }
-    if voters >= size {
-        let message = format!(
-            "cluster {} has {voters} voters, and size is {size}",
-            roster.cluster
-        );
-        return Decision::wait(
-            Phase::Standby,
-            Blocker::new(Code::ClusterFull, message, standby_hint(context)),
-        );
-    }
-    if let Some(learner) = roster.learners().next() {
-        let hint =
-            "etcd takes one learner at a time. One that shows no life for replaceAfter is removed.";
-        return Decision::wait(
-            Phase::Joining,
-            Blocker::new(Code::Queued, format!("learner {learner} is ahead"), hint),
-        );
-    }
-
-    let silent = listed(
-        roster
-            .voters()
-            .filter(|voter| !context.shows_life(roster.cluster, voter)),
-    );
-    let blocker = if context.memory.add_refused && !silent.is_empty() {
-        let message = format!("etcd takes no new member while a voter is down: {silent}");
-        let hint = "Bring it back, or remove it. Agents on a majority of voters do so themselves after replaceAfter.";
-        Blocker::new(Code::Degraded, message, hint)
-    } else {
-        Blocker::passing(
-            Code::Changing,
-            format!("asking cluster {} to add a learner", roster.cluster),
-        )
-    };
-    let call = Step::Call {
-        via: read.via,
-        call: Call::AddLearner(Url::peers(&placement.advertised)),
-    };
-    Decision {
-        step: context.is_up_to_date(read).then_some(call),
-        ..Decision::wait(Phase::Joining, blocker)
-    }
+    add_learner(context, read, placement)
 }
 
-/// This node is empty and holds a member's address. That member is gone, unless it has turned up somewhere else.
-fn reclaim_address(context: &Context, read: Read, member: &Member) -> Decision {
-    let cluster = read.roster.cluster;
+/// Takes on the learner that etcd has added for this node, unless something has run as it.
+fn store_added_learner(context: &Context, roster: &Roster) -> Option<Decision> {
+    let learner = roster.member(context.memory.calls.added?)?;
+    if learner.has_started() {
+        return None;
+    }
+    let membership = Membership {
+        cluster: roster.cluster,
+        member: learner.id,
+        has_data: false,
+        charter: None,
+        proven: true,
+        supersedes: Vec::new(),
+    };
+    let next = Stored {
+        members: roster.members.clone(),
+        ..context.stored.with_role(Role::Member(membership))
+    };
+    let blocker = Blocker::passing(Code::Changing, "added as a learner");
+    Some(Decision::act(Phase::Joining, blocker, Step::Store(next)))
+}
+
+/// A learner that cannot start during a downgrade would also keep the downgrade from ever ending.
+fn downgrade(context: &Context, roster: &Roster) -> Option<Blocker> {
+    let mut reads = context.reads_of(roster.cluster);
+    if !reads.any(|read| read.etcd.is_downgrading) {
+        return None;
+    }
+    let message = format!(
+        "cluster {} has a downgrade enabled, and no new member can start meanwhile",
+        roster.cluster
+    );
+    let hint = "Finish it by giving every member the older etcd, \
+                or run `talosctl etcd downgrade cancel`.";
+    Some(Blocker::new(Code::Downgrading, message, hint))
+}
+
+/// This node is empty and holds a member's address. That member is gone, unless it has turned up
+/// somewhere else.
+fn reclaim_address(context: &Context, roster: &Roster, member: &Member) -> Decision {
+    let cluster = roster.cluster;
     if context.claimant(cluster, member.id).is_some() || context.shows_life(cluster, member) {
         let message =
             format!("member {member} is registered at this node's address, and lives elsewhere");
         let hint =
             "Its agent registers its new address. If it has none, update the member's peer URL.";
-        return Decision::wait(
-            Phase::Waiting,
-            Blocker::new(Code::AddressTaken, message, hint),
-        );
+        let blocker = Blocker::new(Code::AddressTaken, message, hint);
+        return Decision::wait(Phase::Waiting, blocker);
     }
-    let since = context.memory.network_since;
-    if context.seen.discovery.pending || !context.others().all(|peer| peer.asked_since(since)) {
+    if !context.has_searched_since(context.memory.network.since) {
         let message = format!("asking whether any node claims member {member}");
         return Decision::wait(Phase::Joining, Blocker::passing(Code::Discovering, message));
     }
-    // The member may have moved to a host that cannot be understood. The voters' agents see whether it still takes part.
+    // The member may have moved to a host that cannot be understood. The voters' agents see whether
+    // it still takes part.
     if let Some(blocker) = doubt::unknown_host(context)
-        && !context.is_confirmed_dead(read.roster, member)
+        && !context.is_confirmed_dead(roster, member)
     {
         return Decision::wait(Phase::Waiting, blocker);
     }
     replace(member, "has lost its data")
 }
 
+/// `None` once the cluster has a place for a learner. A dead voter that is in the way is removed.
+fn await_place(context: &Context, roster: &Roster) -> Option<Decision> {
+    let size = context.seen.policy.size.unwrap_or(usize::MAX);
+    let voters = roster.voters().count();
+    let is_full = voters >= size;
+
+    let dead: Vec<&Member> = roster
+        .voters()
+        .filter(|voter| context.is_confirmed_dead(roster, voter))
+        .collect();
+    let are_dead_in_the_way = if is_full {
+        voters - dead.len() < size
+    } else {
+        context.memory.calls.add_refused
+    };
+    if are_dead_in_the_way && let Some(voter) = dead.first() {
+        return Some(replace(voter, "is dead"));
+    }
+
+    if is_full {
+        let message = format!(
+            "cluster {} has {voters} voters, and size is {size}",
+            roster.cluster
+        );
+        let blocker = Blocker::new(Code::ClusterFull, message, standby_hint(context));
+        return Some(Decision::wait(Phase::Standby, blocker));
+    }
+
+    let learner = roster.learners().next()?;
+    let hint =
+        "etcd takes one learner at a time. One that shows no life for replaceAfter is removed.";
+    let blocker = Blocker::new(Code::Queued, format!("learner {learner} is ahead"), hint);
+    Some(Decision::wait(Phase::Joining, blocker))
+}
+
+fn add_learner(context: &Context, read: Read, placement: &Placement) -> Decision {
+    let silent = listed(context.silent_voters(read.roster));
+    let blocker = if context.memory.calls.add_refused && !silent.is_empty() {
+        let message = format!("etcd takes no new member while a voter is down: {silent}");
+        let hint = "Bring it back, or remove it. \
+                    Agents on a majority of voters do so themselves after replaceAfter.";
+        Blocker::new(Code::Degraded, message, hint)
+    } else {
+        let message = format!("asking cluster {} to add a learner", read.roster.cluster);
+        Blocker::passing(Code::Changing, message)
+    };
+    if !context.is_up_to_date(read) {
+        return Decision::wait(Phase::Joining, blocker);
+    }
+    let step = Step::Call {
+        via: read.via,
+        call: Call::AddLearner(Url::peers(&placement.advertised)),
+    };
+    Decision::act(Phase::Joining, blocker, step)
+}
+
 fn replace(member: &Member, reason: &str) -> Decision {
-    let blocker = Blocker::passing(
-        Code::Changing,
-        format!("removing member {member}, which {reason}"),
-    );
+    let message = format!("removing member {member}, which {reason}");
+    let blocker = Blocker::passing(Code::Changing, message);
     Decision::wait(Phase::Joining, blocker).wanting(Change::Replace { member: member.id })
 }
 
 fn standby_hint(context: &Context) -> &'static str {
-    match context.seen.policy.replace_after {
-        Some(_) => {
-            "This node takes the place of a voter that is dead for replaceAfter, or one that leaves."
-        }
-        None => "This node takes the place of a voter that leaves or is removed.",
+    if context.seen.policy.replace_after.is_some() {
+        "This node takes the place of a voter that is dead for replaceAfter, or one that leaves."
+    } else {
+        "This node takes the place of a voter that leaves or is removed."
     }
 }
 
+/// Why a node that is to join has no read of one cluster.
 pub(super) fn no_cluster(context: &Context) -> Blocker {
     let clusters = context.clusters_with_quorum();
     if clusters.len() > 1 {
@@ -183,39 +187,45 @@ pub(super) fn no_cluster(context: &Context) -> Blocker {
             "discovery leads to several working clusters: {}",
             listed(clusters)
         );
-        return Blocker::new(Code::SplitCluster, message, successor::CHOOSE);
+        return Blocker::new(Code::SplitCluster, message, advice::CHOOSE_CLUSTER);
     }
     if let Some(blocker) = doubt::among_candidates(context) {
         return blocker;
     }
-    if let Some(cluster) = context.others().find_map(|peer| peer.etcd_cluster()) {
+    if let Some(cluster) = context.others().find_map(Peer::etcd_cluster) {
         let message = format!("cluster {cluster} answers, but has no quorum");
-        return Blocker::new(
-            Code::NoQuorum,
-            message,
-            "Bring back a majority of its voters, or run `quorumd recover` on one.",
-        );
+        let hint = "Bring back a majority of its voters, or run `quorumd recover` on one.";
+        return Blocker::new(Code::NoQuorum, message, hint);
     }
-    let cluster = context
-        .stored
-        .role
-        .cluster()
-        .map_or_else(|| "a cluster".to_owned(), |id| format!("cluster {id}"));
-    let tried = match context.describe_etcd_failures(context.others()).as_str() {
+    no_voter_answers(context)
+}
+
+fn no_voter_answers(context: &Context) -> Blocker {
+    let cluster = match context.stored.role.cluster() {
+        Some(id) => format!("cluster {id}"),
+        None => "a cluster".to_owned(),
+    };
+    let tried = match listed(context.others().map(with_etcd_failure)).as_str() {
         "" => "discovery gives no other host".to_owned(),
         failures => format!("no voter answers at {failures}"),
     };
-    let telling = context
+    let message = format!("this node has seen {cluster}, and {tried}");
+
+    let from_listener = context
         .others()
         .flat_map(|peer| peer.etcd_failures())
         .find(|failure| failure.listening);
-    let hint = telling.map_or(
-        "Bring its voters back, or recover from a snapshot. This node never founds again.",
-        preconditions::advice,
-    );
-    Blocker::new(
-        Code::PeersUnreachable,
-        format!("this node has seen {cluster}, and {tried}"),
-        hint,
-    )
+    let hint = match from_listener {
+        Some(failure) => advice::for_failure(failure),
+        None => "Bring its voters back, or recover from a snapshot. This node never founds again.",
+    };
+    Blocker::new(Code::PeersUnreachable, message, hint)
+}
+
+/// A host's address, with the reason that its etcd gives no roster.
+fn with_etcd_failure(peer: &Peer) -> String {
+    match peer.etcd_failures().next() {
+        Some(failure) => format!("{} ({})", peer.address, failure.cause),
+        None => peer.address.to_string(),
+    }
 }

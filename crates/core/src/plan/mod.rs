@@ -1,52 +1,77 @@
-//! Every decision that the agent makes: stored state and an observation go in, and the next step or the reason to wait
-//! comes out. It does no I/O and reads no clock, so the same code runs in the simulator and under the model checker.
+//! Every decision that the agent makes: stored state and an observation go in, and the next step or
+//! the reason to wait comes out. It does no I/O and reads no clock, so the same code runs in the
+//! simulator and under the model checker.
+//!
+//! A row imports only the rows below it, and no files import each other in a circle.
+//!
+//! ```text
+//! updating memory     notice, record
+//! telling people      outlook, warnings, review, termination
+//! operators' commands request, pause, recovery, refusal
+//! rules for a role    role, member, founding, joining, successor, data, remember, launch, soak,
+//!                     alarms, unconfigured
+//! taking turns        turn
+//! what comes out      decision, step, report
+//! the quorum check    check
+//! judgements          restart, cure, hold, trial, setup, versions, defrag, moved, doubt, advice
+//! what goes in        context, memory
+//! ```
 
+mod advice;
+mod alarms;
 mod check;
 mod context;
 mod cure;
 mod data;
+mod decision;
+mod defrag;
 mod doubt;
 mod founding;
 mod hold;
 mod joining;
-mod keyless;
+mod launch;
 mod member;
 mod memory;
 mod moved;
+mod notice;
 mod outlook;
 mod pause;
+mod record;
 mod recovery;
+mod refusal;
+mod remember;
 mod report;
 mod request;
 mod restart;
 mod review;
+mod role;
 mod setup;
+mod soak;
 mod step;
 mod successor;
 mod termination;
 mod trial;
 mod turn;
 pub mod unconfigured;
-mod upkeep;
 mod versions;
+mod warnings;
 
 use context::Context;
+use decision::Decision;
 use memory::Memory;
 pub use moved::Route;
 pub use outlook::Outlook;
 pub use recovery::LogPosition;
 pub use review::Review;
-use step::Decision;
 pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
 pub use termination::Termination;
 use turn::Turn;
 
-use crate::model::{
-    Blocker, Code, Discard, Moment, Observation, Operation, Phase, Proposal, Role, Stored,
-};
+use crate::model::{Blocker, Code, Moment, Observation, Phase, Proposal, Stored};
 
-/// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry out its step.
-/// After a [`Step::Call`], tell [`Planner::record`] how it ended before planning again.
+/// Call [`Planner::next`] whenever anything may have changed, publish the plan's report, then carry
+/// out its step. After a [`Step::Call`], tell [`Planner::record`] how it ended before planning
+/// again.
 #[derive(Clone, Debug, Default)]
 pub struct Planner {
     memory: Memory,
@@ -54,64 +79,40 @@ pub struct Planner {
 
 impl Planner {
     pub fn next(&mut self, stored: &Stored, seen: &Observation) -> Plan {
-        self.memory.notice(stored, seen);
+        notice::observation(&mut self.memory, stored, seen);
         let context = Context::new(stored, seen, &self.memory);
-        let decision = data::reconcile(&context)
-            .unwrap_or_else(|| request::pursue(&context, decide(&context)));
+        let decision = decide(&context);
         let answer = request::answer(&context, &decision);
 
-        let Decision {
-            phase,
-            mut blocker,
-            step,
-            want,
-        } = decision;
-        let turn = if step.is_some() {
-            Turn::Idle
-        } else {
-            turn::take(&context, want.as_ref())
+        let turn = match decision.step {
+            Some(_) => Turn::Idle,
+            None => turn::take(&context, decision.want.as_ref()),
         };
         let busy = seen.request.is_some() || matches!(turn, Turn::Busy | Turn::WithoutKey(_));
-        // The claim outlasts a step of this node's own, such as the start that follows its stop.
-        let wants_turn =
-            matches!(turn, Turn::WithoutKey(_)) || (step.is_some() && self.memory.wants_turn);
-        let step = match turn {
-            Turn::Act(step) | Turn::WithoutKey(Some(step)) => Some(step),
-            Turn::Blocked(reason) if phase != Phase::Voter || seen.request.is_some() => {
-                blocker = Some(reason);
-                None
-            }
-            _ => step,
-        };
-        if let (Some(blocker), Some(error)) = (&mut blocker, &self.memory.last_error)
-            && blocker.code == Code::Changing
-        {
-            blocker.message = format!("{}; {error}", blocker.message);
-        }
-        // Last, so that a disk that takes no writes holds up nothing else.
-        let step = step.or_else(|| data::remember(&context));
-        let mut report = context.report();
-        let permit = step.as_ref().and_then(Step::permit);
-        let is_holding = permit.is_some() || hold::is_holding(&context);
-        report.version = Some(seen.local.agent_version.to_owned());
-        report.trial = permit.map(|permit| permit.setup).or(report.trial);
-        report.holds_key |= matches!(
-            step,
-            Some(Step::Call {
-                call: Call::TakeIntent(_),
-                ..
-            })
-        );
-        report.only_holds = is_holding && !wants_turn;
+        // A claim outlasts a step of this node's own, such as the start that follows its stop.
+        let keeps_claim = decision.step.is_some() && self.memory.turn.is_claimed;
+        let claims_turn = keeps_claim || matches!(turn, Turn::WithoutKey(_));
 
-        if wants_turn && !self.memory.wants_turn {
+        let decision = with_turn(&context, decision, turn);
+        let blocker = decision
+            .blocker
+            .map(|blocker| with_last_error(&context, blocker));
+        // Saving comes last, so that a disk that takes no writes holds up nothing else.
+        let step = decision.step.or_else(|| remember::step(&context));
+
+        let mut report = report::of(&context);
+        report.wants_turn = claims_turn;
+        report::complete(&context, &mut report, step.as_ref());
+
+        if claims_turn && !self.memory.turn.is_claimed {
+            // Only what the other agents say after a new claim shows that they yield to it.
             self.memory.acted = seen.now;
         }
-        self.memory.wants_turn = wants_turn;
-        report.wants_turn = wants_turn || is_holding;
+        self.memory.turn.is_claimed = claims_turn;
+
         Plan {
             step,
-            phase,
+            phase: decision.phase,
             blocker,
             answer,
             report,
@@ -120,7 +121,7 @@ impl Planner {
     }
 
     pub fn record(&mut self, call: &Call, result: &Result<Reply, CallError>, now: Moment) {
-        self.memory.record(call, result, now);
+        record::call(&mut self.memory, call, result, now);
     }
 
     /// Goes by what the last call of [`Planner::next`] noticed.
@@ -133,46 +134,31 @@ impl Planner {
     }
 }
 
+/// The data directory comes first, then the rules of this node's role and the operator's command.
 fn decide(context: &Context) -> Decision {
-    let leaving = context.is_asked(Operation::Leave);
-    match &context.stored.role {
-        role @ (Role::Fresh { attempt: None, .. } | Role::Outsider { .. })
-            if context.seen.local.is_terminating =>
-        {
-            Decision::act(
-                Phase::Retired,
-                retirement(),
-                context.store(Role::Retired {
-                    cluster: role.cluster(),
-                }),
-            )
-        }
-        Role::Fresh { promised, attempt } => founding::decide(context, *promised, attempt.as_ref()),
-        Role::Outsider { cluster } if leaving => {
-            let retired = context
-                .stored
-                .with_role(Role::Retired { cluster: *cluster });
-            Decision::act(
-                Phase::Retired,
-                retirement(),
-                Step::Store(Stored {
-                    discard: Some(Discard::Left),
-                    ..retired
-                }),
-            )
-        }
-        Role::Outsider { .. } => joining::decide(context),
-        Role::Member(membership) => member::decide(context, membership),
-        Role::Retired { .. } => Decision::wait(Phase::Retired, retirement()),
+    if let Some(decision) = data::reconcile(context) {
+        return decision;
+    }
+    request::pursue(context, role::decide(context))
+}
+
+/// Adds the step that the turn calls for, or the reason that there is no turn.
+fn with_turn(context: &Context, decision: Decision, turn: Turn) -> Decision {
+    // A voter that merely waits for a turn is healthy, so it says so only to an operator who asked.
+    let shows_wait = decision.phase != Phase::Voter || context.seen.request.is_some();
+    match turn {
+        Turn::Act(step) | Turn::WithoutKey(Some(step)) => decision.taking(step),
+        Turn::Blocked(reason) if shows_wait => Decision::wait(decision.phase, reason),
+        Turn::Blocked(_) | Turn::Idle | Turn::Busy | Turn::WithoutKey(None) => decision,
     }
 }
 
-fn retirement() -> Blocker {
-    let hint = "To let it join again, run `talosctl reset`; or stop quorumd, and \
-                empty /var/lib/etcd and /var/lib/quorumd but for config.yaml.";
-    Blocker::new(
-        Code::Retired,
-        "this node left its cluster, or an operator removed it",
-        hint,
-    )
+/// While a change is under way, adds why the last call failed.
+fn with_last_error(context: &Context, mut blocker: Blocker) -> Blocker {
+    if blocker.code == Code::Changing
+        && let Some(error) = &context.memory.calls.last_error
+    {
+        blocker.message = format!("{}; {error}", blocker.message);
+    }
+    blocker
 }

@@ -1,11 +1,15 @@
-//! Members that are not where etcd has them registered: after an address change, or because a disk was copied.
+//! Members that are not where etcd has them registered: after an address change, or because a disk
+//! was copied.
 
 use std::{net::IpAddr, time::Duration};
 
 use super::context::Context;
-use crate::model::{Blocker, Code, Member, MemberId, Membership, Placement, Roster, Url, listed};
+use crate::model::{
+    Blocker, Code, Member, MemberId, Membership, Peer, Placement, Roster, Token, Url, listed,
+};
 
-/// How long a member without subnets waits for its registered address before it settles for another.
+/// How long a member without subnets waits for its registered address before it settles for
+/// another.
 const ADDRESS_GRACE: Duration = Duration::from_secs(30);
 
 /// Where the relay sends a connection that etcd addressed to a member's registered URL.
@@ -18,28 +22,33 @@ pub struct Route {
 
 /// One route for each URL of each other member. The relay reaches nothing else.
 pub(super) fn routes(context: &Context, membership: &Membership) -> Vec<Route> {
-    let others = context
-        .members()
-        .iter()
-        .filter(|member| member.id != membership.member);
-    let routes = others.flat_map(|member| {
-        let now_at = context
-            .claimant(membership.cluster, member.id)
-            .map_or(&[][..], |report| &report.advertised);
-        member.peer_urls.iter().map(move |url| {
-            let stayed = url
-                .address()
-                .is_none_or(|address| now_at.contains(&address));
-            Route {
-                registered: url.clone(),
-                moved_to: now_at.first().copied().filter(|_| !stayed),
-            }
-        })
-    });
-    routes.collect()
+    let mut routes = Vec::new();
+    for member in context.members() {
+        if member.id == membership.member {
+            continue;
+        }
+        let now_at = match context.claimant(membership.cluster, member.id) {
+            Some(report) => report.advertised.as_slice(),
+            None => &[],
+        };
+        routes.extend(member.peer_urls.iter().map(|url| route(url, now_at)));
+    }
+    routes
 }
 
-/// A learner that has moved starts its join over, so the relay is of no use to it.
+fn route(registered: &Url, now_at: &[IpAddr]) -> Route {
+    let moved_to = match registered.address() {
+        Some(address) if !now_at.contains(&address) => now_at.first().copied(),
+        _ => None,
+    };
+    Route {
+        registered: registered.clone(),
+        moved_to,
+    }
+}
+
+/// Whether another voter has moved. A learner that has moved starts its join over, so the relay is
+/// of no use to it.
 pub(super) fn needs_relay(context: &Context, membership: &Membership) -> bool {
     let leads_to_voter = |route: &Route| {
         context
@@ -57,48 +66,43 @@ pub(super) fn new_urls(
     member: MemberId,
     placement: &Placement,
 ) -> Option<Vec<Url>> {
-    let taken = |url: &Url| {
+    let is_taken = |url: &Url| {
         roster
             .members
             .iter()
             .any(|other| other.id != member && other.peer_urls.contains(url))
     };
-    let free = |mut url: Url| {
-        while taken(&url) {
-            url = url.placeholder();
+    let mut urls = Url::peers(&placement.advertised);
+    for url in &mut urls {
+        while is_taken(url) {
+            *url = url.placeholder();
         }
-        url
-    };
-    let mut urls: Vec<Url> = Url::peers(&placement.advertised)
-        .into_iter()
-        .map(free)
-        .collect();
+    }
     urls.sort();
     (roster.member(member)?.peer_urls != urls).then_some(urls)
 }
 
-/// Without subnets, the first address to appear may be a public one while the registered one is merely late.
+/// Without subnets, the first address to appear may be a public one while the registered one is
+/// merely late.
 pub(super) fn await_own_address(context: &Context, entry: Option<&Member>) -> Result<(), Blocker> {
     let Some(entry) = entry.filter(|entry| entry.addresses().next().is_some()) else {
         return Ok(());
     };
-    let waited = context.seen.now.since(context.memory.network_since);
     if context.seen.policy.has_subnets
         || entry.is_registered_at(context.advertised())
-        || waited >= ADDRESS_GRACE
+        || context.time_since(context.memory.network.since) >= ADDRESS_GRACE
     {
         return Ok(());
     }
-    let (registered, held) = (listed(entry.addresses()), listed(context.advertised()));
+
+    let registered = listed(entry.addresses());
+    let held = listed(context.advertised());
     let message = format!(
         "waiting up to {} s for {registered} before moving to {held}",
         ADDRESS_GRACE.as_secs()
     );
-    Err(Blocker::new(
-        Code::NoAddress,
-        message,
-        "Set cluster.etcd.advertisedSubnets to keep etcd on one network.",
-    ))
+    let hint = "Set cluster.etcd.advertisedSubnets to keep etcd on one network.";
+    Err(Blocker::new(Code::NoAddress, message, hint))
 }
 
 /// Says so if this disk is a copy, and another host has the better claim to its member.
@@ -107,33 +111,60 @@ pub(super) fn find_original(
     membership: &Membership,
     entry: Option<&Member>,
 ) -> Option<Blocker> {
-    let at_home = entry.is_some_and(|entry| entry.is_registered_at(context.advertised()));
-    let runs = context.running().is_some();
     let original = context.others().find(|peer| {
-        let identity = (membership.cluster, membership.member);
-        // Without an agent to ask, an etcd with this ID may be this node's own, seen through another address.
-        let bare = !runs
-            && peer.agent_failure().is_some()
-            && peer
-                .etcd_view()
-                .is_some_and(|it| (it.cluster, it.member) == identity);
-        let twin = peer
-            .report()
-            .filter(|report| report.member_of(membership.cluster) == Some(membership.member));
-        let outranks = twin.is_some_and(|twin| {
-            let twin_at_home = entry.is_some_and(|entry| entry.is_registered_at(&twin.advertised));
-            (twin.etcd_runs, twin_at_home, twin.instance)
-                > (runs, at_home, context.seen.local.instance)
-        });
-        bare || outranks
+        runs_member_without_agent(context, membership, peer)
+            || has_better_claim(context, membership, entry, peer)
     })?;
     let message = format!(
         "this disk is a copy: member {} also lives at {}",
         membership.member, original.address
     );
-    Some(Blocker::new(
-        Code::Clone,
-        message,
-        "Reset this node, so that it joins as a member of its own.",
-    ))
+    let hint = "Reset this node, so that it joins as a member of its own.";
+    Some(Blocker::new(Code::Clone, message, hint))
+}
+
+/// Without an agent to ask, an etcd with this member's ID may be this node's own, seen through
+/// another address. So it counts only while none runs here.
+fn runs_member_without_agent(context: &Context, membership: &Membership, peer: &Peer) -> bool {
+    let Some(view) = peer.etcd_view() else {
+        return false;
+    };
+    let is_this_member = view.cluster == membership.cluster && view.member == membership.member;
+    is_this_member && peer.agent_failure().is_some() && !context.is_running()
+}
+
+/// How good a node's claim to a member is. The fields are compared in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    runs_etcd: bool,
+    is_at_registered_address: bool,
+    instance: Token,
+}
+
+fn has_better_claim(
+    context: &Context,
+    membership: &Membership,
+    entry: Option<&Member>,
+    peer: &Peer,
+) -> bool {
+    let Some(report) = peer.report() else {
+        return false;
+    };
+    if report.member_of(membership.cluster) != Some(membership.member) {
+        return false;
+    }
+
+    let is_registered_at =
+        |addresses: &[IpAddr]| entry.is_some_and(|entry| entry.is_registered_at(addresses));
+    let theirs = Rank {
+        runs_etcd: report.etcd_runs,
+        is_at_registered_address: is_registered_at(&report.advertised),
+        instance: report.instance,
+    };
+    let ours = Rank {
+        runs_etcd: context.is_running(),
+        is_at_registered_address: is_registered_at(context.advertised()),
+        instance: context.seen.local.instance,
+    };
+    theirs > ours
 }

@@ -1,18 +1,18 @@
 //! What the planner has to say about the cluster as a whole. None of it leads to a step.
 
 use super::{
-    check,
-    context::Context,
-    doubt, hold,
+    alarms, check,
+    context::{Context, Read},
+    doubt,
     moved::{self, Route},
     recovery::{self, LogPosition},
-    restart, setup,
+    report, setup,
     termination::{self, Termination},
-    trial, upkeep,
+    warnings,
 };
-use crate::model::{
-    Blocker, Change, ClusterId, Code, Member, MemberId, Peer, Report, Roster, Stop, listed,
-};
+use crate::model::{Blocker, ClusterId, Code, Member, MemberId, Report, Roster, listed};
+
+const SEE_THEIR_STATUS: &str = "Those nodes' own status says why.";
 
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
@@ -35,281 +35,172 @@ pub struct Outlook {
 }
 
 pub(super) fn summarize(context: &Context) -> Outlook {
-    let read = context.read();
-    let roster = read.map(|read| read.roster);
-    let membership = context.stored.role.membership();
-    let is_healthy = |member: &Member| {
-        roster.is_some_and(|roster| match member.learner {
-            true => context.shows_life(roster.cluster, member),
-            false => check::is_serving(context, roster, member.id),
-        })
+    let mut outlook = match context.read() {
+        Some(read) => with_quorum(context, read),
+        None => without_quorum(context),
     };
-    let leader = read.and_then(|read| read.etcd.leader);
-    let leading = membership
-        .map(|it| it.member)
-        .filter(|member| Some(*member) == leader)
-        .zip(roster);
+    outlook.warnings.extend(warnings::about_setup(context));
+    if let Some(membership) = context.stored.role.membership() {
+        outlook.routes = moved::routes(context, membership);
+    }
+    if context.seen.local.is_terminating {
+        outlook.termination = Some(termination::progress(context));
+    }
+    outlook
+}
+
+fn with_quorum(context: &Context, read: Read) -> Outlook {
+    let roster = read.roster;
+    let members = roster
+        .members
+        .iter()
+        .map(|member| (member.clone(), is_healthy(context, roster, member)));
     Outlook {
-        members: context
-            .members()
-            .iter()
-            .map(|member| (member.clone(), is_healthy(member)))
-            .collect(),
-        leader,
-        transferee: leading
-            .and_then(|(member, roster)| {
-                check::transferee(context, roster, member, context.recently())
-            })
-            .map(|it| it.etcd.member),
-        cluster_blocker: match roster {
-            Some(roster) => cluster_blocker(context, roster),
-            None => Some(unread_blocker(context)),
-        },
-        warnings: [
-            roster
-                .map(|roster| warnings(context, roster))
-                .unwrap_or_default(),
-            setup_warnings(context),
-        ]
-        .concat(),
-        termination: context
-            .seen
-            .local
-            .is_terminating
-            .then(|| termination::progress(context)),
-        holdings: if roster.is_some() {
-            Vec::new()
-        } else {
-            recovery::holdings(context)
-        },
-        supersedes: roster
-            .map(|roster| roster.supersedes.clone())
-            .unwrap_or_default(),
-        no_space: roster.is_some_and(|roster| roster.no_space),
-        corrupt: roster.is_some_and(|roster| !roster.corrupt.is_empty()),
-        routes: membership
-            .map(|membership| moved::routes(context, membership))
-            .unwrap_or_default(),
+        members: members.collect(),
+        leader: read.etcd.leader,
+        transferee: transferee(context, read),
+        cluster_blocker: cluster_blocker(context, roster),
+        warnings: warnings::about_cluster(context, roster),
+        supersedes: roster.supersedes.clone(),
+        no_space: roster.no_space,
+        corrupt: !roster.corrupt.is_empty(),
+        ..Outlook::default()
     }
 }
 
-fn unread_blocker(context: &Context) -> Blocker {
-    let is_member = context.stored.role.membership().is_some();
-    let doubt = if is_member {
-        doubt::in_own_cluster(context)
-    } else {
-        doubt::among_candidates(context)
+fn without_quorum(context: &Context) -> Outlook {
+    let doubt = match context.stored.role.membership() {
+        Some(_) => doubt::in_own_cluster(context),
+        None => doubt::among_candidates(context),
     };
-    doubt.unwrap_or_else(|| {
-        Blocker::new(
-            Code::NoQuorum,
-            "no quorum answers",
-            "This node's own blocker says more.",
-        )
-    })
+    let blocker = doubt.unwrap_or_else(|| {
+        let hint = "This node's own blocker says more.";
+        Blocker::new(Code::NoQuorum, "no quorum answers", hint)
+    });
+    let members = context.members().iter();
+    Outlook {
+        members: members.map(|member| (member.clone(), false)).collect(),
+        cluster_blocker: Some(blocker),
+        holdings: recovery::log_positions(context),
+        ..Outlook::default()
+    }
 }
 
+fn is_healthy(context: &Context, roster: &Roster, member: &Member) -> bool {
+    if member.learner {
+        context.shows_life(roster.cluster, member)
+    } else {
+        context.is_serving(roster, member.id)
+    }
+}
+
+fn transferee(context: &Context, read: Read) -> Option<MemberId> {
+    let own = context.own_member()?;
+    if read.etcd.leader != Some(own) {
+        return None;
+    }
+    let transferee = check::transferee(context, read.roster, own, context.recently())?;
+    Some(transferee.etcd.member)
+}
+
+/// The most serious thing that keeps the cluster from being settled.
 fn cluster_blocker(context: &Context, roster: &Roster) -> Option<Blocker> {
-    let degraded = |message: String| {
-        Some(Blocker::new(
-            Code::Degraded,
-            message,
-            "Those nodes' own status says why.",
-        ))
-    };
-    if let Some(blocker) = upkeep::corruption(roster) {
+    if let Some(blocker) = alarms::corruption(roster) {
         return Some(blocker);
     }
-    let silent = listed(
-        roster
-            .voters()
-            .filter(|voter| !check::is_serving(context, roster, voter.id)),
-    );
+    if let Some(message) = missing_voters(context, roster) {
+        return Some(Blocker::new(Code::Degraded, message, SEE_THEIR_STATUS));
+    }
+    if let Some(blocker) = unfinished_rollout(context, roster) {
+        return Some(blocker);
+    }
+    if roster.intent.is_some() {
+        return Some(Blocker::passing(Code::Changing, "a change is under way"));
+    }
+    None
+}
+
+fn missing_voters(context: &Context, roster: &Roster) -> Option<String> {
+    let silent = roster
+        .voters()
+        .filter(|voter| !context.is_serving(roster, voter.id));
+    let silent = listed(silent);
     if !silent.is_empty() {
-        return degraded(format!("no linearizable read from {silent}"));
+        return Some(format!("no linearizable read from {silent}"));
     }
     if let Some(learner) = roster.learners().next() {
-        return degraded(format!("{learner} is still a learner"));
+        return Some(format!("{learner} is still a learner"));
     }
     let voters = roster.voters().count();
-    if let Some(size) = context.seen.policy.size.filter(|size| voters < *size) {
-        return degraded(format!("the cluster has {voters} of {size} voters"));
+    match context.seen.policy.size {
+        Some(size) if voters < size => Some(format!("the cluster has {voters} of {size} voters")),
+        _ => None,
     }
-    let own = context.report();
-    let report_of = |voter: &Member| {
-        let own = (own.member_of(roster.cluster) == Some(voter.id)).then_some(&own);
-        own.or_else(|| context.claimant(roster.cluster, voter.id))
-    };
-    let voters_that = |says: &dyn Fn(&Report) -> bool| {
-        let names = listed(
-            roster
-                .voters()
-                .filter(|voter| report_of(voter).is_some_and(says)),
-        );
-        (!names.is_empty()).then_some(names)
-    };
-    if let Some(names) = voters_that(&|report| report.trial.is_some()) {
-        return Some(Blocker::passing(
-            Code::OnTrial,
-            format!("a change is on trial on {names}"),
-        ));
+}
+
+/// A voter, with its agent's report if that answers.
+struct Voter<'a> {
+    member: &'a Member,
+    report: Option<&'a Report>,
+}
+
+/// Why some voter does not run on its current settings and address, or may not.
+fn unfinished_rollout(context: &Context, roster: &Roster) -> Option<Blocker> {
+    let own = report::of(context);
+    let mut voters = Vec::new();
+    for member in roster.voters() {
+        let report = if own.member_of(roster.cluster) == Some(member.id) {
+            Some(&own)
+        } else {
+            context.claimant(roster.cluster, member.id)
+        };
+        voters.push(Voter { member, report });
+    }
+
+    if let Some(names) = names_where(&voters, |_, report| report.trial.is_some()) {
+        let message = format!("a change is on trial on {names}");
+        return Some(Blocker::passing(Code::OnTrial, message));
     }
     for code in [Code::TrialFailed, Code::HeldBack] {
-        let Some(names) = voters_that(&|report| report.held_back == Some(code)) else {
-            continue;
-        };
-        return Some(match setup::pending(context) {
-            Err(reason) if own.held_back == Some(code) => Blocker { code, ..reason },
-            _ => Blocker::new(
-                code,
-                format!("etcd keeps its old settings on {names}"),
-                "Those nodes' own status says why.",
-            ),
-        });
+        if let Some(names) = names_where(&voters, |_, report| report.held_back == Some(code)) {
+            return Some(held_back(context, &own, code, &names));
+        }
     }
-    // Such a voter may be on trial.
-    if let Some(blocker) = roster
-        .voters()
-        .filter(|voter| report_of(voter).is_none())
-        .find_map(|voter| doubt::about(context, voter))
-    {
-        return Some(blocker);
-    }
-    let unsettled = listed(roster.voters().filter(|voter| {
-        report_of(voter).is_some_and(|report| {
-            report.restart_pending || !voter.is_registered_at(&report.advertised)
-        })
-    }));
-    if !unsettled.is_empty() {
-        return degraded(format!(
-            "a restart or an address change is pending on {unsettled}"
-        ));
-    }
-    roster
-        .intent
-        .as_ref()
-        .map(|_| Blocker::passing(Code::Changing, "a change is under way"))
-}
 
-fn warnings(context: &Context, roster: &Roster) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for member in roster
-        .members
+    // A voter whose agent cannot be understood may be on trial.
+    let doubt = voters
         .iter()
-        .filter(|member| !context.shows_life(roster.cluster, member))
-    {
-        // A fellow founder's report may be from before its start.
-        let is_starting = |peer: &Peer| {
-            peer.report()
-                .is_some_and(|report| report.role.is_founding())
-        };
-        let asked = context
-            .others()
-            .any(|peer| peer.hosts(member) && peer.etcd.is_some() && !is_starting(peer));
-        if context.is_confirmed_dead(roster, member) && !member.learner {
-            warnings.push(format!(
-                "voter {member} is dead; a new node would take its place"
-            ));
-        } else if asked && member.has_started() {
-            warnings.push(format!("member {member} does not answer"));
-        }
+        .filter(|voter| voter.report.is_none())
+        .find_map(|voter| doubt::about(context, voter.member));
+    if doubt.is_some() {
+        return doubt;
     }
-    let size =
-        |size: Option<usize>| size.map_or_else(|| "none".to_owned(), |size| size.to_string());
-    for (peer, report) in context
-        .reports()
-        .filter(|(_, report)| report.size != context.seen.policy.size)
-    {
-        let (theirs, ours) = (size(report.size), size(context.seen.policy.size));
-        warnings.push(format!(
-            "{} is configured with size {theirs}, and this node with {ours}",
-            peer.address
-        ));
-    }
-    for other in context
-        .clusters_with_quorum()
-        .into_iter()
-        .filter(|cluster| *cluster != roster.cluster)
-    {
-        warnings.push(format!(
-            "{}: discovery also leads to cluster {other}",
-            Code::SplitCluster
-        ));
-    }
-    warnings.extend(upkeep::warnings(context, roster));
-    let doubts = roster
-        .members
-        .iter()
-        .filter_map(|member| doubt::about(context, member));
-    warnings.extend(doubts.map(|blocker| format!("{}: {}", blocker.code, blocker.explained())));
-    warnings
+
+    let unsettled = names_where(&voters, |member, report| {
+        report.restart_pending || !member.is_registered_at(&report.advertised)
+    })?;
+    let message = format!("a restart or an address change is pending on {unsettled}");
+    Some(Blocker::new(Code::Degraded, message, SEE_THEIR_STATUS))
 }
 
-/// How this node's etcd differs from what is asked of it.
-fn setup_warnings(context: &Context) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let exited = match &context.seen.local.last_stop {
-        Some(Stop::Exited(launch)) => Some(launch),
-        _ => None,
-    };
-    let failed = context
-        .on_trial()
-        .or(exited)
-        .and_then(|launch| context.memory.marks.failure_of(&launch.setup));
-    let way_back = setup::way_back(context);
-    match (failed, context.on_trial(), &way_back) {
-        (Some(failure), _, Err(why)) => {
-            warnings.push(format!("{failure}; it is started again, since {why}"))
-        }
-        (Some(failure), _, Ok(_)) => warnings.push(format!("{failure}; this member goes back")),
-        (None, Some(launch), _) => {
-            let changes = trial::changes(context, &launch.setup);
-            let soak = context.seen.policy.soak.as_secs();
-            let risk = way_back
-                .err()
-                .map(|why| format!("; there is no way back, since {why}"))
-                .unwrap_or_default();
-            warnings.push(format!(
-                "the change of {changes} is on trial here, until it has served for {soak} s{risk}"
-            ));
-        }
-        (None, None, _) => {}
-    }
-    if let Err(blocker) = setup::pending(context) {
-        warnings.push(format!(
-            "etcd keeps its old settings: {}",
-            blocker.explained()
-        ));
-    }
-    if restart::is_pending(context) {
-        warnings.push(pending_restart(context));
-    }
-    warnings
+/// Lists the voters whose reports say something, if there are any.
+fn names_where(voters: &[Voter], says: impl Fn(&Member, &Report) -> bool) -> Option<String> {
+    let saying = voters.iter().filter(|voter| {
+        voter
+            .report
+            .is_some_and(|report| says(voter.member, report))
+    });
+    let names = listed(saying.map(|voter| voter.member));
+    if names.is_empty() { None } else { Some(names) }
 }
 
-fn pending_restart(context: &Context) -> String {
-    if let Err(blocker) = restart::can_restart(context) {
-        return format!("etcd keeps its old settings: {}", blocker.message);
+/// Gives this node's own reason where it has one, since a report carries only the code.
+fn held_back(context: &Context, own: &Report, code: Code, names: &str) -> Blocker {
+    if own.held_back == Some(code)
+        && let Err(reason) = setup::pending(context)
+    {
+        return Blocker { code, ..reason };
     }
-    if context.voters().count() < 3 {
-        return "etcd must restart, which pauses a cluster of fewer than three voters".to_owned();
-    }
-    let member = context
-        .stored
-        .role
-        .membership()
-        .map(|membership| membership.member)
-        .unwrap_or_default();
-    let hold = hold::check(
-        context,
-        &Change::Restart {
-            member,
-            urgent: false,
-        },
-    );
-    let reason = hold
-        .err()
-        .map(|blocker| format!("; {}", blocker.message))
-        .unwrap_or_default();
-    format!("etcd restarts when its turn comes and the other voters are healthy{reason}")
+    let message = format!("etcd keeps its old settings on {names}");
+    Blocker::new(code, message, SEE_THEIR_STATUS)
 }

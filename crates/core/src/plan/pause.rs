@@ -1,18 +1,14 @@
-//! An operator's restart, defragmentation or reboot: each takes this node's member out of service for a while.
+//! An operator's restart, defragmentation or reboot: each takes this node's member out of service
+//! for a while.
 
 use super::{
     check,
     context::Context,
-    request, restart,
-    step::{Answer, Decision, Step},
+    decision::Decision,
+    refusal, restart,
+    step::{Answer, Step},
 };
-use crate::model::{Change, MemberId, Request, Stop};
-
-/// This node's member, if it is a voter as far as is known.
-fn own_voter(context: &Context) -> Option<MemberId> {
-    let own = context.stored.role.membership()?.member;
-    (!context.is_learner()).then_some(own)
-}
+use crate::model::{Change, MemberId, Request};
 
 pub(super) fn answer_restart(
     context: &Context,
@@ -22,46 +18,42 @@ pub(super) fn answer_restart(
     if let Err(blocker) = restart::can_restart(context) {
         return Some(Answer::Refused(blocker.explained()));
     }
-    if context.running()?.1 < request.received {
-        // Outside a quorum it restarts freely, once that is certain.
-        return refusal(
-            context,
-            request,
-            Change::Restart {
-                member,
-                urgent: false,
-            },
-        );
+    let (_, started) = context.running()?;
+    if started < request.received {
+        return refuse_pause(context, request, restart::routine(member));
     }
-    // Where the cluster has no quorum, being back outside one is all that a restart can achieve.
+
     let own = context.own()?;
     let has_leader = own.etcd_view().is_some_and(|view| view.leader.is_some());
+    // Where the cluster has no quorum, being back outside one is all that a restart can achieve.
     let is_back_outside =
         context.is_stalled() && context.read().is_none() && own.etcd_cluster().is_some();
     let is_back = has_leader || is_back_outside || context.own_rebuff().is_some();
-    is_back.then(|| Answer::Done(format!("etcd was restarted{}", warning(context, "paused"))))
+    if !is_back {
+        return None;
+    }
+    let message = format!("etcd was restarted{}", warning(context, "paused"));
+    Some(Answer::Done(message))
 }
 
 pub(super) fn pursue_defragment(context: &Context, decision: Decision) -> Decision {
     let Some(member) = own_voter(context) else {
         return decision;
     };
-    let change = Change::Defragment { member };
     let local = &context.seen.local;
     if decision.step.is_some() || local.defragmenting || local.snapshotting {
         return decision;
     }
+
+    let change = Change::Defragment { member };
     match check::outside_quorum(context, &change) {
-        Some(checked) => Decision {
-            step: Some(Step::Defragment(checked)),
-            ..decision
-        },
+        Some(checked) => decision.taking(Step::Defragment(checked)),
         None if context.own_roster().is_some() => decision.wanting(change),
         None => decision,
     }
 }
 
-/// Only a refusal. Once the work has begun, its own result is the answer.
+/// Gives only refusals. Once the work has begun, its own result is the answer.
 pub(super) fn answer_defragment(context: &Context, request: Request) -> Option<Answer> {
     let refused = |why: &str| Some(Answer::Refused(why.to_owned()));
     let Some(member) = own_voter(context) else {
@@ -70,32 +62,31 @@ pub(super) fn answer_defragment(context: &Context, request: Request) -> Option<A
     if context.own_rebuff().is_some() {
         return refused("this node's etcd turns its agent away; see status");
     }
-    if context.running().is_none() && !was_stopped(context) {
+    if !context.is_running() && !context.was_stopped() {
         return refused("etcd does not run on this node; see status");
     }
-    refusal(context, request, Change::Defragment { member })
+    refuse_pause(context, request, Change::Defragment { member })
 }
 
-pub(super) fn pursue_reboot(context: &Context, decision: Decision) -> Decision {
-    let step = match (own_voter(context), context.running()) {
-        (None, None) => Step::Reboot,
-        (None, Some(_)) => Step::StopEtcd,
-        (Some(_), Some(_)) if context.is_stalled() => Step::StopEtcd,
-        (Some(member), Some(_)) => {
-            return decision.wanting(Change::Restart {
-                member,
-                urgent: false,
-            });
+/// Stops etcd, in a turn if a quorum counts on it, and then reboots.
+pub(super) fn pursue_reboot(context: &Context, mut decision: Decision) -> Decision {
+    let voter = own_voter(context);
+    let step = if context.is_running() {
+        if let Some(member) = voter
+            && !context.is_stalled()
+        {
+            return decision.wanting(restart::routine(member));
         }
-        // An etcd that has only just exited may be needed back for the quorum.
-        (Some(_), None) if !was_stopped(context) && !is_long_gone(context) => return decision,
-        (Some(_), None) => Step::Reboot,
+        Step::StopEtcd
+    } else {
+        // A voter's etcd that has only just exited may be needed back for the quorum.
+        if voter.is_some() && has_just_exited(context) {
+            return decision;
+        }
+        Step::Reboot
     };
-    Decision {
-        step: Some(step),
-        want: None,
-        ..decision
-    }
+    decision.want = None;
+    decision.taking(step)
 }
 
 pub(super) fn answer_reboot(
@@ -109,26 +100,25 @@ pub(super) fn answer_reboot(
             warning(context, "pauses")
         )));
     }
-    refusal(
-        context,
-        request,
-        Change::Restart {
-            member: own_voter(context)?,
-            urgent: false,
-        },
-    )
+    refuse_pause(context, request, restart::routine(own_voter(context)?))
 }
 
-fn was_stopped(context: &Context) -> bool {
-    matches!(context.seen.local.last_stop, Some(Stop::Planned(_)))
+/// This node's member, if it is a voter as far as is known.
+fn own_voter(context: &Context) -> Option<MemberId> {
+    if context.is_learner() {
+        return None;
+    }
+    context.own_member()
 }
 
-fn is_long_gone(context: &Context) -> bool {
-    context.seen.now.since(context.memory.last_served) >= context.stall()
+fn has_just_exited(context: &Context) -> bool {
+    let last_served = context.memory.service.last_served;
+    !context.was_stopped() && context.time_since(last_served) < context.stall()
 }
 
-/// A pause waits for another that is under way, and is refused for a voter that is simply down.
-fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer> {
+/// A pause waits for another that is under way, and is refused for a voter that is simply down. A
+/// member outside a quorum is never refused: it pauses freely, once it is certain to be outside.
+fn refuse_pause(context: &Context, request: Request, change: Change) -> Option<Answer> {
     let roster = context.own_roster()?;
     let is_queued = roster.intent.is_some()
         || context
@@ -137,7 +127,7 @@ fn refusal(context: &Context, request: Request, change: Change) -> Option<Answer
     if is_queued {
         return None;
     }
-    request::refusal(context, request, change)
+    refusal::of_change(context, request, change)
 }
 
 fn warning(context: &Context, verb: &str) -> String {

@@ -1,19 +1,22 @@
 //! What this agent tells the others.
 
-use super::{context::Context, restart, setup, upkeep};
-use crate::model::{Code, Moment, Report, Stop, Trust};
+use super::{
+    context::Context,
+    defrag, hold, restart, setup,
+    step::{Call, Step},
+};
+use crate::model::{Code, Moment, Report, Trust};
 
-/// All but what depends on the step that is about to be taken, which [`Planner::next`](super::Planner::next) adds.
+/// The report as things stand, before the next step is known. [`complete`] adds the rest.
 pub(super) fn of(context: &Context) -> Report {
-    let (local, memory) = (&context.seen.local, context.memory);
+    let local = &context.seen.local;
+    let memory = context.memory;
+    let now = context.seen.now;
     let roster = context.own_roster();
-    let trust = Trust {
-        etcd_issuer: local.cas.etcd.first().copied(),
-        running_etcd: context
-            .running()
-            .map(|(launch, _)| launch.setup.trust.clone())
-            .unwrap_or_default(),
-        machine: local.cas.machine.clone(),
+    let intent = roster.and_then(|roster| roster.intent.as_ref());
+    let leader = match context.own_view() {
+        Some(view) if roster.is_some() => view.leader,
+        _ => None,
     };
     Report {
         node: context.stored.node,
@@ -21,51 +24,77 @@ pub(super) fn of(context: &Context) -> Report {
         role: context.stored.role.clone(),
         advertised: context.advertised().to_vec(),
         size: context.seen.policy.size,
-        etcd_runs: context.running().is_some(),
+        etcd_runs: context.is_running(),
         etcd_answers: context
             .own()
             .is_some_and(|own| own.etcd_cluster().is_some()),
         serving: roster.is_some(),
-        intent_read: roster
-            .and_then(|roster| roster.intent.as_ref())
-            .map(|intent| intent.revision),
-        leader: roster
-            .and(context.own())
-            .and_then(|own| own.etcd_view()?.leader),
+        intent_read: intent.map(|intent| intent.revision),
+        leader,
         restart_pending: restart::is_pending(context),
         dead: memory.silences.dead(context.seen),
-        abandoned_intent: memory.silences.abandoned_intent(context.seen.now),
-        wants_turn: memory.wants_turn,
-        fragmented: local.defragmenting || upkeep::is_due(context),
+        abandoned_intent: memory.silences.abandoned_intent(now),
+        wants_turn: memory.turn.is_claimed,
+        fragmented: local.defragmenting || defrag::is_due(context),
         recovering: context.recovery().is_some(),
-        committed: memory.committed,
+        committed: memory.outage.committed,
         version: None,
         config: Some(local.config),
-        trust: Some(trust),
+        trust: Some(trust(context)),
         rebuff: context.own_rebuff(),
         trial: context.own_trial(),
         only_holds: false,
-        marks: memory.marks.clone(),
+        marks: memory.trials.marks.clone(),
         held_back: held_back(context),
-        holds_key: memory.has_turn(context.seen.now) || memory.sent_in_doubt(context.seen.now),
+        holds_key: memory.turn.is_held(now) || memory.calls.sent_in_doubt(now),
         paused: local.defragmenting || is_between_runs(context),
         revision_ceiling: context.stored.revision_ceiling,
         keeps_v2_entries: local.contents.keeps_v2_entries,
     }
 }
 
+/// Readies a report for publishing, with what the others have to know before the step is taken.
+pub(super) fn complete(context: &Context, report: &mut Report, step: Option<&Step>) {
+    report.version = Some(context.seen.local.agent_version.to_owned());
+
+    if let Some(Step::Call { call, .. }) = step {
+        report.holds_key |= matches!(call, Call::TakeIntent(_));
+    }
+
+    let permit = step.and_then(Step::permit);
+    if let Some(permit) = permit {
+        report.trial = Some(permit.setup);
+    }
+
+    // Agents that know nothing of trials are held off by `wants_turn`.
+    let is_holding = permit.is_some() || hold::is_holding(context);
+    report.only_holds = is_holding && !report.wants_turn;
+    report.wants_turn |= is_holding;
+}
+
+fn trust(context: &Context) -> Trust {
+    let cas = &context.seen.local.cas;
+    let running_etcd = match context.running() {
+        Some((launch, _)) => launch.setup.trust.clone(),
+        None => Vec::new(),
+    };
+    Trust {
+        etcd_issuer: cas.etcd.first().copied(),
+        running_etcd,
+        machine: cas.machine.clone(),
+    }
+}
+
 fn held_back(context: &Context) -> Option<Code> {
-    let blocker = setup::pending(context).err()?;
-    Some(if blocker.code == Code::TrialFailed {
-        Code::TrialFailed
-    } else {
-        Code::HeldBack
-    })
+    match setup::pending(context).err()?.code {
+        Code::TrialFailed => Some(Code::TrialFailed),
+        _ => Some(Code::HeldBack),
+    }
 }
 
 /// Whether an etcd that has served is being restarted.
 fn is_between_runs(context: &Context) -> bool {
-    let has_served_before = context.memory.last_served > Moment::default();
-    let is_stopped = matches!(context.seen.local.last_stop, Some(Stop::Planned(_)));
-    has_served_before && (is_stopped || (context.is_starting() && !context.is_answered()))
+    let has_served_before = context.memory.service.last_served > Moment::default();
+    let is_coming_back = context.is_starting() && !context.is_answered();
+    has_served_before && (context.was_stopped() || is_coming_back)
 }

@@ -1,40 +1,50 @@
 //! When a voter's etcd has to restart, and whether that needs a turn.
 
-use super::{context::Context, cure, setup, trial};
-use crate::model::{Blocker, Change, Launch, MemberId, Operation, Permit, Placement};
+use super::{context::Context, cure, moved, setup, trial};
+use crate::model::{Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement};
 
 pub(super) enum Restart {
+    /// No quorum counts on this member.
     Now,
     ForCure(Permit),
     InTurn(Change),
 }
 
+/// A restart that waits until every voter is healthy.
+pub(super) fn routine(member: MemberId) -> Change {
+    Change::Restart {
+        member,
+        urgent: false,
+    }
+}
+
 pub(super) fn needed(
     context: &Context,
-    member: MemberId,
+    membership: &Membership,
     placement: &Placement,
-    relayed: bool,
 ) -> Option<Restart> {
     let (launch, _) = context.running()?;
-    let is_misplaced = !launch.placement.covers(placement) || launch.relayed != relayed;
+    let is_misplaced = !launch.placement.covers(placement)
+        || launch.relayed != should_be_relayed(context, membership, launch);
     let goes_back = trial::must_go_back(context);
+    let is_urgent = is_misplaced || goes_back;
     let is_asked = is_asked_for(context);
-    let is_outdated =
-        launch.identity != context.seen.local.identity || context.wanted() != Ok(&launch.setup);
-    if !(is_misplaced || goes_back || is_asked || is_outdated) {
+    let has_new_identity = launch.identity != context.seen.local.identity;
+    let is_outdated = has_new_identity || context.wanted() != Ok(&launch.setup);
+    if !(is_urgent || is_asked || is_outdated) || can_restart(context).is_err() {
         return None;
     }
-    can_restart(context).ok()?;
 
-    let is_out = context.is_stalled() && (is_misplaced || goes_back || is_asked);
-    // The only voter has nobody to take turns with, and the setup that failed may not let it write the key.
+    let is_out = context.is_stalled() && (is_urgent || is_asked);
+    // The only voter has nobody to take turns with, and the setup that failed may not let it write
+    // the key.
     let is_alone = goes_back && context.fellow_voters().next().is_none();
     if is_out || is_alone || mends_expired_ca(context, launch) {
         return Some(Restart::Now);
     }
-    if is_misplaced || goes_back {
+    if is_urgent {
         return Some(Restart::InTurn(Change::Restart {
-            member,
+            member: membership.member,
             urgent: true,
         }));
     }
@@ -42,30 +52,31 @@ pub(super) fn needed(
         return Some(Restart::ForCure(permit));
     }
 
-    let has_reason =
-        is_asked || launch.identity != context.seen.local.identity || is_setup_pending(context);
+    let has_reason = is_asked || has_new_identity || setup::next_to_try(context).is_some();
     let may_serve = context.own_roster().is_some() || context.own_rebuff().is_some();
     // The way back is stored before it is needed.
     let is_kept = trial::newly_served(context).is_none();
-    (has_reason && may_serve && is_kept).then_some(Restart::InTurn(Change::Restart {
-        member,
-        urgent: false,
-    }))
+    (has_reason && may_serve && is_kept).then_some(Restart::InTurn(routine(membership.member)))
 }
 
-/// An etcd whose CA has expired, and that does not trust its successor, can make no new connection whatever the others do.
+/// A running etcd goes behind the relay only once it finds no quorum, and stays there for as long
+/// as a voter is not where it is registered.
+fn should_be_relayed(context: &Context, membership: &Membership, launch: &Launch) -> bool {
+    // No relay helps an etcd that is mute, and a restart would end its trial before the verdict.
+    let is_mute = context.own().is_none_or(|own| own.etcd_cluster().is_none());
+    let hangs_on_trial = context.on_trial().is_some() && is_mute;
+    let is_lost = context.is_stalled() && context.read().is_none() && !hangs_on_trial;
+    (launch.relayed || is_lost) && moved::needs_relay(context, membership)
+}
+
+/// An etcd whose CA has expired, and that does not trust the new one, can make no new connection
+/// whatever the others do.
 fn mends_expired_ca(context: &Context, launch: &Launch) -> bool {
     let local = &context.seen.local;
-    local.runs_on_expired_ca
-        && local
-            .cas
-            .etcd
-            .first()
-            .is_some_and(|issuer| !launch.setup.trust.contains(issuer))
-}
-
-fn is_setup_pending(context: &Context) -> bool {
-    matches!(setup::pending(context), Ok(Some(_)))
+    let Some(issuer) = local.cas.etcd.first() else {
+        return false;
+    };
+    local.runs_on_expired_ca && !launch.setup.trust.contains(issuer)
 }
 
 /// Whether the running etcd differs from what is asked for, in a way that a restart will mend.
@@ -78,39 +89,28 @@ pub(super) fn is_pending(context: &Context) -> bool {
         .placement
         .as_ref()
         .is_ok_and(|wanted| !launch.placement.covers(wanted));
-    is_misplaced || launch.relayed || launch.identity != local.identity || is_setup_pending(context)
+    is_misplaced
+        || launch.relayed
+        || launch.identity != local.identity
+        || setup::next_to_try(context).is_some()
 }
 
-/// The trial that follows this change, if one does.
-pub(super) fn permit_for(context: &Context, change: &Change) -> Option<Permit> {
-    if !matches!(change, Change::Restart { urgent: false, .. })
-        || context.is_asked(Operation::Reboot)
-    {
-        return None;
-    }
-    let wanted = setup::pending(context).ok()??;
-    Some(Permit {
-        setup: wanted.id(),
-        trial: trial::kind_in_turn(context),
-    })
-}
-
+/// Whether an operator has asked for a restart since the running etcd started.
 pub(super) fn is_asked_for(context: &Context) -> bool {
-    let request = context
-        .seen
-        .request
-        .filter(|request| request.operation == Operation::Restart);
-    request
-        .zip(context.running())
-        .is_some_and(|(request, (_, started))| started < request.received)
+    let Some((_, started)) = context.running() else {
+        return false;
+    };
+    context.seen.request.is_some_and(|request| {
+        request.operation == Operation::Restart && started < request.received
+    })
 }
 
 /// A running etcd is never stopped for a start that is known to fail.
 pub(super) fn can_restart(context: &Context) -> Result<(), Blocker> {
     context.fit_to_start()?;
-    let (next, _) = setup::without_permit(context)?;
+    let next = setup::without_permit(context)?;
     // With no way back, the start is on the wanted setup. That is no worse if it is what runs now.
-    if context.wanted() == Ok(&next) && setup::way_back(context).is_err() {
+    if context.wanted() == Ok(&next.setup) && setup::way_back(context).is_err() {
         setup::pending(context)?;
     }
     Ok(())

@@ -1,11 +1,11 @@
 //! Whether a node may take a new config, and what that does to its etcd.
 //!
-//! A CA is replaced in steps: first trusted beside the old one, then made the issuer, and then trusted alone. New
-//! certificates are in use at once, while etcd reads its trust only when it starts. So each step is checked against what
-//! the voters run, not against what they were given.
+//! A CA is replaced in steps: first trusted beside the old one, then made the issuer, and then
+//! trusted alone. New certificates are in use at once, while etcd reads its trust only when it
+//! starts. So each step is checked against what the voters run, not against what they were given.
 
-use super::{context::Context, doubt};
-use crate::model::{Code, Member, Proposal, Report, Token};
+use super::{context::Context, doubt, report};
+use crate::model::{Cas, Code, Member, Proposal, Token, Trust};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Review {
@@ -18,70 +18,63 @@ pub enum Review {
     },
 }
 
-/// One of the two CAs, and the proposed change to it.
-struct Step<'a> {
-    key: &'static str,
-    current: &'a [Token],
-    next: &'a [Token],
-    /// What a voter uses, if its report says.
-    in_report: fn(&Report) -> Option<InUse<'_>>,
+/// Why a change of a CA is refused. A voter is given as its name for people.
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("the other nodes would not trust this one; rotate the CA in steps")]
+    NoOverlap,
+    #[error("the agent of {voter} does not say which CAs it uses")]
+    Unheard { voter: String },
+    #[error("{voter} does not trust the new CA yet; finish the step before on every voter")]
+    NewCaUntrusted { voter: String },
+    #[error(
+        "{voter} still issues from a CA that this config drops; \
+         finish the step before on every voter"
+    )]
+    DroppedCaInUse { voter: String },
 }
 
+#[derive(Clone, Copy)]
+enum Ca {
+    Etcd,
+    Machine,
+}
+
+/// What a voter's report says of one of the two CAs.
 struct InUse<'a> {
     issuer: Option<Token>,
     trusted: &'a [Token],
 }
 
+/// The proposed change to one of the two CAs. Each list has the issuer first.
+struct Rotation<'a> {
+    ca: Ca,
+    current: &'a [Token],
+    next: &'a [Token],
+}
+
 pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
-    let local = &context.seen.local;
-    let etcd = Step {
-        key: "cluster.etcd.ca",
-        current: &local.cas.etcd,
-        next: &proposal.cas.etcd,
-        in_report: |report| {
-            report.trust.as_ref().map(|trust| InUse {
-                issuer: trust.etcd_issuer,
-                trusted: &trust.running_etcd,
-            })
-        },
-    };
-    let machine = Step {
-        key: "machine.ca",
-        current: &local.cas.machine,
-        next: &proposal.cas.machine,
-        in_report: |report| {
-            report.trust.as_ref().map(|trust| InUse {
-                issuer: trust.machine.first().copied(),
-                trusted: &trust.machine,
-            })
-        },
-    };
-    // There is nothing to be cut off from by replacing an expired CA, or one that the others refuse already.
-    let is_guarded = context.stored.role.membership().is_some() && !is_cut_off(context);
-    let steps = [
-        (is_guarded && !local.has_ca_expired, etcd),
-        (is_guarded, machine),
-    ];
-    for (_, step) in steps
-        .iter()
-        .filter(|(is_guarded, step)| *is_guarded && step.current != step.next)
-    {
-        if let Err(problem) = step.check_overlap() {
-            return Review::Refused(format!("{}: {problem}", step.key));
-        }
-        let fellows = || {
-            context
-                .others()
-                .filter(|peer| context.fellow_voters().any(|voter| peer.hosts(voter)))
+    for ca in [Ca::Etcd, Ca::Machine] {
+        let rotation = Rotation {
+            ca,
+            current: ca.among(&context.seen.local.cas),
+            next: ca.among(&proposal.cas),
         };
-        if !fellows().all(|peer| peer.agent_asked_since(proposal.received)) {
+        if rotation.current == rotation.next || !is_guarded(context, ca) {
+            continue;
+        }
+
+        let refused = |problem: Problem| Review::Refused(format!("{}: {problem}", ca.key()));
+        if let Err(problem) = rotation.check_overlap() {
+            return refused(problem);
+        }
+        if !has_asked_fellows(context, proposal) {
             return Review::Undecided;
         }
-        if let Err(problem) = context
-            .voters()
-            .try_for_each(|voter| step.check_voter(context, voter))
-        {
-            return Review::Refused(format!("{}: {problem}", step.key));
+        for voter in context.voters() {
+            if let Err(problem) = rotation.check_voter(context, voter) {
+                return refused(problem);
+            }
         }
     }
     Review::Accepted {
@@ -89,45 +82,98 @@ pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
     }
 }
 
+/// There is nothing to be cut off from by replacing an expired CA, or one that the others refuse
+/// already.
+fn is_guarded(context: &Context, ca: Ca) -> bool {
+    let has_expired = matches!(ca, Ca::Etcd) && context.seen.local.has_ca_expired;
+    context.stored.role.membership().is_some() && !has_expired && !is_cut_off(context)
+}
+
 fn is_cut_off(context: &Context) -> bool {
     let is_out = context.read().is_none() || context.is_stalled();
     is_out && doubt::in_own_cluster(context).is_some_and(|blocker| blocker.code == Code::WrongCa)
 }
 
-fn restarts_etcd(context: &Context, proposal: &Proposal) -> bool {
-    context.running().is_some_and(|(launch, _)| {
-        let is_placed = proposal
-            .placement
-            .as_ref()
-            .is_none_or(|wanted| launch.placement.covers(wanted));
-        let has_settings =
-            launch.setup.flags == proposal.flags && launch.setup.trust == proposal.cas.etcd;
-        !(is_placed && has_settings && launch.identity == proposal.identity)
-    })
+fn has_asked_fellows(context: &Context, proposal: &Proposal) -> bool {
+    context
+        .others()
+        .filter(|peer| context.hosts_a_fellow(peer))
+        .all(|peer| peer.agent_asked_since(proposal.received))
 }
 
-impl Step<'_> {
-    /// This holds for the clients' sake too, whose trust no report shows.
-    fn check_overlap(&self) -> Result<(), String> {
+fn restarts_etcd(context: &Context, proposal: &Proposal) -> bool {
+    let Some((launch, _)) = context.running() else {
+        return false;
+    };
+    let is_misplaced = proposal
+        .placement
+        .as_ref()
+        .is_some_and(|wanted| !launch.placement.covers(wanted));
+    is_misplaced
+        || launch.setup.flags != proposal.flags
+        || launch.setup.trust != proposal.cas.etcd
+        || launch.identity != proposal.identity
+}
+
+impl Ca {
+    /// Its key in the config.
+    fn key(self) -> &'static str {
+        match self {
+            Ca::Etcd => "cluster.etcd.ca",
+            Ca::Machine => "machine.ca",
+        }
+    }
+
+    fn among(self, cas: &Cas) -> &[Token] {
+        match self {
+            Ca::Etcd => &cas.etcd,
+            Ca::Machine => &cas.machine,
+        }
+    }
+
+    fn in_use(self, trust: &Trust) -> InUse<'_> {
+        match self {
+            Ca::Etcd => InUse {
+                issuer: trust.etcd_issuer,
+                trusted: &trust.running_etcd,
+            },
+            Ca::Machine => InUse {
+                issuer: trust.machine.first().copied(),
+                trusted: &trust.machine,
+            },
+        }
+    }
+}
+
+impl Rotation<'_> {
+    /// The old list and the new one must each trust the other's issuer. That is for the clients'
+    /// sake too, whose trust no report shows.
+    fn check_overlap(&self) -> Result<(), Problem> {
         let trusts_issuer_of = |trusted: &[Token], other: &[Token]| {
             other.first().is_none_or(|ca| trusted.contains(ca))
         };
         if trusts_issuer_of(self.current, self.next) && trusts_issuer_of(self.next, self.current) {
             return Ok(());
         }
-        Err("the other nodes would not trust this one; rotate the CA in steps".to_owned())
+        Err(Problem::NoOverlap)
     }
 
-    fn check_voter(&self, context: &Context, voter: &Member) -> Result<(), String> {
+    fn drops(&self, ca: &Token) -> bool {
+        self.current.contains(ca) && !self.next.contains(ca)
+    }
+
+    /// The voter must trust a new issuer already, and must not issue from a CA that is dropped.
+    fn check_voter(&self, context: &Context, voter: &Member) -> Result<(), Problem> {
         let new_issuer = self
             .next
             .first()
             .filter(|issuer| Some(*issuer) != self.current.first());
-        let drops_a_ca = self.current.iter().any(|ca| !self.next.contains(ca));
+        let drops_a_ca = self.current.iter().any(|ca| self.drops(ca));
         if new_issuer.is_none() && !drops_a_ca {
             return Ok(());
         }
-        let own = context.report();
+
+        let own = report::of(context);
         let cluster = context.stored.role.cluster().unwrap_or_default();
         let is_own = own.member_of(cluster) == Some(voter.id);
         let report = if is_own {
@@ -135,30 +181,25 @@ impl Step<'_> {
         } else {
             context.claimant(cluster, voter.id)
         };
-        let report =
-            report.ok_or_else(|| format!("the agent of {voter} does not say which CAs it uses"))?;
-        let not_yet = || {
-            format!("{voter} does not trust the new CA yet; finish the step before on every voter")
+        let voter = voter.to_string();
+        let Some(report) = report else {
+            return Err(Problem::Unheard { voter });
+        };
+        let Some(trust) = &report.trust else {
+            // An older agent says only whether its etcd runs on the config that it has.
+            if report.serving && !report.restart_pending {
+                return Ok(());
+            }
+            return Err(Problem::NewCaUntrusted { voter });
         };
 
-        let Some(InUse { issuer, trusted }) = (self.in_report)(report) else {
-            // An older agent says only whether its etcd runs on the config that it has.
-            return if report.serving && !report.restart_pending {
-                Ok(())
-            } else {
-                Err(not_yet())
-            };
-        };
+        let InUse { issuer, trusted } = self.ca.in_use(trust);
         let starts_anew = is_own && !own.etcd_runs;
         if !starts_anew && new_issuer.is_some_and(|ca| !trusted.contains(ca)) {
-            return Err(not_yet());
+            return Err(Problem::NewCaUntrusted { voter });
         }
-        if !is_own
-            && issuer.is_some_and(|ca| self.current.contains(&ca) && !self.next.contains(&ca))
-        {
-            return Err(format!(
-                "{voter} still issues from a CA that this config drops; finish the step before on every voter"
-            ));
+        if !is_own && issuer.is_some_and(|ca| self.drops(&ca)) {
+            return Err(Problem::DroppedCaInUse { voter });
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
+//! What the planner hands to the agent: the plan, its step, and the calls that a step may make.
+
 use std::{fmt, net::IpAddr};
 
 use super::check::Checked;
 use crate::model::{
-    Blocker, Change, Charter, Claim, ClusterId, Code, Discard, Launch, Member, MemberId, Permit,
-    Phase, Report, Revision, Stored, Url, listed,
+    Blocker, Charter, Claim, ClusterId, Discard, Launch, Member, MemberId, Permit, Phase, Report,
+    Revision, Stored, Url, listed,
 };
 
 /// The planner's whole answer: what to do next, and what to tell people and other agents.
@@ -20,6 +22,7 @@ pub struct Plan {
     pub busy: bool,
 }
 
+/// How an operator's command ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Done(String),
@@ -36,18 +39,19 @@ pub enum Step {
         launch: Launch,
         start: Start,
     },
-    /// For an etcd that no quorum counts on.
+    /// Stops an etcd that no quorum counts on.
     StopEtcd,
     /// Stops a working voter.
     StopVoter(Checked),
     /// Stops a member that is outside a quorum, to see whether the pending setup is the cure.
     StopForCure(Permit),
-    /// For a node whose etcd has stopped.
+    /// Reboots a node whose etcd has stopped.
     Reboot,
     /// Begins to defragment this node's member.
     Defragment(Checked),
     DiscardData(Discard),
-    /// Begins to build a new cluster's data from the source that the operator named. Nothing else changes.
+    /// Begins to build a new cluster's data from the source that the operator named. Nothing else
+    /// changes.
     Stage {
         peer_urls: Vec<Url>,
         supersedes: Vec<ClusterId>,
@@ -64,7 +68,8 @@ pub enum Step {
 }
 
 impl Step {
-    /// For a stop that a trial is to follow. The next observations carry it, as [`Stop::Planned`](crate::model::Stop).
+    /// The permit of a stop that a trial is to follow. The next observations carry it, as
+    /// [`Stop::Planned`](crate::model::Stop).
     pub fn permit(&self) -> Option<Permit> {
         match self {
             Step::StopVoter(checked) => checked.permit(),
@@ -74,6 +79,7 @@ impl Step {
     }
 }
 
+/// How etcd learns which cluster it is in: from a charter, from a member list, or from its data.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Start {
     Found(Charter),
@@ -111,7 +117,8 @@ pub enum Reply {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
-    /// etcd's strict reconfiguration check: some voter is down, or has been connected for under five seconds.
+    /// etcd's strict reconfiguration check: some voter is down, or has been connected for under
+    /// five seconds.
     #[error("etcd's own check finds a voter down, or connected for under 5 s")]
     Unhealthy,
     /// The call certainly had no effect.
@@ -170,45 +177,6 @@ impl fmt::Display for Call {
             Call::Apply(checked) => checked.change().fmt(f),
             Call::Disarm => f.write_str("disarm the NOSPACE alarm"),
             Call::TryWrite => f.write_str("try a write"),
-        }
-    }
-}
-
-/// What the rules for one role conclude, before the turn-taking that all roles share.
-pub(super) struct Decision {
-    pub phase: Phase,
-    pub blocker: Option<Blocker>,
-    pub step: Option<Step>,
-    pub want: Option<Change>,
-}
-
-impl Decision {
-    pub fn wait(phase: Phase, blocker: Blocker) -> Decision {
-        Decision {
-            phase,
-            blocker: Some(blocker),
-            step: None,
-            want: None,
-        }
-    }
-
-    pub fn act(phase: Phase, blocker: Blocker, step: Step) -> Decision {
-        Decision {
-            step: Some(step),
-            ..Decision::wait(phase, blocker)
-        }
-    }
-
-    pub fn is_blocked_by(&self, code: Code) -> bool {
-        self.blocker
-            .as_ref()
-            .is_some_and(|blocker| blocker.code == code)
-    }
-
-    pub fn wanting(self, change: Change) -> Decision {
-        Decision {
-            want: Some(change),
-            ..self
         }
     }
 }

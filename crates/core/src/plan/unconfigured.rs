@@ -11,7 +11,8 @@ pub enum Trouble {
     Disk(String),
 }
 
-/// Why maintenance mode stays closed. It opens only when there is certainly no config, and nothing to lose.
+/// Why maintenance mode stays closed. It opens only when there is certainly no config, and nothing
+/// to lose.
 pub fn refusal(trouble: Option<&Trouble>, has_anything_to_lose: bool) -> Option<Blocker> {
     match trouble {
         Some(Trouble::Source(cause)) => Some(Blocker::new(
@@ -26,7 +27,8 @@ pub fn refusal(trouble: Option<&Trouble>, has_anything_to_lose: bool) -> Option<
         )),
         None if has_anything_to_lose => Some(Blocker::new(
             Code::NoConfig,
-            "this node has no config, and it holds etcd data, so it does not take one from just anyone",
+            "this node has no config, and it holds etcd data, \
+             so it does not take one from just anyone",
             "Give it one through its platform or --config, or in /var/lib/quorumd/config.yaml.",
         )),
         None => None,
@@ -36,7 +38,8 @@ pub fn refusal(trouble: Option<&Trouble>, has_anything_to_lose: bool) -> Option<
 /// What a node in maintenance mode waits for. `fingerprint` is that of the certificate on its port.
 pub fn invitation(fingerprint: &str) -> Blocker {
     let hint = format!(
-        "talosctl apply-config --insecure --nodes ADDRESS --file FILE --cert-fingerprint '{fingerprint}'"
+        "talosctl apply-config --insecure --nodes ADDRESS --file FILE \
+         --cert-fingerprint '{fingerprint}'"
     );
     Blocker::new(Code::NoConfig, "this node waits for a config", hint)
 }

@@ -1,187 +1,144 @@
-//! Whether the candidates allow founding. Silence, an error or a timeout is never evidence that no cluster exists.
+//! Whether the candidates allow founding. Silence, an error or a timeout is never evidence that no
+//! cluster exists.
 
-use crate::model::{
-    Ballot, Blocker, Cause, ClusterId, Code, Failure, Founder, Moment, NodeId, Origin, Peer,
-    Report, Role, Stage, Url, listed,
+use crate::{
+    model::{
+        Ballot, Blocker, ClusterId, Code, Failure, Founder, Moment, NodeId, Operation, Origin,
+        Peer, Report, Request, Role, Stage, Url, listed,
+    },
+    plan::{advice, context::Context, report},
 };
-use crate::plan::context::Context;
 
 /// Who would found, and whose consent that needs.
-#[derive(PartialEq, Eq)]
 pub(in crate::plan) struct Draft {
     pub founders: Vec<Founder>,
     pub witnesses: Vec<NodeId>,
 }
 
-/// A cluster that is proven to have existed: it has a quorum now, or one of its members has seen it have one.
-pub(in crate::plan) fn proven_cluster(context: &Context) -> Option<ClusterId> {
-    let mut members = context
-        .reports()
-        .filter_map(|(_, report)| report.role.membership());
-    let remembered = members
-        .find(|membership| membership.proven)
-        .map(|membership| membership.cluster);
-    context
-        .reads()
-        .next()
-        .map(|read| read.roster.cluster)
-        .or(remembered)
+/// What a candidate where nothing listens means for founding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Silence {
+    Blocks,
+    Overridden,
 }
 
-/// Anything, at any candidate or hint, that may be a cluster or become one. The charter of `own` ballot is not counted.
-pub(in crate::plan) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker> {
+/// The charter that this node would propose now. `own` is the ballot of the one that it holds.
+pub(in crate::plan) fn draft(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
+    match bootstrap_request(context) {
+        Some(request) => by_operator(context, own, request.received),
+        None => automatic(context, own),
+    }
+}
+
+pub(super) fn bootstrap_request(context: &Context) -> Option<Request> {
+    context
+        .seen
+        .request
+        .filter(|request| request.operation == Operation::Bootstrap)
+}
+
+/// A cluster that is proven to have existed: it has a quorum now, or one of its members has seen it
+/// have one.
+pub(super) fn proven_cluster(context: &Context) -> Option<ClusterId> {
+    if let Some(read) = context.reads().next() {
+        return Some(read.roster.cluster);
+    }
+    context
+        .reports()
+        .filter_map(|(_, report)| report.role.membership())
+        .find(|membership| membership.proven)
+        .map(|membership| membership.cluster)
+}
+
+/// Anything, at any candidate or hint, that may be a cluster or become one. The charter of `own`
+/// ballot is not counted.
+pub(super) fn veto(context: &Context, own: Option<Ballot>) -> Result<(), Blocker> {
     for (peer, report) in context.reports() {
-        let address = peer.address;
-        if report.recovering {
-            return Err(exists(format!("{address} is recovering a cluster")));
-        }
-        match (&report.role, report.role.charter()) {
-            (_, Some((charter, _))) if Some(charter.ballot) == own => {}
-            (Role::Fresh { .. }, None | Some((_, Stage::Proposed))) => {}
-            (Role::Fresh { .. }, Some((_, Stage::Accepted | Stage::Renounced))) => {
-                let hint = "Bring back the node that proposed it. If that node is gone for good, reset every node.";
-                return Err(Blocker::new(
-                    Code::Agreeing,
-                    format!("{address} is bound by another charter"),
-                    hint,
-                ));
-            }
-            (Role::Fresh { .. }, _) => {
-                return Err(exists(format!(
-                    "{address} holds a sealed charter for a cluster"
-                )));
-            }
-            (role, _) => {
-                let cluster = role
-                    .cluster()
-                    .map_or_else(|| "a cluster".to_owned(), |id| format!("cluster {id}"));
-                return Err(exists(format!("{address} has held or seen {cluster}")));
-            }
-        }
+        veto_by_report(peer, report, own)?;
     }
     for peer in &context.seen.peers {
-        if let Some(cluster) = peer.etcd_cluster() {
-            return Err(exists(format!(
-                "etcd at {} belongs to cluster {cluster}",
-                peer.address
-            )));
+        veto_by_etcd(peer)?;
+    }
+    Ok(())
+}
+
+fn veto_by_report(peer: &Peer, report: &Report, own: Option<Ballot>) -> Result<(), Blocker> {
+    let address = peer.address;
+    if report.recovering {
+        return Err(exists(format!("{address} is recovering a cluster")));
+    }
+    match (&report.role, report.role.charter()) {
+        (_, Some((charter, _))) if Some(charter.ballot) == own => Ok(()),
+        (Role::Fresh { .. }, None | Some((_, Stage::Proposed))) => Ok(()),
+        (Role::Fresh { .. }, Some((_, Stage::Accepted | Stage::Renounced))) => {
+            let message = format!("{address} is bound by another charter");
+            let hint = "Bring back the node that proposed it. \
+                        If that node is gone for good, reset every node.";
+            Err(Blocker::new(Code::Agreeing, message, hint))
         }
-        if let Some(failure) = peer.etcd_failures().find(|failure| failure.listening) {
-            let message = format!(
-                "something listens on the etcd ports of {}: {failure}",
-                peer.address
-            );
-            return Err(Blocker::new(Code::ClusterExists, message, advice(failure)));
+        (Role::Fresh { .. }, Some((_, Stage::Sealed))) => {
+            let message = format!("{address} holds a sealed charter for a cluster");
+            Err(exists(message))
         }
+        (role, _) => {
+            let cluster = match role.cluster() {
+                Some(id) => format!("cluster {id}"),
+                None => "a cluster".to_owned(),
+            };
+            Err(exists(format!("{address} has held or seen {cluster}")))
+        }
+    }
+}
+
+fn veto_by_etcd(peer: &Peer) -> Result<(), Blocker> {
+    if let Some(cluster) = peer.etcd_cluster() {
+        let message = format!("etcd at {} belongs to cluster {cluster}", peer.address);
+        return Err(exists(message));
+    }
+    if let Some(failure) = peer.etcd_failures().find(|failure| failure.listening) {
+        let message = format!(
+            "something listens on the etcd ports of {}: {failure}",
+            peer.address
+        );
+        let hint = advice::for_failure(failure);
+        return Err(Blocker::new(Code::ClusterExists, message, hint));
     }
     Ok(())
 }
 
 fn exists(message: String) -> Blocker {
-    Blocker::new(
-        Code::ClusterExists,
-        message,
-        "This node joins that cluster once it has a quorum.",
-    )
+    let hint = "This node joins that cluster once it has a quorum.";
+    Blocker::new(Code::ClusterExists, message, hint)
 }
 
-pub(in crate::plan) fn advice(failure: &Failure) -> &'static str {
-    match failure.cause {
-        Cause::UnknownCa | Cause::CertificateRejected => {
-            "Give every node the same CAs, and check their clocks."
-        }
-        Cause::Expired | Cause::NotYetValid => "Check the clocks of both nodes.",
-        Cause::NameMismatch => {
-            "Its certificate must cover the address or the name that discovery gives."
-        }
-        Cause::Tls => {
-            "Check that both nodes have the same CAs, and that etcd's TLS flags admit the agent."
-        }
-        Cause::Denied => {
-            "That cluster has etcd's authentication on. Give this node's name a user with the role root."
-        }
-        Cause::UnreadableReport => "Give every node the same release of quorumd.",
-        Cause::Maintenance => "Give that node its config.",
-        Cause::NoLeader | Cause::Learner => "Bring back a majority of that cluster's voters.",
-        _ => {
-            "Start those nodes, open TCP ports 2379, 2380 and 50000 between them, or correct the discovery list."
-        }
-    }
-}
-
-/// The draft for automatic founding, which needs a clear answer from every source and every candidate.
-pub(in crate::plan) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
-    let discovery = &context.seen.discovery;
-    complete(context, own, context.recently(), false)?;
-
-    let size = context
-        .seen
-        .policy
-        .size
-        .filter(|_| context.seen.policy.auto_bootstrap);
-    let Some(size) = size else {
-        return Err(needs_bootstrap(context));
+/// The draft for automatic founding, which needs a clear answer from every source and every
+/// candidate.
+pub(super) fn automatic(context: &Context, own: Option<Ballot>) -> Result<Draft, Blocker> {
+    check_answers(context, own, context.recently(), Silence::Blocks)?;
+    let size = match context.seen.policy.size {
+        Some(size) if context.seen.policy.auto_bootstrap => size,
+        _ => return Err(needs_bootstrap(context)),
     };
-    discovery.snapshot_veto.clone().map_or(Ok(()), Err)?;
-    let mut nodes: Vec<(&Peer, &Report)> = context
+    if let Some(veto) = &context.seen.discovery.snapshot_veto {
+        return Err(veto.clone());
+    }
+
+    let mut candidates: Vec<(&Peer, &Report)> = context
         .reports()
         .filter(|(peer, _)| peer.origin == Origin::Listed)
         .collect();
-    nodes.sort_by_key(|(_, report)| report.node);
-    nodes.dedup_by_key(|(_, report)| report.node);
+    candidates.sort_by_key(|(_, report)| report.node);
+    candidates.dedup_by_key(|(_, report)| report.node);
+    check_ready(&candidates, size)?;
+    check_listed(context)?;
+    check_count(candidates.len() + 1, size)?;
 
-    if let Some((peer, report)) = nodes.iter().find(|(_, report)| report.size != Some(size)) {
-        let theirs = report
-            .size
-            .map_or_else(|| "no size".to_owned(), |size| format!("size {size}"));
-        let message = format!(
-            "{} is configured with {theirs}, and this node with size {size}",
-            peer.address
-        );
-        return Err(Blocker::new(
-            Code::ConfigDiffers,
-            message,
-            "Give every node the same config.",
-        ));
-    }
-    if let Some((peer, _)) = nodes
-        .iter()
-        .find(|(_, report)| report.advertised.is_empty())
-    {
-        let message = format!("the node at {} has no address for etcd yet", peer.address);
-        return Err(Blocker::new(
-            Code::PeersUnreachable,
-            message,
-            "Its own status says why.",
-        ));
-    }
-    let is_alias = |peer: &Peer| peer.origin == Origin::Listed && context.is_this_node(peer);
-    if !discovery.lists_this_node && !context.seen.peers.iter().any(is_alias) {
-        let hint =
-            "It joins once the listed nodes have founded. If it should be one of them, list it.";
-        return Err(Blocker::new(
-            Code::TooFewNodes,
-            "discovery does not list this node, so it does not found",
-            hint,
-        ));
-    }
-    if nodes.len() + 1 < size {
-        let message = format!(
-            "discovery finds {} of the {size} nodes that founding needs",
-            nodes.len() + 1
-        );
-        return Err(Blocker::new(
-            Code::TooFewNodes,
-            message,
-            "Start or list more nodes, or lower size.",
-        ));
-    }
-
-    let own = context.report();
-    let all = || nodes.iter().map(|(_, report)| *report).chain([&own]);
+    let own = report::of(context);
+    let all = || candidates.iter().map(|(_, report)| *report).chain([&own]);
     let mut founders: Vec<Founder> = all().map(founder).collect();
-    // etcd asks its peers in this order whether it was bootstrapped before, and waits 1 s on one that is half started.
-    founders.sort_by(|a, b| a.peer_urls.cmp(&b.peer_urls));
+    // etcd asks its peers in this order whether it was bootstrapped before, and waits 1 s on one
+    // that is half started.
+    founders.sort_by(|left, right| left.peer_urls.cmp(&right.peer_urls));
     founders.truncate(size);
     Ok(Draft {
         founders,
@@ -189,14 +146,57 @@ pub(in crate::plan) fn automatic(context: &Context, own: Option<Ballot>) -> Resu
     })
 }
 
+/// Every candidate must have this node's size, and an address.
+fn check_ready(candidates: &[(&Peer, &Report)], size: usize) -> Result<(), Blocker> {
+    for (peer, report) in candidates {
+        let theirs = match report.size {
+            Some(theirs) if theirs == size => continue,
+            Some(size) => format!("size {size}"),
+            None => "no size".to_owned(),
+        };
+        let message = format!(
+            "{} is configured with {theirs}, and this node with size {size}",
+            peer.address
+        );
+        let hint = "Give every node the same config.";
+        return Err(Blocker::new(Code::ConfigDiffers, message, hint));
+    }
+    for (peer, report) in candidates {
+        if report.advertised.is_empty() {
+            let message = format!("the node at {} has no address for etcd yet", peer.address);
+            let hint = "Its own status says why.";
+            return Err(Blocker::new(Code::PeersUnreachable, message, hint));
+        }
+    }
+    Ok(())
+}
+
+/// Discovery must list this node, by one of its own addresses or by one that leads to it.
+fn check_listed(context: &Context) -> Result<(), Blocker> {
+    let is_alias = |peer: &Peer| peer.origin == Origin::Listed && context.is_this_node(peer);
+    if context.seen.discovery.lists_this_node || context.seen.peers.iter().any(is_alias) {
+        return Ok(());
+    }
+    let message = "discovery does not list this node, so it does not found";
+    let hint = "It joins once the listed nodes have founded. If it should be one of them, list it.";
+    Err(Blocker::new(Code::TooFewNodes, message, hint))
+}
+
+fn check_count(found: usize, size: usize) -> Result<(), Blocker> {
+    if found >= size {
+        return Ok(());
+    }
+    let message = format!("discovery finds {found} of the {size} nodes that founding needs");
+    let hint = "Start or list more nodes, or lower size.";
+    Err(Blocker::new(Code::TooFewNodes, message, hint))
+}
+
 /// The draft for an operator's bootstrap, which overrides silent candidates and nothing else.
-pub(in crate::plan) fn by_operator(
-    context: &Context,
-    own: Option<Ballot>,
-    received: Moment,
-) -> Result<Draft, Blocker> {
-    complete(context, own, context.recently().max(received), true)?;
-    let own = context.report();
+fn by_operator(context: &Context, own: Option<Ballot>, received: Moment) -> Result<Draft, Blocker> {
+    let since = context.recently().max(received);
+    check_answers(context, own, since, Silence::Overridden)?;
+
+    let own = report::of(context);
     let witnesses = sorted_ids(context.reports().map(|(_, report)| report).chain([&own]));
     Ok(Draft {
         founders: vec![founder(&own)],
@@ -204,64 +204,71 @@ pub(in crate::plan) fn by_operator(
     })
 }
 
-/// Requires a result from every port of every host, asked for after `since`, and none that forbids founding.
-fn complete(
+/// Requires a result from every port of every host, asked for after `since`, and none that forbids
+/// founding.
+fn check_answers(
     context: &Context,
     own: Option<Ballot>,
     since: Moment,
-    override_silence: bool,
+    silence: Silence,
 ) -> Result<(), Blocker> {
     context.fit_to_start()?;
     context.wanted()?;
     veto(context, own)?;
+
     let discovery = &context.seen.discovery;
     if !discovery.failed_sources.is_empty() {
+        let message = discovery.failed_sources.join("; ");
         let hint =
             "A source that fails may be hiding a cluster, so nothing is founded until it answers.";
-        return Err(Blocker::new(
-            Code::DiscoveryFailed,
-            discovery.failed_sources.join("; "),
-            hint,
-        ));
+        return Err(Blocker::new(Code::DiscoveryFailed, message, hint));
     }
-
-    let listed_peers = context
-        .others()
-        .filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since));
-    let failures: Vec<(&Peer, &Failure)> = listed_peers
-        .filter_map(|peer| Some((peer, peer.agent_failure()?)))
-        .filter(|(_, failure)| failure.listening || !override_silence)
-        .collect();
-    let unresolved = discovery
-        .unresolved
-        .iter()
-        .filter(|name| name.origin == Origin::Listed && !override_silence);
-    let silent: Vec<String> = failures
-        .iter()
-        .map(|(peer, failure)| format!("{} ({})", peer.address, failure.cause))
-        .chain(unresolved.map(|name| format!("{} ({})", name.name, name.cause)))
-        .collect();
-    if !silent.is_empty() {
-        if !override_silence && !context.seen.policy.auto_bootstrap {
-            return Err(needs_bootstrap(context));
-        }
-        let message = format!(
-            "founding needs every candidate's word, and has none from {}",
-            listed(silent)
-        );
-        let hint = failures.first().map_or(
-            "Give each an address in DNS or on the private network, or correct the discovery settings.",
-            |(_, failure)| advice(failure),
-        );
-        return Err(Blocker::new(Code::PeersUnreachable, message, hint));
-    }
+    check_silence(context, since, silence)?;
     if discovery.pending || !context.has_heard_since(since) {
-        return Err(Blocker::passing(
-            Code::Discovering,
-            "asking the candidates whether a cluster exists",
-        ));
+        let message = "asking the candidates whether a cluster exists";
+        return Err(Blocker::passing(Code::Discovering, message));
     }
     Ok(())
+}
+
+/// Requires a report from every candidate. Even an operator does not override one that listens.
+fn check_silence(context: &Context, since: Moment, silence: Silence) -> Result<(), Blocker> {
+    let silence_blocks = silence == Silence::Blocks;
+    let failures: Vec<(&Peer, &Failure)> = context
+        .others()
+        .filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since))
+        .filter_map(|peer| Some((peer, peer.agent_failure()?)))
+        .filter(|(_, failure)| failure.listening || silence_blocks)
+        .collect();
+
+    let mut silent: Vec<String> = failures
+        .iter()
+        .map(|(peer, failure)| format!("{} ({})", peer.address, failure.cause))
+        .collect();
+    for name in &context.seen.discovery.unresolved {
+        if silence_blocks && name.origin == Origin::Listed {
+            silent.push(format!("{} ({})", name.name, name.cause));
+        }
+    }
+    if silent.is_empty() {
+        return Ok(());
+    }
+
+    if silence_blocks && !context.seen.policy.auto_bootstrap {
+        return Err(needs_bootstrap(context));
+    }
+    let message = format!(
+        "founding needs every candidate's word, and has none from {}",
+        listed(silent)
+    );
+    let hint = match failures.first() {
+        Some((_, failure)) => advice::for_failure(failure),
+        None => {
+            "Give each an address in DNS or on the private network, \
+             or correct the discovery settings."
+        }
+    };
+    Err(Blocker::new(Code::PeersUnreachable, message, hint))
 }
 
 fn needs_bootstrap(context: &Context) -> Blocker {
@@ -272,11 +279,8 @@ fn needs_bootstrap(context: &Context) -> Blocker {
         "" => "no cluster was found".to_owned(),
         silent => format!("no cluster was found, though {silent} gave no answer"),
     };
-    Blocker::new(
-        Code::NeedsBootstrap,
-        message,
-        "If this is a new cluster, run `quorumd bootstrap` on one node.",
-    )
+    let hint = "If this is a new cluster, run `quorumd bootstrap` on one node.";
+    Blocker::new(Code::NeedsBootstrap, message, hint)
 }
 
 fn founder(report: &Report) -> Founder {

@@ -1,0 +1,148 @@
+//! Who the members are, which of them live, and what the voters' agents agree on.
+
+use super::Context;
+use crate::model::{ClusterId, Member, MemberId, Peer, Rebuff, Report, Revision, Roster, majority};
+
+impl<'a> Context<'a> {
+    pub fn own_member(&self) -> Option<MemberId> {
+        Some(self.stored.role.membership()?.member)
+    }
+
+    /// The members as well as they are known: from a quorum, else from this node's etcd, else from
+    /// disk.
+    pub fn members(&self) -> &'a [Member] {
+        if let Some(read) = self.read() {
+            return &read.roster.members;
+        }
+        if !self.memory.outage.own_list.is_empty() {
+            return &self.memory.outage.own_list;
+        }
+        &self.stored.members
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        self.members().iter().filter(|member| !member.learner)
+    }
+
+    /// Whether this node's member is a learner, as far as is known.
+    pub fn is_learner(&self) -> bool {
+        let own = self.own_member();
+        self.members()
+            .iter()
+            .any(|member| Some(member.id) == own && member.learner)
+    }
+
+    /// The voters other than this node's own member.
+    pub fn fellow_voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let own = self.own_member();
+        self.voters().filter(move |voter| Some(voter.id) != own)
+    }
+
+    pub fn hosts_a_fellow(&self, peer: &Peer) -> bool {
+        self.fellow_voters().any(|voter| peer.hosts(voter))
+    }
+
+    /// The latest current report of each fellow voter whose agent answers.
+    pub fn fellow_reports(&self) -> impl Iterator<Item = (&'a Peer, &'a Report)> + '_ {
+        let cluster = match self.read() {
+            Some(read) => Some(read.roster.cluster),
+            None => self.stored.role.cluster(),
+        };
+        self.fellow_voters().filter_map(move |voter| {
+            let cluster = cluster?;
+            self.reports()
+                .filter(|(_, report)| report.member_of(cluster) == Some(voter.id))
+                .max_by_key(|(peer, _)| peer.agent.as_ref().map(|probe| probe.asked))
+        })
+    }
+
+    /// Whether a voter is seen, or says, that it answers linearizable reads.
+    pub fn is_serving(&self, roster: &Roster, voter: MemberId) -> bool {
+        self.reads().any(|read| read.is_from(roster, voter))
+            || self
+                .claimant(roster.cluster, voter)
+                .is_some_and(|report| report.serving)
+    }
+
+    /// Whether another voter is seen, or says, that it is within a quorum.
+    pub fn does_a_fellow_serve(&self) -> bool {
+        let is_seen = self.reads().any(|read| {
+            Some(read.roster.cluster) == self.stored.role.cluster()
+                && self
+                    .fellow_voters()
+                    .any(|voter| voter.id == read.etcd.member)
+        });
+        let says_so = |report: &Report| report.serving || report.rebuff == Some(Rebuff::Denied);
+        is_seen || self.fellow_reports().any(|(_, report)| says_so(report))
+    }
+
+    /// Whether the member's etcd answers at all, to this agent or to its own.
+    pub fn shows_life(&self, cluster: ClusterId, member: &Member) -> bool {
+        let mut hosts = self.others().chain(self.own());
+        hosts.any(|peer| answers_as(peer, cluster, member))
+            || self
+                .claimant(cluster, member.id)
+                .is_some_and(|report| report.etcd_answers)
+    }
+
+    /// The roster's voters that show no life.
+    pub fn silent_voters<'r>(&self, roster: &'r Roster) -> Vec<&'r Member> {
+        roster
+            .voters()
+            .filter(|voter| !self.shows_life(roster.cluster, voter))
+            .collect()
+    }
+
+    /// Whether a member shows no life here, and the voters' agents have seen none for
+    /// `replaceAfter`.
+    pub fn is_confirmed_dead(&self, roster: &Roster, member: &Member) -> bool {
+        if self.seen.policy.replace_after.is_none() || self.shows_life(roster.cluster, member) {
+            return false;
+        }
+        self.voters_confirm(
+            roster,
+            || self.memory.silences.dead(self.seen).contains(&member.id),
+            |report| report.dead.contains(&member.id),
+        )
+    }
+
+    /// Whether the voters' agents have seen an intent stand for longer than its holder may use it.
+    pub fn is_confirmed_abandoned(&self, roster: &Roster, intent: Revision) -> bool {
+        self.voters_confirm(
+            roster,
+            || self.memory.silences.abandoned_intent(self.seen.now) == Some(intent),
+            |report| report.abandoned_intent == Some(intent),
+        )
+    }
+
+    /// Whether the agents on a majority of the voters agree, this one included if it is on a voter.
+    fn voters_confirm(
+        &self,
+        roster: &Roster,
+        this_agent_agrees: impl Fn() -> bool,
+        report_agrees: impl Fn(&Report) -> bool,
+    ) -> bool {
+        let confirms = |voter: &&Member| {
+            let is_own = self.stored.role.cluster() == Some(roster.cluster)
+                && self.own_member() == Some(voter.id);
+            let is_reported = self.reports().any(|(_, report)| {
+                report.member_of(roster.cluster) == Some(voter.id) && report_agrees(report)
+            });
+            is_reported || (is_own && this_agent_agrees())
+        };
+        roster.voters().filter(confirms).count() >= majority(roster.voters().count())
+    }
+}
+
+/// Whether the etcd that answers at a host is this member.
+fn answers_as(peer: &Peer, cluster: ClusterId, member: &Member) -> bool {
+    if let Some(view) = peer.etcd_view() {
+        return view.cluster == cluster && view.member == member.id;
+    }
+    // The peer port does not say which member it is, so it counts only where no agent says
+    // otherwise.
+    let is_someone_else = peer
+        .report()
+        .is_some_and(|report| report.member_of(cluster) != Some(member.id));
+    peer.etcd_cluster() == Some(cluster) && peer.hosts(member) && !is_someone_else
+}

@@ -1,0 +1,36 @@
+//! Picks the rules for this node's stored role, and retires a node that has no member to remove.
+
+use super::{context::Context, decision::Decision, founding, joining, member, step::Step};
+use crate::model::{Blocker, Code, Discard, Operation, Phase, Role, Stored};
+
+pub(super) fn decide(context: &Context) -> Decision {
+    let is_terminating = context.seen.local.is_terminating;
+    match &context.stored.role {
+        Role::Fresh { attempt: None, .. } | Role::Outsider { .. } if is_terminating => {
+            retire(context, context.stored.discard)
+        }
+        Role::Fresh { promised, attempt } => founding::decide(context, *promised, attempt.as_ref()),
+        Role::Outsider { .. } if context.is_asked(Operation::Leave) => {
+            retire(context, Some(Discard::Left))
+        }
+        Role::Outsider { .. } => joining::decide(context),
+        Role::Member(membership) => member::decide(context, membership),
+        Role::Retired { .. } => Decision::wait(Phase::Retired, retirement()),
+    }
+}
+
+fn retire(context: &Context, discard: Option<Discard>) -> Decision {
+    let cluster = context.stored.role.cluster();
+    let next = Stored {
+        discard,
+        ..context.stored.with_role(Role::Retired { cluster })
+    };
+    Decision::act(Phase::Retired, retirement(), Step::Store(next))
+}
+
+fn retirement() -> Blocker {
+    let message = "this node left its cluster, or an operator removed it";
+    let hint = "To let it join again, run `talosctl reset`; or stop quorumd, and \
+                empty /var/lib/etcd and /var/lib/quorumd but for config.yaml.";
+    Blocker::new(Code::Retired, message, hint)
+}
