@@ -2,7 +2,7 @@
 //! the reason to wait comes out. It does no I/O and reads no clock, so the same code runs in the
 //! simulator and under the model checker.
 //!
-//! A row imports only the rows below it, and no files import each other in a circle.
+//! A row imports nothing from the rows above it, and no files import each other in a circle.
 //!
 //! ```text
 //! updating memory     notice, record

@@ -151,7 +151,7 @@ fn check_ready(candidates: &[(&Peer, &Report)], size: usize) -> Result<(), Block
     for (peer, report) in candidates {
         let theirs = match report.size {
             Some(theirs) if theirs == size => continue,
-            Some(size) => format!("size {size}"),
+            Some(theirs) => format!("size {theirs}"),
             None => "no size".to_owned(),
         };
         let message = format!(
