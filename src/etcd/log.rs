@@ -10,6 +10,7 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
+    config::without_flag_secrets,
     disk::{self, At, DiskError},
     model::ExtraArgs,
     text::shortened,
@@ -20,6 +21,8 @@ pub const REMOVED: &str = "permanently removed";
 const ROTATE_AT: u64 = 8 << 20;
 /// Enough for a Go stack dump after a panic.
 const SEARCHED: u64 = 256 << 10;
+/// In characters.
+const LONGEST_REASON: usize = 600;
 
 pub struct Log(pub PathBuf);
 
@@ -52,9 +55,13 @@ impl Log {
         is_due
     }
 
-    /// Why etcd says that it stopped, from what it wrote after `offset`.
-    pub fn last_words(&self, offset: u64) -> Option<String> {
-        fatal_line(&self.after(offset)?).map(|line| shortened(&line, 600))
+    /// Why etcd says that it stopped, from what it wrote after `offset`, without the secrets
+    /// among the `flags` that it ran with.
+    pub fn last_words(&self, offset: u64, flags: &ExtraArgs) -> Option<String> {
+        let line = fatal_line(&self.after(offset)?)?;
+        // Redaction comes first, since it would not recognize a secret that has been cut in two.
+        let redacted = without_flag_secrets(&line, flags);
+        Some(shortened(&redacted, LONGEST_REASON))
     }
 
     /// The end of what etcd wrote after `offset`.
@@ -185,6 +192,24 @@ goroutine 1 [running]:"#;
     }
 
     #[test]
+    fn no_part_of_a_secret_survives_where_the_reason_is_cut() {
+        let secret = "hunter2-correct-horse-battery-staple";
+        let flags = ExtraArgs::from([("auth-token".to_owned(), vec![secret.to_owned()])]);
+        // The cut falls 20 characters into the secret.
+        let before = format!("panic: {}", "x".repeat(LONGEST_REASON - 27));
+        let after = "y".repeat(100);
+
+        let directory = tempfile::tempdir().unwrap();
+        let log = Log(directory.path().join("etcd.log"));
+        fs::write(&log.0, format!("{before}{secret}{after}\n")).unwrap();
+
+        assert_eq!(
+            log.last_words(0, &flags).unwrap(),
+            format!("{before}(removed){}...", &after[..11])
+        );
+    }
+
+    #[test]
     fn rotation_keeps_one_old_log_and_the_open_file() {
         let directory = tempfile::tempdir().unwrap();
         let log = Log(directory.path().join("log/etcd.log"));
@@ -193,7 +218,10 @@ goroutine 1 [running]:"#;
         file.set_len(ROTATE_AT).unwrap();
         assert!(log.rotate());
         io::Write::write_all(&mut file, b"panic: later\n").unwrap();
-        assert_eq!(log.last_words(0).unwrap(), "panic: later");
+        assert_eq!(
+            log.last_words(0, &ExtraArgs::new()).unwrap(),
+            "panic: later"
+        );
         assert_eq!(
             Log(directory.path().join("log/etcd.log.1")).size(),
             ROTATE_AT

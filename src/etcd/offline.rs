@@ -17,7 +17,7 @@ use tokio::{
 use super::{Binary, admin, is_denial, log::Log};
 use crate::{
     disk::{At, DiskError},
-    model::{Release, Url, Version},
+    model::{ExtraArgs, Release, Url, Version},
     paths,
     rpc::Channel,
     text::shortened,
@@ -169,7 +169,7 @@ impl OfflineEtcd {
         let mut child = command.spawn().at("run", &self.binary.path)?;
         let reason = tokio::select! {
             channel = self.connect() => return Ok(TempEtcd { child, channel: channel? }),
-            ended = child.wait() => log.last_words(offset).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
+            ended = child.wait() => log.last_words(offset, &ExtraArgs::new()).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
             () = sleep(TIME_LIMIT) => too_slow(),
         };
         Err(OfflineError::Failed {

@@ -23,7 +23,6 @@ use super::{
     log::{Log, REMOVED},
 };
 use crate::{
-    config::without_flag_secrets,
     disk::{self, At, DiskError},
     model::{CLIENT_PORT, Launch, Moment, Permit, Process, Stop, Token},
     paths::{BOOT_ID, Paths},
@@ -247,15 +246,14 @@ impl Supervisor {
                 |status| status.to_string(),
             )
         };
+        let launch = ended.record.launch.launch;
         let reason = self
             .log
-            .last_words(ended.record.log_offset)
+            .last_words(ended.record.log_offset, &launch.setup.flags)
             .unwrap_or_else(silent_end);
         if now.since(ended.since) >= STABLE {
             self.pause = FIRST_PAUSE;
         }
-        let launch = ended.record.launch.launch;
-        let reason = without_flag_secrets(&reason, &launch.setup.flags);
         self.last_stop = Some(if reason.contains(REMOVED) {
             Stop::Removed
         } else {
