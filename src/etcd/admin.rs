@@ -1,11 +1,11 @@
 //! Calls to one etcd that change nothing about who votes.
 
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
-use prost::Message;
-use tonic::{Request, Status};
+use futures_util::{Stream, TryStreamExt};
+use tokio::time::timeout;
+use tonic::{Request, Response, Status};
 
 use super::{KEY_PREFIX, KEYS_END, ORIGIN_KEY, needing_leader};
 use crate::{
@@ -13,31 +13,36 @@ use crate::{
     rpc::{
         Channel,
         proto::etcd::{
-            self as pb, alarm_request::Action, alarm_response::Alarm, request_op::Request as Op,
+            self as pb, alarm_request::Action, alarm_response::Alarm,
+            cluster_client::ClusterClient, kv_client::KvClient,
+            maintenance_client::MaintenanceClient, request_op::Request as Op,
         },
     },
 };
 
+/// etcd's number for the NOSPACE alarm.
 pub const NO_SPACE: i32 = 1;
 /// etcd gives up by itself after 7 s.
 const TIMEOUT: Duration = Duration::from_secs(10);
+const NOTE_ORIGIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn ask<R: Message + Default + 'static>(
-    channel: &Channel,
-    method: &'static str,
-    request: Request<impl Message + 'static>,
-) -> Result<R, Status> {
-    let answer = tokio::time::timeout(TIMEOUT, channel.call(method, request)).await;
-    answer.map_err(|_| Status::deadline_exceeded("etcd gave no answer in 10 s"))?
+async fn in_time<R>(call: impl Future<Output = Result<Response<R>, Status>>) -> Result<R, Status> {
+    match timeout(TIMEOUT, call).await {
+        Ok(answer) => answer.map(Response::into_inner),
+        Err(_) => Err(Status::deadline_exceeded("etcd gave no answer in 10 s")),
+    }
 }
 
 pub async fn status(channel: &Channel) -> Result<pb::StatusResponse, Status> {
-    ask(
-        channel,
-        "/etcdserverpb.Maintenance/Status",
-        Request::new(pb::Ignored {}),
-    )
-    .await
+    let mut client = channel.client(MaintenanceClient::with_origin);
+    in_time(client.status(pb::StatusRequest {})).await
+}
+
+/// The members as this etcd knows them. It is a local read, which needs no leader.
+pub async fn members(channel: &Channel) -> Result<Vec<pb::Member>, Status> {
+    let mut client = channel.client(ClusterClient::with_origin);
+    let reply = in_time(client.member_list(pb::MemberListRequest {})).await?;
+    Ok(reply.members)
 }
 
 pub async fn alarms(channel: &Channel) -> Result<Vec<Alarm>, Status> {
@@ -49,25 +54,21 @@ pub async fn change_alarm(
     action: Action,
     Alarm { member_id, alarm }: Alarm,
 ) -> Result<Vec<Alarm>, Status> {
-    let request = Request::new(pb::AlarmRequest {
+    let request = pb::AlarmRequest {
         action: action.into(),
         member_id,
         alarm,
-    });
-    ask(channel, "/etcdserverpb.Maintenance/Alarm", request)
-        .await
-        .map(|reply: pb::AlarmResponse| reply.alarms)
+    };
+    let mut client = channel.client(MaintenanceClient::with_origin);
+    let reply = in_time(client.alarm(request)).await?;
+    Ok(reply.alarms)
 }
 
-/// It takes as long as the database needs.
+/// Has no timeout: it takes as long as the database needs.
 pub async fn defragment(channel: &Channel) -> Result<(), Status> {
-    channel
-        .call(
-            "/etcdserverpb.Maintenance/Defragment",
-            Request::new(pb::Ignored {}),
-        )
-        .await
-        .map(|pb::Ignored {}| ())
+    let mut client = channel.client(MaintenanceClient::with_origin);
+    client.defragment(pb::DefragmentRequest {}).await?;
+    Ok(())
 }
 
 pub async fn downgrade(
@@ -75,11 +76,21 @@ pub async fn downgrade(
     action: pb::downgrade_request::Action,
     version: String,
 ) -> Result<pb::DowngradeResponse, Status> {
-    let request = Request::new(pb::DowngradeRequest {
+    let request = pb::DowngradeRequest {
         action: action.into(),
         version,
-    });
-    ask(channel, "/etcdserverpb.Maintenance/Downgrade", request).await
+    };
+    let mut client = channel.client(MaintenanceClient::with_origin);
+    in_time(client.downgrade(request)).await
+}
+
+/// The database, piece by piece at the reader's pace, and then its SHA-256.
+pub async fn snapshot(
+    channel: &Channel,
+) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
+    let mut client = channel.client(MaintenanceClient::with_origin);
+    let replies = client.snapshot(pb::SnapshotRequest {}).await?.into_inner();
+    Ok(replies.map_ok(|reply| Bytes::from(reply.blob)))
 }
 
 /// The agents' keys, by a linearizable read.
@@ -94,33 +105,30 @@ impl Keys {
     }
 
     pub async fn read(channel: &Channel) -> Result<Keys, Status> {
-        ask(channel, "/etcdserverpb.KV/Range", Keys::request())
-            .await
-            .map(|reply: pb::RangeResponse| Keys(reply.kvs))
+        let mut client = channel.client(KvClient::with_origin);
+        let reply = in_time(client.range(Keys::request())).await?;
+        Ok(Keys(reply.kvs))
     }
 
-    /// Empty, at revision 0, if there is no such key.
+    pub fn find(&self, key: &str) -> Option<&pb::KeyValue> {
+        self.0.iter().find(|pair| pair.key == key.as_bytes())
+    }
+
+    /// A key's value and the revision of its last write. A missing key is empty, at revision 0.
     pub fn get(&self, key: &str) -> (&str, Revision) {
-        let pair = self.0.iter().find(|pair| pair.key == key.as_bytes());
-        pair.map_or(("", Revision(0)), |it| {
-            (
-                str::from_utf8(&it.value).unwrap_or_default(),
-                Revision(it.mod_revision),
-            )
-        })
+        let Some(pair) = self.find(key) else {
+            return ("", Revision(0));
+        };
+        let value = str::from_utf8(&pair.value).unwrap_or_default();
+        (value, Revision(pair.mod_revision))
     }
 
     /// The IDs that follow the prefix in keys, each with its key's value.
-    pub fn below<T: std::str::FromStr>(&self, prefix: &str) -> impl Iterator<Item = (T, &[u8])> {
+    pub fn below<T: FromStr>(&self, prefix: &str) -> impl Iterator<Item = (T, &[u8])> {
         self.0.iter().filter_map(move |pair| {
-            Some((
-                str::from_utf8(&pair.key)
-                    .ok()?
-                    .strip_prefix(prefix)?
-                    .parse()
-                    .ok()?,
-                &pair.value[..],
-            ))
+            let key = str::from_utf8(&pair.key).ok()?;
+            let id: T = key.strip_prefix(prefix)?.parse().ok()?;
+            Some((id, &pair.value[..]))
         })
     }
 }
@@ -143,54 +151,37 @@ pub async fn if_unchanged(
     revision: Revision,
     then: Vec<Op>,
 ) -> Result<bool, Status> {
-    let target = pb::compare::Target::Mod.into();
-    let request = pb::TxnRequest {
-        compare: vec![pb::Compare {
-            target,
-            key: key.into(),
-            mod_revision: Some(revision.0),
-        }],
+    let unchanged = pb::Compare {
+        target: pb::compare::Target::Mod.into(),
+        key: key.into(),
+        mod_revision: Some(revision.0),
+    };
+    let request = needing_leader(pb::TxnRequest {
+        compare: vec![unchanged],
         success: then
             .into_iter()
             .map(|op| pb::RequestOp { request: Some(op) })
             .collect(),
-    };
-    ask(channel, "/etcdserverpb.KV/Txn", needing_leader(request))
-        .await
-        .map(|reply: pb::TxnResponse| reply.succeeded)
-}
+    });
 
-/// The database, piece by piece at the reader's pace, and then its SHA-256.
-pub async fn snapshot(
-    channel: &Channel,
-) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
-    let pieces = channel
-        .stream(
-            "/etcdserverpb.Maintenance/Snapshot",
-            Request::new(Bytes::new()),
-        )
-        .await?;
-    let unreadable = |error: prost::DecodeError| Status::data_loss(error.to_string());
-    Ok(pieces.map(move |piece| {
-        Ok(pb::SnapshotResponse::decode(piece?)
-            .map_err(unreadable)?
-            .blob
-            .into())
-    }))
+    let mut client = channel.client(KvClient::with_origin);
+    let reply = in_time(client.txn(request)).await?;
+    Ok(reply.succeeded)
 }
 
 /// Writes the cluster's ID into its data, where it can. A snapshot without it is still a snapshot.
 pub async fn note_origin(channel: &Channel, cluster: ClusterId) {
-    let note = async {
-        let (keys, id) = (Keys::read(channel).await?, cluster.to_string());
-        match keys.get(ORIGIN_KEY) {
-            (noted, _) if noted == id => Ok(true),
-            (_, revision) => {
-                if_unchanged(channel, ORIGIN_KEY, revision, vec![put(ORIGIN_KEY, id)]).await
-            }
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(2), note)
+    timeout(NOTE_ORIGIN_TIMEOUT, write_origin(channel, cluster))
         .await
         .ok();
+}
+
+async fn write_origin(channel: &Channel, cluster: ClusterId) -> Result<(), Status> {
+    let id = cluster.to_string();
+    let keys = Keys::read(channel).await?;
+    let (noted, revision) = keys.get(ORIGIN_KEY);
+    if noted != id {
+        if_unchanged(channel, ORIGIN_KEY, revision, vec![put(ORIGIN_KEY, id)]).await?;
+    }
+    Ok(())
 }

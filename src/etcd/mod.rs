@@ -34,8 +34,8 @@ const TRIAL_KEY: &str = "/quorumd/trial";
 /// Followed by a member's ID.
 const REPLACED_PREFIX: &str = "/quorumd/replaced/";
 
-/// Followed by the ID of a cluster that was recovered. The value is its successor's ID, so that a cluster which someone
-/// else restores from the same data succeeds nothing.
+/// Followed by the ID of a cluster that was recovered. The value is its successor's ID, so that a
+/// cluster which someone else restores from the same data succeeds nothing.
 pub const SUPERSEDED_PREFIX: &str = "/quorumd/superseded/";
 /// Holds the cluster's own ID, which a snapshot would not otherwise tell.
 pub const ORIGIN_KEY: &str = "/quorumd/cluster";
@@ -44,7 +44,7 @@ pub const UPLOAD_KEY: &str = "/quorumd/upload";
 
 /// Whether etcd's own authentication refused a call.
 fn is_denial(status: &tonic::Status) -> bool {
-    // These come under codes that other errors have too.
+    // These two are told by their text, since other errors have the same codes.
     let about_the_user = [
         "etcdserver: user name is empty",
         "etcdserver: user name not found",
