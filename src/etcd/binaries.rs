@@ -11,7 +11,11 @@ use std::{
 use rustix::fs::StatVfsMountFlags;
 use tokio::time::Instant;
 
-use super::{Binary, BinaryCache, ROOM_TO_START, binary::unusable};
+use super::{
+    binary::{Binary, BinaryError},
+    binary_cache::BinaryCache,
+    data_dir::ROOM_TO_START,
+};
 use crate::{
     disk::{self, At, DiskError},
     model::{Blocker, Code, ExtraArgs, Setup, Token},
@@ -22,18 +26,23 @@ const COPY_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Binaries {
     pub installed: Result<Binary, Blocker>,
-    cache: BinaryCache,
+    installed_cache: BinaryCache,
     /// Holds `HASH/etcd` for each copy.
     folder: PathBuf,
     /// For the copy that was last asked for.
-    copy_inspector: Option<(Token, BinaryCache)>,
-    last_copy: Option<Attempt>,
+    copy_cache: Option<CopyCache>,
+    last_copy: Option<CopyAttempt>,
     /// The hashes that the last pruning spared.
     spared: Vec<Token>,
     flag_check: Option<FlagCheck>,
 }
 
-struct Attempt {
+struct CopyCache {
+    hash: Token,
+    cache: BinaryCache,
+}
+
+struct CopyAttempt {
     hash: Token,
     at: Instant,
     result: Result<(), DiskError>,
@@ -47,15 +56,18 @@ struct FlagCheck {
 
 impl Binaries {
     pub fn new(wanted: PathBuf, paths: &Paths) -> Binaries {
-        let directories = [paths.pki(), paths.etcd_data()].map(|path| path.with_file_name(""));
+        let parent_directories = vec![
+            paths.pki().with_file_name(""),
+            paths.etcd_data().with_file_name(""),
+        ];
         Binaries {
             installed: Err(Blocker::passing(
                 Code::Starting,
                 "etcd has yet to be inspected",
             )),
-            cache: BinaryCache::new(wanted, directories.into()),
+            installed_cache: BinaryCache::new(wanted, parent_directories),
             folder: paths.binaries(),
-            copy_inspector: None,
+            copy_cache: None,
             last_copy: None,
             spared: Vec::new(),
             flag_check: None,
@@ -63,45 +75,48 @@ impl Binaries {
     }
 
     pub async fn look_at_installed(&mut self) {
-        self.installed = self.cache.current().await;
+        let current = self.installed_cache.current().await;
+        self.installed = current.map_err(BinaryError::into_blocker);
     }
 
     /// Hashes the installed binary and copies it, unless that is done.
     pub async fn secure_installed(&mut self) {
         if let Ok(binary) = self.installed.clone()
-            && let Err(cause) = self.secure(&binary).await
+            && let Err(error) = self.secure(&binary).await
         {
-            self.installed = Err(unusable(cause));
+            self.installed = Err(error.into_blocker());
         }
     }
 
-    /// Returns the binary's hash. A copy that fails is only a [warning](Binaries::warning).
-    pub async fn secure(&mut self, binary: &Binary) -> Result<Token, String> {
+    /// Keeps a copy of the binary, and returns its hash. A copy that fails is only a
+    /// [warning](Binaries::warning).
+    pub async fn secure(&mut self, binary: &Binary) -> Result<Token, BinaryError> {
         let hash = binary.read_hash().await?;
-        let is_settled =
-            |attempt: &Attempt| attempt.result.is_ok() || attempt.at.elapsed() < COPY_RETRY;
-        if !self
-            .last_copy
-            .as_ref()
-            .is_some_and(|attempt| attempt.hash == hash && is_settled(attempt))
+        if let Some(attempt) = &self.last_copy
+            && attempt.hash == hash
+            && (attempt.result.is_ok() || attempt.at.elapsed() < COPY_RETRY)
         {
-            let (binary, path) = (binary.clone(), self.path_of(hash));
-            let copied = tokio::task::spawn_blocking(move || copy(binary.file(), &path)).await;
-            let result = copied
-                .map_err(io::Error::other)
-                .at("write", &self.folder)
-                .flatten();
-            self.last_copy = Some(Attempt {
-                hash,
-                at: Instant::now(),
-                result,
-            });
+            return Ok(hash);
         }
+
+        let binary = binary.clone();
+        let path = self.path_of(hash);
+        let copied = tokio::task::spawn_blocking(move || copy(binary.file(), &path)).await;
+        let result = copied
+            .map_err(io::Error::other)
+            .at("write", &self.folder)
+            .flatten();
+        self.last_copy = Some(CopyAttempt {
+            hash,
+            at: Instant::now(),
+            result,
+        });
         Ok(hash)
     }
 
     pub fn warning(&self) -> Option<String> {
-        let error = self.last_copy.as_ref()?.result.as_ref().err()?;
+        let attempt = self.last_copy.as_ref()?;
+        let error = attempt.result.as_ref().err()?;
         Some(format!(
             "no copy of the etcd binary is kept, so there is no way back from the next one: {error}"
         ))
@@ -112,45 +127,43 @@ impl Binaries {
     }
 
     /// The installed binary if it is the setup's, and otherwise the copy.
-    pub async fn find(&mut self, setup: &Setup) -> Result<Binary, String> {
-        let fits = |binary: &Binary| {
-            (binary.hash(), Some(binary.version)) == (setup.binary, setup.version)
-        };
-        if let Some(installed) = self
-            .installed
-            .as_ref()
-            .ok()
-            .filter(|installed| fits(installed))
+    pub async fn find(&mut self, setup: &Setup) -> Result<Binary, BinaryError> {
+        if let Ok(installed) = &self.installed
+            && belongs_to(installed, setup)
         {
             return Ok(installed.clone());
         }
-        let hash = setup.binary.ok_or("the etcd binary was replaced")?;
-        let path = self.path_of(hash);
-        self.copy_inspector.take_if(|(known, _)| *known != hash);
-        let (_, cache) = self
-            .copy_inspector
-            .get_or_insert_with(|| (hash, self.cache.of_copy(path)));
-        let copy = cache.current().await.map_err(|blocker| blocker.message)?;
+
+        let hash = setup.binary.ok_or(BinaryError::Replaced)?;
+        let copy = self.cache_of_copy(hash).current().await?;
         copy.read_hash().await?;
-        if !fits(&copy) {
-            return Err(format!(
-                "{} is damaged, or runs another etcd than it did",
-                copy.path.display()
-            ));
+        if !belongs_to(&copy, setup) {
+            return Err(BinaryError::DamagedCopy(copy.path));
         }
         Ok(copy)
     }
 
-    /// Deletes every copy but those of the installed binary and of these.
+    fn cache_of_copy(&mut self, hash: Token) -> &mut BinaryCache {
+        let path = self.path_of(hash);
+        self.copy_cache.take_if(|copy| copy.hash != hash);
+        let copy = self.copy_cache.get_or_insert_with(|| CopyCache {
+            hash,
+            cache: self.installed_cache.of_copy(path),
+        });
+        &mut copy.cache
+    }
+
+    /// Deletes every copy but those of the installed binary and of the hashes `in_use`.
     pub fn prune(&mut self, in_use: impl IntoIterator<Item = Token>) {
         let installed = self.installed.as_ref().ok().and_then(Binary::hash);
         let spared: Vec<Token> = in_use.into_iter().chain(installed).collect();
         if spared == self.spared {
             return;
         }
+
         for folder in disk::entries(&self.folder).unwrap_or_default() {
             if !spared.iter().any(|hash| folder.ends_with(hash.to_string())) {
-                // What cannot be deleted only takes room.
+                // A copy that cannot be deleted only takes room.
                 disk::remove_tree(&folder).ok();
             }
         }
@@ -162,45 +175,53 @@ impl Binaries {
     /// What the installed binary has against these flags. It is asked once.
     pub async fn refusal_of(&mut self, flags: &ExtraArgs) -> Option<String> {
         let binary = self.installed.as_ref().ok()?;
-        if !self
-            .flag_check
-            .as_ref()
-            .is_some_and(|check| check.binary.is_same_file(binary) && check.flags == *flags)
+        if let Some(check) = &self.flag_check
+            && check.binary.is_same_file(binary)
+            && check.flags == *flags
         {
-            let refusal = binary.refusal_of(flags).await;
-            self.flag_check = Some(FlagCheck {
-                binary: binary.clone(),
-                flags: flags.clone(),
-                refusal,
-            });
+            return check.refusal.clone();
         }
-        self.flag_check.as_ref()?.refusal.clone()
+
+        let refusal = binary.refusal_of(flags).await;
+        self.flag_check = Some(FlagCheck {
+            binary: binary.clone(),
+            flags: flags.clone(),
+            refusal: refusal.clone(),
+        });
+        refusal
     }
 }
 
-/// The copy gets its name only once it is whole and synced.
-fn copy(mut original: &File, path: &Path) -> Result<(), DiskError> {
+fn belongs_to(binary: &Binary, setup: &Setup) -> bool {
+    binary.hash() == setup.binary && Some(binary.version) == setup.version
+}
+
+fn copy(original: &File, path: &Path) -> Result<(), DiskError> {
     // Where nothing may be run, as on the image, a copy would be of no use.
     let is_noexec =
         disk::file_system(path).is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
     if is_noexec || path.exists() {
         return Ok(());
     }
+
     let size = original.metadata().at("copy to", path)?.len();
     if disk::free_bytes(path) < size + ROOM_TO_START {
         return Err(io::Error::from(io::ErrorKind::StorageFull)).at("copy to", path);
     }
+
     let folder = path.parent().unwrap_or(path);
     disk::make_dir(folder, 0o755)?;
-    let draft = path.with_added_extension("new");
-    let mut write = || {
-        let mut copy = File::create(&draft)?;
-        original.rewind()?;
-        io::copy(&mut original, &mut copy)?;
-        copy.set_permissions(fs::Permissions::from_mode(0o755))?;
-        copy.sync_all()?;
-        fs::rename(&draft, path)
-    };
-    write().at("write", path)?;
+    write_executable(original, path).at("write", path)?;
     disk::sync_parent(path)
+}
+
+/// The copy gets its name only once it is whole and synced.
+fn write_executable(mut original: &File, path: &Path) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut copy = File::create(&draft)?;
+    original.rewind()?;
+    io::copy(&mut original, &mut copy)?;
+    copy.set_permissions(fs::Permissions::from_mode(0o755))?;
+    copy.sync_all()?;
+    fs::rename(&draft, path)
 }

@@ -1,13 +1,9 @@
-//! Which etcd will run, and as which user.
+//! One etcd binary: its version, its hash, and how to run it.
 
 use std::{
-    env,
-    fs::{self, File},
+    fs::File,
     io,
-    os::unix::{
-        fs::{FileExt, MetadataExt},
-        process::CommandExt,
-    },
+    os::unix::{fs::FileExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     sync::{Arc, OnceLock},
@@ -16,7 +12,6 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256};
 use rustix::io::{FdFlags, fcntl_setfd};
-use tokio::time::Instant;
 
 use super::{flags::shared_arguments, log::fatal_line};
 use crate::{
@@ -26,9 +21,71 @@ use crate::{
     text::shortened,
 };
 
-/// The user and group that Talos runs etcd as, so a data directory can move between the two.
-const ETCD_USER: u32 = 60;
-const RETRY: Duration = Duration::from_secs(2);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Why a binary cannot be used. Outcomes are cached, so I/O errors are shared to make it `Clone`.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BinaryError {
+    #[error("no etcd binary at {}", .0.display())]
+    Missing(PathBuf),
+    #[error("cannot read {}: {cause}", path.display())]
+    Read {
+        path: PathBuf,
+        cause: Arc<io::Error>,
+    },
+    #[error("{} --version: {cause}", path.display())]
+    AskVersion { path: PathBuf, cause: VersionError },
+    #[error("{} is etcd {version}, whose flags this release does not know", path.display())]
+    UnknownRelease { path: PathBuf, version: Version },
+    /// The binary was never hashed, so there is no copy to go back to.
+    #[error("the etcd binary was replaced")]
+    Replaced,
+    #[error("{} is damaged, or runs another etcd than it did", .0.display())]
+    DamagedCopy(PathBuf),
+}
+
+impl BinaryError {
+    fn read(path: &Path, cause: io::Error) -> BinaryError {
+        BinaryError::Read {
+            path: path.to_owned(),
+            cause: Arc::new(cause),
+        }
+    }
+
+    pub(super) fn into_blocker(self) -> Blocker {
+        let message = self.to_string();
+        if matches!(self, BinaryError::UnknownRelease { .. }) {
+            return Blocker::new(Code::EtcdVersion, message, "Use etcd 3.4 to 3.7.");
+        }
+        let hint = "Install etcd, or give its path with --etcd.";
+        Blocker::new(Code::EtcdBinary, message, hint)
+    }
+}
+
+/// Why `etcd --version` gave no version.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum VersionError {
+    #[error("{0}")]
+    Run(Arc<io::Error>),
+    #[error("no answer in {} s", VERSION_TIMEOUT.as_secs())]
+    Timeout,
+    #[error("it names no etcd version: {output}")]
+    NotNamed { output: String },
+}
+
+impl From<io::Error> for VersionError {
+    fn from(error: io::Error) -> VersionError {
+        VersionError::Run(Arc::new(error))
+    }
+}
+
+/// How etcd's user gets to a binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    ByPath,
+    /// Through a descriptor of its folder, since only the agent may enter the folders above that.
+    ByDescriptor,
+}
 
 #[derive(Clone, Debug)]
 pub struct Binary {
@@ -36,8 +93,7 @@ pub struct Binary {
     pub version: Version,
     /// `None` when etcd has to run as the agent's own user.
     pub user: Option<u32>,
-    /// Only the agent may enter the folders above its own.
-    is_private: bool,
+    access: Access,
     content: Arc<Content>,
 }
 
@@ -45,10 +101,47 @@ pub struct Binary {
 struct Content {
     /// Still the file that was inspected, after another has taken its path.
     file: File,
-    hash: OnceLock<Result<Token, String>>,
+    hash: OnceLock<Result<Token, BinaryError>>,
 }
 
 impl Binary {
+    /// Asks the binary for its version: as `user` if that works, and otherwise as the agent's own.
+    pub(super) async fn inspect(
+        path: &Path,
+        mut user: Option<u32>,
+        access: Access,
+    ) -> Result<Binary, BinaryError> {
+        let file = File::open(path).map_err(|error| BinaryError::read(path, error))?;
+
+        let mut answer = ask_version(path, user, access).await;
+        // The user may not be mapped in this namespace, or may not be allowed to reach the binary.
+        if answer.is_err() && user.is_some() {
+            user = None;
+            answer = ask_version(path, user, access).await;
+        }
+
+        let path = path.to_owned();
+        let version = match answer {
+            Ok(version) => version,
+            Err(cause) => return Err(BinaryError::AskVersion { path, cause }),
+        };
+        if !(Release::OLDEST..=Release::NEWEST).contains(&version.release) {
+            return Err(BinaryError::UnknownRelease { path, version });
+        }
+
+        let content = Arc::new(Content {
+            file,
+            hash: OnceLock::new(),
+        });
+        Ok(Binary {
+            path,
+            version,
+            user,
+            access,
+            content,
+        })
+    }
+
     pub fn is_same_file(&self, other: &Binary) -> bool {
         Arc::ptr_eq(&self.content, &other.content)
     }
@@ -59,41 +152,52 @@ impl Binary {
 
     /// `None` until it has been [read](Binary::read_hash).
     pub fn hash(&self) -> Option<Token> {
-        self.content.hash.get()?.clone().ok()
+        self.content.hash.get()?.as_ref().ok().copied()
     }
 
     /// The hash of its content. Only the first call reads the file.
-    pub async fn read_hash(&self) -> Result<Token, String> {
+    pub async fn read_hash(&self) -> Result<Token, BinaryError> {
         if let Some(known) = self.content.hash.get() {
             return known.clone();
         }
+
         let content = self.content.clone();
-        let read = tokio::task::spawn_blocking(move || hash_file(&content.file)).await;
-        let hash = read.map_err(io::Error::other).flatten();
-        let hash = hash.map_err(|error| format!("cannot read {}: {error}", self.path.display()));
+        let hashed = tokio::task::spawn_blocking(move || hash_file(&content.file)).await;
+        let hash = hashed
+            .map_err(io::Error::other)
+            .flatten()
+            .map_err(|error| BinaryError::read(&self.path, error));
         self.content.hash.get_or_init(|| hash).clone()
     }
 
     pub fn command(&self) -> io::Result<Command> {
-        command(&self.path, self.user, self.is_private)
+        command(&self.path, self.user, self.access)
     }
 
-    /// Its own words if it does not take these flags. etcd parses them all before it prints its version.
+    /// etcd's own words if it does not take these flags. It parses them all before it prints its
+    /// version.
     pub async fn refusal_of(&self, extra_args: &ExtraArgs) -> Option<String> {
+        // A check that cannot be made, or that a signal ends, refuses nothing: the trial still
+        // stands between the flags and the cluster.
         let mut command = self.command().ok()?;
         command.args(shared_arguments(self.version.release, extra_args));
-        // A check that could not be made refuses nothing: the trial still stands between the flags and the cluster.
         let output = run_with_version_flag(command).await.ok()?;
-        output.status.code().filter(|code| *code != 0)?;
-        let text = String::from_utf8_lossy(&output.stderr);
-        let reason = fatal_line(&text).or_else(|| text.lines().next().map(str::to_owned));
-        let reason = reason.unwrap_or_else(|| output.status.to_string());
+        if output.status.code()? == 0 {
+            return None;
+        }
+
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let reason = fatal_line(&stderr)
+            .or_else(|| stderr.lines().next().map(str::to_owned))
+            .unwrap_or_else(|| output.status.to_string());
         Some(shortened(&without_flag_secrets(&reason, extra_args), 400))
     }
 }
 
 fn hash_file(file: &File) -> io::Result<Token> {
-    let (mut context, mut buffer, mut offset) = (Context::new(&SHA256), vec![0; 64 << 10], 0);
+    let mut context = Context::new(&SHA256);
+    let mut buffer = vec![0; 64 << 10];
+    let mut offset = 0;
     loop {
         let length = file.read_at(&mut buffer, offset)?;
         if length == 0 {
@@ -104,22 +208,12 @@ fn hash_file(file: &File) -> io::Result<Token> {
     }
 }
 
-/// With no environment and no input. A private binary is reached through a descriptor of its folder.
-fn command(path: &Path, user: Option<u32>, is_private: bool) -> io::Result<Command> {
-    let mut command = Command::new(path);
-    if let Some(folder) = path.parent()
-        && is_private
-    {
-        let (folder, way_in) = paths::shortened(folder, "etcd")?;
-        command = Command::new(way_in);
-        // A script's interpreter opens the path again, so the descriptor has to outlast the exec.
-        // SAFETY: the closure makes one system call, and neither takes a lock nor allocates.
-        unsafe {
-            command
-                .arg0(path)
-                .pre_exec(move || Ok(fcntl_setfd(&folder, FdFlags::empty())?))
-        };
-    }
+/// A command with no environment and no input.
+fn command(path: &Path, user: Option<u32>, access: Access) -> io::Result<Command> {
+    let mut command = match (access, path.parent()) {
+        (Access::ByDescriptor, Some(folder)) => command_by_descriptor(folder, path)?,
+        _ => Command::new(path),
+    };
     command.env_clear().current_dir("/").stdin(Stdio::null());
     if let Some(user) = user {
         command.uid(user).gid(user);
@@ -127,150 +221,45 @@ fn command(path: &Path, user: Option<u32>, is_private: bool) -> io::Result<Comma
     Ok(command)
 }
 
-/// Asks the binary for its version, and again whenever the file is replaced.
-pub struct BinaryCache {
-    wanted: PathBuf,
-    /// etcd's user must be able to enter these.
-    directories: Vec<PathBuf>,
-    is_private: bool,
-    known: Option<(Option<Stamp>, Instant, Result<Binary, Blocker>)>,
+fn command_by_descriptor(folder: &Path, path: &Path) -> io::Result<Command> {
+    let (descriptor, program) = paths::shortened(folder, "etcd")?;
+    let mut command = Command::new(program);
+    command.arg0(path);
+    // A script's interpreter opens the path again, so the descriptor has to outlast the exec.
+    // SAFETY: the closure makes one system call, and neither takes a lock nor allocates.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
+    Ok(command)
 }
 
-type Stamp = (PathBuf, [i64; 4]);
-
-impl BinaryCache {
-    pub fn new(wanted: PathBuf, directories: Vec<PathBuf>) -> BinaryCache {
-        BinaryCache {
-            wanted,
-            directories,
-            is_private: false,
-            known: None,
-        }
-    }
-
-    /// One for a copy that the agent keeps.
-    pub fn of_copy(&self, path: PathBuf) -> BinaryCache {
-        BinaryCache {
-            is_private: true,
-            ..BinaryCache::new(path, self.directories.clone())
-        }
-    }
-
-    pub async fn current(&mut self) -> Result<Binary, Blocker> {
-        let stamp = stamp(&self.wanted);
-        match &self.known {
-            Some((known, at, result))
-                if *known == stamp && (result.is_ok() || at.elapsed() < RETRY) =>
-            {
-                result.clone()
-            }
-            _ => {
-                let result = match &stamp {
-                    Some((path, _)) => self.inspect(path).await,
-                    None => Err(unusable(format!(
-                        "no etcd binary at {}",
-                        self.wanted.display()
-                    ))),
-                };
-                self.known.insert((stamp, Instant::now(), result)).2.clone()
-            }
-        }
-    }
-
-    async fn inspect(&self, path: &Path) -> Result<Binary, Blocker> {
-        let can_enter = |directory: &PathBuf| {
-            let mut existing = directory
-                .ancestors()
-                .filter_map(|ancestor| fs::metadata(ancestor).ok());
-            existing.all(|it| it.mode() & if it.uid() == ETCD_USER { 0o100 } else { 0o001 } != 0)
-        };
-        let mut user = Some(ETCD_USER).filter(|_| rustix::process::geteuid().is_root());
-        user = user.filter(|_| self.directories.iter().all(can_enter));
-        let file = File::open(path)
-            .map_err(|error| unusable(format!("cannot read {}: {error}", path.display())))?;
-        let mut answer = ask_version(path, user, self.is_private).await;
-        // The user may not be mapped in this namespace, or may not be allowed to reach the binary.
-        if answer.is_err() && user.take().is_some() {
-            answer = ask_version(path, None, self.is_private).await;
-        }
-        let version =
-            answer.map_err(|cause| unusable(format!("{} --version: {cause}", path.display())))?;
-        if !(Release::OLDEST..=Release::NEWEST).contains(&version.release) {
-            let message = format!(
-                "{} is etcd {version}, whose flags this release does not know",
-                path.display()
-            );
-            return Err(Blocker::new(
-                Code::EtcdVersion,
-                message,
-                "Use etcd 3.4 to 3.7.",
-            ));
-        }
-        let content = Arc::new(Content {
-            file,
-            hash: OnceLock::new(),
-        });
-        Ok(Binary {
-            path: path.to_owned(),
-            version,
-            user,
-            is_private: self.is_private,
-            content,
-        })
-    }
-}
-
-fn stamp(wanted: &Path) -> Option<Stamp> {
-    let search = env::var_os("PATH").filter(|_| wanted.components().count() == 1);
-    let places: Vec<PathBuf> = search.map_or_else(
-        || vec![PathBuf::new()],
-        |path| env::split_paths(&path).collect(),
-    );
-    places.iter().find_map(|place| {
-        let path = std::path::absolute(place.join(wanted)).ok()?;
-        let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-        Some((
-            path,
-            [
-                file.ino() as i64,
-                file.size() as i64,
-                file.ctime(),
-                file.ctime_nsec(),
-            ],
-        ))
-    })
-}
-
-async fn run_with_version_flag(command: Command) -> Result<Output, String> {
+async fn run_with_version_flag(command: Command) -> Result<Output, VersionError> {
     let mut command = tokio::process::Command::from(command);
     command.arg("--version").kill_on_drop(true);
     // This halves the CPU that Go spends on starting up.
     command.envs([("GOMAXPROCS", "1"), ("GOGC", "off")]);
-    let output = tokio::time::timeout(Duration::from_secs(30), command.output()).await;
-    output
-        .map_err(|_| "no answer in 30 s")?
-        .map_err(|error| error.to_string())
+    match tokio::time::timeout(VERSION_TIMEOUT, command.output()).await {
+        Ok(output) => Ok(output?),
+        Err(_) => Err(VersionError::Timeout),
+    }
 }
 
-async fn ask_version(path: &Path, user: Option<u32>, is_private: bool) -> Result<Version, String> {
-    let output =
-        run_with_version_flag(command(path, user, is_private).map_err(|error| error.to_string())?)
-            .await?;
-    let text = String::from_utf8_lossy(if output.stdout.is_empty() {
+async fn ask_version(
+    path: &Path,
+    user: Option<u32>,
+    access: Access,
+) -> Result<Version, VersionError> {
+    let command = command(path, user, access)?;
+    let output = run_with_version_flag(command).await?;
+    let printed = if output.stdout.is_empty() {
         &output.stderr
     } else {
         &output.stdout
-    });
+    };
+
+    let text = String::from_utf8_lossy(printed);
     let version = text
         .lines()
         .find_map(|line| Version::parse(line.strip_prefix("etcd Version:")?));
-    version.ok_or_else(|| format!("it names no etcd version: {}", shortened(text.trim(), 200)))
-}
-
-pub(super) fn unusable(message: String) -> Blocker {
-    Blocker::new(
-        Code::EtcdBinary,
-        message,
-        "Install etcd, or give its path with --etcd.",
-    )
+    version.ok_or_else(|| VersionError::NotNamed {
+        output: shortened(text.trim(), 200),
+    })
 }

@@ -4,6 +4,7 @@ pub mod admin;
 mod backend;
 mod binaries;
 mod binary;
+mod binary_cache;
 mod calls;
 mod data_dir;
 mod flags;
@@ -17,7 +18,7 @@ mod wal;
 
 pub use backend::Backend;
 pub use binaries::Binaries;
-pub use binary::{Binary, BinaryCache};
+pub use binary::{Binary, BinaryError};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::Invocation;
