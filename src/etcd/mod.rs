@@ -10,6 +10,7 @@ mod data_dir;
 mod flags;
 mod log;
 pub mod offline;
+mod pidfd;
 mod process;
 #[cfg(test)]
 mod real_files_tests;
