@@ -17,7 +17,7 @@ use crate::{
     etcd::{
         Backend, DataDir, ORIGIN_KEY, ROOM_TO_START, SUPERSEDED_PREFIX,
         admin::{self, Keys},
-        offline::OfflineEtcd,
+        offline::{Membership, OfflineEtcd},
     },
     model::{ClusterId, Data, Revision, Staging, readable_size},
     rpc::{
@@ -107,7 +107,7 @@ impl Restoration {
             .await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
         tell("trying the restored data");
-        let etcd = self.offline_etcd.serve(&restored, false).await?;
+        let etcd = self.offline_etcd.serve(&restored, Membership::Keep).await?;
         let supersedes = record_succession(&etcd.channel, self.supersedes.clone()).await?;
         // No member could join the new cluster meanwhile.
         if summary.is_downgrading {
@@ -143,7 +143,7 @@ impl Restoration {
             disk::make_dir(path.parent().unwrap_or(&copy), 0o700)?;
             file::save(Snapshot::open(&original)?.pieces, &path, ROOM_TO_START).await?;
         }
-        let etcd = self.offline_etcd.serve(&copy, true).await?;
+        let etcd = self.offline_etcd.serve(&copy, Membership::ForceNew).await?;
         let pieces: ByteStream = admin::snapshot(&etcd.channel).await?.err_into().boxed();
         file::save(verified(pieces), snapshot, ROOM_TO_START).await?;
         etcd.stop().await.at("stop etcd in", &copy)?;

@@ -31,91 +31,108 @@ pub enum FlagError {
     NotListed,
 }
 
+/// One member's part of `--initial-cluster`.
+struct ClusterEntry {
+    /// `None` for this member, which goes by its real name.
+    alias: Option<String>,
+    peer_urls: Vec<Url>,
+}
+
 impl Invocation<'_> {
     /// One argument for each value, as `--flag=value`, so that no value can be taken for a flag.
     pub fn arguments(&self) -> Result<Vec<String>, FlagError> {
         let mut flags = ExtraArgs::new();
-        let mut set =
-            |flag: &str, value: &str| drop(flags.insert(flag.to_owned(), vec![value.to_owned()]));
-        let file = |name: &str| self.pki.join(name).display().to_string();
-
-        set("name", self.name);
-        set("data-dir", &self.data.display().to_string());
-        for (prefix, pair) in [("", "server"), ("peer-", "peer")] {
-            set(&format!("{prefix}cert-file"), &file(&format!("{pair}.crt")));
-            set(&format!("{prefix}key-file"), &file(&format!("{pair}.key")));
-            set(&format!("{prefix}trusted-ca-file"), &file(self.ca_file));
-            set(&format!("{prefix}client-cert-auth"), "true");
-        }
-        let listen = match &self.placement.listen[..] {
-            [] => vec![Ipv4Addr::UNSPECIFIED.into()],
-            // The agent reaches its own etcd through loopback, which no address change takes away.
-            listen => [listen, &[IpAddr::from(Ipv4Addr::LOCALHOST)]].concat(),
-        };
-        set("listen-peer-urls", &at_port(&listen, PEER_PORT));
-        set("listen-client-urls", &at_port(&listen, CLIENT_PORT));
-        set(
-            "advertise-client-urls",
-            &at_port(&self.placement.advertised, CLIENT_PORT),
-        );
-
-        let (own_urls, initial_cluster) = self.initial_cluster()?;
-        set("initial-advertise-peer-urls", &own_urls);
-        set("initial-cluster", &initial_cluster);
-        if let Start::Found(charter) = self.start {
-            set("initial-cluster-state", "new");
-            set("initial-cluster-token", &charter.token.to_string());
-        } else {
-            // On a restart too: should the data vanish just then, etcd must fail rather than found a cluster.
-            set("initial-cluster-state", "existing");
-        }
+        set(&mut flags, "name", self.name);
+        set(&mut flags, "data-dir", self.data.display());
+        self.set_tls(&mut flags);
+        self.set_addresses(&mut flags);
+        self.set_initial_cluster(&mut flags)?;
         flags.extend(shared_flags(self.release, self.extra_args));
         Ok(as_arguments(&flags))
     }
 
-    /// This member's peer URLs, and every member's. The own entry is found by ID. The others are named by theirs,
-    /// since real names may be empty or repeat; the dot keeps those apart from any short host name.
-    fn initial_cluster(&self) -> Result<(String, String), FlagError> {
-        let advertised = Url::peers(&self.placement.advertised);
-        let entries: Vec<(Option<String>, &[Url])> = match self.start {
-            Start::Found(charter) => {
-                let other = |node: NodeId| (node != self.node).then(|| format!("node.{node}"));
-                charter
-                    .founders
-                    .iter()
-                    .map(|founder| (other(founder.node), &founder.peer_urls[..]))
-                    .collect()
+    fn set_tls(&self, flags: &mut ExtraArgs) {
+        let file = |name: &str| self.pki.join(name).display().to_string();
+        set(flags, "cert-file", file("server.crt"));
+        set(flags, "key-file", file("server.key"));
+        set(flags, "trusted-ca-file", file(self.ca_file));
+        set(flags, "client-cert-auth", "true");
+
+        set(flags, "peer-cert-file", file("peer.crt"));
+        set(flags, "peer-key-file", file("peer.key"));
+        set(flags, "peer-trusted-ca-file", file(self.ca_file));
+        set(flags, "peer-client-cert-auth", "true");
+    }
+
+    fn set_addresses(&self, flags: &mut ExtraArgs) {
+        let mut listen = self.placement.listen.clone();
+        if listen.is_empty() {
+            listen.push(Ipv4Addr::UNSPECIFIED.into());
+        } else {
+            // The agent reaches its own etcd through loopback, which no address change takes away.
+            listen.push(Ipv4Addr::LOCALHOST.into());
+        }
+        set(flags, "listen-peer-urls", at_port(&listen, PEER_PORT));
+        set(flags, "listen-client-urls", at_port(&listen, CLIENT_PORT));
+
+        let advertised = at_port(&self.placement.advertised, CLIENT_PORT);
+        set(flags, "advertise-client-urls", advertised);
+    }
+
+    fn set_initial_cluster(&self, flags: &mut ExtraArgs) -> Result<(), FlagError> {
+        let entries = self.cluster_entries();
+        let mut named_urls = Vec::new();
+        for entry in &entries {
+            let name = entry.alias.as_deref().unwrap_or(self.name);
+            for url in &entry.peer_urls {
+                if !url.is_plain() {
+                    return Err(FlagError::UnsafeUrl(url.to_string()));
+                }
+                named_urls.push(format!("{name}={url}"));
             }
-            Start::Join { member, members } => members
+        }
+        let own = entries
+            .iter()
+            .find(|entry| entry.alias.is_none())
+            .ok_or(FlagError::NotListed)?;
+        set(flags, "initial-advertise-peer-urls", joined(&own.peer_urls));
+        set(flags, "initial-cluster", joined(named_urls));
+
+        if let Start::Found(charter) = self.start {
+            set(flags, "initial-cluster-state", "new");
+            set(flags, "initial-cluster-token", charter.token);
+        } else {
+            // A restart says "existing" too: should the data vanish just then, etcd must fail
+            // rather than found a cluster.
+            set(flags, "initial-cluster-state", "existing");
+        }
+        Ok(())
+    }
+
+    /// This member's entry is found by its ID. The others are named after their IDs, since real
+    /// names may be empty or repeat; the dot keeps those aliases apart from any short host name.
+    fn cluster_entries(&self) -> Vec<ClusterEntry> {
+        match self.start {
+            Start::Found(charter) => charter
+                .founders
                 .iter()
-                .map(|it| {
-                    (
-                        (it.id != *member).then(|| format!("id.{}", it.id)),
-                        &it.peer_urls[..],
-                    )
+                .map(|founder| ClusterEntry {
+                    alias: (founder.node != self.node).then(|| format!("node.{}", founder.node)),
+                    peer_urls: founder.peer_urls.clone(),
                 })
                 .collect(),
-            Start::Resume => vec![(None, &advertised)],
-        };
-        if let Some(url) = entries
-            .iter()
-            .flat_map(|(_, urls)| *urls)
-            .find(|url| !url.is_plain())
-        {
-            return Err(FlagError::UnsafeUrl(url.to_string()));
+            Start::Join { member, members } => members
+                .iter()
+                .map(|listed| ClusterEntry {
+                    alias: (listed.id != *member).then(|| format!("id.{}", listed.id)),
+                    peer_urls: listed.peer_urls.clone(),
+                })
+                .collect(),
+            Start::Resume => vec![ClusterEntry {
+                alias: None,
+                peer_urls: Url::peers(&self.placement.advertised),
+            }],
         }
-        let (_, own) = entries
-            .iter()
-            .find(|(other, _)| other.is_none())
-            .ok_or(FlagError::NotListed)?;
-        let pairs = entries.iter().flat_map(|(other, urls)| {
-            urls.iter()
-                .map(move |url| format!("{}={url}", other.as_deref().unwrap_or(self.name)))
-        });
-        Ok((
-            own.iter().map(Url::to_string).collect::<Vec<_>>().join(","),
-            pairs.collect::<Vec<_>>().join(","),
-        ))
     }
 }
 
@@ -125,10 +142,11 @@ pub fn shared_arguments(release: Release, extra_args: &ExtraArgs) -> Vec<String>
 }
 
 fn shared_flags(release: Release, extra_args: &ExtraArgs) -> ExtraArgs {
-    let mut flags: ExtraArgs = tuning(release)
-        .iter()
-        .map(|(flag, value)| (flag.to_string(), vec![value.to_string()]))
-        .collect();
+    let mut flags = ExtraArgs::new();
+    for (flag, value) in tuning(release) {
+        set(&mut flags, flag, value);
+    }
+
     for (flag, values) in extra_args {
         let merged = match flags.get(flag) {
             // etcd takes the last value of a gate, so the user's come after ours.
@@ -147,12 +165,18 @@ fn as_arguments(flags: &ExtraArgs) -> Vec<String> {
         .collect()
 }
 
+fn set(flags: &mut ExtraArgs, flag: &str, value: impl ToString) {
+    flags.insert(flag.to_owned(), vec![value.to_string()]);
+}
+
 fn at_port(addresses: &[IpAddr], port: u16) -> String {
-    addresses
-        .iter()
-        .map(|address| Url::new(*address, port).0)
-        .collect::<Vec<_>>()
-        .join(",")
+    joined(addresses.iter().map(|address| Url::new(*address, port).0))
+}
+
+/// A list as etcd's flags take it.
+pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let texts: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.join(",")
 }
 
 /// The same behaviour on every release, in each one's own words.

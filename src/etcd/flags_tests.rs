@@ -1,3 +1,5 @@
+//! The command line for each release and each way to start.
+
 use std::collections::BTreeMap;
 
 use proptest::{collection::vec, prelude::*};
@@ -11,39 +13,34 @@ fn arguments(
     start: &Start,
     extra: &[(&str, &[&str])],
 ) -> Result<Vec<String>, FlagError> {
-    let owned = |(flag, values): &(&str, &[&str])| {
-        (
-            flag.to_string(),
-            values.iter().map(|it| it.to_string()).collect(),
-        )
-    };
-    let placement = &Placement {
+    let mut extra_args = ExtraArgs::new();
+    for (flag, values) in extra {
+        let values = values.iter().map(|value| value.to_string()).collect();
+        extra_args.insert(flag.to_string(), values);
+    }
+    let placement = Placement {
         advertised: vec!["fd00::1".parse().unwrap()],
         listen: Vec::new(),
     };
-    let (data, pki, extra_args) = (
-        Path::new("/data"),
-        Path::new("/pki"),
-        &extra.iter().map(owned).collect(),
-    );
     Invocation {
         release: Release::v3(minor),
         node: NodeId(1),
         name,
-        data,
-        pki,
+        data: Path::new("/data"),
+        pki: Path::new("/pki"),
         ca_file: "ca.crt",
-        extra_args,
-        placement,
+        extra_args: &extra_args,
+        placement: &placement,
         start,
     }
     .arguments()
 }
 
 fn values<'a>(arguments: &'a [String], flag: &str) -> Vec<&'a str> {
+    let prefix = format!("--{flag}=");
     arguments
         .iter()
-        .filter_map(|it| it.strip_prefix("--")?.strip_prefix(flag)?.strip_prefix('='))
+        .filter_map(|argument| argument.strip_prefix(prefix.as_str()))
         .collect()
 }
 
@@ -60,7 +57,8 @@ fn member(id: u64, name: &str, peer_urls: Vec<Url>) -> Member {
 #[test]
 fn each_release_gets_only_flags_that_it_has() {
     let has = |minor, flag| {
-        !values(&arguments(minor, "cp1", &Start::Resume, &[]).unwrap(), flag).is_empty()
+        let arguments = arguments(minor, "cp1", &Start::Resume, &[]).unwrap();
+        !values(&arguments, flag).is_empty()
     };
     let by_release = |flag| [4, 5, 6, 7].map(|minor| has(minor, flag));
     assert_eq!(
@@ -106,45 +104,63 @@ fn extra_args_override_repeat_and_stay_values() {
 
 #[test]
 fn a_url_that_could_add_an_entry_is_refused() {
-    let members = vec![member(
-        1,
-        "",
-        vec![Url("https://a:2380,x=https://b:2380".to_owned())],
-    )];
-    let result = arguments(
-        5,
-        "cp1",
-        &Start::Join {
-            member: MemberId(1),
-            members,
-        },
-        &[],
-    );
+    let url = Url("https://a:2380,x=https://b:2380".to_owned());
+    let start = Start::Join {
+        member: MemberId(1),
+        members: vec![member(1, "", vec![url])],
+    };
+    let result = arguments(5, "cp1", &start, &[]);
     assert!(matches!(result, Err(FlagError::UnsafeUrl(_))));
+}
+
+/// Members numbered from 1, each with the given name and number of peer URLs.
+fn members_of(shapes: &[(String, u8)]) -> Vec<Member> {
+    let mut members = Vec::new();
+    for ((name, url_count), id) in shapes.iter().zip(1u8..) {
+        let addresses: Vec<IpAddr> = (0..*url_count)
+            .map(|net| IpAddr::from([10, 0, net, id]))
+            .collect();
+        members.push(member(id.into(), name, Url::peers(&addresses)));
+    }
+    members
+}
+
+/// Reads `--initial-cluster` the way etcd does.
+fn parse_initial_cluster(value: &str) -> BTreeMap<&str, Vec<Url>> {
+    let mut parsed = BTreeMap::<&str, Vec<Url>>::new();
+    for entry in value.split(',') {
+        let (name, url) = entry.split_once('=').unwrap();
+        parsed.entry(name).or_default().push(Url(url.to_owned()));
+    }
+    parsed
 }
 
 proptest! {
     #![proptest_config(crate::random::seeded(500))]
 
-    /// Parsed the way etcd parses it, the flag gives back every member, whatever the others are called.
+    /// The flag gives back every member, whatever the others are called.
     #[test]
     fn the_initial_cluster_holds_every_member_once(
-        shapes in vec(("cp1|[a-z=, ]{0,6}|0000000000000002", 1..3u8), 1..8), own in any::<prop::sample::Index>(),
+        shapes in vec(("cp1|[a-z=, ]{0,6}|0000000000000002", 1..3u8), 1..8),
+        own in any::<prop::sample::Index>(),
         name in "cp1|0000000000000002",
     ) {
-        let urls = |id: u8, count: u8| Url::peers(&Vec::from_iter((0..count).map(|net| IpAddr::from([10, 0, net, id]))));
-        let members: Vec<Member> = shapes.iter().zip(1u8..).map(|((name, n), id)| member(id.into(), name, urls(id, *n))).collect();
+        let members = members_of(&shapes);
         let own = own.get(&members).clone();
-        let arguments = arguments(5, &name, &Start::Join { member: own.id, members: members.clone() }, &[]).unwrap();
+        let start = Start::Join { member: own.id, members: members.clone() };
+        let arguments = arguments(5, &name, &start, &[]).unwrap();
 
-        let mut parsed = BTreeMap::<&str, Vec<Url>>::new();
-        for (name, url) in values(&arguments, "initial-cluster")[0].split(',').map(|it| it.split_once('=').unwrap()) {
-            parsed.entry(name).or_default().push(Url(url.to_owned()));
-        }
+        let parsed = parse_initial_cluster(values(&arguments, "initial-cluster")[0]);
         prop_assert_eq!(&parsed[&*name], &own.peer_urls);
-        let advertised = values(&arguments, "initial-advertise-peer-urls")[0].split(',').map(|url| Url(url.to_owned()));
-        prop_assert_eq!(Vec::from_iter(advertised), own.peer_urls);
         prop_assert_eq!(parsed.len(), members.len());
-        prop_assert!(members.iter().all(|member| parsed.values().any(|urls| *urls == member.peer_urls)));
+        for member in &members {
+            prop_assert!(parsed.values().any(|urls| *urls == member.peer_urls));
+        }
+
+        let advertised: Vec<Url> = values(&arguments, "initial-advertise-peer-urls")[0]
+            .split(',')
+            .map(|url| Url(url.to_owned()))
+            .collect();
+        prop_assert_eq!(advertised, own.peer_urls);
     }
 }

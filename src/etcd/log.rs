@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, File, OpenOptions},
-    io::{self, Read, Seek, SeekFrom},
+    io::{Read, Seek, SeekFrom},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     config::without_flag_secrets,
@@ -19,7 +20,7 @@ use crate::{
 /// Part of what etcd says when it stops because its member was removed.
 pub const REMOVED: &str = "permanently removed";
 const ROTATE_AT: u64 = 8 << 20;
-/// Enough for a Go stack dump after a panic.
+/// How much of the log's end is read: enough for a Go stack dump after a panic.
 const SEARCHED: u64 = 256 << 10;
 /// In characters.
 const LONGEST_REASON: usize = 600;
@@ -41,18 +42,19 @@ impl Log {
         fs::metadata(&self.0).map_or(0, |file| file.len())
     }
 
-    /// Copies and truncates, since etcd keeps the file open. It truncates even if the disk is too full for the copy.
+    /// Rotates the log if it is due, and returns whether it was. It copies and truncates, since
+    /// etcd keeps the file open, and truncates even if the disk is too full for the copy.
     pub fn rotate(&self) -> bool {
-        let is_due = self.size() >= ROTATE_AT;
-        if is_due {
-            fs::copy(&self.0, self.0.with_added_extension("1")).ok();
-            OpenOptions::new()
-                .write(true)
-                .truncate(true)
-                .open(&self.0)
-                .ok();
+        if self.size() < ROTATE_AT {
+            return false;
         }
-        is_due
+        fs::copy(&self.0, self.0.with_added_extension("1")).ok();
+        OpenOptions::new()
+            .write(true)
+            .truncate(true)
+            .open(&self.0)
+            .ok();
+        true
     }
 
     /// Why etcd says that it stopped, from what it wrote after `offset`, without the secrets
@@ -66,40 +68,74 @@ impl Log {
 
     /// The end of what etcd wrote after `offset`.
     pub fn after(&self, offset: u64) -> Option<String> {
-        let read = || -> io::Result<Vec<u8>> {
-            let (mut file, mut bytes) = (File::open(&self.0)?, Vec::new());
-            file.seek(SeekFrom::Start(
-                offset.max(self.size().saturating_sub(SEARCHED)),
-            ))?;
-            file.take(SEARCHED).read_to_end(&mut bytes)?;
-            Ok(bytes)
-        };
-        Some(String::from_utf8_lossy(&read().ok()?).into_owned())
+        let mut file = File::open(&self.0).ok()?;
+        let start = offset.max(self.size().saturating_sub(SEARCHED));
+        file.seek(SeekFrom::Start(start)).ok()?;
+
+        let mut bytes = Vec::new();
+        file.take(SEARCHED).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
+/// A line of etcd's structured log.
 #[derive(Deserialize)]
 struct Entry {
     level: String,
     msg: String,
     error: Option<String>,
     /// What a panic that etcd caught, and then raised again, was about.
-    panic: Option<serde_json::Value>,
+    panic: Option<Value>,
 }
 
 impl Entry {
+    /// Only etcd's refusal of its flags, and its member's removal, end it at a level below fatal.
+    /// Other warnings are no reason to stop.
+    fn is_fatal(&self) -> bool {
+        let error = self.error.as_deref().unwrap_or_default();
+        matches!(&*self.level, "fatal" | "panic")
+            || self.msg == "failed to verify flags"
+            || error.contains(REMOVED)
+    }
+
     fn into_reason(self) -> String {
-        let panic = self.panic.map(|value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned)
-        });
-        let parts: Vec<String> = [Some(self.msg), self.error, panic]
-            .into_iter()
-            .flatten()
-            .collect();
+        let mut parts = vec![self.msg];
+        parts.extend(self.error);
+        match self.panic {
+            Some(Value::String(text)) => parts.push(text),
+            Some(structured) => parts.push(structured.to_string()),
+            None => {}
+        }
         parts.join(": ")
     }
+}
+
+/// The first line of a log that says why etcd stopped.
+pub fn fatal_line(log: &str) -> Option<String> {
+    for line in log.lines() {
+        if let Ok(entry) = serde_json::from_str::<Entry>(line) {
+            if entry.is_fatal() {
+                return Some(entry.into_reason());
+            }
+        } else if is_fatal_text(line) {
+            return Some(line.to_owned());
+        }
+    }
+    None
+}
+
+/// For the lines that are not JSON: those of Go's runtime, its flag parser and etcd's older logger.
+fn is_fatal_text(line: &str) -> bool {
+    const STARTS: [&str; 5] = [
+        "panic:",
+        "fatal error:",
+        "flag provided but not defined",
+        "invalid value",
+        "invalid boolean",
+    ];
+    STARTS.iter().any(|start| line.starts_with(start))
+        || line.contains(" C | ")
+        || line.contains("verifying flags")
 }
 
 /// The flags of every start that a log records, whichever config they came from.
@@ -108,15 +144,16 @@ pub fn logged_flags(log: &str) -> ExtraArgs {
     struct Start {
         args: Vec<String>,
     }
-    let mut flags = ExtraArgs::new();
-    for start in log
+
+    let arguments = log
         .lines()
         .filter_map(|line| serde_json::from_str::<Start>(line).ok())
-    {
-        for (flag, value) in start
-            .args
-            .iter()
-            .filter_map(|argument| argument.strip_prefix("--")?.split_once('='))
+        .flat_map(|start| start.args);
+
+    let mut flags = ExtraArgs::new();
+    for argument in arguments {
+        if let Some(assignment) = argument.strip_prefix("--")
+            && let Some((flag, value)) = assignment.split_once('=')
         {
             let values = flags.entry(flag.to_owned()).or_default();
             if !values.iter().any(|known| known == value) {
@@ -127,38 +164,10 @@ pub fn logged_flags(log: &str) -> ExtraArgs {
     flags
 }
 
-pub fn fatal_line(log: &str) -> Option<String> {
-    let mut lines = log.lines().filter(|line| !line.trim().is_empty());
-    // Only etcd's refusal to accept its flags is logged as a warning; other warnings are no reason to stop.
-    let is_fatal = |entry: &Entry| {
-        matches!(&*entry.level, "fatal" | "panic")
-            || entry.msg == "failed to verify flags"
-            || entry
-                .error
-                .as_ref()
-                .is_some_and(|error| error.contains(REMOVED))
-    };
-    lines.find_map(|line| match serde_json::from_str::<Entry>(line) {
-        Ok(entry) if is_fatal(&entry) => Some(entry.into_reason()),
-        Ok(_) => None,
-        Err(_) => {
-            let starts = [
-                "panic:",
-                "fatal error:",
-                "flag provided but not defined",
-                "invalid value",
-                "invalid boolean",
-            ];
-            (starts.iter().any(|start| line.starts_with(start))
-                || line.contains(" C | ")
-                || line.contains("verifying flags"))
-            .then(|| line.to_owned())
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
 
     #[test]
@@ -215,9 +224,10 @@ goroutine 1 [running]:"#;
         let log = Log(directory.path().join("log/etcd.log"));
         let mut file = log.open().unwrap();
         assert!(!log.rotate());
+
         file.set_len(ROTATE_AT).unwrap();
         assert!(log.rotate());
-        io::Write::write_all(&mut file, b"panic: later\n").unwrap();
+        file.write_all(b"panic: later\n").unwrap();
         assert_eq!(
             log.last_words(0, &ExtraArgs::new()).unwrap(),
             "panic: later"

@@ -1,9 +1,10 @@
-//! etcd's own programs, run on a copy of some data. They listen on no network, and end when the agent does.
+//! etcd's own programs, run on a copy of some data. They listen on no network, and end when the
+//! agent does.
 
 use std::{
     io,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Output, Stdio},
     time::Duration,
 };
 
@@ -14,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Binary, admin, is_denial, log::Log};
+use super::{admin, binary::Binary, flags::joined, is_denial, log::Log};
 use crate::{
     disk::{At, DiskError},
     model::{ExtraArgs, Release, Url, Version},
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const STOP_GRACE: Duration = Duration::from_secs(10);
+const CONNECT_PAUSE: Duration = Duration::from_millis(20);
 /// etcd wants a host and a port even for a Unix socket, and makes a file of that name.
 const CLIENT_SOCKET: &str = "localhost:1";
 const PEER_SOCKET: &str = "localhost:2";
@@ -43,8 +46,14 @@ pub enum OfflineError {
     #[error("{program} cannot use the data: {reason}")]
     Failed {
         program: &'static str,
+        /// The program's own words, or else its exit status.
         reason: String,
     },
+    #[error(
+        "{program} cannot use the data: it was not done after {} minutes",
+        TIME_LIMIT.as_secs() / 60
+    )]
+    TooSlow { program: &'static str },
     #[error(transparent)]
     Disk(#[from] DiskError),
 }
@@ -57,6 +66,14 @@ pub struct OfflineEtcd {
     pub name: String,
     pub peer_urls: Vec<Url>,
     pub client_urls: Vec<Url>,
+}
+
+/// What a start does with the members that the data lists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Membership {
+    Keep,
+    /// Drops the other members, and the part of the log that is not committed.
+    ForceNew,
 }
 
 /// An etcd that serves only the agent. Dropping it kills the process.
@@ -76,16 +93,19 @@ pub fn restorer(binary: &Binary) -> Result<PathBuf, OfflineError> {
     } else {
         "etcdutl"
     };
-    let beside_target = binary
-        .path
-        .canonicalize()
-        .map(|target| target.with_file_name(name));
+
     let beside = binary.path.with_file_name(name);
-    [beside.clone()]
-        .into_iter()
-        .chain(beside_target)
-        .find(|path| path.is_file())
-        .ok_or(OfflineError::Missing(beside))
+    if beside.is_file() {
+        return Ok(beside);
+    }
+    // etcd's path may be a link into the folder that it was unpacked in.
+    if let Ok(target) = binary.path.canonicalize() {
+        let beside_target = target.with_file_name(name);
+        if beside_target.is_file() {
+            return Ok(beside_target);
+        }
+    }
+    Err(OfflineError::Missing(beside))
 }
 
 impl OfflineEtcd {
@@ -111,51 +131,53 @@ impl OfflineEtcd {
         command
     }
 
-    /// Makes the data directory of a new cluster, whose IDs no other has. The snapshot's hash is not checked here.
+    /// Makes the data directory of a new cluster, whose IDs no other has. The snapshot's hash is
+    /// not checked here.
     pub async fn restore(
         &self,
         snapshot: &Path,
         data: &Path,
         bump: i64,
     ) -> Result<(), OfflineError> {
-        let (program, failed) = (restorer(&self.binary)?, |reason| OfflineError::Failed {
-            program: "etcdutl",
-            reason,
-        });
+        let program = restorer(&self.binary)?;
         let mut command = self.command(&program, data);
         command
             .args(["snapshot", "restore"])
             .arg(snapshot)
-            .args(["--skip-hash-check", "--mark-compacted"]);
-        command.args([
-            format!("--bump-revision={bump}"),
-            format!("--initial-cluster-token={}", crate::random::token()),
-        ]);
-        let output = timeout(TIME_LIMIT, command.output())
-            .await
-            .map_err(|_| failed(too_slow()))?
-            .at("run", &program)?;
-        if output.status.success() {
-            return Ok(());
+            .args(["--skip-hash-check", "--mark-compacted"])
+            .arg(format!("--bump-revision={bump}"))
+            .arg(format!(
+                "--initial-cluster-token={}",
+                crate::random::token()
+            ));
+
+        let Ok(finished) = timeout(TIME_LIMIT, command.output()).await else {
+            return Err(OfflineError::TooSlow { program: "etcdutl" });
+        };
+        let output = finished.at("run", &program)?;
+        if !output.status.success() {
+            return Err(OfflineError::Failed {
+                program: "etcdutl",
+                reason: restore_failure(&output),
+            });
         }
-        let text = String::from_utf8_lossy(&output.stderr);
-        let line = text.lines().find(|line| {
-            ["Error:", "panic:", "fatal error:"]
-                .iter()
-                .any(|it| line.starts_with(it))
-        });
-        Err(failed(line.map_or_else(
-            || output.status.to_string(),
-            |line| shortened(line, 400),
-        )))
+        Ok(())
     }
 
-    /// Returns once etcd serves, by when it has applied every entry that its log shows to be committed. With
-    /// `is_forced`, it drops the other members and the rest of the log.
-    pub async fn serve(&self, data: &Path, is_forced: bool) -> Result<TempEtcd, OfflineError> {
+    /// Returns once etcd serves, by when it has applied every entry that its log shows to be
+    /// committed.
+    pub async fn serve(
+        &self,
+        data: &Path,
+        membership: Membership,
+    ) -> Result<TempEtcd, OfflineError> {
         let log = Log(self.folder.join("etcd.log"));
-        let (offset, mut command) = (log.size(), self.command(&self.binary.path, data));
-        command.stdout(Stdio::null()).stderr(log.open()?).args([
+        let offset = log.size();
+        let is_forced = membership == Membership::ForceNew;
+
+        let mut command = self.command(&self.binary.path, data);
+        command.stdout(Stdio::null()).stderr(log.open()?);
+        command.args([
             format!("--listen-client-urls=unix://{CLIENT_SOCKET}"),
             format!("--listen-peer-urls=unix://{PEER_SOCKET}"),
             format!("--advertise-client-urls={}", joined(&self.client_urls)),
@@ -167,34 +189,39 @@ impl OfflineEtcd {
             "--logger=zap",
         ]);
         let mut child = command.spawn().at("run", &self.binary.path)?;
-        let reason = tokio::select! {
+
+        let ended = tokio::select! {
             channel = self.connect() => return Ok(TempEtcd { child, channel: channel? }),
-            ended = child.wait() => log.last_words(offset, &ExtraArgs::new()).unwrap_or(ended.at("wait for", &self.binary.path)?.to_string()),
-            () = sleep(TIME_LIMIT) => too_slow(),
+            () = sleep(TIME_LIMIT) => return Err(OfflineError::TooSlow { program: "etcd" }),
+            ended = child.wait() => ended,
         };
+        let status = ended.at("wait for", &self.binary.path)?;
+        // This etcd was given none of the config's flags, so its log holds no secrets.
+        let last_words = log.last_words(offset, &ExtraArgs::new());
         Err(OfflineError::Failed {
             program: "etcd",
-            reason,
+            reason: last_words.unwrap_or_else(|| status.to_string()),
         })
     }
 
+    /// Keeps trying until etcd answers a linearizable read.
     async fn connect(&self) -> Result<Channel, OfflineError> {
-        let open = async || {
-            let (_directory, socket) = paths::shortened(&self.folder, CLIENT_SOCKET).ok()?;
-            Channel::over(UnixStream::connect(socket).await.ok()?, "http://localhost")
-                .await
-                .ok()
-        };
         loop {
-            if let Some(channel) = open().await {
+            if let Some(channel) = self.open_channel().await {
                 match admin::Keys::read(&channel).await {
                     Ok(_) => return Ok(channel),
                     Err(status) if is_denial(&status) => return Err(OfflineError::Denied),
                     Err(_) => {}
                 }
             }
-            sleep(Duration::from_millis(20)).await;
+            sleep(CONNECT_PAUSE).await;
         }
+    }
+
+    async fn open_channel(&self) -> Option<Channel> {
+        let (_directory, socket) = paths::shortened(&self.folder, CLIENT_SOCKET).ok()?;
+        let stream = UnixStream::connect(socket).await.ok()?;
+        Channel::over(stream, "http://localhost").await.ok()
     }
 }
 
@@ -202,31 +229,27 @@ impl TempEtcd {
     /// What it has acknowledged is in its WAL, so it does not matter how it ends.
     pub async fn stop(mut self) -> io::Result<()> {
         drop(self.channel);
-        if let Some(pid) = self
-            .child
-            .id()
-            .and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+        if let Some(id) = self.child.id()
+            && let Some(pid) = i32::try_from(id).ok().and_then(Pid::from_raw)
         {
             kill_process(pid, Signal::TERM)?;
         }
-        match timeout(Duration::from_secs(10), self.child.wait()).await {
+        match timeout(STOP_GRACE, self.child.wait()).await {
             Ok(ended) => ended.map(drop),
             Err(_) => self.child.kill().await,
         }
     }
 }
 
-fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(",")
-}
-
-fn too_slow() -> String {
-    format!(
-        "it was not done after {} minutes",
-        TIME_LIMIT.as_secs() / 60
-    )
+/// Why the restorer says that it failed, or else its exit status.
+fn restore_failure(output: &Output) -> String {
+    const STARTS: [&str; 3] = ["Error:", "panic:", "fatal error:"];
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let complaint = stderr
+        .lines()
+        .find(|line| STARTS.iter().any(|start| line.starts_with(start)));
+    match complaint {
+        Some(line) => shortened(line, 400),
+        None => output.status.to_string(),
+    }
 }
