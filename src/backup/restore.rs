@@ -138,10 +138,10 @@ impl Restoration {
     /// etcd's database file lags behind its log. Only etcd can apply the rest, so it does, on a copy.
     async fn replay(&self, snapshot: &Path) -> Result<(), BackupError> {
         let copy = self.offline_etcd.folder.join("copy");
-        for (relative, original) in self.data_dir.files()? {
-            let path = copy.join(relative);
+        for original in self.data_dir.files()? {
+            let path = copy.join(&original.relative);
             disk::make_dir(path.parent().unwrap_or(&copy), 0o700)?;
-            file::save(Snapshot::open(&original)?.pieces, &path, ROOM_TO_START).await?;
+            file::save(Snapshot::open(&original.path)?.pieces, &path, ROOM_TO_START).await?;
         }
         let etcd = self.offline_etcd.serve(&copy, Membership::ForceNew).await?;
         let pieces: ByteStream = admin::snapshot(&etcd.channel).await?.err_into().boxed();

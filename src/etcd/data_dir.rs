@@ -10,15 +10,13 @@ use std::{
 
 use rustix::fs::StatVfsMountFlags;
 
-use super::{Backend, wal};
+use super::{backend::Backend, set_aside, wal};
 use crate::{
     disk::{self, At, DiskError, entries, optional},
     model::{Blocker, Code, Data, Discard, MemberId, Release},
     paths::Paths,
 };
 
-/// For each reason, so that a run of failed first starts cannot push out a replaced member's data.
-const KEPT_ASIDE: usize = 3;
 /// A first start allocates two 64 MB WAL segments.
 pub const ROOM_TO_START: u64 = 160 << 20;
 const ROOM_TO_RUN: u64 = 16 << 20;
@@ -29,6 +27,13 @@ pub struct DataDir {
     aside: PathBuf,
     aside_in_data: PathBuf,
     staging: PathBuf,
+}
+
+/// One of the files that etcd needs to start.
+pub struct DataFile {
+    pub path: PathBuf,
+    /// The path below the data directory.
+    pub relative: PathBuf,
 }
 
 impl DataDir {
@@ -50,26 +55,26 @@ impl DataDir {
         self.member().join("snap/db")
     }
 
-    /// Oldest first.
+    /// The WAL's segments, oldest first.
     fn segments(&self) -> Result<Vec<PathBuf>, DiskError> {
         let mut segments = entries(&self.member().join("wal"))?;
-        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+        segments.retain(|path| has_extension(path, "wal"));
         Ok(segments)
     }
 
-    /// Every file that etcd needs to start, with its path below the data directory.
-    pub fn files(&self) -> Result<Vec<(PathBuf, PathBuf)>, DiskError> {
-        let mut files = entries(&self.member().join("snap"))?;
-        files.retain(|path| {
-            path.extension()
-                .is_some_and(|it| it == "snap" || it == "db")
-                || *path == self.database()
+    /// Every file that etcd needs to start.
+    pub fn files(&self) -> Result<Vec<DataFile>, DiskError> {
+        let mut paths = entries(&self.member().join("snap"))?;
+        paths.retain(|path| {
+            has_extension(path, "snap") || has_extension(path, "db") || *path == self.database()
         });
-        files.extend(self.segments()?);
-        Ok(files
-            .into_iter()
-            .filter_map(|path| Some((path.strip_prefix(&self.path).ok()?.to_owned(), path)))
-            .collect())
+        paths.extend(self.segments()?);
+
+        let files = paths.into_iter().filter_map(|path| {
+            let relative = path.strip_prefix(&self.path).ok()?.to_owned();
+            Some(DataFile { path, relative })
+        });
+        Ok(files.collect())
     }
 
     /// The data directory that a recovery renames into being once it is complete and synced.
@@ -86,11 +91,12 @@ impl DataDir {
 
     /// `Partial` for anything that a recovery has left, other than its finished data.
     pub fn staged(&self) -> Data {
-        match optional(fs::symlink_metadata(&self.staging)) {
-            Ok(Some(_)) => Some(self.staged_dir().inspect())
-                .filter(|it| *it != Data::Empty)
-                .unwrap_or(Data::Partial),
-            _ => Data::Empty,
+        if fs::symlink_metadata(&self.staging).is_err() {
+            return Data::Empty;
+        }
+        match self.staged_dir().inspect() {
+            Data::Empty => Data::Partial,
+            data => data,
         }
     }
 
@@ -100,13 +106,12 @@ impl DataDir {
         disk::sync_parent(&self.member())
     }
 
-    /// The rename comes first, so that a deletion that is cut short leaves nothing that looks like damaged data.
+    /// Deletes all that a recovery has left. A rename comes first, so that a deletion that is cut
+    /// short leaves nothing that looks like damaged data.
     pub fn drop_staged(&self) -> Result<(), DiskError> {
-        let (staged, dropped) = (
-            self.staged_path(),
-            self.staging
-                .join(format!("dropped-{}", crate::random::token())),
-        );
+        let staged = self.staged_path();
+        let name = format!("dropped-{}", crate::random::token());
+        let dropped = self.staging.join(name);
         optional(fs::rename(&staged, dropped)).at("move", &staged)?;
         disk::remove_tree(&self.staging)
     }
@@ -124,12 +129,13 @@ impl DataDir {
         let Some(oldest) = segments.first() else {
             return Ok(Data::Partial);
         };
+
         let file = File::open(oldest).at("read", oldest)?;
         let segment = wal::scan(&file).at("read", oldest)?;
         match segment.identity {
-            Some((cluster, member)) if segment.has_state || segments.len() > 1 => {
-                // What was just read may be only in the page cache, and the agent is about to rely on it. A read-only
-                // file system has nothing to sync, and some refuse to.
+            Some(wal::Identity { cluster, member }) if segment.has_state || segments.len() > 1 => {
+                // What was just read may be only in the page cache, and the agent is about to rely
+                // on it. A read-only file system has nothing to sync, and some refuse to.
                 file.sync_data().ok();
                 Ok(Data::Member { cluster, member })
             }
@@ -141,18 +147,20 @@ impl DataDir {
         }
     }
 
-    /// The cluster's version or the storage's, whichever is higher. Only while etcd is stopped.
-    pub fn release(&self) -> Option<Release> {
+    /// `None` if there is no whole database, or if it does not answer the question.
+    fn ask_database<T>(&self, question: impl FnOnce(&Backend) -> Option<T>) -> Option<T> {
         let file = File::open(self.database()).ok()?;
         let backend = Backend::of(&file)?;
-        backend.cluster_release().max(backend.storage_release())
+        question(&backend)
+    }
+
+    /// The cluster's version or the storage's, whichever is higher. Only while etcd is stopped.
+    pub fn release(&self) -> Option<Release> {
+        self.ask_database(|backend| backend.cluster_release().max(backend.storage_release()))
     }
 
     pub fn listed_learners(&self) -> Vec<MemberId> {
-        let file = File::open(self.database()).ok();
-        file.as_ref()
-            .and_then(Backend::of)
-            .map(|backend| backend.learners())
+        self.ask_database(|backend| Some(backend.learners()))
             .unwrap_or_default()
     }
 
@@ -160,22 +168,11 @@ impl DataDir {
         fs::metadata(self.database()).map_or(0, |file| file.len())
     }
 
-    /// The entry from which a start replays the log. A raft snapshot is named `TERM-INDEX.snap`.
+    /// The entry from which a start replays the log.
     pub fn snapshot_index(&self) -> u64 {
-        let index_of = |path: &PathBuf| {
-            let (_, index) = path
-                .file_name()?
-                .to_str()?
-                .strip_suffix(".snap")?
-                .split_once('-')?;
-            u64::from_str_radix(index, 16).ok()
-        };
-        entries(&self.member().join("snap"))
-            .unwrap_or_default()
-            .iter()
-            .filter_map(index_of)
-            .max()
-            .unwrap_or(0)
+        let paths = entries(&self.member().join("snap")).unwrap_or_default();
+        let indices = paths.iter().filter_map(|path| raft_snapshot_index(path));
+        indices.max().unwrap_or(0)
     }
 
     /// The index of the last v2 request in the log. It reads every segment.
@@ -190,26 +187,22 @@ impl DataDir {
         Ok(last)
     }
 
-    /// The last log entry that the member knows to be committed. etcd does not sync that knowledge to its WAL at once,
-    /// so after a power cut the database may be ahead.
+    /// The last log entry that the member knows to be committed. etcd does not sync that knowledge
+    /// to its WAL at once, so after a power cut the database may be ahead.
     pub fn committed(&self) -> Option<u64> {
-        let logged = wal::last_commit(File::open(self.segments().ok()?.last()?).ok()?).ok()?;
-        logged.max(
-            File::open(self.database())
-                .ok()
-                .and_then(|file| Backend::of(&file)?.applied_index()),
-        )
+        let newest_segment = self.segments().ok()?.pop()?;
+        let file = File::open(newest_segment).ok()?;
+        let logged = wal::last_commit(file).ok()?;
+        let applied = self.ask_database(|backend| backend.applied_index());
+        logged.max(applied)
     }
 
     /// Changes whenever `committed` may have.
     pub fn last_written(&self) -> Option<SystemTime> {
-        let files = self
-            .segments()
-            .ok()?
-            .pop()
+        let newest_segment = self.segments().ok()?.pop();
+        newest_segment
             .into_iter()
-            .chain([self.database()]);
-        files
+            .chain([self.database()])
             .filter_map(|path| fs::metadata(path).ok()?.modified().ok())
             .max()
     }
@@ -220,41 +213,33 @@ impl DataDir {
 
     /// What is wrong with the file system, if anything.
     pub fn fault(&self, has_started: bool) -> Option<Blocker> {
-        let (disk, free, path) = (
-            disk::file_system(&self.path)?,
-            self.free_bytes(),
-            self.path.display(),
-        );
+        let file_system = disk::file_system(&self.path)?;
+        let path = self.path.display();
+        if file_system.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            let message = format!("{path} is on a read-only file system");
+            let hint = "Mount it writable. If the kernel made it read-only, check the disk.";
+            return Some(Blocker::new(Code::Disk, message, hint));
+        }
+
         let needed = if has_started {
             ROOM_TO_RUN
         } else {
             ROOM_TO_START
         };
-        if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
-            let hint = "Mount it writable. If the kernel made it read-only, check the disk.";
-            return Some(Blocker::new(
-                Code::Disk,
-                format!("{path} is on a read-only file system"),
-                hint,
-            ));
+        if self.free_bytes() < needed {
+            let mebibytes = needed >> 20;
+            let message = format!("the disk of {path} is full: etcd needs {mebibytes} MiB free");
+            let hint = "Free some space, or grow the file system.";
+            return Some(Blocker::new(Code::Disk, message, hint));
         }
-        let message = format!(
-            "the disk of {path} is full: etcd needs {} MiB free",
-            needed >> 20
-        );
-        (free < needed).then(|| {
-            Blocker::new(
-                Code::Disk,
-                message,
-                "Free some space, or grow the file system.",
-            )
-        })
+        None
     }
 
     /// Makes the directory, and gives all of it to etcd's user.
     pub fn prepare(&self, owner: Option<u32>) -> Result<(), DiskError> {
         disk::make_dir(&self.path, 0o700)?;
         let Some(owner) = owner else { return Ok(()) };
+
         // The trailing dot follows a symbolic link to the directory. Links below it are not followed.
         let mut pending = vec![self.path.join("."), self.member()];
         while let Some(path) = pending.pop() {
@@ -271,71 +256,38 @@ impl DataDir {
         Ok(())
     }
 
-    /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or none. Data that is
-    /// deleted stays in sight until the last of it is gone, so that the next start finishes the job.
+    /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or
+    /// none. Data that is deleted stays in sight until the last of it is gone, so that the next
+    /// start finishes the job.
     pub fn discard(&self, reason: Discard) -> Result<(), DiskError> {
+        let member = self.member();
         if reason == Discard::Left {
-            fs::remove_dir_all(self.member()).at("delete", &self.member())?;
-            return disk::sync_parent(&self.member());
+            fs::remove_dir_all(&member).at("delete", &member)?;
+            return disk::sync_parent(&member);
         }
-        let moved = match self.move_into(&self.aside, reason) {
-            Err(error) if error.cause.kind() == io::ErrorKind::CrossesDevices => {
-                self.move_into(&self.aside_in_data, reason)
-            }
-            moved => moved,
-        };
-        let same_reason = numbered(moved?)?
-            .into_iter()
-            .rev()
-            .filter(|(_, it, _)| *it == reason.to_string());
-        let kept = if reason == Discard::Superseded {
-            usize::MAX
-        } else {
-            KEPT_ASIDE
-        };
-        same_reason
-            .skip(kept)
-            .try_for_each(|(_, _, path)| fs::remove_dir_all(&path).at("delete", &path))
-    }
 
-    fn move_into(&self, aside: &Path, reason: Discard) -> Result<PathBuf, DiskError> {
-        disk::make_dir(aside, 0o700)?;
-        // A move that failed or was cut short leaves an empty folder, which must not count as data that is kept.
-        let mut earlier = numbered(aside.to_owned())?;
-        earlier.retain(|(_, _, path)| fs::remove_dir(path).is_err());
-        let folder = aside.join(format!(
-            "{:04}-{reason}",
-            earlier.last().map_or(1, |(number, _, _)| number + 1)
-        ));
-        disk::make_dir(&folder, 0o700)?;
-        if let Err(error) =
-            fs::rename(self.member(), folder.join("member")).at("move", &self.member())
-        {
-            fs::remove_dir(&folder).ok();
-            return Err(error);
-        }
-        disk::sync_parent(&folder.join("member"))?;
-        disk::sync_parent(&self.member())?;
-        Ok(aside.to_owned())
+        let aside = match set_aside::move_into(&self.aside, &member, reason) {
+            Ok(()) => &self.aside,
+            Err(error) if error.cause.kind() == io::ErrorKind::CrossesDevices => {
+                set_aside::move_into(&self.aside_in_data, &member, reason)?;
+                &self.aside_in_data
+            }
+            Err(error) => return Err(error),
+        };
+        set_aside::prune(aside, reason)
     }
 }
 
-/// The folders named `NUMBER-reason`, oldest first. Numbers order them, since the clock may step.
-fn numbered(aside: PathBuf) -> Result<Vec<(u32, String, PathBuf)>, DiskError> {
-    let parse = |path: PathBuf| {
-        let (number, reason) = path.file_name()?.to_str()?.split_once('-')?;
-        Some((
-            number
-                .parse::<u32>()
-                .ok()
-                .filter(|number| *number < u32::MAX)?,
-            reason.to_owned(),
-            path,
-        ))
-    };
-    let mut folders: Vec<_> = entries(&aside)?.into_iter().filter_map(parse).collect();
-    folders.sort();
-    Ok(folders)
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension()
+        .is_some_and(|extension| extension == wanted)
+}
+
+/// A raft snapshot is named `TERM-INDEX.snap`, in hexadecimal.
+fn raft_snapshot_index(path: &Path) -> Option<u64> {
+    let name = path.file_name()?.to_str()?;
+    let (_term, index) = name.strip_suffix(".snap")?.split_once('-')?;
+    u64::from_str_radix(index, 16).ok()
 }
 
 #[cfg(test)]

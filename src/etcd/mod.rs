@@ -14,6 +14,7 @@ mod pidfd;
 mod process;
 #[cfg(test)]
 mod real_files_tests;
+mod set_aside;
 mod view;
 mod wal;
 

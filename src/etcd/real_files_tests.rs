@@ -17,9 +17,8 @@ fn data_dir(node: &Node) -> DataDir {
 
 fn in_database<T>(node: &Node, read: impl Fn(&Backend) -> T) -> Checked<T> {
     let file = File::open(data_dir(node).database()).map_err(|error| error.to_string())?;
-    Backend::of(&file)
-        .map(|backend| read(&backend))
-        .ok_or_else(|| "no database".to_owned())
+    let backend = Backend::of(&file).ok_or_else(|| "no database".to_owned())?;
+    Ok(read(&backend))
 }
 
 #[test]
@@ -30,13 +29,14 @@ fn the_database_gives_its_last_revision_its_learners_and_a_downgrade() {
         let node = &nodes[0];
         let has_last_revision = || {
             let revision = Revision(node.etcd.revision()? as i64);
-            in_database(node, |backend| backend.last_revision())
-                .and_then(|read| ensure(read == Some(revision), read))
+            let read = in_database(node, |backend| backend.last_revision())?;
+            ensure(read == Some(revision), read)
         };
         eventually(
             "the revision, from a bucket inside its entry",
             has_last_revision,
         );
+
         // Enough for several levels of branches, and then a value that spans pages.
         for index in 0..600 {
             eventually("a write", || {

@@ -1,6 +1,8 @@
-//! Reads a member's identity and progress from etcd's write-ahead log, the only place that has them while etcd is down.
+//! Reads a member's identity and progress from etcd's write-ahead log, the only place that has them
+//! while etcd is down.
 //!
-//! A segment is a run of frames: 8 bytes of length, a protobuf record, and padding. A zero length ends it.
+//! A segment is a run of frames: an 8-byte header with the length, a protobuf record, and padding.
+//! A zero length ends the segment.
 
 use std::io::{self, BufReader, Read, Seek};
 
@@ -8,11 +10,14 @@ use prost::Message;
 
 use crate::model::{ClusterId, MemberId};
 
+// The kinds of record.
 const METADATA: i64 = 1;
 const ENTRY: i64 = 2;
 const HARD_STATE: i64 = 3;
-/// Longer records are clients' writes.
+
+/// Longer records are clients' writes, and are skipped.
 const MAX_READ: u64 = 2048;
+const V2_METHODS: [&str; 5] = ["PUT", "POST", "DELETE", "QGET", "SYNC"];
 
 #[derive(Message)]
 struct Record {
@@ -54,37 +59,51 @@ struct V2Request {
     method: String,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+}
+
+/// What the start of a segment says.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Segment {
-    pub identity: Option<(ClusterId, MemberId)>,
+    pub identity: Option<Identity>,
     /// It has recorded a term, so the member may have voted.
     pub has_state: bool,
     /// It ends in something other than a clean end, before any term.
     pub is_damaged: bool,
 }
 
+/// Reads a segment up to its first record of raft's state.
 pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
-    let (mut reader, mut segment) = (BufReader::new(file), Segment::default());
+    let mut reader = BufReader::new(file);
+    let mut segment = Segment::default();
     while !segment.has_state {
-        match next_record(&mut reader) {
+        let record = match next_record(&mut reader) {
+            Ok(Some(record)) => record,
             Ok(None) => break,
-            Ok(Some(Record {
-                kind: METADATA,
-                data,
-            })) => {
-                segment.identity = Metadata::decode(&data[..])
-                    .ok()
-                    .map(|it| (ClusterId(it.cluster), MemberId(it.member)));
-            }
-            Ok(Some(record)) => segment.has_state = record.kind == HARD_STATE,
             Err(error) if is_torn(&error) => {
                 segment.is_damaged = true;
                 break;
             }
             Err(error) => return Err(error),
+        };
+        match record.kind {
+            METADATA => segment.identity = identity_in(&record.data),
+            HARD_STATE => segment.has_state = true,
+            _ => {}
         }
     }
     Ok(segment)
+}
+
+fn identity_in(data: &[u8]) -> Option<Identity> {
+    let metadata = Metadata::decode(data).ok()?;
+    Some(Identity {
+        cluster: ClusterId(metadata.cluster),
+        member: MemberId(metadata.member),
+    })
 }
 
 /// The commit index in a segment's last record of raft's state. Every segment begins with one.
@@ -99,9 +118,8 @@ pub fn last_v2_entry(file: impl Read + Seek) -> io::Result<Option<u64>> {
     highest(file, ENTRY, |data| {
         let entry = Entry::decode(data).ok().filter(|entry| entry.kind == 0)?;
         let request = V2Request::decode(&entry.data[..]).ok()?;
-        ["PUT", "POST", "DELETE", "QGET", "SYNC"]
-            .contains(&&*request.method)
-            .then_some(entry.index)
+        let is_v2 = V2_METHODS.contains(&request.method.as_str());
+        is_v2.then_some(entry.index)
     })
 }
 
@@ -111,19 +129,22 @@ fn highest(
     kind: i64,
     number_in: impl Fn(&[u8]) -> Option<u64>,
 ) -> io::Result<Option<u64>> {
-    let (mut reader, mut highest) = (BufReader::new(file), None);
+    let mut reader = BufReader::new(file);
+    let mut highest = None;
     loop {
-        match next_record(&mut reader) {
-            Ok(Some(record)) if record.kind == kind => {
-                highest = highest.max(number_in(&record.data))
-            }
-            Ok(Some(_)) => {}
-            Err(error) if !is_torn(&error) => return Err(error),
-            _ => return Ok(highest),
+        let record = match next_record(&mut reader) {
+            Ok(Some(record)) => record,
+            Ok(None) => return Ok(highest),
+            Err(error) if is_torn(&error) => return Ok(highest),
+            Err(error) => return Err(error),
+        };
+        if record.kind == kind {
+            highest = highest.max(number_in(&record.data));
         }
     }
 }
 
+/// Whether the segment's content is at fault, as after a write that was cut short.
 fn is_torn(error: &io::Error) -> bool {
     matches!(
         error.kind(),
@@ -131,11 +152,14 @@ fn is_torn(error: &io::Error) -> bool {
     )
 }
 
+/// `None` at the segment's clean end. A record that is too long to read comes back empty.
 fn next_record(reader: &mut BufReader<impl Read + Seek>) -> io::Result<Option<Record>> {
-    let mut frame = [0; 8];
-    reader.read_exact(&mut frame)?;
-    let frame = u64::from_le_bytes(frame);
-    let (length, padding) = (frame & ((1 << 56) - 1), (frame >> 56) & 7);
+    let mut header = [0; 8];
+    reader.read_exact(&mut header)?;
+    let header = u64::from_le_bytes(header);
+    let length = header & ((1 << 56) - 1);
+    let padding = (header >> 56) & 7;
+
     if length == 0 {
         return Ok(None);
     }
@@ -146,6 +170,7 @@ fn next_record(reader: &mut BufReader<impl Read + Seek>) -> io::Result<Option<Re
         reader.seek_relative((length + padding) as i64)?;
         return Ok(Some(Record::default()));
     }
+
     let mut bytes = vec![0; (length + padding) as usize];
     reader.read_exact(&mut bytes)?;
     Record::decode(&bytes[..length as usize])
