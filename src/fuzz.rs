@@ -1,13 +1,16 @@
-//! One entry to every parser of outside text, for `make fuzz`. `tests/fuzz/cases` holds its seeds and whatever it has found.
+//! One entry to every parser of outside input, for `make fuzz`. `tests/fuzz/cases` holds its seeds
+//! and whatever it has found.
 
-use std::{sync::LazyLock, time::SystemTime};
+use std::{io::Cursor, sync::LazyLock, time::SystemTime};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
     cloud::http::error_code,
     config::{Config, metadata},
+    etcd::{Backend, wal},
     host::render,
+    model::fnv,
     pki::{self, Algorithm, PemPair},
     platform::{Cmdline, UserData},
 };
@@ -19,57 +22,136 @@ static CA: LazyLock<PemPair> =
 /// Panics if a parser does, or if what one gives could escape from where it is written.
 pub fn parse(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
+    parse_config_and_network(input, &text);
+    parse_platform_input(input, &text);
+    parse_pem(input);
+    parse_wal(input);
+    parse_database(input);
+}
+
+fn parse_config_and_network(input: &[u8], text: &str) {
     let with_cas = text
         .replace("CRT", &BASE64_STANDARD.encode(&CA.certificate))
         .replace("KEY", &BASE64_STANDARD.encode(&CA.key));
     let config = Config::parse(with_cas.as_bytes());
-    for message in config.as_ref().map_or_else(
-        |problem| vec![problem.clone()],
-        |config| config.warnings.clone(),
-    ) {
-        assert!(
-            !message.to_string().contains(char::is_control),
-            "{message:?}"
-        );
+    let problems = match &config {
+        Ok(config) => config.warnings.clone(),
+        Err(problem) => vec![problem.clone()],
+    };
+    for problem in problems {
+        let message = problem.to_string();
+        assert!(!message.contains(char::is_control), "{message:?}");
     }
-    let files = render(
-        &config.map(|config| config.network).unwrap_or_default(),
-        &metadata::network(input).unwrap_or_default(),
-    );
-    for (name, content) in files {
-        assert!(
-            name.matches('/').count() == 1 && !content.contains(['\\', '%', '\r']),
-            "{name}: {content}"
-        );
-        let is_ours = |line: &str| {
-            line.split_once('=')
-                .map_or(line.trim_matches(['[', ']']), |it| it.0)
-                .bytes()
-                .all(|it| it.is_ascii_alphanumeric())
-        };
-        assert!(content.lines().all(is_ours), "{content}");
+
+    let configured = config.map(|config| config.network).unwrap_or_default();
+    let from_metadata = metadata::network(input).unwrap_or_default();
+    for (name, content) in render(&configured, &from_metadata) {
+        assert_eq!(name.matches('/').count(), 1, "{name}");
+        assert!(!content.contains(['\\', '%', '\r']), "{name}: {content}");
+        assert!(content.lines().all(has_plain_key), "{content}");
     }
-    _ = (
-        metadata::hostname(input),
-        UserData::parse(input.to_vec()),
-        error_code(&text),
-    );
-    _ = (
-        Cmdline::parse(&text).get(&["talos.config"]),
-        pki::certificates(input),
-        pki::Authority::from_pem(input, input),
-        pki::private_key(input),
-    );
+}
+
+/// Whether a line of a networkd file names its key, or its section, in letters and digits alone.
+fn has_plain_key(line: &str) -> bool {
+    let key = match line.split_once('=') {
+        Some((key, _)) => key,
+        None => line.trim_matches(['[', ']']),
+    };
+    key.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+fn parse_platform_input(input: &[u8], text: &str) {
+    let _ = metadata::hostname(input);
+    let _ = UserData::parse(input.to_vec());
+    let _ = error_code(text);
+    let _ = Cmdline::parse(text).get(&["talos.config"]);
+}
+
+fn parse_pem(input: &[u8]) {
+    let _ = pki::certificates(input);
+    let _ = pki::Authority::from_pem(input, input);
+    let _ = pki::private_key(input);
+}
+
+/// Reading from memory cannot fail, so an error would mean that damage was taken for a disk's fault.
+fn parse_wal(input: &[u8]) {
+    wal::scan(Cursor::new(input)).expect("a scan");
+    wal::last_commit(Cursor::new(input)).expect("a search for the commit index");
+    wal::last_v2_entry(Cursor::new(input)).expect("a search for v2 requests");
+}
+
+fn parse_database(input: &[u8]) {
+    let database = with_meta_checksum(input);
+    let Some(backend) = Backend::of(&database) else {
+        return;
+    };
+    assert!(backend.length <= database.len() as u64);
+    backend.cluster_release();
+    backend.storage_release();
+    backend.is_downgrading();
+    backend.applied_index();
+    backend.last_revision();
+    backend.learners();
+}
+
+/// A fuzzer cannot make up the checksum of bbolt's first meta page, and would never get past it.
+fn with_meta_checksum(input: &[u8]) -> Vec<u8> {
+    let mut database = input.to_vec();
+    if database.len() >= 80 {
+        let checksum = fnv(&database[16..72]);
+        database[72..80].copy_from_slice(&checksum.to_ne_bytes());
+    }
+    database
 }
 
 #[cfg(test)]
-#[test]
-fn every_kept_case_passes() {
-    let cases =
-        crate::disk::entries(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/cases").as_ref())
-            .unwrap();
-    assert!(cases.len() >= 7);
-    cases
-        .iter()
-        .for_each(|case| parse(&std::fs::read(case).unwrap()));
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::*;
+    use crate::{
+        disk,
+        model::{ClusterId, MemberId, Release, Revision},
+    };
+
+    const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/cases");
+
+    fn case(name: &str) -> Vec<u8> {
+        fs::read(Path::new(CASES).join(name)).unwrap()
+    }
+
+    #[test]
+    fn every_kept_case_passes() {
+        let cases = disk::entries(Path::new(CASES)).unwrap();
+        assert!(cases.len() >= 9);
+        for path in cases {
+            parse(&fs::read(path).unwrap());
+        }
+    }
+
+    #[test]
+    fn the_wal_seed_reaches_every_kind_of_record() {
+        let seed = case("wal");
+        let segment = wal::scan(Cursor::new(&seed)).unwrap();
+        let identity = wal::Identity {
+            cluster: ClusterId(7),
+            member: MemberId(5),
+        };
+        assert_eq!(segment.identity, Some(identity));
+        assert_eq!(wal::last_commit(Cursor::new(&seed)).unwrap(), Some(4));
+        assert_eq!(wal::last_v2_entry(Cursor::new(&seed)).unwrap(), Some(3));
+    }
+
+    #[test]
+    fn the_database_seed_reaches_every_bucket() {
+        let seed = with_meta_checksum(&case("database"));
+        let backend = Backend::of(&seed).unwrap();
+        assert_eq!(backend.cluster_release(), Some(Release::v3(5)));
+        assert_eq!(backend.storage_release(), Some(Release::v3(6)));
+        assert!(backend.is_downgrading());
+        assert_eq!(backend.applied_index(), Some(4));
+        assert_eq!(backend.last_revision(), Some(Revision(9)));
+        assert_eq!(backend.learners(), [MemberId(6)]);
+    }
 }

@@ -16,7 +16,7 @@ mod process;
 mod real_files_tests;
 mod set_aside;
 mod view;
-mod wal;
+pub mod wal;
 
 pub use backend::Backend;
 pub use binaries::Binaries;
