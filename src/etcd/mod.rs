@@ -23,7 +23,7 @@ pub use binaries::Binaries;
 pub use binary::{Binary, BinaryError};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
-pub use flags::Invocation;
+pub use flags::{FlagError, Invocation};
 pub use log::logged_flags;
 pub use process::{Particulars, Supervisor};
 pub use view::{Reader, raft_view};
