@@ -29,13 +29,15 @@ impl Check {
         if self.length % SECTOR != TRAILER {
             return Err(BackupError::NoHash);
         }
-        (self.hash.finish().as_ref() == self.tail)
-            .then_some(())
-            .ok_or(BackupError::WrongHash)
+        if self.hash.finish().as_ref() != self.tail {
+            return Err(BackupError::WrongHash);
+        }
+        Ok(())
     }
 }
 
-/// The same pieces, ending in an error unless the hash is right. So whoever has read to the end has a good snapshot.
+/// The same pieces, ending in an error unless the hash is right. So whoever has read to the end
+/// has a good snapshot.
 pub fn verified(pieces: ByteStream) -> ByteStream {
     let check = Check {
         hash: Context::new(&SHA256),
@@ -52,19 +54,18 @@ pub fn verified(pieces: ByteStream) -> ByteStream {
     stream::try_unfold((pieces, check), next).boxed()
 }
 
-/// Makes a snapshot of a database.
+/// Turns a database into a snapshot, by appending its hash.
 pub fn sealed(pieces: ByteStream) -> ByteStream {
     let next = async |state: Option<(ByteStream, Context)>| {
         let Some((mut pieces, mut hash)) = state else {
             return Ok(None);
         };
-        Ok(Some(match pieces.try_next().await? {
-            Some(piece) => {
-                hash.update(&piece);
-                (piece, Some((pieces, hash)))
-            }
-            None => (Bytes::copy_from_slice(hash.finish().as_ref()), None),
-        }))
+        let Some(piece) = pieces.try_next().await? else {
+            let trailer = Bytes::copy_from_slice(hash.finish().as_ref());
+            return Ok(Some((trailer, None)));
+        };
+        hash.update(&piece);
+        Ok(Some((piece, Some((pieces, hash)))))
     };
     stream::try_unfold(Some((pieces, Context::new(&SHA256))), next).boxed()
 }

@@ -1,6 +1,9 @@
 //! The snapshots on this node's disk.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{
     BackupError, Snapshot,
@@ -13,7 +16,8 @@ use crate::{
     paths::Paths,
 };
 
-/// What etcd needs for its WAL and for growth, besides a second copy of its database for a defragmentation.
+/// What etcd needs for its WAL and for growth, besides a second copy of its database for a
+/// defragmentation.
 const HEADROOM: u64 = 512 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,73 +39,49 @@ impl Folder {
 
     /// The name and size of each `.db` file, sorted.
     pub fn list(&self) -> Result<Vec<(String, u64)>, DiskError> {
-        let describe = |path: PathBuf| {
-            let file = fs::symlink_metadata(&path)
-                .ok()
-                .filter(fs::Metadata::is_file)?;
-            Some((
-                path.file_name()?
-                    .to_str()
-                    .filter(|name| name.ends_with(".db"))?
-                    .to_owned(),
-                file.len(),
-            ))
-        };
-        Ok(disk::entries(&self.path)?
-            .into_iter()
-            .filter_map(describe)
-            .collect())
+        let entries = disk::entries(&self.path)?;
+        Ok(entries.iter().filter_map(|path| describe(path)).collect())
     }
 
-    /// Only a name that `list` gives, so that no other file can be asked for.
+    /// Accepts only a name that `list` gives, so that no other file can be asked for.
     pub fn open(&self, name: &str) -> Result<Snapshot, BackupError> {
-        match self.list()?.iter().any(|(file, _)| file == name) {
-            true => Snapshot::open(&self.path.join(name)),
-            false => Err(tonic::Status::not_found("this node has no snapshot of that name").into()),
+        let is_listed = self.list()?.iter().any(|(file, _)| file == name);
+        if !is_listed {
+            return Err(tonic::Status::not_found("this node has no snapshot of that name").into());
         }
+        Snapshot::open(&self.path.join(name))
     }
 
     pub async fn add(&self, name: Name, snapshot: Snapshot) -> Result<(), BackupError> {
         disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
         disk::make_dir(&self.path, 0o700)?;
-        file::save(
-            verified(snapshot.pieces),
-            &self.path.join(name.to_string()),
-            reserve(snapshot.size),
-        )
-        .await
-        .map(drop)
+
+        let path = self.path.join(name.to_string());
+        file::save(verified(snapshot.pieces), &path, reserve(snapshot.size)).await?;
+        Ok(())
     }
 
     pub fn delete(&self, name: Name) -> Result<(), DiskError> {
         let path = self.path.join(name.to_string());
-        disk::optional(fs::remove_file(&path))
-            .map(drop)
-            .at("delete", &path)
+        disk::optional(fs::remove_file(&path)).at("delete", &path)?;
+        Ok(())
     }
 
-    /// What a power cut left half written.
+    /// Deletes the snapshots that a power cut left half written.
     pub fn delete_drafts(&self) -> Result<(), DiskError> {
-        let is_draft = |path: &PathBuf| {
-            let name = path
-                .with_extension("")
-                .file_stem()
-                .and_then(|name| Name::parse(name.to_str()?));
-            name.is_some()
-                && path
-                    .extension()
-                    .is_some_and(|extension| extension == DRAFT_SUFFIX)
-        };
-        disk::entries(&self.path)?
-            .iter()
-            .filter(|path| is_draft(path))
-            .try_for_each(|it| fs::remove_file(it).at("delete", it))
+        for path in disk::entries(&self.path)? {
+            if is_draft(&path) {
+                fs::remove_file(&path).at("delete", &path)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Deletes old snapshots so that this many bytes are free, and returns how many. `None` if that would not be enough.
+    /// Deletes old snapshots until `wanted` bytes are free, and returns how many it deleted.
+    /// Deletes nothing and returns `None` if that much cannot be freed.
     pub fn make_room(&self, lineage: &Lineage, wanted: u64) -> Result<Option<usize>, DiskError> {
-        let Some(doomed) = lineage.to_free(wanted.saturating_sub(disk::free_bytes(&self.path)))
-        else {
+        let lacking = wanted.saturating_sub(disk::free_bytes(&self.path));
+        let Some(doomed) = lineage.to_free(lacking) else {
             return Ok(None);
         };
         for name in &doomed {
@@ -110,4 +90,26 @@ impl Folder {
         }
         Ok(Some(doomed.len()))
     }
+}
+
+/// The name and size of a regular `.db` file.
+fn describe(path: &Path) -> Option<(String, u64)> {
+    let metadata = fs::symlink_metadata(path).ok()?;
+    let name = path.file_name()?.to_str()?;
+    if !metadata.is_file() || !name.ends_with(".db") {
+        return None;
+    }
+    Some((name.to_owned(), metadata.len()))
+}
+
+/// A draft is named `SNAPSHOT.TOKEN.part`.
+fn is_draft(path: &Path) -> bool {
+    let has_suffix = path
+        .extension()
+        .is_some_and(|suffix| suffix == DRAFT_SUFFIX);
+    let without_suffix = path.with_extension("");
+    let snapshot = without_suffix
+        .file_stem()
+        .and_then(|name| Name::parse(name.to_str()?));
+    has_suffix && snapshot.is_some()
 }

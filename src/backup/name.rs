@@ -15,7 +15,7 @@ pub struct Name {
     /// In seconds since 1970.
     pub taken: u64,
     pub cluster: ClusterId,
-    /// It holds at least this one.
+    /// The snapshot holds at least this revision.
     pub revision: Revision,
 }
 
@@ -31,15 +31,14 @@ impl Name {
         let [time, cluster, revision] = parts[..] else {
             return None;
         };
+
+        let taken = UtcDateTime::parse(time, TIME).ok()?.unix_timestamp();
         let name = Name {
-            taken: UtcDateTime::parse(time, TIME)
-                .ok()?
-                .unix_timestamp()
-                .try_into()
-                .ok()?,
+            taken: taken.try_into().ok()?,
             cluster: cluster.parse().ok()?,
             revision: Revision(revision.strip_prefix('r')?.parse().ok()?),
         };
+        // Another spelling of the same values, such as `r07`, was not written by quorumd.
         (name.to_string() == text).then_some(name)
     }
 }
@@ -59,13 +58,15 @@ impl fmt::Display for Name {
     }
 }
 
-/// Numbers the intervals since 1970, so that members agree on them, and a restart neither skips nor repeats one.
+/// Numbers the intervals since 1970, so that members agree on them, and a restart neither skips
+/// nor repeats one.
 pub fn interval(seconds: u64, every: Duration) -> u64 {
     seconds / every.as_secs().max(1)
 }
 
-/// The snapshots of one cluster, after those of the clusters that it supersedes. Revisions order them, since a clock may
-/// step. Another cluster's are left out: an empty cluster that was founded by mistake must not push them away.
+/// The snapshots of one cluster, after those of the clusters that it supersedes. Revisions order
+/// them, since a clock may step. Another cluster's are left out: an empty cluster that was founded
+/// by mistake must not push them away.
 pub struct Lineage {
     /// Oldest first, each with its size.
     names: Vec<(Name, u64)>,
@@ -74,11 +75,10 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn of(files: &[(String, u64)], cluster: ClusterId, supersedes: &[ClusterId]) -> Lineage {
-        let names = files
+        let mut names: Vec<(Name, u64)> = files
             .iter()
-            .filter_map(|(file, size)| Some((Name::parse(file)?, *size)));
-        let mut names: Vec<(Name, u64)> = names
-            .filter(|(it, _)| it.cluster == cluster || supersedes.contains(&it.cluster))
+            .filter_map(|(file, size)| Some((Name::parse(file)?, *size)))
+            .filter(|(name, _)| name.cluster == cluster || supersedes.contains(&name.cluster))
             .collect();
         names.sort_by_key(|(name, _)| (name.cluster == cluster, name.revision, name.taken));
         Lineage { names, cluster }
@@ -95,22 +95,22 @@ impl Lineage {
         self.own().next_back()
     }
 
+    /// This cluster's newest snapshot from the [interval] with this number.
     pub fn taken_in(&self, number: u64, every: Duration) -> Option<Name> {
         self.own()
             .rfind(|name| interval(name.taken, every) == number)
     }
 
-    /// This cluster's own, beyond the newest `keep`. A superseded cluster's may hold writes that this one lacks.
+    /// This cluster's snapshots beyond the newest `keep`. A superseded cluster's are left out,
+    /// since they may hold writes that this cluster lacks.
     pub fn beyond(&self, keep: usize) -> Vec<Name> {
         self.own().rev().skip(keep).collect()
     }
 
-    /// The oldest that add up to this many bytes, if all but the very newest do.
+    /// The oldest snapshots that add up to this many bytes. `None` if that would take the newest.
     pub fn to_free(&self, mut bytes: u64) -> Option<Vec<Name>> {
-        let (mut older, mut doomed) = (
-            self.names.iter().take(self.names.len().saturating_sub(1)),
-            Vec::new(),
-        );
+        let mut older = self.names.iter().take(self.names.len().saturating_sub(1));
+        let mut doomed = Vec::new();
         while bytes > 0 {
             let (name, size) = older.next()?;
             bytes = bytes.saturating_sub(*size);
@@ -149,12 +149,10 @@ mod tests {
 
     #[test]
     fn retention_goes_by_revision_and_spares_other_clusters() {
-        let (superseded, before_step, after_step, foreign) = (
-            name(900, 1, 99),
-            name(800, 2, 10),
-            name(5, 2, 11),
-            name(1, 3, 1),
-        );
+        let superseded = name(900, 1, 99);
+        let before_step = name(800, 2, 10);
+        let after_step = name(5, 2, 11);
+        let foreign = name(1, 3, 1);
         let files =
             [foreign, after_step, before_step, superseded].map(|name| (name.to_string(), 10));
         let lineage = Lineage::of(&files, ClusterId(2), &[ClusterId(1)]);

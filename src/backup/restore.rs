@@ -9,25 +9,22 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{BackupError, Bucket, ByteStream, Snapshot, file, verified};
+use super::{BackupError, Bucket, ByteStream, Snapshot, file, succession, verified};
 use crate::{
     cloud::Cloud,
     config::S3,
     disk::{self, At},
     etcd::{
-        Backend, DataDir, ORIGIN_KEY, ROOM_TO_START, SUPERSEDED_PREFIX,
-        admin::{self, Keys},
+        Backend, DataDir, ROOM_TO_START, admin,
         offline::{Membership, OfflineEtcd},
     },
-    model::{ClusterId, Data, Revision, Staging, readable_size},
-    rpc::{
-        Channel,
-        proto::etcd::{alarm_request::Action, downgrade_request},
-    },
+    model::{ClusterId, Data, Revision, Staging},
+    rpc::{Channel, proto::etcd::downgrade_request},
 };
 
 /// 1 January 2026, since 1970.
 const CLOCK_ORIGIN: Duration = Duration::from_secs(1_767_225_600);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a recovery starts from.
 pub enum RestoreSource {
@@ -67,27 +64,13 @@ impl Restoration {
         let folder = &self.offline_etcd.folder;
         disk::make_dir(folder.parent().unwrap_or(folder), 0o700)?;
         disk::make_dir(folder, 0o700)?;
-        let (snapshot, restored) = (folder.join("snapshot.db"), folder.join("restored"));
-        let (source, skips_hash) = match origin {
-            RestoreSource::OwnData => (None, false),
-            RestoreSource::Upload {
-                snapshot,
-                skips_hash,
-            } => (Some(snapshot), skips_hash),
-            RestoreSource::Object { url, skips_hash } => (
-                Some(Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?),
-                skips_hash,
-            ),
-        };
-        match source {
-            Some(Snapshot { pieces, .. }) => {
+        let snapshot = folder.join("snapshot.db");
+        let restored = folder.join("restored");
+
+        match self.open(origin).await? {
+            Some(pieces) => {
                 tell("reading the snapshot");
-                file::save(
-                    if skips_hash { pieces } else { verified(pieces) },
-                    &snapshot,
-                    ROOM_TO_START,
-                )
-                .await?;
+                file::save(pieces, &snapshot, ROOM_TO_START).await?;
             }
             None => {
                 tell("replaying a copy of this member's log");
@@ -106,36 +89,42 @@ impl Restoration {
             .restore(&snapshot, &restored, bump)
             .await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
-        tell("trying the restored data");
-        let etcd = self.offline_etcd.serve(&restored, Membership::Keep).await?;
-        let supersedes = record_succession(&etcd.channel, self.supersedes.clone()).await?;
-        // No member could join the new cluster meanwhile.
-        if summary.is_downgrading {
-            cancel_downgrade(&etcd.channel).await?;
-        }
-        etcd.stop().await.at("stop etcd in", &restored)?;
 
-        let staged = self.data_dir.staged_path();
-        let to_sync = restored.clone();
-        tokio::task::spawn_blocking(move || sync_tree(&to_sync))
-            .await
-            .map_err(std::io::Error::other)
-            .at("sync", &restored)??;
-        fs::rename(&restored, &staged).at("move", &restored)?;
-        disk::sync_parent(&staged)?;
-        match self.data_dir.staged() {
-            Data::Member { cluster, member } => Ok(Staging::Done {
-                cluster,
-                member,
-                supersedes,
-            }),
-            _ => Err(BackupError::Unusable(
-                "the restored data has no WAL that can be read".to_owned(),
-            )),
-        }
+        tell("trying the restored data");
+        let supersedes = self.try_out(&restored, &summary).await?;
+
+        self.stage(&restored).await?;
+        let Data::Member { cluster, member } = self.data_dir.staged() else {
+            return Err(BackupError::NoWal);
+        };
+        Ok(Staging::Done {
+            cluster,
+            member,
+            supersedes,
+        })
     }
 
-    /// etcd's database file lags behind its log. Only etcd can apply the rest, so it does, on a copy.
+    /// The snapshot's bytes. `None` for the member's own data, of which there is no snapshot yet.
+    async fn open(&self, origin: RestoreSource) -> Result<Option<ByteStream>, BackupError> {
+        let (snapshot, skips_hash) = match origin {
+            RestoreSource::OwnData => return Ok(None),
+            RestoreSource::Upload {
+                snapshot,
+                skips_hash,
+            } => (snapshot, skips_hash),
+            RestoreSource::Object { url, skips_hash } => {
+                let snapshot = Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?;
+                (snapshot, skips_hash)
+            }
+        };
+        if skips_hash {
+            return Ok(Some(snapshot.pieces));
+        }
+        Ok(Some(verified(snapshot.pieces)))
+    }
+
+    /// etcd's database file lags behind its log, and only etcd can apply the rest. So an etcd is
+    /// run on a copy of the data, and asked for a snapshot.
     async fn replay(&self, snapshot: &Path) -> Result<(), BackupError> {
         let copy = self.offline_etcd.folder.join("copy");
         for original in self.data_dir.files()? {
@@ -143,6 +132,7 @@ impl Restoration {
             disk::make_dir(path.parent().unwrap_or(&copy), 0o700)?;
             file::save(Snapshot::open(&original.path)?.pieces, &path, ROOM_TO_START).await?;
         }
+
         let etcd = self.offline_etcd.serve(&copy, Membership::ForceNew).await?;
         let pieces: ByteStream = admin::snapshot(&etcd.channel).await?.err_into().boxed();
         file::save(verified(pieces), snapshot, ROOM_TO_START).await?;
@@ -150,34 +140,62 @@ impl Restoration {
         Ok(disk::remove_tree(&copy)?)
     }
 
+    /// Checks that the installed etcd can run the snapshot, and that the disk has room for it.
     fn check(&self, snapshot: &Path) -> Result<Summary, BackupError> {
         let file = File::open(snapshot).at("open", snapshot)?;
         let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
-        if let Some(Err(blocker)) = backend
-            .cluster_release()
-            .map(|it| self.offline_etcd.binary.version.release.check_against(it))
-        {
-            return Err(BackupError::Unusable(format!(
-                "in this data {}",
-                blocker.message
-            )));
+        if let Some(cluster_release) = backend.cluster_release() {
+            let installed = self.offline_etcd.binary.version.release;
+            installed
+                .check_against(cluster_release)
+                .map_err(BackupError::WrongRelease)?;
         }
+
         let needed = backend.length + ROOM_TO_START;
-        if disk::free_bytes(snapshot) < needed {
-            return Err(BackupError::Unusable(format!(
-                "restoring needs {} more on etcd's disk",
-                readable_size(needed - disk::free_bytes(snapshot))
-            )));
+        let free = disk::free_bytes(snapshot);
+        if free < needed {
+            return Err(BackupError::NoRoomToRestore(needed - free));
         }
         Ok(Summary {
             last_revision: backend.last_revision(),
             is_downgrading: backend.is_downgrading(),
         })
     }
+
+    /// Runs etcd on the restored data, and records in it the clusters that it supersedes.
+    async fn try_out(
+        &self,
+        restored: &Path,
+        summary: &Summary,
+    ) -> Result<Vec<ClusterId>, BackupError> {
+        let etcd = self.offline_etcd.serve(restored, Membership::Keep).await?;
+        let supersedes = succession::record(&etcd.channel, self.supersedes.clone()).await?;
+        // No member could join the new cluster during a downgrade.
+        if summary.is_downgrading {
+            cancel_downgrade(&etcd.channel).await?;
+        }
+        etcd.stop().await.at("stop etcd in", restored)?;
+        Ok(supersedes)
+    }
+
+    /// Syncs the restored data, and only then moves it to where the agent looks for it.
+    async fn stage(&self, restored: &Path) -> Result<(), disk::DiskError> {
+        let to_sync = restored.to_owned();
+        let synced = tokio::task::spawn_blocking(move || sync_tree(&to_sync)).await;
+        synced
+            .map_err(std::io::Error::other)
+            .at("sync", restored)??;
+
+        let staged = self.data_dir.staged_path();
+        fs::rename(restored, &staged).at("move", restored)?;
+        disk::sync_parent(&staged)
+    }
 }
 
-/// By how much to raise the data's revision, so that no client sees it fall. An earlier recovery may have raised it far
-/// beyond this data's. Where every node that knew of that is lost, the clock tells: it gives a million revisions a
+/// By how much to raise the data's revision, so that no client sees it fall.
+///
+/// An earlier recovery may have raised the revision far beyond this data's, and every node that
+/// knew the `ceiling` may be lost. So the clock sets a floor too: it counts a million revisions a
 /// second, and no cluster writes as many.
 fn revision_bump(last: Option<Revision>, ceiling: Option<Revision>, now: SystemTime) -> i64 {
     let elapsed = now
@@ -191,8 +209,9 @@ fn revision_bump(last: Option<Revision>, ceiling: Option<Revision>, now: SystemT
 
 async fn cancel_downgrade(etcd: &Channel) -> Result<(), BackupError> {
     let cancel = admin::downgrade(etcd, downgrade_request::Action::Cancel, String::new());
-    // etcd 3.5 carries the call out and never answers it. A lone member may also have ended the downgrade by itself.
-    match tokio::time::timeout(Duration::from_secs(3), cancel).await {
+    // etcd 3.5 carries the call out and never answers it. A lone member may also have ended the
+    // downgrade by itself.
+    match tokio::time::timeout(CANCEL_TIMEOUT, cancel).await {
         Ok(Err(status)) if !status.message().contains("no inflight downgrade") => {
             Err(status.into())
         }
@@ -200,64 +219,11 @@ async fn cancel_downgrade(etcd: &Channel) -> Result<(), BackupError> {
     }
 }
 
-/// Writes into the new cluster which ones it supersedes: those given, the data's own, and all that that one did.
-async fn record_succession(
-    etcd: &Channel,
-    mut supersedes: Vec<ClusterId>,
-) -> Result<Vec<ClusterId>, BackupError> {
-    let cluster = ClusterId(
-        admin::status(etcd)
-            .await?
-            .header
-            .unwrap_or_default()
-            .cluster_id,
-    )
-    .to_string();
-    let keys = Keys::read(etcd).await?;
-    let (origin, revision) = keys.get(ORIGIN_KEY);
-    supersedes.extend(
-        keys.below::<ClusterId>(SUPERSEDED_PREFIX)
-            .map(|(cluster, _)| cluster)
-            .chain(origin.parse()),
-    );
-    supersedes.sort();
-    supersedes.dedup();
-
-    // An alarm forbids these writes. etcd raises NOSPACE again if it still holds, and any other is put back as it was.
-    let alarms = admin::alarms(etcd).await?;
-    for alarm in &alarms {
-        admin::change_alarm(etcd, Action::Deactivate, *alarm).await?;
-    }
-    // One at a time, since etcd limits the size of a transaction. The key that they all compare comes last.
-    for key in supersedes
-        .iter()
-        .map(|old| format!("{SUPERSEDED_PREFIX}{old}"))
-        .chain([ORIGIN_KEY.to_owned()])
-    {
-        if !admin::if_unchanged(
-            etcd,
-            ORIGIN_KEY,
-            revision,
-            vec![admin::put(key, cluster.clone())],
-        )
-        .await?
-        {
-            return Err(BackupError::Unusable(format!(
-                "{ORIGIN_KEY} changed during the recovery"
-            )));
-        }
-    }
-    for alarm in alarms.into_iter().filter(|it| it.alarm != admin::NO_SPACE) {
-        admin::change_alarm(etcd, Action::Activate, alarm).await?;
-    }
-    Ok(supersedes)
-}
-
 fn sync_tree(path: &Path) -> Result<(), disk::DiskError> {
     if path.is_dir() {
-        disk::entries(path)?
-            .iter()
-            .try_for_each(|entry| sync_tree(entry))?;
+        for entry in disk::entries(path)? {
+            sync_tree(&entry)?;
+        }
     }
     File::open(path)
         .and_then(|file| file.sync_all())

@@ -19,7 +19,8 @@ use crate::{
 /// Each snapshot that etcd is sending holds a reference.
 static STREAMS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
-/// A defragmentation would wait for such a snapshot, and the member would answer nothing meanwhile.
+/// Whether etcd is sending a snapshot. A defragmentation would wait for it, and the member would
+/// answer nothing meanwhile.
 pub fn is_streaming() -> bool {
     Arc::strong_count(&STREAMS) > 1
 }
@@ -33,15 +34,14 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(etcd: &Channel) -> Result<Snapshot, BackupError> {
         let status = admin::status(etcd).await?;
-        admin::note_origin(
-            etcd,
-            ClusterId(status.header.unwrap_or_default().cluster_id),
-        )
-        .await;
-        let open = STREAMS.clone();
+        let cluster = ClusterId(status.header.unwrap_or_default().cluster_id);
+        admin::note_origin(etcd, cluster).await;
+
+        // The stream owns this reference, so it counts until the stream is dropped.
+        let reference = STREAMS.clone();
         let pieces = admin::snapshot(etcd)
             .await?
-            .inspect(move |_| _ = &open)
+            .inspect(move |_| _ = &reference)
             .err_into()
             .boxed();
         Ok(Snapshot {
@@ -62,8 +62,8 @@ impl Snapshot {
     }
 }
 
-/// A snapshot made from etcd's own file. bbolt writes only to free pages until it commits, so the copy is sound if no
-/// commit came between its first byte and its last.
+/// A snapshot made from etcd's own file. bbolt writes only to free pages until it commits, so
+/// the copy is sound if no commit came between its first byte and its last.
 pub fn copy_database(path: &Path) -> Result<Snapshot, BackupError> {
     let database = File::open(path).at("open", path)?;
     let Backend {
@@ -72,12 +72,15 @@ pub fn copy_database(path: &Path) -> Result<Snapshot, BackupError> {
         ..
     } = Backend::of(&database).ok_or(BackupError::NotADatabase)?;
     let copy = file::pieces(database.try_clone().at("open", path)?, path, length);
+
+    // This runs once the copy has ended, and yields either an error or nothing.
     let check = stream::once(async move {
         let is_same = Backend::of(&database).is_some_and(|now| now.transaction == transaction);
         (!is_same).then_some(Err(BackupError::Changed))
     });
+    let checked_copy = copy.chain(check.filter_map(future::ready)).boxed();
     Ok(Snapshot {
         size: length,
-        pieces: hash::sealed(copy.chain(check.filter_map(future::ready)).boxed()),
+        pieces: hash::sealed(checked_copy),
     })
 }
