@@ -4,19 +4,39 @@ use std::net::IpAddr;
 
 use object_store::{aws::AwsAuthorizer, client::HttpRequest};
 use reqwest::{Method, Url};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{
-    Cloud, CloudError, MAX_PAGES, Server,
+    Cloud, MAX_PAGES, Server,
+    error::{CloudError, CloudErrorKind},
     http::{self, Service},
 };
 use crate::config::Aws;
 
-/// A service's name, and the version of its API.
-const EC2: [&str; 2] = ["ec2", "2016-11-15"];
-const AUTO_SCALING: [&str; 2] = ["autoscaling", "2011-01-01"];
+#[derive(Clone, Copy)]
+struct Api {
+    service: &'static str,
+    version: &'static str,
+}
+
+const EC2: Api = Api {
+    service: "ec2",
+    version: "2016-11-15",
+};
+const AUTO_SCALING: Api = Api {
+    service: "autoscaling",
+    version: "2011-01-01",
+};
 /// Every state of an instance that may yet run.
 const STATES: [&str; 4] = ["pending", "running", "stopping", "stopped"];
+
+const FORM_TYPE: &str = "application/x-www-form-urlencoded; charset=utf-8";
+
+/// A key and its value, in the form that a call posts.
+type Parameter = (String, String);
 
 /// EC2 wraps each element of a list in `item`, and Auto Scaling in `member`.
 #[derive(Deserialize)]
@@ -74,28 +94,48 @@ struct Ipv6 {
     ipv6_address: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GroupsResponse {
+    describe_auto_scaling_instances_result: GroupsResult,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GroupsResult {
+    auto_scaling_instances: List<GroupMembership>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GroupMembership {
+    auto_scaling_group_name: String,
+}
+
+impl Instance {
+    fn is_terminated(&self) -> bool {
+        matches!(
+            self.instance_state.name.as_str(),
+            "shutting-down" | "terminated"
+        )
+    }
+}
+
 impl From<Instance> for Server {
-    /// An instance that has only IPv6 has no primary address.
     fn from(instance: Instance) -> Server {
-        let parse = |text: Option<String>| text?.parse::<IpAddr>().ok();
-        let others = instance
-            .network_interface_set
-            .item
-            .into_iter()
-            .flat_map(|interface| {
-                let ipv6 = interface
-                    .ipv6_addresses_set
-                    .item
-                    .into_iter()
-                    .map(|it| it.ipv6_address);
-                [interface.private_ip_address]
-                    .into_iter()
-                    .chain(ipv6)
-                    .filter_map(parse)
-            });
-        let others: Vec<IpAddr> = others.collect();
-        let private = parse(instance.private_ip_address)
-            .map_or_else(|| others.clone(), |primary| vec![primary]);
+        let mut others = Vec::new();
+        for interface in instance.network_interface_set.item {
+            others.extend(parse_address(interface.private_ip_address));
+            for ipv6 in interface.ipv6_addresses_set.item {
+                others.extend(parse_address(ipv6.ipv6_address));
+            }
+        }
+
+        let private = match parse_address(instance.private_ip_address) {
+            Some(primary) => vec![primary],
+            // An instance that has only IPv6 has no primary address.
+            None => others.clone(),
+        };
         Server {
             name: instance.instance_id,
             state: instance.instance_state.name,
@@ -118,145 +158,142 @@ impl Cloud {
     async fn aws_call<T: DeserializeOwned>(
         &self,
         aws: Option<&Aws>,
-        [service, version]: [&str; 2],
+        api: Api,
         action: &str,
-        parameters: &[(String, String)],
+        parameters: &[Parameter],
     ) -> Result<T, CloudError> {
         let region = match aws.and_then(|aws| aws.region.clone()) {
             Some(region) => region,
             None => self.aws_region().await?,
         };
-        let url = self.aws_url(
-            aws.and_then(|aws| aws.endpoint.as_deref()),
-            service,
-            &region,
-        ) + "/";
-        let unusable = || CloudError::new(service, "the request cannot be made");
-        let mut form = Url::parse(&url).map_err(|_| unusable())?;
-        form.query_pairs_mut()
-            .extend_pairs([("Action", action), ("Version", version)])
-            .extend_pairs(parameters);
-        let form = form.query().unwrap_or_default().to_owned();
+        let endpoint = aws.and_then(|aws| aws.endpoint.as_deref());
+        let url = self.aws_url(endpoint, api.service, &region) + "/";
 
-        let signed = ::http::Request::post(&url).header(
-            "content-type",
-            "application/x-www-form-urlencoded; charset=utf-8",
-        );
-        let mut signed: HttpRequest = signed.body(form.clone().into()).map_err(|_| unusable())?;
-        AwsAuthorizer::new(&self.aws_credentials().await?, service, &region)
+        let invalid = || CloudError::new(api.service, CloudErrorKind::InvalidRequest);
+        let form = encode_form(&url, api, action, parameters).ok_or_else(invalid)?;
+        let mut signed: HttpRequest = ::http::Request::post(&url)
+            .header("content-type", FORM_TYPE)
+            .body(form.clone().into())
+            .map_err(|_| invalid())?;
+        let credentials = self.aws_credentials().await?;
+        AwsAuthorizer::new(&credentials, api.service, &region)
             .try_authorize(&mut signed, None)
-            .map_err(|_| unusable())?;
-        let request = http::request(Service::Api, Method::POST, &url)?
-            .with(|it| it.headers(signed.headers().clone()).body(form));
-        let page = request.send().await?.success()?;
-        let text = str::from_utf8(&page.body)
-            .ok()
-            .filter(|text| text.contains(&format!("<{action}Response")));
-        text.and_then(|text| quick_xml::de::from_str(text).ok())
-            .ok_or_else(|| page.error(format!("its answer to {action} cannot be read")))
+            .map_err(|_| invalid())?;
+
+        let exchange = http::request(Service::Api, Method::POST, &url)?
+            .with(|request| request.headers(signed.headers().clone()).body(form));
+        let page = exchange.send().await?.success()?;
+        parse_response(&page.body, action).ok_or_else(|| {
+            let action = action.to_owned();
+            page.error(CloudErrorKind::UnreadableAnswer { action })
+        })
     }
 
+    /// The instances that have all of the config's tags.
     pub async fn aws_servers(&self, aws: &Aws) -> Result<Vec<Server>, CloudError> {
-        // Without a page size, a call is throttled sooner.
-        let mut query = vec![("MaxResults".to_owned(), "100".to_owned())];
-        let tags = aws
-            .tags
-            .iter()
-            .map(|(key, value)| (format!("tag:{key}"), vec![value.as_str()]));
-        for ((name, values), filter) in tags
-            .chain([("instance-state-name".to_owned(), STATES.into())])
-            .zip(1..)
-        {
-            query.push((format!("Filter.{filter}.Name"), name));
-            query.extend(values.into_iter().zip(1..).map(|(value, index)| {
-                (format!("Filter.{filter}.Value.{index}"), value.to_owned())
-            }));
-        }
-        let (mut servers, mut token) = (Vec::new(), None);
+        let query = instances_query(aws);
+        let mut servers = Vec::new();
+        let mut next_token: Option<String> = None;
         for _ in 0..MAX_PAGES {
-            let parameters = Vec::from_iter(
-                query
-                    .iter()
-                    .cloned()
-                    .chain(token.map(|token| ("NextToken".to_owned(), token))),
-            );
+            let mut parameters = query.clone();
+            if let Some(token) = &next_token {
+                parameters.push(parameter("NextToken", token));
+            }
             let page: Instances = self
                 .aws_call(Some(aws), EC2, "DescribeInstances", &parameters)
                 .await?;
-            let instances = page
-                .reservation_set
-                .item
-                .into_iter()
-                .flat_map(|it| it.instances_set.item);
-            servers.extend(
-                instances
-                    .filter(|it| {
-                        !["shutting-down", "terminated"].contains(&&*it.instance_state.name)
-                    })
-                    .map(Server::from),
-            );
-            token = page.next_token.filter(|token| !token.is_empty());
-            if token.is_none() {
+
+            for reservation in page.reservation_set.item {
+                let instances = reservation.instances_set.item.into_iter();
+                let remaining = instances.filter(|instance| !instance.is_terminated());
+                servers.extend(remaining.map(Server::from));
+            }
+
+            next_token = page.next_token.filter(|token| !token.is_empty());
+            if next_token.is_none() {
                 return Ok(servers);
             }
         }
-        Err(CloudError::new("EC2", "its list of instances does not end"))
+        let kind = CloudErrorKind::EndlessList { items: "instances" };
+        Err(CloudError::new("EC2", kind))
     }
 
     /// Lets Auto Scaling go on with this instance's termination.
     pub async fn complete_termination(&self, aws: Option<&Aws>) -> Result<(), CloudError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Described {
-            describe_auto_scaling_instances_result: Found,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Found {
-            auto_scaling_instances: List<Placed>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Placed {
-            auto_scaling_group_name: String,
-        }
+        let instance = self.aws_instance().await?;
+        let group = self.auto_scaling_group(aws, &instance).await?;
+        let hook = aws.map_or(Aws::HOOK, |aws| &aws.lifecycle_hook);
 
-        let (instance, pair) = (self.aws_instance().await?, |key: &str, value: &str| {
-            (key.to_owned(), value.to_owned())
-        });
-        let described: Described = self
-            .aws_call(
-                aws,
-                AUTO_SCALING,
-                "DescribeAutoScalingInstances",
-                &[pair("InstanceIds.member.1", &instance)],
-            )
-            .await?;
-        let placed = described
-            .describe_auto_scaling_instances_result
-            .auto_scaling_instances
-            .item
-            .into_iter()
-            .next();
-        let group = placed
-            .ok_or_else(|| CloudError::new("Auto Scaling", "this instance is in no group"))?
-            .auto_scaling_group_name;
         let parameters = [
-            pair("AutoScalingGroupName", &group),
-            pair("InstanceId", &instance),
-            pair(
-                "LifecycleHookName",
-                aws.map_or(Aws::HOOK, |aws| &aws.lifecycle_hook),
-            ),
-            pair("LifecycleActionResult", "CONTINUE"),
+            parameter("AutoScalingGroupName", &group),
+            parameter("InstanceId", &instance),
+            parameter("LifecycleHookName", hook),
+            parameter("LifecycleActionResult", "CONTINUE"),
         ];
-        self.aws_call::<serde::de::IgnoredAny>(
-            aws,
-            AUTO_SCALING,
-            "CompleteLifecycleAction",
-            &parameters,
-        )
-        .await
-        .map(drop)
+        self.aws_call::<IgnoredAny>(aws, AUTO_SCALING, "CompleteLifecycleAction", &parameters)
+            .await?;
+        Ok(())
     }
+
+    async fn auto_scaling_group(
+        &self,
+        aws: Option<&Aws>,
+        instance: &str,
+    ) -> Result<String, CloudError> {
+        let action = "DescribeAutoScalingInstances";
+        let parameters = [parameter("InstanceIds.member.1", instance)];
+        let response: GroupsResponse = self
+            .aws_call(aws, AUTO_SCALING, action, &parameters)
+            .await?;
+
+        let result = response.describe_auto_scaling_instances_result;
+        match result.auto_scaling_instances.item.into_iter().next() {
+            Some(membership) => Ok(membership.auto_scaling_group_name),
+            None => Err(CloudError::new("Auto Scaling", CloudErrorKind::NoGroup)),
+        }
+    }
+}
+
+fn parameter(key: &str, value: &str) -> Parameter {
+    (key.to_owned(), value.to_owned())
+}
+
+fn instances_query(aws: &Aws) -> Vec<Parameter> {
+    let mut filters = Vec::new();
+    for (key, value) in &aws.tags {
+        filters.push((format!("tag:{key}"), vec![value.as_str()]));
+    }
+    filters.push(("instance-state-name".to_owned(), STATES.to_vec()));
+
+    // Without a page size, a call is throttled sooner.
+    let mut query = vec![parameter("MaxResults", "100")];
+    for ((name, values), filter) in filters.into_iter().zip(1..) {
+        query.push((format!("Filter.{filter}.Name"), name));
+        for (value, index) in values.into_iter().zip(1..) {
+            query.push((format!("Filter.{filter}.Value.{index}"), value.to_owned()));
+        }
+    }
+    query
+}
+
+/// A form is encoded as a URL's query is. `None` if the URL is not valid.
+fn encode_form(url: &str, api: Api, action: &str, parameters: &[Parameter]) -> Option<String> {
+    let mut url = Url::parse(url).ok()?;
+    url.query_pairs_mut()
+        .extend_pairs([("Action", action), ("Version", api.version)])
+        .extend_pairs(parameters);
+    Some(url.query().unwrap_or_default().to_owned())
+}
+
+fn parse_response<T: DeserializeOwned>(body: &[u8], action: &str) -> Option<T> {
+    let text = str::from_utf8(body).ok()?;
+    // The XML reader ignores the root's name, so any other page could pass for an answer.
+    if !text.contains(&format!("<{action}Response")) {
+        return None;
+    }
+    quick_xml::de::from_str(text).ok()
+}
+
+fn parse_address(text: Option<String>) -> Option<IpAddr> {
+    text?.parse().ok()
 }

@@ -7,8 +7,9 @@ use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    Cloud, CloudError, MAX_PAGES, Server,
-    http::{self, Service},
+    Cloud, MAX_PAGES, Server,
+    error::{CloudError, CloudErrorKind},
+    http::{self, Page, Service},
 };
 use crate::config::Hcloud;
 
@@ -66,32 +67,39 @@ struct Network {
     name: String,
 }
 
+impl PublicIp {
+    fn address(&self) -> Option<IpAddr> {
+        if let Ok(address) = self.ip.parse() {
+            return Some(address);
+        }
+        // For IPv6 a server is given a /64, and takes its first address.
+        let subnet: Ipv6Net = self.ip.parse().ok()?;
+        Some(Ipv6Addr::from_bits(subnet.network().to_bits() | 1).into())
+    }
+}
+
 impl Listed {
-    fn on(self, network: Option<u64>) -> Server {
-        let attached = self
+    /// Given a network's ID, only the addresses on that network count.
+    fn into_server(self, network: Option<u64>) -> Server {
+        let private = self
             .private_net
             .iter()
-            .filter(|it| network.is_none_or(|wanted| it.network == wanted));
-        // A server is given a /64, and takes its first address.
-        let parse = |it: PublicIp| {
-            let first =
-                |net: Ipv6Net| IpAddr::from(Ipv6Addr::from_bits(net.network().to_bits() | 1));
-            it.ip.parse().ok().or(it.ip.parse().ok().map(first))
-        };
-        let public = self
-            .public_net
-            .into_iter()
-            .flat_map(|it| [it.ipv4, it.ipv6])
-            .flatten()
-            .filter(|_| network.is_none());
-        let private = attached
-            .filter_map(|it| it.ip.as_ref()?.parse().ok())
+            .filter(|attachment| network.is_none_or(|wanted| attachment.network == wanted))
+            .filter_map(|attachment| attachment.ip.as_ref()?.parse().ok())
             .collect();
+
+        let mut others = Vec::new();
+        if network.is_none()
+            && let Some(public) = &self.public_net
+        {
+            others.extend(public.ipv4.as_ref().and_then(PublicIp::address));
+            others.extend(public.ipv6.as_ref().and_then(PublicIp::address));
+        }
         Server {
             name: self.name,
             state: self.status,
             private,
-            others: public.filter_map(parse).collect(),
+            others,
         }
     }
 }
@@ -100,89 +108,112 @@ impl Cloud {
     /// A path below `/hetzner/v1/`. `None` if there is no such item.
     pub async fn hetzner_metadata(&self, path: &str) -> Result<Option<Vec<u8>>, CloudError> {
         let url = format!("{}/hetzner/v1/{path}", self.metadata_urls()[0]);
-        let ask = async |link| {
-            http::request_through(link, Service::Metadata, Method::GET, &url)?
-                .send()
-                .await
+        let public_link = default_route_link();
+        let first_error = match get_metadata(None, &url).await {
+            Ok(page) => return page.optional(),
+            Err(error) => error,
         };
-        // Some private networks' leases carry a route to the service that drops everything. The public link has the default route.
-        let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-        let public = routes.lines().find_map(|route| {
-            Some(route.split_once("\t00000000\t")?.0).filter(|link| !link.contains('\t'))
-        });
-        match ask(None).await {
-            Err(error) if public.is_some() => ask(public).await.or(Err(error)),
-            page => page,
-        }?
-        .optional()
+
+        // Some private networks' leases carry a route to the service that drops everything, so the
+        // second try leaves by the public link, which is the one with the default route.
+        if let Some(link) = &public_link
+            && let Ok(page) = get_metadata(Some(link.as_str()), &url).await
+        {
+            return page.optional();
+        }
+        Err(first_error)
     }
 
     pub(super) fn hetzner_url(&self, configured: Option<&str>) -> String {
         self.api_url(configured, "https://api.hetzner.cloud/v1".to_owned())
     }
 
-    async fn hetzner_get<T: DeserializeOwned>(
+    /// One page of the API's list of `items`.
+    async fn hetzner_list<T: DeserializeOwned>(
         &self,
         hcloud: &Hcloud,
-        path: &str,
+        items: &str,
         query: &[(&str, &str)],
     ) -> Result<T, CloudError> {
-        let url = Url::parse_with_params(
-            &format!("{}/{path}", self.hetzner_url(hcloud.endpoint.as_deref())),
-            query,
-        );
-        let url = url.map_err(|_| CloudError::new(PLACE, "its URL is not valid"))?;
-        let page = http::request(Service::Api, Method::GET, url.as_str())?
-            .with(|it| it.bearer_auth(hcloud.token.expose()))
-            .send()
-            .await?
-            .success()?;
-        serde_json::from_slice(&page.body)
-            .map_err(|_| page.error(format!("its list of {path} cannot be read")))
+        let base = self.hetzner_url(hcloud.endpoint.as_deref());
+        let url = Url::parse_with_params(&format!("{base}/{items}"), query)
+            .map_err(|_| CloudError::new(PLACE, CloudErrorKind::InvalidApiUrl))?;
+
+        let exchange = http::request(Service::Api, Method::GET, url.as_str())?
+            .with(|request| request.bearer_auth(hcloud.token.expose()));
+        let page = exchange.send().await?.success()?;
+        serde_json::from_slice(&page.body).map_err(|_| {
+            let items = items.to_owned();
+            page.error(CloudErrorKind::UnreadableList { items })
+        })
     }
 
-    pub async fn hetzner_servers(&self, hcloud: &Hcloud) -> Result<Vec<Server>, CloudError> {
-        let network = match &hcloud.network {
-            Some(name) if name.parse::<u64>().is_err() => {
-                let Networks { networks } = self
-                    .hetzner_get(hcloud, "networks", &[("name", name)])
-                    .await?;
-                let found = networks.into_iter().find(|network| network.name == *name);
-                Some(
-                    found
-                        .ok_or_else(|| {
-                            CloudError::new(
-                                PLACE,
-                                format!("the project has no network named {name}"),
-                            )
-                        })?
-                        .id,
-                )
-            }
-            id => id.as_ref().and_then(|id| id.parse().ok()),
+    /// The ID of the config's network, which the config may give by name or by ID.
+    async fn hetzner_network(&self, hcloud: &Hcloud) -> Result<Option<u64>, CloudError> {
+        let Some(name) = &hcloud.network else {
+            return Ok(None);
         };
-        let (mut servers, mut number) = (Vec::new(), 1);
+        if let Ok(id) = name.parse::<u64>() {
+            return Ok(Some(id));
+        }
+
+        let query = [("name", name.as_str())];
+        let Networks { networks } = self.hetzner_list(hcloud, "networks", &query).await?;
+        match networks.iter().find(|network| network.name == *name) {
+            Some(network) => Ok(Some(network.id)),
+            None => {
+                let name = name.clone();
+                Err(CloudError::new(PLACE, CloudErrorKind::NoNetwork { name }))
+            }
+        }
+    }
+
+    /// The servers that match the config's label selector.
+    pub async fn hetzner_servers(&self, hcloud: &Hcloud) -> Result<Vec<Server>, CloudError> {
+        let network = self.hetzner_network(hcloud).await?;
+        let mut servers = Vec::new();
+        let mut page_number: u64 = 1;
         for _ in 0..MAX_PAGES {
             // In order of ID, a new server cannot push another past the end of a page.
             let query = [
                 ("label_selector", &*hcloud.label_selector),
                 ("sort", "id:asc"),
                 ("per_page", "50"),
-                ("page", &number.to_string()),
+                ("page", &page_number.to_string()),
             ];
-            let page: Servers = self.hetzner_get(hcloud, "servers", &query).await?;
-            servers.extend(
-                page.servers
-                    .into_iter()
-                    .filter(|it| it.status != "deleting")
-                    .map(|it| it.on(network)),
-            );
+            let page: Servers = self.hetzner_list(hcloud, "servers", &query).await?;
+
+            for listed in page.servers {
+                if listed.status != "deleting" {
+                    servers.push(listed.into_server(network));
+                }
+            }
             match page.meta.pagination.next_page {
                 None => return Ok(servers),
-                Some(next) if next > number => number = next,
+                Some(next) if next > page_number => page_number = next,
                 Some(_) => break,
             }
         }
-        Err(CloudError::new(PLACE, "its list of servers does not end"))
+        let kind = CloudErrorKind::EndlessList { items: "servers" };
+        Err(CloudError::new(PLACE, kind))
     }
+}
+
+async fn get_metadata(link: Option<&str>, url: &str) -> Result<Page, CloudError> {
+    let exchange = http::request_through(link, Service::Metadata, Method::GET, url)?;
+    exchange.send().await
+}
+
+/// The name of the link that has the default IPv4 route.
+fn default_route_link() -> Option<String> {
+    let routes = std::fs::read_to_string("/proc/net/route").ok()?;
+    // The columns are the link, the destination and then others, with tabs between.
+    for route in routes.lines() {
+        if let Some((link, rest)) = route.split_once('\t')
+            && rest.starts_with("00000000\t")
+        {
+            return Some(link.to_owned());
+        }
+    }
+    None
 }

@@ -1,16 +1,19 @@
-//! Clients for the clouds' metadata services and APIs. Nothing here is contacted unless a platform or a config names it.
+//! Clients for the clouds' metadata services and APIs. Nothing here is contacted unless a platform
+//! or a config names it.
 
 mod aws;
+mod error;
 mod hetzner;
 pub mod http;
 mod imds;
 
 use std::{net::IpAddr, time::Duration};
 
+pub use error::CloudError;
 pub use imds::InstanceRole;
 use tokio::sync::Mutex;
 
-/// Both clouds' metadata service. On AWS the second serves instances that have only IPv6.
+/// Both clouds serve metadata at the first URL. AWS has the second for instances with only IPv6.
 const METADATA: [&str; 2] = ["http://169.254.169.254", "http://[fd00:ec2::254]"];
 /// A list that goes on for longer is going round in circles.
 const MAX_PAGES: usize = 100;
@@ -23,33 +26,15 @@ pub struct Overrides {
     pub s3: Option<String>,
 }
 
+/// The client for every cloud. It caches the token and the credentials that AWS hands out.
 #[derive(Debug, Default)]
 pub struct Cloud {
     pub overrides: Overrides,
-    /// The platform is AWS, so the instance's role and region stand in for any that a config leaves out.
+    /// The platform is AWS, so the instance's role and region stand in for any that a config
+    /// leaves out.
     pub is_aws: bool,
     session: Mutex<Option<imds::Session>>,
     role: Mutex<Option<imds::Lease>>,
-}
-
-/// It never holds a token, a URL's path or anything from an error page but its code.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct CloudError {
-    pub place: String,
-    pub cause: String,
-    /// The service asks for a pause, of at least this long.
-    pub throttled: Option<Duration>,
-}
-
-impl CloudError {
-    pub fn new(place: &str, cause: impl Into<String>) -> CloudError {
-        CloudError {
-            place: place.to_owned(),
-            cause: cause.into(),
-            throttled: None,
-        }
-    }
 }
 
 /// A server that a cloud lists and has not terminated.
@@ -58,7 +43,8 @@ pub struct Server {
     pub name: String,
     pub state: String,
     pub private: Vec<IpAddr>,
-    /// Public addresses and those of further interfaces, which serve only if the config's subnets ask for one.
+    /// Public addresses and those of further interfaces, which serve only if the config's subnets
+    /// ask for one.
     pub others: Vec<IpAddr>,
 }
 
@@ -72,19 +58,17 @@ impl Cloud {
     }
 
     fn metadata_urls(&self) -> Vec<&str> {
-        self.overrides
-            .metadata
-            .as_deref()
-            .map_or(METADATA.into(), |url| vec![url])
+        match &self.overrides.metadata {
+            Some(url) => vec![url.as_str()],
+            None => METADATA.into(),
+        }
     }
 
-    /// The flag or the kernel's command line outranks the config, so that a test of an image cannot reach a real API.
+    /// The flag or the kernel's command line outranks the config, so that a test of an image cannot
+    /// reach a real API.
     fn api_url(&self, configured: Option<&str>, default: String) -> String {
-        self.overrides
-            .api
-            .as_deref()
-            .or(configured)
-            .map_or(default, str::to_owned)
+        let chosen = self.overrides.api.as_deref().or(configured);
+        chosen.map_or(default, str::to_owned)
     }
 }
 
@@ -113,22 +97,14 @@ mod tests {
             "http://configured"
         );
 
-        let mock = Some("http://mock".to_owned());
-        let cloud = Cloud::new(
-            Overrides {
-                metadata: mock.clone(),
-                api: mock,
-                s3: None,
-            },
-            true,
-        );
+        let overrides = Overrides {
+            metadata: Some("http://mock".to_owned()),
+            api: Some("http://mock".to_owned()),
+            s3: None,
+        };
+        let cloud = Cloud::new(overrides, true);
         assert_eq!(cloud.metadata_urls(), ["http://mock"]);
-        assert_eq!(
-            [
-                cloud.hetzner_url(Some("http://configured")),
-                cloud.aws_url(None, "ec2", "x")
-            ],
-            ["http://mock"; 2]
-        );
+        assert_eq!(cloud.hetzner_url(Some("http://configured")), "http://mock");
+        assert_eq!(cloud.aws_url(None, "ec2", "x"), "http://mock");
     }
 }
