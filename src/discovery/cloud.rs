@@ -1,15 +1,18 @@
-//! Asks a cloud for its servers, as seldom as will do. Hetzner allows a whole project 3,600 requests an hour.
+//! Asks a cloud for its servers, as seldom as will do. Hetzner allows a whole project 3,600
+//! requests an hour.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
-use tokio::{sync::Notify, task::JoinSet, time::Instant};
+use tokio::{task::JoinSet, time::Instant};
 
-use super::{Lead, Standing};
+use super::{lead::Lead, lookup::TaskContext};
 use crate::{
+    backoff::Backoff,
     cloud::{Cloud, CloudError, Server},
     config::Config,
     model::{Cause, Discovery, Origin, Unresolved},
     net::Host,
+    random,
     text::shortened,
 };
 
@@ -17,162 +20,226 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const FIRST_THROTTLED_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_THROTTLED_PAUSE: Duration = Duration::from_secs(900);
-/// A running member knows the others. It asks only once they have been out of reach for longer than an election takes.
+/// A running member knows the others. It asks the cloud only once they have been out of reach for
+/// longer than an election takes.
 const MEMBER_PATIENCE: Duration = Duration::from_secs(10);
-/// A member's etcd starts whatever the cloud does. It waits this long, since a new server may hold its cluster's successor.
+/// A member's etcd starts whatever the cloud does, but waits this long for its answer, since a new
+/// server may hold the cluster's successor.
 const START_PATIENCE: Duration = Duration::from_secs(3);
-/// Only so that a second cluster is noticed. Whoever else matters is a member, or calls this node.
+/// A node with a quorum asks only so that a second cluster is noticed. Whoever else matters is a
+/// member, or calls this node.
 const PAUSE_WITH_A_QUORUM: Duration = Duration::from_secs(900);
-const MAX_STRANGERS: usize = 256;
+const MAX_UNLISTED: usize = 256;
 
-#[derive(Default)]
+/// What the node already knows of its cluster.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub has_quorum: bool,
+    pub is_member: bool,
+    pub etcd_runs: bool,
+}
+
 pub struct Poller {
-    /// The last whole answer. It still leads somewhere while later ones fail.
+    /// The last whole answer. It still gives leads while later requests fail.
     servers: Vec<Server>,
+    /// Why the last request failed, if it did.
     error: Option<CloudError>,
     task: JoinSet<Result<Vec<Server>, CloudError>>,
     /// There is an answer, good or bad, from since the network or the config last changed.
     is_answered: bool,
+    /// Since when the node has had no quorum.
     searching_since: Option<Instant>,
     /// Nothing is asked before this, whatever happens.
     not_before: Option<Instant>,
+    /// When to ask next. `None` is at once.
     due: Option<Instant>,
-    throttles: u32,
+    /// Grows each time that the cloud throttles a request, until one succeeds.
+    throttling: Backoff,
     /// Agents that have called, and that the cloud did not list then.
-    strangers: BTreeSet<IpAddr>,
+    unlisted: BTreeSet<IpAddr>,
 }
 
-/// A quarter of the time that the search has taken: some 50 questions in the first hour, and 30 in each later one.
-fn pause(searching_for: Duration) -> Duration {
-    (searching_for / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
-}
-
-fn throttled_pause(throttles: u32, asked_for: Duration) -> Duration {
-    FIRST_THROTTLED_PAUSE
-        .saturating_mul(1 << throttles.min(10))
-        .max(asked_for)
-        .min(LONGEST_THROTTLED_PAUSE)
+impl Default for Poller {
+    fn default() -> Poller {
+        Poller {
+            servers: Vec::new(),
+            error: None,
+            task: JoinSet::new(),
+            is_answered: false,
+            searching_since: None,
+            not_before: None,
+            due: None,
+            throttling: Backoff::new(FIRST_THROTTLED_PAUSE, LONGEST_THROTTLED_PAUSE),
+            unlisted: BTreeSet::new(),
+        }
+    }
 }
 
 impl Poller {
-    pub fn forget(&mut self) {
-        (self.is_answered, self.due, self.task) = (false, None, JoinSet::new());
+    /// Ends any request, and makes a new one due. The last answer is kept until there is a new one.
+    pub fn invalidate(&mut self) {
+        self.is_answered = false;
+        self.due = None;
+        self.task = JoinSet::new();
     }
 
     /// Adds what the clouds last said to `leads`, and asks again if that is due.
     pub fn survey(
         &mut self,
-        config: &Arc<Config>,
-        cloud: &Arc<Cloud>,
-        wake: &Arc<Notify>,
+        context: &TaskContext,
         standing: Standing,
         leads: &mut Vec<Lead>,
         discovery: &mut Discovery,
     ) {
+        let config = &context.config;
         if config.quorum.hcloud.is_none() && config.quorum.aws.is_none() {
             *self = Poller::default();
             return;
         }
+
         let now = Instant::now();
-        match (standing.has_quorum, self.searching_since) {
-            (true, _) if self.due.is_some() && self.searching_since.is_none() => {}
-            (true, _) => (self.searching_since, self.due) = (None, Some(now + PAUSE_WITH_A_QUORUM)),
-            (false, None) => (self.searching_since, self.due) = (Some(now), None),
-            (false, Some(_)) => {}
-        }
-        let searching_for = self.searching_since.map(|since| now - since);
+        self.follow_quorum(standing, now);
         if let Some(Ok(result)) = self.task.try_join_next() {
-            self.take(
-                result,
-                now,
-                searching_for.map_or(PAUSE_WITH_A_QUORUM, pause),
-            );
+            self.record(result, now);
         }
-        for lead in leads
-            .iter()
-            .filter(|lead| lead.origin == Origin::Hint && !standing.has_quorum)
-        {
+        if !standing.has_quorum {
+            self.notice_unlisted(leads);
+        }
+        if self.should_ask(standing, now) {
+            self.ask(context.clone(), now);
+        }
+
+        discovery.pending |= self.is_pending(standing, now);
+        self.report(config, leads, discovery);
+    }
+
+    /// Losing the quorum starts a search, which asks at once. Gaining the quorum ends the search.
+    fn follow_quorum(&mut self, standing: Standing, now: Instant) {
+        let was_searching = self.searching_since.is_some();
+        if standing.has_quorum {
+            self.searching_since = None;
+            if was_searching || self.due.is_none() {
+                self.due = Some(now + PAUSE_WITH_A_QUORUM);
+            }
+        } else if !was_searching {
+            self.searching_since = Some(now);
+            self.due = None;
+        }
+    }
+
+    fn searching_for(&self, now: Instant) -> Option<Duration> {
+        self.searching_since.map(|since| now - since)
+    }
+
+    /// Keeps an answer, and sets the time of the next request.
+    fn record(&mut self, result: Result<Vec<Server>, CloudError>, now: Instant) {
+        let pause = match self.searching_for(now) {
+            Some(searching_for) => search_pause(searching_for),
+            None => PAUSE_WITH_A_QUORUM,
+        };
+        self.is_answered = true;
+        self.due = Some(now + with_jitter(pause));
+
+        match result {
+            Ok(servers) => {
+                self.servers = servers;
+                self.error = None;
+                self.throttling.reset();
+            }
+            Err(error) => {
+                if let Some(asked_for) = error.throttled {
+                    let pause = self.throttled_pause(asked_for);
+                    self.not_before = Some(now + with_jitter(pause));
+                }
+                self.error = Some(error);
+            }
+        }
+    }
+
+    /// The pause that the cloud asks for holds once: the pauses after it do not double from it.
+    fn throttled_pause(&mut self, asked_for: Duration) -> Duration {
+        let asked_for = asked_for.min(LONGEST_THROTTLED_PAUSE);
+        self.throttling.next_pause().max(asked_for)
+    }
+
+    /// A hint at an address that the cloud did not list may be a new server, so each such address
+    /// makes one request due.
+    fn notice_unlisted(&mut self, leads: &[Lead]) {
+        for lead in leads.iter().filter(|lead| lead.origin == Origin::Hint) {
             let Host::Address(address) = lead.host else {
                 continue;
             };
-            let is_listed = self.servers.iter().any(|server| {
-                server.private.contains(&address) || server.others.contains(&address)
-            });
-            if !is_listed && self.strangers.len() < MAX_STRANGERS && self.strangers.insert(address)
-            {
+            if self.lists(address) || self.unlisted.len() >= MAX_UNLISTED {
+                continue;
+            }
+            let is_new = self.unlisted.insert(address);
+            if is_new {
                 self.due = None;
             }
         }
-        let is_patient = standing.is_member
-            && standing.etcd_runs
-            && searching_for.is_some_and(|it| it < MEMBER_PATIENCE);
-        if self.task.is_empty()
-            && !is_patient
-            && self.due.max(self.not_before).is_none_or(|at| at <= now)
-        {
-            self.not_before = Some(now + SHORTEST_PAUSE);
-            let (config, cloud, wake) = (config.clone(), cloud.clone(), wake.clone());
-            self.task.spawn(async move {
-                let result = list(&config, &cloud).await;
-                wake.notify_one();
-                result
-            });
-        }
+    }
 
-        let is_awaited = searching_for
-            .is_some_and(|it| !standing.is_member || (!standing.etcd_runs && it < START_PATIENCE));
-        discovery.pending |= is_awaited && !self.is_answered && self.error.is_none();
-        discovery.failed_sources.extend(
-            self.error
-                .as_ref()
-                .map(|error| format!("cannot list the servers at {error}")),
-        );
+    fn lists(&self, address: IpAddr) -> bool {
+        self.servers
+            .iter()
+            .any(|server| server.private.contains(&address) || server.others.contains(&address))
+    }
+
+    fn should_ask(&self, standing: Standing, now: Instant) -> bool {
+        let has_just_lost_quorum = self
+            .searching_for(now)
+            .is_some_and(|searching_for| searching_for < MEMBER_PATIENCE);
+        let awaits_election = standing.is_member && standing.etcd_runs && has_just_lost_quorum;
+        let is_due = self.due.max(self.not_before).is_none_or(|at| at <= now);
+        self.task.is_empty() && !awaits_election && is_due
+    }
+
+    fn ask(&mut self, context: TaskContext, now: Instant) {
+        self.not_before = Some(now + SHORTEST_PAUSE);
+        self.task.spawn(async move {
+            let result = list(&context.config, &context.cloud).await;
+            context.wake.notify_one();
+            result
+        });
+    }
+
+    /// Whether the node has to wait for the cloud's answer.
+    fn is_pending(&self, standing: Standing, now: Instant) -> bool {
+        let Some(searching_for) = self.searching_for(now) else {
+            return false;
+        };
+        let is_starting = !standing.etcd_runs && searching_for < START_PATIENCE;
+        let needs_answer = !standing.is_member || is_starting;
+        needs_answer && !self.is_answered && self.error.is_none()
+    }
+
+    fn report(&self, config: &Config, leads: &mut Vec<Lead>, discovery: &mut Discovery) {
+        if let Some(error) = &self.error {
+            let failure = format!("cannot list the servers at {error}");
+            discovery.failed_sources.push(failure);
+        }
         for server in &self.servers {
             let addresses = addresses(server, config);
-            leads.extend(
-                addresses
-                    .iter()
-                    .map(|address| Lead::new(Host::Address(*address), Origin::Listed)),
-            );
             if addresses.is_empty() {
-                let detail = format!(
-                    "the cloud lists it as {}, with no address on the cluster's network",
-                    shortened(&server.state, 32)
-                );
-                discovery.unresolved.push(Unresolved {
-                    name: shortened(&server.name, 253),
-                    origin: Origin::Listed,
-                    cause: Cause::NoAddress,
-                    detail,
-                });
+                discovery.unresolved.push(without_address(server));
+            }
+            for address in addresses {
+                leads.push(Lead::new(Host::Address(address), Origin::Listed));
             }
         }
     }
+}
 
-    fn take(
-        &mut self,
-        result: Result<Vec<Server>, CloudError>,
-        now: Instant,
-        usual_pause: Duration,
-    ) {
-        // Nodes that started together would otherwise ask together for ever.
-        let spread = |pause: Duration| {
-            pause + pause.mul_f64((crate::random::token().0 % 256) as f64 / 1024.0)
-        };
-        (self.is_answered, self.due, self.error) =
-            (true, Some(now + spread(usual_pause)), result.clone().err());
-        match result {
-            Ok(servers) => (self.servers, self.throttles) = (servers, 0),
-            Err(CloudError {
-                throttled: Some(asked_for),
-                ..
-            }) => {
-                self.not_before = Some(now + spread(throttled_pause(self.throttles, asked_for)));
-                self.throttles += 1;
-            }
-            Err(_) => {}
-        }
-    }
+/// A quarter of the time that the search has taken: some 50 questions in the first hour, and 30 in
+/// each later one.
+fn search_pause(searching_for: Duration) -> Duration {
+    (searching_for / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+/// Adds up to a quarter. Nodes that started together would otherwise ask together for ever.
+fn with_jitter(pause: Duration) -> Duration {
+    let fraction = (random::token().0 % 256) as f64 / 1024.0;
+    pause + pause.mul_f64(fraction)
 }
 
 async fn list(config: &Config, cloud: &Cloud) -> Result<Vec<Server>, CloudError> {
@@ -186,17 +253,23 @@ async fn list(config: &Config, cloud: &Cloud) -> Result<Vec<Server>, CloudError>
     Ok(servers)
 }
 
-/// By the subnets that etcd is to use, and never by the order of the list.
+/// Chooses a server's addresses by the subnets that etcd is to use, never by the list's order.
 fn addresses(server: &Server, config: &Config) -> BTreeSet<IpAddr> {
-    match config.addresses.has_subnets() {
-        true => server
-            .private
-            .iter()
-            .chain(&server.others)
-            .copied()
-            .filter(|it| config.addresses.would_advertise(*it))
-            .collect(),
-        false => server.private.iter().copied().collect(),
+    if !config.addresses.has_subnets() {
+        return server.private.iter().copied().collect();
+    }
+    let all = server.private.iter().chain(&server.others).copied();
+    all.filter(|address| config.addresses.would_advertise(*address))
+        .collect()
+}
+
+fn without_address(server: &Server) -> Unresolved {
+    let state = shortened(&server.state, 32);
+    Unresolved {
+        name: shortened(&server.name, 253),
+        origin: Origin::Listed,
+        cause: Cause::NoAddress,
+        detail: format!("the cloud lists it as {state}, with no address on the cluster's network"),
     }
 }
 
@@ -206,14 +279,36 @@ mod tests {
 
     #[test]
     fn seven_nodes_that_search_for_an_hour_use_a_fifth_of_hetzners_limit() {
-        let times = std::iter::successors(Some(Duration::ZERO), |at| Some(*at + pause(*at)));
+        let times = std::iter::successors(Some(Duration::ZERO), |at| Some(*at + search_pause(*at)));
+        let questions = times.take_while(|at| at.as_secs() < 3600).count();
         // Each question is two requests: one for the network, and one for the servers.
-        assert!(7 * 2 * times.take_while(|at| at.as_secs() < 3600).count() <= 3600 / 5);
-        let throttled = [(0, 0), (0, 60), (3, 0), (u32::MAX, 0), (0, u64::MAX)]
-            .map(|(count, asked)| throttled_pause(count, Duration::from_secs(asked)));
-        assert_eq!(
-            throttled.map(|pause| pause.as_secs()),
-            [5, 60, 40, 900, 900]
-        );
+        assert!(7 * 2 * questions <= 3600 / 5);
+    }
+
+    /// In seconds, for a request that is throttled after `earlier` others were.
+    fn throttled_pause(earlier: u32, asked_for: u64) -> u64 {
+        let mut poller = Poller::default();
+        for _ in 0..earlier {
+            poller.throttled_pause(Duration::ZERO);
+        }
+        poller
+            .throttled_pause(Duration::from_secs(asked_for))
+            .as_secs()
+    }
+
+    #[test]
+    fn a_throttled_node_waits_ever_longer_or_as_long_as_it_is_asked_up_to_a_limit() {
+        assert_eq!(throttled_pause(0, 0), 5);
+        assert_eq!(throttled_pause(0, 60), 60);
+        assert_eq!(throttled_pause(3, 0), 40);
+        assert_eq!(throttled_pause(1000, 0), 900);
+        assert_eq!(throttled_pause(0, u64::MAX), 900);
+    }
+
+    #[test]
+    fn a_pause_that_the_cloud_asks_for_does_not_lengthen_the_next() {
+        let mut poller = Poller::default();
+        poller.throttled_pause(Duration::from_secs(60));
+        assert_eq!(poller.throttled_pause(Duration::ZERO).as_secs(), 10);
     }
 }

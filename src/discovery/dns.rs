@@ -9,13 +9,20 @@ use hickory_resolver::{
     proto::{op::ResponseCode, rr::RData},
 };
 
-use super::Lead;
+use super::lead::Lead;
 use crate::{
     model::{Cause, Failure, Origin},
     net::{Host, is_unicast},
     rpc::Target,
-    text::with_causes,
+    text::{shortened, with_causes},
 };
+
+/// Which of etcd's ports an SRV record gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EtcdPort {
+    Client,
+    Peer,
+}
 
 /// Tries each address of a host in turn. If all fail, the last one's cause stands.
 pub async fn reach<T, F>(
@@ -32,16 +39,17 @@ where
             .await
             .map_err(|error| Failure::silent(Cause::Dns, describe(&error)))?,
     };
+
     let mut result = Err(Failure::silent(
         Cause::Dns,
         "it has no address that a node could be at",
     ));
     for address in found.into_iter().filter(|address| is_unicast(*address)) {
-        result = connect(Target {
+        let target = Target {
             socket: (address, port).into(),
             names: Vec::from_iter(host.clone().into_name()),
-        })
-        .await;
+        };
+        result = connect(target).await;
         if result.is_ok() {
             break;
         }
@@ -60,38 +68,33 @@ fn resolver() -> Result<TokioResolver, NetError> {
 }
 
 pub async fn addresses(name: &str) -> Result<Vec<IpAddr>, NetError> {
-    Ok(resolver()?
-        .lookup_ip(name)
-        .await?
-        .iter()
-        .map(|address| address.to_canonical())
-        .collect())
+    let found = resolver()?.lookup_ip(name).await?;
+    let addresses = found.iter().map(|address| address.to_canonical()).collect();
+    Ok(addresses)
 }
 
-pub async fn services(name: &str, is_peer_port: bool) -> Result<Vec<Lead>, NetError> {
+/// The hosts in a name's SRV records, sorted.
+pub async fn services(name: &str, port: EtcdPort) -> Result<Vec<Lead>, NetError> {
     let mut leads = Vec::new();
     for record in resolver()?.srv_lookup(name).await?.answers() {
-        // A target of "." says that there is no such service.
         let RData::SRV(service) = &record.data else {
             continue;
         };
+        // A target of "." says that there is no such service.
         if service.target.is_root() {
             continue;
         }
-        let host = Host::parse(service.target.to_ascii().trim_end_matches('.'));
-        let host = host.ok_or_else(|| NetError::from("a record's target is not a host name"))?;
-        let (client_port, peer_port) = (
-            (!is_peer_port).then_some(service.port),
-            is_peer_port.then_some(service.port),
-        );
-        leads.push(Lead {
-            host,
-            origin: Origin::Listed,
-            client_port,
-            peer_port,
-        });
+
+        let host = Host::parse(service.target.to_ascii().trim_end_matches('.'))
+            .ok_or_else(|| NetError::from("a record's target is not a host name"))?;
+        let mut lead = Lead::new(host, Origin::Listed);
+        match port {
+            EtcdPort::Client => lead.client_port = Some(service.port),
+            EtcdPort::Peer => lead.peer_port = Some(service.port),
+        }
+        leads.push(lead);
     }
-    leads.sort_by(|a, b| a.host.cmp(&b.host));
+    leads.sort_by(|left, right| left.host.cmp(&right.host));
     Ok(leads)
 }
 
@@ -106,6 +109,7 @@ pub fn is_absent(error: &NetError) -> bool {
     )
 }
 
+/// The error and its causes, on one short line.
 pub fn describe(error: &NetError) -> String {
-    crate::text::shortened(&with_causes(error), 200)
+    shortened(&with_causes(error), 200)
 }

@@ -2,25 +2,36 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use hickory_resolver::net::NetError;
+
 use super::{
-    Lead,
-    dns::{addresses, describe, is_absent, services},
-    kubernetes,
+    dns::{self, EtcdPort},
+    kubernetes::{self, KubernetesError},
+    lead::Lead,
 };
 use crate::{
     backup::{self, Folder},
     cloud::Cloud,
     config::{Config, Endpoint},
-    model::{Blocker, Failure},
+    model::Blocker,
+    net::Host,
 };
+
+/// The SRV services that etcd's own DNS discovery uses.
+const SERVICES: [(&str, EtcdPort); 4] = [
+    ("server-ssl", EtcdPort::Peer),
+    ("server", EtcdPort::Peer),
+    ("client-ssl", EtcdPort::Client),
+    ("client", EtcdPort::Client),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Query {
+    /// A name's addresses.
     Host(String),
-    Service {
-        name: String,
-        is_peer_port: bool,
-    },
+    /// The SRV records of a name.
+    Service { name: String, port: EtcdPort },
+    /// The API servers behind the control plane's endpoint.
     Kubernetes(Endpoint),
     /// Whether a snapshot store forbids automatic founding.
     Snapshots(Folder),
@@ -31,57 +42,81 @@ pub enum LookupResult {
     Addresses(Vec<IpAddr>),
     /// Empty for a record set that does not exist.
     Services(Vec<Lead>),
-    Failed(String),
+    Failed(Arc<LookupError>),
     Veto(Option<Blocker>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("the name has no address")]
+    NoAddress,
+    #[error("{}", dns::describe(.0))]
+    Resolve(NetError),
+    #[error("cannot look up {name}: {}", dns::describe(.source))]
+    Service { name: String, source: NetError },
+    #[error("the Kubernetes API at {host} gives no hints: {source}")]
+    Kubernetes { host: Host, source: KubernetesError },
+}
+
+impl From<LookupError> for LookupResult {
+    fn from(error: LookupError) -> LookupResult {
+        LookupResult::Failed(Arc::new(error))
+    }
 }
 
 impl Query {
     pub fn services(domain: &str) -> [Query; 4] {
-        ["server-ssl", "server", "client-ssl", "client"].map(|service| Query::Service {
+        SERVICES.map(|(service, port)| Query::Service {
             name: format!("_etcd-{service}._tcp.{domain}."),
-            is_peer_port: service.starts_with("server"),
+            port,
         })
     }
 
     pub async fn ask(&self, config: &Config, cloud: &Arc<Cloud>) -> LookupResult {
         match self {
-            Query::Snapshots(folder) => LookupResult::Veto(
-                backup::veto(folder, config.quorum.snapshots.s3.as_ref(), cloud).await,
-            ),
-            Query::Kubernetes(endpoint) => {
-                let Some(ca) = &config.kubernetes_ca else {
-                    return LookupResult::Addresses(Vec::new());
-                };
-                match kubernetes::api_servers(endpoint, ca).await {
-                    Ok(addresses) => LookupResult::Addresses(addresses),
-                    // Silence is normal: there is no Kubernetes API until there is an etcd.
-                    Err(error)
-                        if error
-                            .downcast_ref::<Failure>()
-                            .is_some_and(|it| !it.listening) =>
-                    {
-                        LookupResult::Addresses(Vec::new())
-                    }
-                    Err(error) => LookupResult::Failed(format!(
-                        "the Kubernetes API at {} gives no hints: {error}",
-                        endpoint.host
-                    )),
-                }
+            Query::Host(name) => ask_host(name).await,
+            Query::Service { name, port } => ask_service(name, *port).await,
+            Query::Kubernetes(endpoint) => ask_kubernetes(endpoint, config).await,
+            Query::Snapshots(folder) => {
+                let s3 = config.quorum.snapshots.s3.as_ref();
+                LookupResult::Veto(backup::veto(folder, s3, cloud).await)
             }
-            Query::Host(name) => match addresses(name).await {
-                Ok(addresses) => LookupResult::Addresses(addresses),
-                Err(error) if is_absent(&error) => {
-                    LookupResult::Failed("the name has no address".to_owned())
-                }
-                Err(error) => LookupResult::Failed(describe(&error)),
-            },
-            Query::Service { name, is_peer_port } => match services(name, *is_peer_port).await {
-                Ok(leads) => LookupResult::Services(leads),
-                Err(error) if is_absent(&error) => LookupResult::Services(Vec::new()),
-                Err(error) => {
-                    LookupResult::Failed(format!("cannot look up {name}: {}", describe(&error)))
-                }
-            },
+        }
+    }
+}
+
+async fn ask_host(name: &str) -> LookupResult {
+    match dns::addresses(name).await {
+        Ok(addresses) => LookupResult::Addresses(addresses),
+        Err(error) if dns::is_absent(&error) => LookupError::NoAddress.into(),
+        Err(error) => LookupError::Resolve(error).into(),
+    }
+}
+
+async fn ask_service(name: &str, port: EtcdPort) -> LookupResult {
+    match dns::services(name, port).await {
+        Ok(leads) => LookupResult::Services(leads),
+        Err(error) if dns::is_absent(&error) => LookupResult::Services(Vec::new()),
+        Err(source) => {
+            let name = name.to_owned();
+            LookupError::Service { name, source }.into()
+        }
+    }
+}
+
+async fn ask_kubernetes(endpoint: &Endpoint, config: &Config) -> LookupResult {
+    let Some(ca) = &config.kubernetes_ca else {
+        return LookupResult::Addresses(Vec::new());
+    };
+    match kubernetes::api_servers(endpoint, ca).await {
+        Ok(addresses) => LookupResult::Addresses(addresses),
+        // Silence is normal: there is no Kubernetes API until there is an etcd.
+        Err(KubernetesError::Request(failure)) if !failure.listening => {
+            LookupResult::Addresses(Vec::new())
+        }
+        Err(source) => {
+            let host = endpoint.host.clone();
+            LookupError::Kubernetes { host, source }.into()
         }
     }
 }

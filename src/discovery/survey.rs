@@ -1,0 +1,156 @@
+//! One pass over the background look-ups, which turns their answers so far into candidates.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+    time::Duration,
+};
+
+use super::{
+    lead::{Candidate, Lead},
+    lookup::{Lookup, TaskContext},
+    query::{LookupResult, Query},
+};
+use crate::{
+    backup::Folder,
+    config::Endpoint,
+    model::{Blocker, Cause, Code, Discovery, Origin, Unresolved},
+    net::{Host, is_unicast},
+};
+
+pub struct Survey<'a> {
+    context: &'a TaskContext,
+    /// The age at which an answer is asked for again.
+    refresh: Duration,
+    /// The look-ups that this survey has used.
+    lookups: &'a mut BTreeMap<Query, Lookup>,
+    /// The rest of the previous survey's look-ups. Those that are left here end with this survey.
+    unused: BTreeMap<Query, Lookup>,
+    /// Where failed and pending look-ups are noted.
+    discovery: &'a mut Discovery,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(
+        context: &'a TaskContext,
+        refresh: Duration,
+        lookups: &'a mut BTreeMap<Query, Lookup>,
+        discovery: &'a mut Discovery,
+    ) -> Survey<'a> {
+        let unused = std::mem::take(lookups);
+        Survey {
+            context,
+            refresh,
+            lookups,
+            unused,
+            discovery,
+        }
+    }
+
+    /// The hosts in the domain's SRV records.
+    pub fn srv_leads(&mut self, domain: &str) -> Vec<Lead> {
+        let mut leads = Vec::new();
+        for query in Query::services(domain) {
+            match self.ask(query, Origin::Listed) {
+                Some(LookupResult::Services(found)) => leads.extend(found),
+                Some(LookupResult::Failed(error)) => {
+                    self.discovery.failed_sources.push(error.to_string());
+                }
+                _ => {}
+            }
+        }
+        leads
+    }
+
+    /// The API servers that Kubernetes lists behind the endpoint.
+    pub fn kubernetes_leads(&mut self, endpoint: &Endpoint) -> Vec<Lead> {
+        match self.ask(Query::Kubernetes(endpoint.clone()), Origin::Hint) {
+            Some(LookupResult::Addresses(found)) => found
+                .into_iter()
+                .map(|address| Lead::new(Host::Address(address), Origin::Hint))
+                .collect(),
+            Some(LookupResult::Failed(error)) => {
+                self.discovery.failed_hints.push(error.to_string());
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Notes whether a snapshot store forbids automatic founding. A slow store does not make
+    /// discovery pending, since an operator's bootstrap does not wait for the store.
+    pub fn check_snapshots(&mut self, folder: Folder) {
+        let lookup = self.advance(Query::Snapshots(folder));
+        let veto = match lookup.answer() {
+            Some(LookupResult::Veto(veto)) if !lookup.is_pending(Origin::Listed) => veto,
+            _ => Some(Blocker::passing(
+                Code::Discovering,
+                "asking whether the snapshot store holds a cluster's data",
+            )),
+        };
+        self.discovery.snapshot_veto = veto;
+    }
+
+    /// One candidate for each address that the leads point to, other than this node's `own`.
+    pub fn into_candidates(mut self, leads: &[Lead], own: &HashSet<IpAddr>) -> Vec<Candidate> {
+        let mut candidates = BTreeMap::<IpAddr, Candidate>::new();
+        for lead in leads {
+            for address in self.resolve(lead) {
+                if address.is_loopback() || own.contains(&address) {
+                    self.discovery.lists_this_node |= lead.origin == Origin::Listed;
+                } else if is_unicast(address) {
+                    candidates
+                        .entry(address)
+                        .or_insert_with(|| Candidate::new(address, lead.origin))
+                        .merge(lead);
+                }
+            }
+        }
+        candidates.into_values().collect()
+    }
+
+    /// The lead's addresses, as far as they are known.
+    fn resolve(&mut self, lead: &Lead) -> Vec<IpAddr> {
+        let name = match &lead.host {
+            Host::Address(address) => return vec![*address],
+            Host::Name(name) => name,
+        };
+        match self.ask(Query::Host(name.clone()), lead.origin) {
+            Some(LookupResult::Addresses(addresses)) => addresses,
+            Some(LookupResult::Failed(error)) => {
+                let unresolved = Unresolved {
+                    name: name.clone(),
+                    origin: lead.origin,
+                    cause: Cause::Dns,
+                    detail: error.to_string(),
+                };
+                if !self.discovery.unresolved.contains(&unresolved) {
+                    self.discovery.unresolved.push(unresolved);
+                }
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The query's last answer. Discovery is pending while founding has to wait for a newer one.
+    fn ask(&mut self, query: Query, origin: Origin) -> Option<LookupResult> {
+        let lookup = self.advance(query);
+        let answer = lookup.answer();
+        if lookup.is_pending(origin) {
+            self.discovery.pending = true;
+        }
+        answer
+    }
+
+    /// Keeps the query's look-up for the next survey, and brings it up to date.
+    fn advance(&mut self, query: Query) -> &Lookup {
+        let previous = self.unused.remove(&query);
+        let lookup = self
+            .lookups
+            .entry(query.clone())
+            .or_insert_with(|| previous.unwrap_or_else(Lookup::new));
+        lookup.advance(query, self.context, self.refresh);
+        lookup
+    }
+}
