@@ -1,4 +1,5 @@
-//! What a platform says about the host. It is kept on disk, so that a boot does not depend on the platform's answer.
+//! What a platform says about the host. It is kept on disk, so that a boot does not depend on the
+//! platform's answer.
 
 use std::fs;
 
@@ -22,6 +23,7 @@ pub struct Facts {
     pub time_servers: Vec<String>,
 }
 
+/// The file on disk. Its facts stay untyped until the format is known to be one this release reads.
 #[derive(Serialize, Deserialize)]
 struct Cached {
     format: u32,
@@ -29,53 +31,57 @@ struct Cached {
     facts: serde_json::Value,
 }
 
-fn cached(paths: &Paths) -> Option<Cached> {
-    serde_json::from_slice(&fs::read(paths.platform_facts()).ok()?).ok()
+impl Cached {
+    fn read(paths: &Paths) -> Option<Cached> {
+        let json = fs::read(paths.platform_facts()).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
 }
 
 impl Facts {
-    /// It is only a cache, so one that cannot be read is as good as none.
+    /// The file is only a cache, so one that cannot be read is as good as none.
     pub fn load(paths: &Paths) -> Facts {
-        let facts = cached(paths)
-            .filter(|it| it.format <= FORMAT)
-            .and_then(|it| serde_json::from_value::<Facts>(it.facts).ok());
+        let mut facts: Facts = match Cached::read(paths) {
+            Some(cached) if cached.format <= FORMAT => {
+                serde_json::from_value(cached.facts).unwrap_or_default()
+            }
+            _ => Facts::default(),
+        };
+        facts.hostname = facts.hostname.as_deref().and_then(host_name);
         facts
-            .map(|facts| Facts {
-                hostname: facts.hostname.as_deref().and_then(super::host_name),
-                ..facts
-            })
-            .unwrap_or_default()
     }
 
     /// A later release's file is left as it is.
     pub fn save(&self, paths: &Paths) -> Result<(), DiskError> {
-        if cached(paths).is_some_and(|it| it.format > FORMAT) {
+        if Cached::read(paths).is_some_and(|cached| cached.format > FORMAT) {
             return Ok(());
         }
-        let json = serde_json::to_value(self).and_then(|facts| {
-            serde_json::to_vec_pretty(&Cached {
-                format: FORMAT,
-                facts,
-            })
-        });
+        let json = self.to_json().unwrap_or_default();
         disk::make_dir(&paths.state(), 0o700)?;
-        disk::replace_durably(&paths.platform_facts(), &json.unwrap_or_default())
+        disk::replace_durably(&paths.platform_facts(), &json)
     }
 
-    pub fn network(&self) -> Result<Network, Problem> {
-        let network = metadata::network(
-            self.network_config
-                .as_deref()
-                .unwrap_or_default()
-                .as_bytes(),
-        )?;
-        Ok(Network {
-            time_servers: self
-                .time_servers
-                .iter()
-                .filter_map(|it| Host::parse(it))
-                .collect(),
-            ..network
+    fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec_pretty(&Cached {
+            format: FORMAT,
+            facts: serde_json::to_value(self)?,
         })
     }
+
+    /// The network that the platform asks for.
+    pub fn network(&self) -> Result<Network, Problem> {
+        let text = self.network_config.as_deref().unwrap_or_default();
+        let mut network = metadata::network(text.as_bytes())?;
+        network.time_servers = self
+            .time_servers
+            .iter()
+            .filter_map(|server| Host::parse(server))
+            .collect();
+        Ok(network)
+    }
+}
+
+/// The text as a DNS name, if it is one.
+pub(super) fn host_name(text: &str) -> Option<String> {
+    Host::parse(text.trim())?.into_name()
 }
