@@ -1,6 +1,7 @@
 //! The state partition of a node that booted over the network.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{self, Seek, SeekFrom},
     os::unix::fs::{FileExt, FileTypeExt},
@@ -9,15 +10,42 @@ use std::{
 
 use gptman::GPT;
 
+use super::HostError;
 use crate::config::Install;
 
 const LABEL: &str = "quorumd-state";
-/// File systems, RAID and LVM all sign a disk within this much of one of its ends.
-const SIGNED: u64 = 4 << 20;
+/// File systems, RAID and LVM all put their signature within this many bytes of an end of the disk.
+const SIGNATURE_AREA: u64 = 4 << 20;
+
+/// Why no state partition was made. `Read` and `Format` may pass on another try. The others are
+/// refusals, which stand until the config or the disk changes.
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error(
+        "quorumd does not read machine.install.diskSelector; remove it, and name the disk in machine.install.disk"
+    )]
+    HasSelector,
+    #[error("machine.install.disk is not set, and a node that boots over the network needs it")]
+    NoDisk,
+    #[error("machine.install.disk: {disk} is not a whole disk")]
+    NotWholeDisk { disk: String },
+    #[error(
+        "{disk} lists a state partition that the kernel does not show. To start over, erase its backup partition table too"
+    )]
+    HiddenState { disk: String },
+    #[error("{disk} is not blank, and machine.install.wipe is not true")]
+    NotBlank { disk: String },
+
+    #[error("machine.install.disk: cannot read {disk}: {source}")]
+    Read { disk: String, source: io::Error },
+    #[error(transparent)]
+    Format(HostError),
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Content {
-    /// Zeros, or a partition table with no partitions, which is what a formatting that was cut short leaves.
+    /// Zeros, or a partition table with no partitions, which is what a formatting that was cut
+    /// short leaves.
     Blank,
     State,
     Other,
@@ -31,79 +59,90 @@ fn content(disk: &mut File) -> io::Result<Content> {
     if let Ok(table) = GPT::find_from(disk) {
         let names: Vec<&str> = table
             .iter()
-            .filter(|(_, it)| it.is_used())
-            .map(|(_, it)| it.partition_name.as_str())
+            .filter(|(_, partition)| partition.is_used())
+            .map(|(_, partition)| partition.partition_name.as_str())
             .collect();
-        // An old table's backup at the far end says nothing about what was written over the front since.
-        if names.contains(&LABEL) || table.is_primary() {
-            return Ok(if names.contains(&LABEL) {
-                Content::State
-            } else if names.is_empty() {
+        if names.contains(&LABEL) {
+            return Ok(Content::State);
+        }
+        // An old table's backup at the far end says nothing about what was written over the front
+        // since, so only a primary table settles the question.
+        if table.is_primary() {
+            return Ok(if names.is_empty() {
                 Content::Blank
             } else {
                 Content::Other
             });
         }
     }
-    let size = disk.seek(SeekFrom::End(0))?;
-    let mut bytes = vec![0; SIGNED.min(size) as usize];
-    for offset in [0, size.saturating_sub(SIGNED)] {
-        disk.read_exact_at(&mut bytes, offset)?;
-        if bytes.iter().any(|byte| *byte != 0) {
-            return Ok(Content::Other);
-        }
+
+    if has_signature(disk)? {
+        Ok(Content::Other)
+    } else {
+        Ok(Content::Blank)
     }
-    Ok(Content::Blank)
 }
 
-/// The disk, if it may be formatted. `wipe` never applies to one that holds a state partition, or each boot would wipe it.
-pub fn check(install: &Install) -> Result<PathBuf, String> {
-    if install.has_selector {
-        return Err(
-            "quorumd does not read machine.install.diskSelector; remove it, and name the disk in machine.install.disk"
-                .to_owned(),
-        );
+/// Whether either end of the disk holds anything but zeros.
+fn has_signature(disk: &mut File) -> io::Result<bool> {
+    let size = disk.seek(SeekFrom::End(0))?;
+    let mut bytes = vec![0; SIGNATURE_AREA.min(size) as usize];
+    for offset in [0, size.saturating_sub(SIGNATURE_AREA)] {
+        disk.read_exact_at(&mut bytes, offset)?;
+        if bytes.iter().any(|byte| *byte != 0) {
+            return Ok(true);
+        }
     }
-    let name = install.disk.as_ref().ok_or(
-        "machine.install.disk is not set, and a node that boots over the network needs it",
-    )?;
-    let failed = |error: io::Error| format!("machine.install.disk: cannot read {name}: {error}");
-    let path = Path::new(name).canonicalize().map_err(failed)?;
-    let is_whole = path
+    Ok(false)
+}
+
+/// Takes a canonical path. `/sys/block` lists disks, and not their partitions.
+fn is_whole_disk(path: &Path) -> io::Result<bool> {
+    let is_listed = path
         .file_name()
         .is_some_and(|name| Path::new("/sys/block").join(name).exists());
-    if !path
-        .metadata()
-        .map_err(failed)?
-        .file_type()
-        .is_block_device()
-        || !is_whole
-    {
-        return Err(format!("machine.install.disk: {name} is not a whole disk"));
+    Ok(path.metadata()?.file_type().is_block_device() && is_listed)
+}
+
+/// The disk, if it may be formatted. `wipe` never applies to a disk that holds a state partition,
+/// or each boot would wipe it.
+pub fn check(install: &Install) -> Result<PathBuf, InstallError> {
+    if install.has_selector {
+        return Err(InstallError::HasSelector);
     }
-    match content(&mut File::open(&path).map_err(failed)?).map_err(failed)? {
-        Content::State => Err(format!(
-            "{name} lists a state partition that the kernel does not show. To start over, erase its backup partition table too"
-        )),
-        Content::Other if !install.wipe => Err(format!(
-            "{name} is not blank, and machine.install.wipe is not true"
-        )),
+    let Some(name) = &install.disk else {
+        return Err(InstallError::NoDisk);
+    };
+    let unreadable = |source: io::Error| InstallError::Read {
+        disk: name.clone(),
+        source,
+    };
+
+    let path = Path::new(name).canonicalize().map_err(unreadable)?;
+    if !is_whole_disk(&path).map_err(unreadable)? {
+        return Err(InstallError::NotWholeDisk { disk: name.clone() });
+    }
+
+    let mut file = File::open(&path).map_err(unreadable)?;
+    match content(&mut file).map_err(unreadable)? {
+        Content::State => Err(InstallError::HiddenState { disk: name.clone() }),
+        Content::Other if !install.wipe => Err(InstallError::NotBlank { disk: name.clone() }),
         Content::Blank | Content::Other => Ok(path),
     }
 }
 
-pub async fn format(disk: &Path) -> Result<(), String> {
+/// Replaces whatever is on the disk with a state partition.
+pub async fn format(disk: &Path) -> Result<(), InstallError> {
     tracing::info!(disk = %disk.display(), "making the state partition");
-    super::run(
-        "systemd-repart",
-        &[
-            "--dry-run=no".as_ref(),
-            "--empty=force".as_ref(),
-            disk.as_os_str(),
-        ],
-    )
-    .await
-    .map(drop)
+    let arguments = [
+        OsStr::new("--dry-run=no"),
+        OsStr::new("--empty=force"),
+        disk.as_os_str(),
+    ];
+    super::run("systemd-repart", &arguments)
+        .await
+        .map_err(InstallError::Format)?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -117,15 +156,15 @@ mod tests {
             wipe: true,
             has_selector: true,
         };
-        assert!(check(&install).unwrap_err().contains("diskSelector"));
-        assert!(
-            check(&Install {
-                has_selector: false,
-                ..install
-            })
-            .unwrap_err()
-            .contains("not a whole disk")
-        );
+        let refusal = check(&install).unwrap_err();
+        assert!(refusal.to_string().contains("diskSelector"));
+
+        let without_selector = Install {
+            has_selector: false,
+            ..install
+        };
+        let refusal = check(&without_selector).unwrap_err();
+        assert!(refusal.to_string().contains("not a whole disk"));
     }
 
     #[test]
@@ -140,17 +179,13 @@ mod tests {
         table.write_into(&mut disk).unwrap();
         assert_eq!(content(&mut disk).unwrap(), Content::Blank);
         for (name, expected) in [("data", Content::Other), (LABEL, Content::State)] {
-            let (starting_lba, ending_lba, partition_name) = (2048, 4095, name.into());
-            let guids = gptman::GPTPartitionEntry {
+            table[1] = gptman::GPTPartitionEntry {
                 partition_type_guid: [1; 16],
                 unique_partition_guid: [2; 16],
+                starting_lba: 2048,
+                ending_lba: 4095,
+                partition_name: name.into(),
                 ..gptman::GPTPartitionEntry::empty()
-            };
-            table[1] = gptman::GPTPartitionEntry {
-                starting_lba,
-                ending_lba,
-                partition_name,
-                ..guids
             };
             table.write_into(&mut disk).unwrap();
             assert_eq!(content(&mut disk).unwrap(), expected);

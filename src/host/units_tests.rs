@@ -1,3 +1,5 @@
+//! Tests from the text of a config to the files that systemd reads.
+
 use std::time::SystemTime;
 
 use super::*;
@@ -6,6 +8,7 @@ use crate::{
     net::Host,
 };
 
+/// A generated config, with more keys under `machine` and one more document for each line.
 fn parse(machine: &str, documents: &str) -> Result<Config, Problem> {
     let blueprint = Blueprint {
         name: "test",
@@ -19,9 +22,8 @@ fn parse(machine: &str, documents: &str) -> Result<Config, Problem> {
         .lines()
         .map(|line| format!("---\n{{apiVersion: v1alpha1, {line}}}\n"))
         .collect();
-    Config::parse(
-        (text.replace("machine:\n", &format!("machine:\n{machine}\n")) + &documents).as_bytes(),
-    )
+    let text = text.replace("machine:\n", &format!("machine:\n{machine}\n")) + &documents;
+    Config::parse(text.as_bytes())
 }
 
 const OLD_FORM: &str = "
@@ -47,11 +49,12 @@ kind: DHCPv4Config, name: eth0, routeMetric: 50"#;
 
 #[test]
 fn the_old_and_the_new_form_give_the_same_files() {
-    let [old, new] = [parse(OLD_FORM, ""), parse("", NEW_FORM)].map(Result::unwrap);
-    assert_eq!(
-        ([old.warnings, new.warnings].concat(), &old.network),
-        (Vec::new(), &new.network)
-    );
+    let old = parse(OLD_FORM, "").unwrap();
+    let new = parse("", NEW_FORM).unwrap();
+    assert_eq!(old.warnings, []);
+    assert_eq!(new.warnings, []);
+    assert_eq!(old.network, new.network);
+
     let files = render(&old.network, &Network::default());
     let bond = "[Match]\nName=bond0\n[Link]\nMTUBytes=9000\n[Network]\nDHCP=no\nVLAN=bond0.7\n[Address]\nAddress=10.0.1.11/24\n\
                 [Route]\nDestination=10.9.0.0/16\nGateway=10.0.1.1\nGatewayOnLink=true\nMetric=5\n";
@@ -64,12 +67,10 @@ fn the_old_and_the_new_form_give_the_same_files() {
         "[NetDev]\nName=bond0.7\nKind=vlan\n[VLAN]\nId=7\n"
     );
     assert_eq!(
-        [&files[RESOLVER], &files[TIME]],
-        [
-            "[Resolve]\nDNS=10.0.0.2\nDomains=example.org\n",
-            "[Time]\nNTP=ntp.example.org\n"
-        ]
+        files[RESOLVER],
+        "[Resolve]\nDNS=10.0.0.2\nDomains=example.org\n"
     );
+    assert_eq!(files[TIME], "[Time]\nNTP=ntp.example.org\n");
     assert_eq!(files.len(), 9);
 }
 
@@ -89,13 +90,9 @@ fn text_from_a_config_cannot_add_a_line_or_leave_the_folder() {
             format!("interface: e, routes: [{{gateway: 10.0.0.1, table: {hostile}}}]"),
         ];
         for form in forms {
-            assert!(
-                parse(&format!("  network: {{interfaces: [{{{form}}}]}}"), "")
-                    .unwrap_err()
-                    .key
-                    .starts_with("machine.network"),
-                "{form}"
-            );
+            let machine = format!("  network: {{interfaces: [{{{form}}}]}}");
+            let problem = parse(&machine, "").unwrap_err();
+            assert!(problem.key.starts_with("machine.network"), "{form}");
         }
     }
 }
@@ -104,19 +101,16 @@ fn text_from_a_config_cannot_add_a_line_or_leave_the_folder() {
 fn a_platforms_network_yields_to_the_config() {
     let text = "version: 1\nconfig:\n- {type: nameserver, address: [10.0.0.9]}\n- type: physical\n  name: eth0\n  \
                 subnets: [{type: static, address: 10.0.0.5, netmask: 255.255.255.0, gateway: 10.0.0.1}]";
-    let (platform, config) = (
-        metadata::network(text.as_bytes()).unwrap(),
-        parse(OLD_FORM, "").unwrap().network,
-    );
+    let platform = metadata::network(text.as_bytes()).unwrap();
+    let config = parse(OLD_FORM, "").unwrap().network;
     let files = render(&config, &platform);
     assert!(
         files["network/20-quorumd-000.network"]
             .contains("Address=10.0.0.5/24\n[Route]\nGateway=10.0.0.1\n")
     );
-    assert!(
-        !files[RESOLVER].contains("10.0.0.9")
-            && render(&Network::default(), &platform)[RESOLVER].contains("10.0.0.9")
-    );
+    assert!(!files[RESOLVER].contains("10.0.0.9"));
+    assert!(render(&Network::default(), &platform)[RESOLVER].contains("10.0.0.9"));
+
     let only_mtu = parse("", "kind: LinkConfig, name: eth0, mtu: 1400")
         .unwrap()
         .network;
@@ -128,10 +122,7 @@ fn a_platforms_network_yields_to_the_config() {
         render(&only_mtu, &Network::default())["network/10-quorumd-000.network"]
             .contains("DHCP=ipv4")
     );
-    assert!(
-        metadata::network(b"version: 2")
-            .unwrap_err()
-            .cause
-            .contains("only version")
-    );
+
+    let problem = metadata::network(b"version: 2").unwrap_err();
+    assert!(problem.cause.contains("only version"));
 }
