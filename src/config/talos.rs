@@ -3,103 +3,143 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use rustls::pki_types::CertificateDer;
 
 use super::{
-    Config, Endpoint, Install, Quorum, documents::Documents, extra_args, field::Field,
+    Config, Endpoint, Install, QuorumConfig,
+    documents::Documents,
+    extra_args,
+    field::Field,
+    network,
     problem::Problem,
+    syntax::{DNS_NAME, HOST, IP_ADDRESS, dns_name, ip_address},
 };
 use crate::{
     net::{AddressRules, Host, SubnetRule},
-    pki::{self, Authority},
+    pki::Authority,
 };
 
 const SUBNET: &str = "a subnet such as 10.0.1.0/24";
 
-pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
+/// The keys that quorumd reads under `machine`.
+struct Machine<'a> {
+    role: Field<'a>,
+    ca: Field<'a>,
+    accepted_cas: Field<'a>,
+    cert_sans: Field<'a>,
+    network: Field<'a>,
+    disk_encryption: Field<'a>,
+    time: Field<'a>,
+    install: Field<'a>,
+}
+
+impl<'a> Machine<'a> {
+    fn pick(section: &Field<'a>) -> Result<Machine<'a>, Problem> {
+        let [
+            role,
+            ca,
+            accepted_cas,
+            cert_sans,
+            network,
+            disk_encryption,
+            time,
+            install,
+        ] = section.pick([
+            "type",
+            "ca",
+            "acceptedCAs",
+            "certSANs",
+            "network",
+            "systemDiskEncryption",
+            "time",
+            "install",
+        ])?;
+        Ok(Machine {
+            role,
+            ca,
+            accepted_cas,
+            cert_sans,
+            network,
+            disk_encryption,
+            time,
+            install,
+        })
+    }
+}
+
+/// The keys that quorumd reads under `cluster.etcd`.
+struct Etcd<'a> {
+    ca: Field<'a>,
+    image: Field<'a>,
+    extra_args: Field<'a>,
+    subnet: Field<'a>,
+    advertised_subnets: Field<'a>,
+    listen_subnets: Field<'a>,
+}
+
+impl<'a> Etcd<'a> {
+    fn pick(section: &Field<'a>) -> Result<Etcd<'a>, Problem> {
+        let [
+            ca,
+            image,
+            extra_args,
+            subnet,
+            advertised_subnets,
+            listen_subnets,
+        ] = section.pick([
+            "ca",
+            "image",
+            "extraArgs",
+            "subnet",
+            "advertisedSubnets",
+            "listenSubnets",
+        ])?;
+        Ok(Etcd {
+            ca,
+            image,
+            extra_args,
+            subnet,
+            advertised_subnets,
+            listen_subnets,
+        })
+    }
+}
+
+/// The caller fills in the warnings, the redacted copy and the hash.
+pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Problem> {
     let [machine, cluster] = documents.main.pick(["machine", "cluster"])?;
-    let [
-        role,
-        machine_ca,
-        accepted_cas,
-        api_sans,
-        network,
-        encryption,
-        time,
-        install,
-    ] = machine.pick([
-        "type",
-        "ca",
-        "acceptedCAs",
-        "certSANs",
-        "network",
-        "systemDiskEncryption",
-        "time",
-        "install",
-    ])?;
-    let [disk, wipe, selector] = install.pick(["disk", "wipe", "diskSelector"])?;
+    let machine = Machine::pick(&machine)?;
+    let [disk, wipe, disk_selector] = machine.install.pick(["disk", "wipe", "diskSelector"])?;
     let [control_plane, cluster_network, etcd, kubernetes_ca] =
         cluster.pick(["controlPlane", "network", "etcd", "ca"])?;
-    let [etcd_ca, image, extra_args, subnet, advertised, listen] = etcd.pick([
-        "ca",
-        "image",
-        "extraArgs",
-        "subnet",
-        "advertisedSubnets",
-        "listenSubnets",
-    ])?;
-    let [legacy_hostname, interfaces] = network.pick(["hostname", "interfaces"])?;
+    let etcd = Etcd::pick(&etcd)?;
+    let [legacy_hostname, interfaces] = machine.network.pick(["hostname", "interfaces"])?;
 
-    match role.text()? {
-        Some("controlplane") => {}
-        Some("init") => role.warn(
-            "init is read as controlplane: a wiped init node must not found a second cluster",
-        ),
-        _ => return Err(role.problem("must be controlplane, since only those nodes run etcd")),
-    }
-    warn_of_skipped(documents, &encryption, &image)?;
+    check_role(&machine.role)?;
+    warn_of_skipped(documents, &machine.disk_encryption, &etcd.image)?;
 
-    let mut addresses = subnets(&subnet, &advertised, &listen)?;
+    let mut addresses = subnets(&etcd)?;
     addresses.vips = vips(documents, &interfaces)?;
-    for source in [&cluster_network]
-        .into_iter()
-        .chain(documents.single("KubeNetworkConfig")?)
-    {
-        for list in source.pick(["podSubnets", "serviceSubnets"])? {
-            addresses
-                .kubernetes
-                .extend(list.parse_each(SUBNET, |text| text.parse::<IpNet>().ok())?);
-        }
-    }
-    let mut accepted = Vec::new();
-    for item in accepted_cas.items()? {
-        let [crt] = item.pick(["crt"])?;
-        accepted.extend(
-            pki::certificates(&crt.pem()?).map_err(|error| crt.problem(error.to_string()))?,
-        );
-    }
-    let [endpoint] = documents
-        .single("KubeClusterConfig")?
-        .unwrap_or(&control_plane)
-        .pick(["endpoint"])?;
+    addresses.kubernetes = kubernetes_subnets(documents, &cluster_network)?;
+    let accepted_cas = accepted_cas(&machine.accepted_cas)?;
+    let kube_cluster = documents.single("KubeClusterConfig")?;
+    let [endpoint] = kube_cluster.unwrap_or(&control_plane).pick(["endpoint"])?;
+
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
-        machine_ca: authority(&machine_ca, "crt")?,
-        accepted_cas: accepted,
-        api_sans: api_sans
-            .items()?
-            .iter()
-            .filter_map(|it| it.parse_or_skip("an IP address or a DNS name", Host::parse_san))
-            .collect(),
-        etcd_ca: authority(&etcd_ca, "crt")?,
+        machine_ca: authority(&machine.ca, "crt")?,
+        accepted_cas,
+        api_sans: api_sans(&machine.cert_sans)?,
+        etcd_ca: authority(&etcd.ca, "crt")?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
-        kubernetes_ca: optional_authority(documents, kubernetes_ca)?,
+        kubernetes_ca: kubernetes_authority(documents, kubernetes_ca)?,
         addresses,
-        extra_args: extra_args::read(&extra_args)?,
-        network: super::network::read(documents, &network, &time)?,
+        extra_args: extra_args::read(&etcd.extra_args)?,
+        network: network::read(documents, &machine.network, &machine.time)?,
         install: Install {
             disk: disk.text()?.map(str::to_owned),
             wipe: wipe.flag()?.unwrap_or(false),
-            has_selector: selector.is_present(),
+            has_selector: disk_selector.is_present(),
         },
         quorum,
         warnings: Vec::new(),
@@ -108,14 +148,42 @@ pub fn read(documents: &Documents, quorum: Quorum) -> Result<Config, Problem> {
     })
 }
 
+fn check_role(role: &Field) -> Result<(), Problem> {
+    match role.text()? {
+        Some("controlplane") => {}
+        Some("init") => role.warn(
+            "init is read as controlplane: a wiped init node must not found a second cluster",
+        ),
+        _ => return Err(role.problem("must be controlplane, since only those nodes run etcd")),
+    }
+    Ok(())
+}
+
+fn accepted_cas(list: &Field) -> Result<Vec<CertificateDer<'static>>, Problem> {
+    let mut certificates = Vec::new();
+    for item in list.items()? {
+        let [crt] = item.pick(["crt"])?;
+        certificates.extend(crt.certificates()?);
+    }
+    Ok(certificates)
+}
+
+fn api_sans(list: &Field) -> Result<Vec<Host>, Problem> {
+    let mut sans = Vec::new();
+    for item in list.items()? {
+        sans.extend(item.parse_or_skip(HOST, Host::parse_san));
+    }
+    Ok(sans)
+}
+
 fn authority(field: &Field, certificate_key: &str) -> Result<Authority, Problem> {
     let [certificate, key] = field.pick([certificate_key, "key"])?;
     Authority::from_pem(&certificate.pem()?, &key.pem()?)
         .map_err(|error| field.problem(error.to_string()))
 }
 
-/// Kubernetes's, which a config for etcd alone does not need.
-fn optional_authority<'a>(
+/// Kubernetes's CA, which a config for etcd alone does not need.
+fn kubernetes_authority<'a>(
     documents: &Documents<'a>,
     legacy: Field<'a>,
 ) -> Result<Option<Authority>, Problem> {
@@ -123,88 +191,104 @@ fn optional_authority<'a>(
         Some(document) => (document.get("issuingCA")?, "cert"),
         None => (legacy, "crt"),
     };
-    field
-        .get("key")?
-        .text()?
-        .map(|_| authority(&field, certificate_key))
-        .transpose()
+    if field.get("key")?.text()?.is_none() {
+        return Ok(None);
+    }
+    authority(&field, certificate_key).map(Some)
 }
 
-fn subnets(single: &Field, advertised: &Field, listen: &Field) -> Result<AddressRules, Problem> {
-    let list = |field: &Field| {
-        let rules = field.parse_each(SUBNET, SubnetRule::parse)?;
-        if !rules.is_empty() && rules.iter().all(|rule| rule.excludes) {
-            return Err(field.problem(
-                "has only ! entries, so it matches nothing; put 0.0.0.0/0 or ::/0 first",
-            ));
-        }
-        Ok(rules)
-    };
+fn subnets(etcd: &Etcd) -> Result<AddressRules, Problem> {
     let mut rules = AddressRules {
-        advertised: list(advertised)?,
-        listen: list(listen)?,
+        advertised: subnet_rules(&etcd.advertised_subnets)?,
+        listen: subnet_rules(&etcd.listen_subnets)?,
         ..AddressRules::default()
     };
     if rules.listen.is_empty() {
         rules.listen = rules.advertised.clone();
     }
-    // The old form does not narrow listening.
-    if let Some(subnet) = single.parse(SUBNET, |text| {
+
+    // The old key, `subnet`, does not narrow listening.
+    let single = etcd.subnet.parse(SUBNET, |text| {
         SubnetRule::parse(text).filter(|rule| !rule.excludes)
-    })? {
+    })?;
+    if let Some(subnet) = single {
         if !rules.advertised.is_empty() {
-            return Err(single.problem("cannot be set together with advertisedSubnets"));
+            let cause = "cannot be set together with advertisedSubnets";
+            return Err(etcd.subnet.problem(cause));
         }
         rules.advertised.push(subnet);
     }
     Ok(rules)
 }
 
+fn subnet_rules(list: &Field) -> Result<Vec<SubnetRule>, Problem> {
+    let rules = list.parse_each(SUBNET, SubnetRule::parse)?;
+    if !rules.is_empty() && rules.iter().all(|rule| rule.excludes) {
+        let cause = "has only ! entries, so it matches nothing; put 0.0.0.0/0 or ::/0 first";
+        return Err(list.problem(cause));
+    }
+    Ok(rules)
+}
+
+/// The subnets of pods and services.
+fn kubernetes_subnets(documents: &Documents, legacy: &Field) -> Result<Vec<IpNet>, Problem> {
+    let mut sources = vec![legacy];
+    if let Some(document) = documents.single("KubeNetworkConfig")? {
+        sources.push(document);
+    }
+
+    let mut subnets = Vec::new();
+    for source in sources {
+        for list in source.pick(["podSubnets", "serviceSubnets"])? {
+            subnets.extend(list.parse_each(SUBNET, |text| text.parse::<IpNet>().ok())?);
+        }
+    }
+    Ok(subnets)
+}
+
 fn vips(documents: &Documents, interfaces: &Field) -> Result<Vec<IpAddr>, Problem> {
     let mut fields = Vec::new();
     for interface in interfaces.items()? {
-        for link in interface.get("vlans")?.items()?.iter().chain([&interface]) {
+        let vlans = interface.get("vlans")?.items()?;
+        for link in vlans.iter().chain([&interface]) {
             let [vip] = link.pick(["vip"])?;
             fields.push(vip.get("ip")?);
         }
     }
-    for document in documents
-        .all("Layer2VIPConfig")
-        .chain(documents.all("HCloudVIPConfig"))
-    {
-        fields.push(document.get("name")?);
+    for kind in ["Layer2VIPConfig", "HCloudVIPConfig"] {
+        for document in documents.all(kind) {
+            fields.push(document.get("name")?);
+        }
     }
-    let parsed = fields.iter().filter_map(|field| {
-        field
-            .parse("an IP address", |text| text.parse().ok())
-            .transpose()
-    });
-    let mut vips = parsed.collect::<Result<Vec<IpAddr>, Problem>>()?;
+
+    let mut vips = Vec::new();
+    for field in fields {
+        vips.extend(field.parse(IP_ADDRESS, ip_address)?);
+    }
     vips.sort();
     Ok(vips)
 }
 
 fn hostname(documents: &Documents, legacy: &Field) -> Result<Option<String>, Problem> {
-    let name =
-        |field: &Field| field.parse_or_skip("a DNS name", |text| Host::parse(text)?.into_name());
     let Some(document) = documents.single("HostnameConfig")? else {
-        return Ok(name(legacy));
+        return Ok(legacy.parse_or_skip(DNS_NAME, dns_name));
     };
     let [hostname, auto] = document.pick(["hostname", "auto"])?;
     if legacy.text()?.is_some() {
-        return Err(
-            legacy.problem("cannot be set together with a HostnameConfig document; remove one")
-        );
+        let cause = "cannot be set together with a HostnameConfig document; remove one";
+        return Err(legacy.problem(cause));
     }
-    let stable = auto.parse("stable or off", |text| {
-        ["stable", "off"]
-            .contains(&text)
-            .then_some(text == "stable")
+
+    let is_automatic = auto.parse("stable or off", |text| match text {
+        "stable" => Some(true),
+        "off" => Some(false),
+        _ => None,
     })?;
-    match name(&hostname) {
-        Some(_) if stable == Some(true) => Err(auto.problem("must be off when hostname is set")),
-        name => Ok(name),
+    let name = hostname.parse_or_skip(DNS_NAME, dns_name);
+    if name.is_some() && is_automatic == Some(true) {
+        return Err(auto.problem("must be off when hostname is set"));
     }
+    Ok(name)
 }
 
 fn parse_endpoint(text: &str) -> Option<Endpoint> {
