@@ -1,13 +1,15 @@
-//! A cursor over the YAML tree. It carries the line and the key, so that every complaint can name them.
+//! A cursor over the YAML tree. It carries the line and the key, so that every problem names them.
 
-use std::{cell::RefCell, time::Duration};
+use std::cell::RefCell;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::pki_types::CertificateDer;
 
 use super::{
-    problem::{Problem, shown},
+    problem::{EMPTY, MISSING, Problem, is_not, shown},
+    syntax,
     yaml::{Entry, Node, Value},
 };
+use crate::pki;
 
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -22,12 +24,11 @@ pub struct Field<'a> {
 impl<'a> Field<'a> {
     pub fn document(node: &'a Node, warnings: &'a RefCell<Vec<Problem>>) -> Field<'a> {
         Field {
-            node: None,
+            node: unless_null(node),
             line: node.line,
             path: String::new(),
             warnings,
         }
-        .child(Some(node), node.line, String::new())
     }
 
     /// A document that is embedded in this field's text.
@@ -40,7 +41,7 @@ impl<'a> Field<'a> {
 
     fn child(&self, node: Option<&'a Node>, line: usize, path: String) -> Field<'a> {
         Field {
-            node: node.filter(|node| !matches!(node.value, Value::Null)),
+            node: node.and_then(unless_null),
             line,
             path,
             warnings: self.warnings,
@@ -90,50 +91,41 @@ impl<'a> Field<'a> {
     }
 
     pub fn entries(&self) -> Result<Vec<(&'a str, Field<'a>)>, Problem> {
-        Ok(self
-            .mapping()?
-            .iter()
-            .map(|entry| (&*entry.key, self.below(&entry.key, Some(entry))))
-            .collect())
+        let mut entries = Vec::new();
+        for entry in self.mapping()? {
+            entries.push((&*entry.key, self.below(&entry.key, Some(entry))));
+        }
+        Ok(entries)
     }
 
     pub fn get(&self, key: &str) -> Result<Field<'a>, Problem> {
-        Ok(self.below(key, self.mapping()?.iter().find(|entry| &*entry.key == key)))
+        Ok(self.below(key, find(self.mapping()?, key)))
     }
 
-    /// Picks keys from a mapping of Talos's. The others are skipped, with a warning for a near miss.
+    /// Picks keys from a mapping of Talos's. The others are skipped, with a warning for a near
+    /// miss.
     pub fn pick<const N: usize>(&self, keys: [&str; N]) -> Result<[Field<'a>; N], Problem> {
-        self.take(keys, |field, meant| {
-            if let Some(meant) = meant {
+        let entries = self.mapping()?;
+        for other in entries.iter().filter(|entry| !keys.contains(&&*entry.key)) {
+            if let Some(meant) = near_miss(&other.key, &keys) {
+                let field = self.below(&other.key, Some(other));
                 field.warn(format!("skipped; did you mean {meant}?"));
             }
-            Ok(())
-        })
-    }
-
-    /// Takes the keys of a mapping of ours, in which any other key is an error.
-    pub fn exactly<const N: usize>(&self, keys: [&str; N]) -> Result<[Field<'a>; N], Problem> {
-        self.take(keys, |field, meant| {
-            Err(field.problem(match meant {
-                Some(meant) => format!("unknown key; did you mean {meant}?"),
-                None => format!("unknown key; the keys here are {}", keys.join(", ")),
-            }))
-        })
-    }
-
-    fn take<const N: usize>(
-        &self,
-        keys: [&str; N],
-        on_other: impl Fn(Field, Option<&str>) -> Result<(), Problem>,
-    ) -> Result<[Field<'a>; N], Problem> {
-        let entries = self.mapping()?;
-        for entry in entries.iter().filter(|entry| !keys.contains(&&*entry.key)) {
-            on_other(
-                self.below(&entry.key, Some(entry)),
-                near_miss(&entry.key, &keys),
-            )?;
         }
-        Ok(keys.map(|key| self.below(key, entries.iter().find(|entry| &*entry.key == key))))
+        Ok(keys.map(|key| self.below(key, find(entries, key))))
+    }
+
+    /// For a mapping of ours, in which any key but these is an error.
+    pub fn refuse_other_keys(&self, keys: &[&str]) -> Result<(), Problem> {
+        let entries = self.mapping()?;
+        let Some(other) = entries.iter().find(|entry| !keys.contains(&&*entry.key)) else {
+            return Ok(());
+        };
+        let cause = match near_miss(&other.key, keys) {
+            Some(meant) => format!("unknown key; did you mean {meant}?"),
+            None => format!("unknown key; the keys here are {}", keys.join(", ")),
+        };
+        Err(self.below(&other.key, Some(other)).problem(cause))
     }
 
     pub fn is_list(&self) -> bool {
@@ -161,15 +153,27 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// `expected` ends the message "... is not", for text that `parse` refuses.
     pub fn parse<T>(
         &self,
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Problem> {
-        let wrong = |text| self.problem(format!("{} is not {expected}", shown(text)));
-        self.text()?
-            .map(|text| parse(text).ok_or_else(|| wrong(text)))
-            .transpose()
+        let Some(text) = self.text()? else {
+            return Ok(None);
+        };
+        parse(text)
+            .map(Some)
+            .ok_or_else(|| self.problem(is_not(text, expected)))
+    }
+
+    pub fn parse_required<T>(
+        &self,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<T, Problem> {
+        self.parse(expected, parse)?
+            .ok_or_else(|| self.problem(MISSING))
     }
 
     pub fn parse_each<T>(
@@ -179,68 +183,51 @@ impl<'a> Field<'a> {
     ) -> Result<Vec<T>, Problem> {
         let parse_item = |item: &Field| {
             item.parse(expected, &parse)?
-                .ok_or_else(|| item.problem("is empty"))
+                .ok_or_else(|| item.problem(EMPTY))
         };
         self.items()?.iter().map(parse_item).collect()
     }
 
     /// For a value that Talos accepts in any form, and that nothing here depends on.
     pub fn parse_or_skip<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        self.parse(expected, parse)
-            .inspect_err(|problem| self.warn(format!("skipped: {}", problem.cause)))
-            .ok()?
-    }
-
-    pub fn duration(&self, least: Duration) -> Result<Option<Duration>, Problem> {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-        match self.parse("a duration such as 90s, 5m or 720h", |text| {
-            humantime::parse_duration(text).ok()
-        })? {
-            Some(duration) if duration < least => {
-                Err(self.problem(format!("must be at least {least:?}")))
+        match self.parse(expected, parse) {
+            Ok(value) => value,
+            Err(problem) => {
+                self.warn(format!("skipped: {}", problem.cause));
+                None
             }
-            Some(duration) if duration > CENTURY => Err(self.problem("must be at most 100 years")),
-            duration => Ok(duration),
         }
     }
 
-    /// At least a second, or `None` for `never`.
-    pub fn duration_or_never(&self, default: Duration) -> Result<Option<Duration>, Problem> {
-        match self.text()? {
-            Some("never") => Ok(None),
-            _ => Ok(Some(
-                self.duration(Duration::from_secs(1))?.unwrap_or(default),
-            )),
-        }
+    pub fn required_text(&self) -> Result<&'a str, Problem> {
+        self.text()?.ok_or_else(|| self.problem(MISSING))
     }
 
     pub fn flag(&self) -> Result<Option<bool>, Problem> {
-        // Talos's YAML reader takes the older spellings too.
-        self.parse("true or false", |text| match &*text.to_ascii_lowercase() {
-            "true" | "yes" | "on" => Some(true),
-            "false" | "no" | "off" => Some(false),
-            _ => None,
-        })
+        self.parse(syntax::FLAG, syntax::flag)
     }
 
-    /// For a value that was read from this field, and has to be there.
-    pub fn required<T>(&self, value: Option<T>) -> Result<T, Problem> {
-        value.ok_or_else(|| self.problem("is missing"))
-    }
-
-    /// Talos writes the base64 of a PEM file, or in its newer documents the file itself.
     pub fn pem(&self) -> Result<Vec<u8>, Problem> {
-        let text = self.required(self.text()?)?;
-        if text.contains("-----BEGIN ") {
-            return Ok(text.into());
-        }
-        let joined: String = text.split_ascii_whitespace().collect();
-        BASE64_STANDARD
-            .decode(joined)
-            .map_err(|_| self.problem("is not base64; it must be the base64 of a PEM file"))
+        syntax::pem(self.required_text()?).map_err(|error| self.problem(error.to_string()))
+    }
+
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Problem> {
+        pki::certificates(&self.pem()?).map_err(|error| self.problem(error.to_string()))
     }
 }
 
+fn unless_null(node: &Node) -> Option<&Node> {
+    match node.value {
+        Value::Null => None,
+        _ => Some(node),
+    }
+}
+
+fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
+    entries.iter().find(|entry| &*entry.key == key)
+}
+
+/// The known word that `given` may be a misspelling of. A longer word may have more mistakes.
 pub fn near_miss<'k>(given: &str, known: &[&'k str]) -> Option<&'k str> {
     known.iter().copied().find(|known| {
         let tolerance = match known.len() {

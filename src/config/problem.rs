@@ -1,6 +1,11 @@
+//! Errors and warnings about a config, and how much of a value they may quote.
+
 use std::fmt;
 
 use crate::text::printable;
+
+pub const MISSING: &str = "is missing";
+pub const EMPTY: &str = "is empty";
 
 /// An error in a config, or a warning about one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,17 +45,27 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Text from the config, as a message may quote it. A key or a token in the wrong place must not be echoed, and those
-/// have a longer unbroken run of letters and digits than a name, an address or a duration has.
+/// The cause for a value that does not parse.
+pub fn is_not(text: &str, expected: &str) -> String {
+    format!("{} is not {expected}", shown(text))
+}
+
+/// Text from the config, as a message may quote it. A key or a token in the wrong place must not be
+/// echoed, and those have a longer unbroken run of letters and digits than a name, an address or a
+/// duration has.
 pub fn shown(text: &str) -> String {
-    let runs = text
-        .split(|character: char| !character.is_ascii_alphanumeric() && !"+/=".contains(character));
-    let is_word = |run: &str| {
-        run.len() < 16 || (run.len() < 32 && run.bytes().all(|byte| byte.is_ascii_alphabetic()))
-    };
-    if text.len() <= 64 && runs.into_iter().all(is_word) {
+    let mut runs = text.split(|character: char| !is_base64(character));
+    if text.len() <= 64 && runs.all(is_word) {
         text.to_owned()
     } else {
         format!("({} characters, not shown)", text.chars().count())
     }
+}
+
+fn is_base64(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "+/=".contains(character)
+}
+
+fn is_word(run: &str) -> bool {
+    run.len() < 16 || (run.len() < 32 && run.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }

@@ -1,29 +1,58 @@
-//! The config for a bug report. A value is removed unless its key is known to hold no secret, so that keys which
-//! quorumd has never heard of are safe too.
+//! The config for a bug report. A value is removed unless its key is known to hold no secret, so
+//! that keys which quorumd has never heard of are safe too.
 
 use serde_json::Value as Json;
 
 use super::{
     extra_args,
     problem::shown,
+    quorum::{self, QuorumConfig},
+    visibility::is_visible,
     yaml::{self, Node, Value},
 };
 use crate::model::ExtraArgs;
 
 const REMOVED: &str = "(removed)";
 
-/// Paths of keys, without list indices. `*` stands for any one key.
-const HARMLESS: &str = "apiVersion kind version name hostname auto endpoint podSubnets serviceSubnets \
-    machine.type machine.certSANs machine.install.disk machine.install.wipe machine.time.servers \
-    machine.network.hostname machine.network.nameservers machine.network.interfaces.* \
-    machine.network.interfaces.routes.* machine.network.interfaces.vlans.* machine.network.interfaces.vip.ip \
-    cluster.clusterName cluster.controlPlane.endpoint cluster.network.podSubnets cluster.network.serviceSubnets \
-    cluster.etcd.subnet cluster.etcd.advertisedSubnets cluster.etcd.listenSubnets cluster.etcd.extraArgs.* \
-    addresses.address routes.* mtu vlanID parent links nameservers.address \
-    size bootstrap replaceAfter discovery.static discovery.srv.domain discovery.hcloud.labelSelector discovery.hcloud.network \
-    discovery.aws.* discovery.aws.tags.* certificates.* metrics.listen upkeep.* rollout.soak \
-    snapshots.every snapshots.keep snapshots.s3.bucket snapshots.s3.prefix snapshots.s3.region snapshots.s3.endpoint \
-    snapshots.s3.encryption.mode";
+/// The keys of Talos's documents that hold no secret, as paths without list indices. `*` stands for
+/// any one key. For our own document, the types of [`QuorumConfig`] say which keys those are.
+const HARMLESS_IN_TALOS: &[&str] = &[
+    "apiVersion",
+    "kind",
+    "version",
+    "name",
+    "hostname",
+    "auto",
+    "endpoint",
+    "podSubnets",
+    "serviceSubnets",
+    "machine.type",
+    "machine.certSANs",
+    "machine.install.disk",
+    "machine.install.wipe",
+    "machine.time.servers",
+    "machine.network.hostname",
+    "machine.network.nameservers",
+    "machine.network.interfaces.*",
+    "machine.network.interfaces.routes.*",
+    "machine.network.interfaces.vlans.*",
+    "machine.network.interfaces.vip.ip",
+    "cluster.clusterName",
+    "cluster.controlPlane.endpoint",
+    "cluster.network.podSubnets",
+    "cluster.network.serviceSubnets",
+    "cluster.etcd.subnet",
+    "cluster.etcd.advertisedSubnets",
+    "cluster.etcd.listenSubnets",
+    "cluster.etcd.extraArgs.*",
+    "addresses.address",
+    "routes.*",
+    "mtu",
+    "vlanID",
+    "parent",
+    "links",
+    "nameservers.address",
+];
 
 /// The documents as JSON, which is YAML too. Comments are gone.
 pub fn redacted(documents: &[Node]) -> String {
@@ -33,26 +62,29 @@ pub fn redacted(documents: &[Node]) -> String {
     documents.collect::<Vec<_>>().join("---\n")
 }
 
-/// Takes out of a text, such as etcd's reason for stopping, the value of each flag that may be a secret.
+/// Takes out of a text, such as etcd's reason for stopping, the value of each flag that may be a
+/// secret.
 pub fn without_flag_secrets(text: &str, flags: &ExtraArgs) -> String {
-    // Shorter ones are no secrets, and would match parts of other words.
-    const SHORTEST: usize = 6;
     let mut text = text.to_owned();
-    // What no config may set is quorumd's own, and no secret.
-    for (flag, values) in flags
-        .iter()
-        .filter(|(flag, _)| extra_args::denial(flag, &[]).is_none())
-    {
-        let is_secret = |value: &&String| {
-            value.len() >= SHORTEST && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value)
-        };
-        for value in values.iter().filter(is_secret) {
+    for (flag, values) in flags {
+        for value in values.iter().filter(|value| may_be_secret(flag, value)) {
             let quoted = Json::from(value.as_str()).to_string();
             let as_in_json = &quoted[1..quoted.len() - 1];
             text = text.replace(as_in_json, REMOVED).replace(value, REMOVED);
         }
     }
     text
+}
+
+fn may_be_secret(flag: &str, value: &str) -> bool {
+    // A shorter value is no secret, and would match parts of other words.
+    const SHORTEST: usize = 6;
+    // A flag that no config may set is quorumd's own, and no secret.
+    let is_from_config = extra_args::denial(flag, &[]).is_none();
+
+    is_from_config
+        && value.len() >= SHORTEST
+        && !is_harmless(&["cluster", "etcd", "extraArgs", flag], value)
 }
 
 fn redact<'a>(node: &'a Node, path: &mut Vec<&'a str>) -> Json {
@@ -68,34 +100,49 @@ fn redact<'a>(node: &'a Node, path: &mut Vec<&'a str>) -> Json {
             }
             map.into()
         }
-        // Our own settings, inside an ExtensionServiceConfig. Another service's file has keys that may mean anything.
-        Value::Scalar(text) if *path == ["configFiles", "content"] => {
-            match yaml::parse(text, 0).as_deref() {
-                Ok([inner]) if super::quorum::is_ours(inner) => redact(inner, &mut Vec::new()),
-                _ => REMOVED.into(),
-            }
-        }
+        Value::Scalar(text) if *path == ["configFiles", "content"] => redact_extension_file(text),
         Value::Scalar(text) if is_harmless(path, text) => (**text).into(),
         Value::Scalar(_) => REMOVED.into(),
     }
 }
 
+/// The file of an `ExtensionServiceConfig` is shown only if it holds our own settings. Another
+/// service's file has keys that may mean anything.
+fn redact_extension_file(text: &str) -> Json {
+    match yaml::parse(text, 0).as_deref() {
+        Ok([document]) if quorum::is_ours(document) => redact(document, &mut Vec::new()),
+        _ => REMOVED.into(),
+    }
+}
+
 fn is_harmless(path: &[&str], text: &str) -> bool {
-    let matches = |pattern: &str| {
-        pattern.split('.').count() == path.len()
-            && pattern
-                .split('.')
-                .zip(path)
-                .all(|(it, key)| it == "*" || it == *key)
-    };
-    let is_named_secret = |key: &&str| {
-        ["token", "secret", "password", "key"]
-            .iter()
-            .any(|it| key.to_lowercase().contains(it))
-    };
-    // A URL may carry a password or a token, and a key in the wrong place looks like no name or address.
-    let looks_plain = !text.contains(['@', '?'])
+    let is_talos_key = HARMLESS_IN_TALOS
+        .iter()
+        .any(|pattern| matches_pattern(path, pattern));
+    let is_known = is_talos_key || is_visible::<QuorumConfig>(path);
+
+    is_known && !path.iter().copied().any(is_named_like_a_secret) && looks_plain(text)
+}
+
+fn matches_pattern(path: &[&str], pattern: &str) -> bool {
+    pattern.split('.').count() == path.len()
+        && pattern
+            .split('.')
+            .zip(path)
+            .all(|(wanted, key)| wanted == "*" || wanted == *key)
+}
+
+fn is_named_like_a_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["token", "secret", "password", "key"]
+        .iter()
+        .any(|word| key.contains(word))
+}
+
+/// A URL may carry a password or a token, and a key in the wrong place looks like no name or
+/// address.
+fn looks_plain(text: &str) -> bool {
+    !text.contains(['@', '?'])
         && text.split('/').all(|part| shown(part) == part)
-        && text.len() <= 128;
-    HARMLESS.split_whitespace().any(matches) && !path.iter().any(is_named_secret) && looks_plain
+        && text.len() <= 128
 }

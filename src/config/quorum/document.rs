@@ -1,0 +1,112 @@
+//! Finds quorumd's settings in a config, and checks the rules that span several keys.
+//!
+//! They are a `QuorumConfig` document, or the file of an `ExtensionServiceConfig` named `quorumd`.
+
+use std::cell::RefCell;
+
+use super::QuorumConfig;
+use crate::config::{
+    deserializer::deserialize,
+    documents::Documents,
+    field::Field,
+    problem::{EMPTY, Problem},
+    yaml::{self, Node, Value},
+};
+
+/// Whether a document reads as our settings.
+pub fn is_ours(node: &Node) -> bool {
+    settings(&Field::document(node, &RefCell::default())).is_ok()
+}
+
+pub fn read(documents: &Documents) -> Result<QuorumConfig, Problem> {
+    let own = documents.single("QuorumConfig")?;
+    let mut extensions = Vec::new();
+    for extension in documents.all("ExtensionServiceConfig") {
+        if extension.get("name")?.text()? == Some("quorumd") {
+            extensions.push(extension);
+        }
+    }
+
+    match (own, extensions.as_slice()) {
+        (None, []) => defaults(),
+        (Some(document), []) => settings(document),
+        (None, [extension]) => embedded(extension),
+        (Some(_), [second, ..]) | (None, [_, second, ..]) => {
+            Err(second.problem("quorumd's settings are given twice; keep one of the two documents"))
+        }
+    }
+}
+
+fn defaults() -> Result<QuorumConfig, Problem> {
+    let empty = Node {
+        line: 1,
+        value: Value::Null,
+    };
+    settings(&Field::document(&empty, &RefCell::default()))
+}
+
+fn embedded(extension: &Field) -> Result<QuorumConfig, Problem> {
+    let files = extension.get("configFiles")?;
+    let Some(file) = files.items()?.into_iter().next() else {
+        return Err(files.problem("needs one file"));
+    };
+    let content = file.get("content")?;
+    let text = content.text()?.ok_or_else(|| content.problem(EMPTY))?;
+
+    let lines_before = content.value_line().saturating_sub(1);
+    match &yaml::parse(text, lines_before)?[..] {
+        [node] => settings(&content.embedded(node)),
+        _ => Err(content.problem("must hold one YAML document")),
+    }
+}
+
+fn settings(document: &Field) -> Result<QuorumConfig, Problem> {
+    let quorum: QuorumConfig = deserialize(document)?;
+    warn_of_plain_http(&quorum, document)?;
+    warn_of_even_size(&quorum, document)?;
+    if quorum.auto_bootstrap {
+        check_auto_bootstrap(&quorum, document)?;
+    }
+    Ok(quorum)
+}
+
+fn warn_of_plain_http(quorum: &QuorumConfig, document: &Field) -> Result<(), Problem> {
+    if let Some(s3) = &quorum.snapshots.s3
+        && let Some(url) = &s3.endpoint
+        && url.starts_with("http://")
+    {
+        let endpoint = document.get("snapshots")?.get("s3")?.get("endpoint")?;
+        endpoint.warn(
+            "is plain HTTP, so snapshots and the secrets in them cross the network unencrypted",
+        );
+    }
+    Ok(())
+}
+
+fn warn_of_even_size(quorum: &QuorumConfig, document: &Field) -> Result<(), Problem> {
+    if let Some(voters) = quorum.size
+        && voters.is_multiple_of(2)
+    {
+        let fewer = voters - 1;
+        let cause = format!("{voters} voters survive no more failures than {fewer} do");
+        document.get("size")?.warn(cause);
+    }
+    Ok(())
+}
+
+fn check_auto_bootstrap(quorum: &QuorumConfig, document: &Field) -> Result<(), Problem> {
+    let bootstrap = document.get("bootstrap")?;
+    let Some(size) = quorum.size else {
+        return Err(bootstrap.problem("auto needs size, the number of founders"));
+    };
+    let discovery = &quorum.discovery;
+    if !discovery.has_sources() {
+        return Err(bootstrap.problem("auto needs discovery"));
+    }
+
+    if !discovery.has_lookups() && discovery.static_hosts.len() < size {
+        let hosts = document.get("discovery")?.get("static")?;
+        hosts.warn("lists fewer hosts than size, so founding waits unless a name leads to several");
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Reads `QuorumConfig` documents by themselves.
+
+use std::cell::RefCell;
+
+use super::QuorumConfig;
+use crate::config::{Problem, deserializer::deserialize, field::Field, redact, yaml};
+
+pub fn read(text: &str) -> Result<QuorumConfig, Problem> {
+    let nodes = yaml::parse(text, 0).unwrap();
+    let warnings = RefCell::default();
+    deserialize(&Field::document(&nodes[0], &warnings))
+}
+
+fn error(text: &str) -> String {
+    read(text).unwrap_err().to_string()
+}
+
+#[test]
+fn empty_text_does_not_stand_for_a_section_or_a_required_value() {
+    let cases = [
+        ("upkeep: ''", "upkeep: must be a mapping of keys to values"),
+        (
+            "discovery: {srv: ''}",
+            "discovery.srv: must be a mapping of keys to values",
+        ),
+        (
+            "discovery: {static: ''}",
+            "discovery.static: must be a list",
+        ),
+        (
+            "discovery: {static: [a, '']}",
+            "discovery.static[1]: is empty",
+        ),
+        (
+            "discovery: {srv: {domain: ''}}",
+            "discovery.srv.domain: is missing",
+        ),
+        (
+            "discovery: {aws: {tags: {}}}",
+            "discovery.aws.tags: is missing",
+        ),
+        (
+            "discovery: {aws: {tags: {a: ''}}}",
+            "discovery.aws.tags.a: is missing",
+        ),
+        (
+            "snapshots: {s3: {bucket: b, ca: ''}}",
+            "snapshots.s3.ca: is missing",
+        ),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(error(text), format!("line 1: {expected}"));
+    }
+}
+
+#[test]
+fn an_error_in_encryption_names_the_key_at_fault_and_not_its_value() {
+    let cases = [
+        (
+            "mode: sse-c\n      key: hunter2",
+            "line 6: snapshots.s3.encryption.key: must be the base64 of 32 bytes",
+        ),
+        (
+            "mode: sse-kms",
+            "line 4: snapshots.s3.encryption.key: is missing",
+        ),
+        (
+            "mode: hunter2",
+            "line 5: snapshots.s3.encryption.mode: must be sse-s3, sse-kms or sse-c",
+        ),
+    ];
+    for (keys, expected) in cases {
+        let text = format!("snapshots:\n  s3:\n    bucket: b\n    encryption:\n      {keys}");
+        assert_eq!(error(&text), expected);
+    }
+}
+
+#[test]
+fn tags_keep_their_order() {
+    let quorum = read("discovery: {aws: {tags: {z: 1, a: 2}}}").unwrap();
+    let tags = quorum.discovery.aws.unwrap().tags;
+    assert_eq!(tags[0], ("z".to_owned(), "1".to_owned()));
+    assert_eq!(tags[1], ("a".to_owned(), "2".to_owned()));
+}
+
+#[test]
+fn a_document_that_is_not_valid_is_redacted_too() {
+    let text = "kind: QuorumConfg
+size: many
+certificates: {unknown: hunter1}
+discovery: {hcloud: {labelSelector: [prod], token: hunter2, endpoint: hunter3}}
+snapshots: {s3: {bucket: {name: hunter4}, credentials: hunter5}}";
+    let redacted = redact::redacted(&yaml::parse(text, 0).unwrap());
+    assert!(redacted.contains("many"), "{redacted}");
+    assert!(redacted.contains("prod"), "{redacted}");
+    assert!(!redacted.contains("hunter"), "{redacted}");
+}
