@@ -8,6 +8,7 @@ use super::{
     yaml::Node,
 };
 
+/// The kinds whose misspellings get a warning.
 const USED_KINDS: [&str; 16] = [
     "QuorumConfig",
     "ExtensionServiceConfig",
@@ -38,50 +39,28 @@ impl<'a> Documents<'a> {
         nodes: &'a [Node],
         warnings: &'a RefCell<Vec<Problem>>,
     ) -> Result<Documents<'a>, Problem> {
-        let (mut main, mut kinds) = (None, Vec::new());
-        for document in nodes
-            .iter()
-            .map(|node| Field::document(node, warnings))
-            .filter(Field::is_present)
-        {
-            let kind = document.get("kind")?;
-            let is_main =
-                document.get("machine")?.is_present() || document.get("cluster")?.is_present();
-            match kind.text()? {
-                Some(name) if is_main => {
-                    let cause = format!(
-                        "{} needs a document of its own: put a --- line before it",
-                        shown(name)
-                    );
-                    return Err(kind.problem(cause));
-                }
-                Some(name) => {
-                    if let Some(meant) = near_miss(name, &USED_KINDS).filter(|meant| *meant != name)
-                    {
-                        kind.warn(format!("{} is skipped; did you mean {meant}?", shown(name)));
-                    }
-                    kinds.push((name, document));
-                }
-                None if !is_main => {
-                    return Err(
-                        document.problem("this document has no kind, and no machine section")
-                    );
-                }
-                None if main.is_some() => {
+        let mut main = None;
+        let mut kinds = Vec::new();
+        for node in nodes {
+            let document = Field::document(node, warnings);
+            if !document.is_present() {
+                continue;
+            }
+            match kind_of(&document)? {
+                Kind::Named(name) => kinds.push((name, document)),
+                Kind::Main if main.is_some() => {
                     return Err(document.problem("a second document has machine or cluster"));
                 }
-                None => main = Some(document),
+                Kind::Main => main = Some(document),
             }
         }
-        let missing = || {
-            Problem::general(
+
+        let Some(main) = main else {
+            return Err(Problem::general(
                 "no document has the machine and cluster sections of a Talos machine config",
-            )
+            ));
         };
-        Ok(Documents {
-            main: main.ok_or_else(missing)?,
-            kinds,
-        })
+        Ok(Documents { main, kinds })
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Field<'a>> {
@@ -91,10 +70,42 @@ impl<'a> Documents<'a> {
             .map(|(_, document)| document)
     }
 
+    /// For a kind that a config may have only once.
     pub fn single(&self, kind: &str) -> Result<Option<&Field<'a>>, Problem> {
         match self.all(kind).nth(1) {
             Some(second) => Err(second.problem(format!("a second {kind} document"))),
             None => Ok(self.all(kind).next()),
         }
     }
+}
+
+enum Kind<'a> {
+    /// The document with `machine` and `cluster`, which has no `kind`.
+    Main,
+    Named(&'a str),
+}
+
+fn kind_of<'a>(document: &Field<'a>) -> Result<Kind<'a>, Problem> {
+    let kind = document.get("kind")?;
+    let is_main = document.get("machine")?.is_present() || document.get("cluster")?.is_present();
+
+    let Some(name) = kind.text()? else {
+        if is_main {
+            return Ok(Kind::Main);
+        }
+        return Err(document.problem("this document has no kind, and no machine section"));
+    };
+    if is_main {
+        return Err(kind.problem(format!(
+            "{} needs a document of its own: put a --- line before it",
+            shown(name)
+        )));
+    }
+
+    if let Some(meant) = near_miss(name, &USED_KINDS)
+        && meant != name
+    {
+        kind.warn(format!("{} is skipped; did you mean {meant}?", shown(name)));
+    }
+    Ok(Kind::Named(name))
 }

@@ -3,7 +3,7 @@
 use super::{field::Field, problem::Problem};
 use crate::model::ExtraArgs;
 
-/// Talos denies these too.
+/// The flags that quorumd sets. Talos denies these too.
 const MANAGED: [&str; 17] = [
     "name",
     "data-dir",
@@ -27,23 +27,12 @@ const MANAGED: [&str; 17] = [
 pub fn read(field: &Field) -> Result<ExtraArgs, Problem> {
     let mut args = ExtraArgs::new();
     for (flag, value) in field.entries()? {
-        let is_name = flag
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-        if !is_name || !flag.starts_with(|first: char| first.is_ascii_lowercase()) {
+        if !is_flag_name(flag) {
             return Err(value.problem(
                 "is not the name of an etcd flag; write it in lower case, without dashes before it",
             ));
         }
-        let items = if value.is_list() {
-            value.items()?
-        } else {
-            vec![value.clone()]
-        };
-        let texts = items
-            .iter()
-            .map(|item| Ok(item.text()?.unwrap_or_default().to_owned()));
-        let values = texts.collect::<Result<Vec<String>, Problem>>()?;
+        let values = flag_values(&value)?;
         if let Some(reason) = denial(flag, &values) {
             return Err(value.problem(format!("{flag} cannot be set: {reason}")));
         }
@@ -52,13 +41,39 @@ pub fn read(field: &Field) -> Result<ExtraArgs, Problem> {
     Ok(args)
 }
 
+fn is_flag_name(text: &str) -> bool {
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    is_plain && text.starts_with(|first: char| first.is_ascii_lowercase())
+}
+
+/// A flag has one value, or a list of them.
+fn flag_values(field: &Field) -> Result<Vec<String>, Problem> {
+    let items = if field.is_list() {
+        field.items()?
+    } else {
+        vec![field.clone()]
+    };
+    let mut values = Vec::new();
+    for item in items {
+        values.push(item.text()?.unwrap_or_default().to_owned());
+    }
+    Ok(values)
+}
+
+/// Why a config may not give etcd this flag, if it may not.
 pub(super) fn denial(flag: &str, values: &[String]) -> Option<&'static str> {
+    if MANAGED.contains(&flag) {
+        return Some("quorumd sets it");
+    }
+    if values.iter().any(|value| value.contains('\0')) {
+        return Some("its value has a NUL");
+    }
+    if flag.starts_with("initial-cluster") || flag.starts_with("discovery") {
+        return Some("quorumd founds and joins by itself");
+    }
     Some(match flag {
-        _ if MANAGED.contains(&flag) => "quorumd sets it",
-        _ if values.iter().any(|value| value.contains('\0')) => "its value has a NUL",
-        _ if flag.starts_with("initial-cluster") || flag.starts_with("discovery") => {
-            "quorumd founds and joins by itself"
-        }
         "initial-advertise-peer-urls" => "choose the address with cluster.etcd.advertisedSubnets",
         "force-new-cluster" => "each restart would evict every other member",
         "strict-reconfig-check" if values != ["true"] => "that check guards quorum",

@@ -4,8 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
+use serde_json::Value as Json;
 
-use super::Config;
+use super::{Config, talosconfig::talosconfig};
 use crate::{
     net::Host,
     pki::{self, Algorithm, Authority, Leaf, PemPair, PkiError},
@@ -13,6 +14,7 @@ use crate::{
 
 const ADMIN_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// What the operator chooses for a new cluster.
 #[derive(Default)]
 pub struct Blueprint<'a> {
     pub name: &'a str,
@@ -21,7 +23,7 @@ pub struct Blueprint<'a> {
     /// By default, the largest odd number of the peers.
     pub size: Option<usize>,
     /// The sources beside `static`, each with its settings.
-    pub lookups: Vec<(&'static str, serde_json::Value)>,
+    pub lookups: Vec<(&'static str, Json)>,
 }
 
 pub struct Generated {
@@ -32,34 +34,33 @@ pub struct Generated {
 pub fn generate(blueprint: &Blueprint, now: SystemTime) -> Result<Generated, PkiError> {
     let machine_ca = pki::new_ca("talos", Algorithm::Ed25519, now)?;
     let etcd_ca = pki::new_ca("etcd", Algorithm::P256, now)?;
-    let admin = new_admin(
-        &Authority::from_pem(machine_ca.certificate.as_bytes(), machine_ca.key.as_bytes())?,
-        now,
-    )?;
+    let issuer = Authority::from_pem(machine_ca.certificate.as_bytes(), machine_ca.key.as_bytes())?;
+    let admin = new_admin(&issuer, now)?;
+    Ok(Generated {
+        machine_config: machine_config(blueprint, &machine_ca, &etcd_ca),
+        talosconfig: talosconfig(
+            blueprint.name,
+            blueprint.peers,
+            &machine_ca.certificate,
+            &admin,
+        ),
+    })
+}
 
+fn machine_config(blueprint: &Blueprint, machine_ca: &PemPair, etcd_ca: &PemPair) -> String {
     // JSON is YAML, and quotes whatever needs it.
-    let name = serde_json::Value::from(blueprint.name);
-    let peers = serde_json::Value::from_iter(blueprint.peers.iter().map(ToString::to_string));
-    let subnets = serde_json::Value::from_iter(blueprint.subnets.iter().map(ToString::to_string));
-    // An even number of voters survives no more failures than one fewer, so the last node is a spare.
-    let size = blueprint
-        .size
-        .unwrap_or(blueprint.peers.len().saturating_sub(1) / 2 * 2 + 1);
-    let listed = (!blueprint.peers.is_empty()).then_some(("static", peers));
-    let discovery: String = listed
-        .iter()
-        .chain(&blueprint.lookups)
-        .map(|(key, value)| format!("\n  {key}: {value}"))
-        .collect();
-    let pair = |pair: &PemPair, indent: usize| {
-        let (crt, key) = (
-            BASE64_STANDARD.encode(&pair.certificate),
-            BASE64_STANDARD.encode(&pair.key),
-        );
-        format!("{:indent$}crt: {crt}\n{:indent$}key: {key}", "", "")
-    };
+    let name = Json::from(blueprint.name);
+    let subnets = Json::from_iter(blueprint.subnets.iter().map(ToString::to_string));
+    let discovery = discovery_keys(blueprint);
+    let machine_ca = ca_keys(machine_ca, 4);
+    let etcd_ca = ca_keys(etcd_ca, 6);
 
-    let machine_config = format!(
+    // An even number of voters survives no more failures than one fewer, so the last node is a
+    // spare.
+    let largest_odd = blueprint.peers.len().saturating_sub(1) / 2 * 2 + 1;
+    let size = blueprint.size.unwrap_or(largest_odd);
+
+    format!(
         "# Give this same file to every node. It holds the cluster's CA keys: keep it secret.
 version: v1alpha1
 machine:
@@ -78,34 +79,36 @@ kind: QuorumConfig
 size: {size}
 bootstrap: auto
 discovery:{discovery}
-",
-        machine_ca = pair(&machine_ca, 4),
-        etcd_ca = pair(&etcd_ca, 6),
-    );
-    let talosconfig = super::talosconfig(
-        blueprint.name,
-        blueprint.peers,
-        &machine_ca.certificate,
-        &admin,
-    );
-    Ok(Generated {
-        machine_config,
-        talosconfig,
-    })
+"
+    )
 }
 
-/// It trusts every CA that the config's nodes do, so it goes on working while `machine.ca` is replaced.
+fn discovery_keys(blueprint: &Blueprint) -> String {
+    let mut keys = String::new();
+    if !blueprint.peers.is_empty() {
+        let peers = Json::from_iter(blueprint.peers.iter().map(ToString::to_string));
+        keys += &format!("\n  static: {peers}");
+    }
+    for (source, settings) in &blueprint.lookups {
+        keys += &format!("\n  {source}: {settings}");
+    }
+    keys
+}
+
+fn ca_keys(ca: &PemPair, indent: usize) -> String {
+    let margin = " ".repeat(indent);
+    let crt = BASE64_STANDARD.encode(&ca.certificate);
+    let key = BASE64_STANDARD.encode(&ca.key);
+    format!("{margin}crt: {crt}\n{margin}key: {key}")
+}
+
+/// A new `talosconfig` for an administrator. It trusts every CA that the config's nodes do, so it
+/// goes on working while `machine.ca` is replaced.
 pub fn renew_talosconfig(name: &str, config: &Config, now: SystemTime) -> Result<String, PkiError> {
-    let (trusted, admin) = (
-        pki::to_pem(&config.machine_cas()),
-        new_admin(&config.machine_ca, now)?,
-    );
-    Ok(super::talosconfig(
-        name,
-        &config.quorum.static_hosts,
-        &trusted,
-        &admin,
-    ))
+    let trusted = pki::to_pem(&config.machine_cas());
+    let admin = new_admin(&config.machine_ca, now)?;
+    let hosts = &config.quorum.discovery.static_hosts;
+    Ok(talosconfig(name, hosts, &trusted, &admin))
 }
 
 fn new_admin(ca: &Authority, now: SystemTime) -> Result<PemPair, PkiError> {

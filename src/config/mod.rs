@@ -1,6 +1,6 @@
 //! Turns a Talos machine config, with one optional document of ours, into validated settings.
 
-mod clouds;
+mod deserializer;
 mod documents;
 mod extra_args;
 mod field;
@@ -10,28 +10,30 @@ mod network;
 mod problem;
 mod quorum;
 mod redact;
-#[cfg(test)]
-mod schema;
-mod snapshots;
+mod secret;
+mod syntax;
 mod talos;
 mod talosconfig;
 #[cfg(test)]
 mod tests;
+mod values;
+mod visibility;
 mod yaml;
 
-use std::{cell::RefCell, fs::File, io::Read, net::SocketAddr, path::Path, time::Duration};
+use std::{cell::RefCell, fs::File, io::Read, path::Path};
 
-pub use clouds::{Aws, Hcloud};
 use documents::Documents;
 pub use generate::{Blueprint, generate, renew_talosconfig};
 pub use problem::Problem;
+pub use quorum::{Aws, Credentials, Encryption, Hcloud, QuorumConfig, S3, Snapshots};
 pub use redact::without_flag_secrets;
 use rustls::pki_types::CertificateDer;
-pub use snapshots::{Credentials, Encryption, S3, Secret, Snapshots, parse_base_url, region};
+pub use secret::Secret;
+pub use syntax::{parse_base_url, region};
 pub use talosconfig::{Talosconfig, talosconfig};
 
 use crate::{
-    model::{Cas, ExtraArgs, Policy, Token, Upkeep},
+    model::{Blocker, Cas, ExtraArgs, Policy, Token, Upkeep},
     net::{Address, AddressRules, Host, Network},
     pki::{Authority, fingerprint},
 };
@@ -54,7 +56,7 @@ pub struct Config {
     pub extra_args: ExtraArgs,
     pub network: Network,
     pub install: Install,
-    pub quorum: Quorum,
+    pub quorum: QuorumConfig,
     pub warnings: Vec<Problem>,
     /// The whole config without its secrets.
     pub redacted: String,
@@ -67,7 +69,8 @@ pub struct Config {
 pub struct Install {
     pub disk: Option<String>,
     pub wipe: bool,
-    /// In Talos it outranks `disk`, which may then be a default that names the wrong one.
+    /// In Talos a `diskSelector` outranks `disk`, which may then be a default that names the wrong
+    /// disk.
     pub has_selector: bool,
 }
 
@@ -77,25 +80,12 @@ pub struct Endpoint {
     pub port: u16,
 }
 
-/// The settings of our own document.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Quorum {
-    pub size: Option<usize>,
-    pub auto_bootstrap: bool,
-    pub replace_after: Option<Duration>,
-    pub static_hosts: Vec<Host>,
-    pub srv_domain: Option<String>,
-    pub hcloud: Option<Hcloud>,
-    pub aws: Option<Aws>,
-    pub certificate_lifetime: Duration,
-    pub extra_sans: Vec<Host>,
-    /// Its members may read the client certificate's key.
-    pub client_group: Option<String>,
-    pub snapshots: Snapshots,
-    pub defragment: bool,
-    pub disarm: bool,
-    pub soak: Duration,
-    pub metrics: Option<SocketAddr>,
+/// Why a config's subnets are refused on this node.
+#[derive(Debug, thiserror::Error)]
+#[error("with the new subnets {}", blocker.message)]
+pub struct SubnetError {
+    /// What the node would wait for.
+    blocker: Blocker,
 }
 
 impl Config {
@@ -103,6 +93,7 @@ impl Config {
         Config::parse(&read_bytes(path)?)
     }
 
+    /// Adds the warning that this config is in force in place of the one in `file`.
     pub fn superseding(mut self, file: &Path) -> Config {
         let cause = format!(
             "this config came from apply-config, and holds until {} changes",
@@ -116,68 +107,63 @@ impl Config {
         let nodes = yaml::parse(as_text(bytes)?, 0)?;
         let warnings = RefCell::default();
         let documents = Documents::sort(&nodes, &warnings)?;
-        let mut config = talos::read(&documents, quorum::read(&documents)?)?;
+        let quorum = quorum::read(&documents)?;
+        let mut config = talos::read(&documents, quorum)?;
 
         config.warnings = warnings.take();
-        config.redacted = redact::redacted(&nodes);
-        config.hash =
-            crate::hash::of_json(&nodes.iter().map(yaml::Node::content).collect::<Vec<_>>());
         config.warnings.sort_by_key(|warning| warning.line);
-        if !config.quorum.has_discovery() {
-            let leads = if config.control_plane.is_some() {
-                "only through the control-plane endpoint"
-            } else {
-                "nowhere"
-            };
-            let cause =
-                format!("no discovery is configured, so a new node looks for its cluster {leads}");
-            config.warnings.push(Problem::general(cause));
+        if !config.quorum.discovery.has_sources() {
+            config.warn_of_no_discovery();
         }
+
+        let content: Vec<_> = nodes.iter().map(yaml::Node::content).collect();
+        config.hash = crate::hash::of_json(&content);
+        config.redacted = redact::redacted(&nodes);
         Ok(config)
     }
 
+    fn warn_of_no_discovery(&mut self) {
+        let leads = if self.control_plane.is_some() {
+            "only through the control-plane endpoint"
+        } else {
+            "nowhere"
+        };
+        let cause =
+            format!("no discovery is configured, so a new node looks for its cluster {leads}");
+        self.warnings.push(Problem::general(cause));
+    }
+
     /// Refuses subnets that would leave a member without an address.
-    pub fn check_subnets(&self, next: &Config, held: &[Address]) -> Result<(), String> {
-        match (
-            self.addresses.select(held, &[], &[]),
-            next.addresses.select(held, &[], &[]),
-        ) {
-            (Ok(_), Err(blocker)) => Err(format!("with the new subnets {}", blocker.message)),
-            _ => Ok(()),
+    pub fn check_subnets(&self, next: &Config, held: &[Address]) -> Result<(), SubnetError> {
+        let has_address = self.addresses.select(held, &[], &[]).is_ok();
+        if has_address && let Err(blocker) = next.addresses.select(held, &[], &[]) {
+            return Err(SubnetError { blocker });
         }
+        Ok(())
     }
 
+    /// What the planner needs to know of the config.
     pub fn policy(&self) -> Policy {
-        let Quorum {
-            size,
-            auto_bootstrap,
-            replace_after,
-            defragment,
-            disarm,
-            soak,
-            ..
-        } = self.quorum;
-        let upkeep = Upkeep { defragment, disarm };
+        let quorum = &self.quorum;
         Policy {
-            size,
-            auto_bootstrap,
-            replace_after,
+            size: quorum.size,
+            auto_bootstrap: quorum.auto_bootstrap,
+            replace_after: quorum.replace_after,
             has_subnets: self.addresses.has_subnets(),
-            upkeep,
-            soak,
+            upkeep: Upkeep {
+                defragment: quorum.upkeep.defragment,
+                disarm: quorum.upkeep.disarm,
+            },
+            soak: quorum.rollout.soak,
         }
     }
 
+    /// The fingerprints of the CAs that the config trusts.
     pub fn cas(&self) -> Cas {
-        let etcd = self.etcd_ca.trusted.iter().map(fingerprint).collect();
-        let machine = self
-            .machine_ca
-            .trusted
-            .iter()
-            .chain(&self.accepted_cas)
-            .map(fingerprint)
-            .collect();
-        Cas { etcd, machine }
+        Cas {
+            etcd: self.etcd_ca.trusted.iter().map(fingerprint).collect(),
+            machine: self.machine_cas().iter().map(fingerprint).collect(),
+        }
     }
 
     /// Every CA that the API trusts, the issuing one first.
@@ -186,23 +172,13 @@ impl Config {
     }
 }
 
-impl Quorum {
-    fn has_discovery(&self) -> bool {
-        !self.static_hosts.is_empty() || self.has_lookups()
-    }
-
-    fn has_lookups(&self) -> bool {
-        self.srv_domain.is_some() || self.hcloud.is_some() || self.aws.is_some()
-    }
-}
-
 /// Reads one byte more than a config may have, so that an endless file is refused at once.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes)
-        .map_err(|error| Problem::general(format!("cannot be read: {error}")))
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Problem::general(format!("cannot be read: {error}")))?;
+    Ok(bytes)
 }
 
 fn as_text(bytes: &[u8]) -> Result<&str, Problem> {
@@ -215,19 +191,18 @@ fn as_text(bytes: &[u8]) -> Result<&str, Problem> {
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         return Err(Problem::general("this is UTF-16 text; save it as UTF-8"));
     }
-    let line_at = |offset: usize| {
-        1 + bytes[..offset]
-            .iter()
-            .filter(|byte| **byte == b'\n')
-            .count()
-    };
     // The YAML parser would take a NUL for the end of the file, and skip the documents after it.
     if let Some(offset) = bytes.iter().position(|byte| *byte == 0) {
         return Err(Problem::at_line(
-            line_at(offset),
+            line_at(bytes, offset),
             "has a NUL byte, so it is not YAML text",
         ));
     }
     str::from_utf8(bytes)
-        .map_err(|error| Problem::at_line(line_at(error.valid_up_to()), "is not UTF-8 text"))
+        .map_err(|error| Problem::at_line(line_at(bytes, error.valid_up_to()), "is not UTF-8 text"))
+}
+
+fn line_at(bytes: &[u8], offset: usize) -> usize {
+    let line_ends = bytes[..offset].iter().filter(|byte| **byte == b'\n');
+    1 + line_ends.count()
 }

@@ -5,7 +5,7 @@ use std::{cell::RefCell, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::CertificateDer;
 
-use super::{Endpoint, Problem, as_text, field::Field, read_bytes, yaml};
+use super::{Endpoint, Problem, as_text, field::Field, read_bytes, syntax, yaml};
 use crate::{
     net::Host,
     pki::{self, Identity, PemPair},
@@ -22,30 +22,25 @@ pub struct Talosconfig {
 
 impl Talosconfig {
     pub fn read(path: &Path) -> Result<Talosconfig, Problem> {
-        let (nodes, warnings) = (
-            yaml::parse(as_text(&read_bytes(path)?)?, 0)?,
-            RefCell::default(),
-        );
-        let file = Field::document(
-            nodes.first().ok_or_else(|| Problem::general("is empty"))?,
-            &warnings,
-        );
+        let bytes = read_bytes(path)?;
+        let documents = yaml::parse(as_text(&bytes)?, 0)?;
+        let Some(document) = documents.first() else {
+            return Err(Problem::general("is empty"));
+        };
+        let warnings = RefCell::default();
+        let file = Field::document(document, &warnings);
+
         let name = file.get("context")?;
-        let context = file
-            .get("contexts")?
-            .get(name.text()?.ok_or_else(|| name.problem("is missing"))?)?;
+        let context = file.get("contexts")?.get(name.required_text()?)?;
         let [endpoints, nodes, ca, crt, key] =
             context.pick(["endpoints", "nodes", "ca", "crt", "key"])?;
-        let certificates = |field: &Field| {
-            pki::certificates(&field.pem()?).map_err(|it| field.problem(it.to_string()))
-        };
         Ok(Talosconfig {
             endpoints: endpoints
                 .parse_each("a host, with or without a port", Endpoint::parse_agent)?,
-            nodes: nodes.parse_each("an IP address or a DNS name", Host::parse_node)?,
-            trusted: certificates(&ca)?,
+            nodes: nodes.parse_each(syntax::HOST, Host::parse_node)?,
+            trusted: ca.certificates()?,
             identity: Identity {
-                chain: certificates(&crt)?,
+                chain: crt.certificates()?,
                 key: pki::private_key(&key.pem()?)
                     .map_err(|error| key.problem(error.to_string()))?,
             },
@@ -57,31 +52,38 @@ impl Endpoint {
     /// An agent's API, as `host` or `host:port`.
     pub fn parse_agent(text: &str) -> Option<Endpoint> {
         let text = text.strip_prefix("https://").unwrap_or(text);
-        Host::parse_node(text)
-            .map(|host| Endpoint {
+        if let Some(host) = Host::parse_node(text) {
+            return Some(Endpoint {
                 host,
                 port: AGENT_PORT,
-            })
-            .or_else(|| {
-                let (host, port) = text.rsplit_once(':')?;
-                Some(Endpoint {
-                    host: Host::parse_node(host)?,
-                    port: port.parse().ok()?,
-                })
-            })
+            });
+        }
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Endpoint {
+            host: Host::parse_node(host)?,
+            port: port.parse().ok()?,
+        })
     }
 }
 
-/// The hosts are its endpoints. It names no nodes, so that a command without `--nodes` cannot reset them all.
+/// Writes a `talosconfig` whose endpoints are `hosts`. It names no nodes, so that a command without
+/// `--nodes` cannot reset them all.
 pub fn talosconfig(context: &str, hosts: &[Host], ca: &str, client: &PemPair) -> String {
     // JSON is YAML, and quotes whatever needs it.
-    let (name, hosts) = (
-        serde_json::Value::from(context),
-        serde_json::Value::from_iter(hosts.iter().map(Host::to_string)),
-    );
-    let [ca, crt, key] =
-        [ca, &client.certificate, &client.key].map(|pem| BASE64_STANDARD.encode(pem));
+    let name = serde_json::Value::from(context);
+    let hosts = serde_json::Value::from_iter(hosts.iter().map(Host::to_string));
+
+    let ca = BASE64_STANDARD.encode(ca);
+    let crt = BASE64_STANDARD.encode(&client.certificate);
+    let key = BASE64_STANDARD.encode(&client.key);
     format!(
-        "context: {name}\ncontexts:\n  {name}:\n    endpoints: {hosts}\n    ca: {ca}\n    crt: {crt}\n    key: {key}\n"
+        "context: {name}
+contexts:
+  {name}:
+    endpoints: {hosts}
+    ca: {ca}
+    crt: {crt}
+    key: {key}
+"
     )
 }

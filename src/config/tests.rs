@@ -1,3 +1,5 @@
+//! Reads whole configs, most of them edits of the checked-in examples.
+
 use std::{sync::LazyLock, time::SystemTime};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -7,26 +9,23 @@ use x509_parser::der_parser::parse_der;
 use super::*;
 use crate::pki::{Algorithm, PemPair, new_ca};
 
-static CAS: LazyLock<[PemPair; 2]> = LazyLock::new(|| {
-    [Algorithm::Ed25519, Algorithm::P256].map(|it| new_ca("test", it, SystemTime::now()).unwrap())
-});
+static MACHINE_CA: LazyLock<PemPair> =
+    LazyLock::new(|| new_ca("test", Algorithm::Ed25519, SystemTime::now()).unwrap());
+static ETCD_CA: LazyLock<PemPair> =
+    LazyLock::new(|| new_ca("test", Algorithm::P256, SystemTime::now()).unwrap());
 
 fn with_cas(text: &str) -> String {
-    [("MACHINE", &CAS[0]), ("ETCD", &CAS[1])]
-        .iter()
-        .fold(text.to_owned(), |text, (name, ca)| {
-            text.replace(
-                &format!("{name}_CA_CERTIFICATE"),
-                &BASE64_STANDARD.encode(&ca.certificate),
-            )
-            .replace(&format!("{name}_CA_KEY"), &BASE64_STANDARD.encode(&ca.key))
-        })
+    let encode = |pem: &str| BASE64_STANDARD.encode(pem);
+    text.replace("MACHINE_CA_CERTIFICATE", &encode(&MACHINE_CA.certificate))
+        .replace("MACHINE_CA_KEY", &encode(&MACHINE_CA.key))
+        .replace("ETCD_CA_CERTIFICATE", &encode(&ETCD_CA.certificate))
+        .replace("ETCD_CA_KEY", &encode(&ETCD_CA.key))
 }
 
 const EXAMPLE: &str = include_str!("../../machine-config/automatic.yaml");
 
 fn parse(text: &str) -> Result<Config, Problem> {
-    // The copy for bug reports follows the spelling.
+    // The copy for bug reports and the hash are blanked, so that two spellings compare equal.
     Config::parse(with_cas(text).as_bytes()).map(|config| Config {
         redacted: String::new(),
         hash: Default::default(),
@@ -56,10 +55,8 @@ fn every_example_is_valid_once_it_has_cas_and_holds_none() {
         );
     }
     let config = parse(include_str!("../../machine-config/dns.yaml")).unwrap();
-    assert_eq!(
-        (config.quorum.size, config.quorum.srv_domain.as_deref()),
-        (Some(5), Some("example.org"))
-    );
+    assert_eq!(config.quorum.size, Some(5));
+    assert_eq!(config.quorum.discovery.srv_domain(), Some("example.org"));
     assert_eq!(
         config.addresses.vips,
         [std::net::IpAddr::from([10, 0, 1, 10])]
@@ -215,10 +212,8 @@ fn an_error_names_its_line_key_and_cause() {
     ];
     for (from, to, key, cause) in cases {
         let text = edited(from, to);
-        let (problem, marked) = (
-            parse(&text).unwrap_err(),
-            text.lines().position(|line| line.ends_with("#!")).unwrap(),
-        );
+        let problem = parse(&text).unwrap_err();
+        let marked = text.lines().position(|line| line.ends_with("#!")).unwrap();
         assert_eq!(
             (problem.line, &*problem.key),
             (Some(marked + 1), key),
@@ -332,14 +327,15 @@ cluster:
         "HCloudVIPConfig\nname: 10.0.1.8\nlink: eth0",
         &format!(
             "KubeAPIServerCAConfig\nissuingCA: {{cert: {:?}, key: {:?}}}",
-            CAS[1].certificate, CAS[1].key
+            ETCD_CA.certificate, ETCD_CA.key
         ),
         "KubeClusterConfig\nclusterName: x\nendpoint: https://[fd00::1]:6443",
         "KubeNetworkConfig\npodSubnets: [10.244.0.0/16]\nserviceSubnets: [10.96.0.0/12]",
     ];
-    let modern = documents.iter().fold(EXAMPLE.to_owned(), |text, it| {
-        format!("{text}---\napiVersion: v1alpha1\nkind: {it}\n")
-    });
+    let mut modern = EXAMPLE.to_owned();
+    for document in documents {
+        modern += &format!("---\napiVersion: v1alpha1\nkind: {document}\n");
+    }
     let config = parse(&modern).unwrap();
     // Only the old form has to describe a link to give it a VIP.
     assert_eq!(
@@ -350,22 +346,16 @@ cluster:
         config
     );
     assert!(config.kubernetes_ca.is_some());
-    assert_eq!(
-        (
-            config.addresses.vips.len(),
-            config.addresses.kubernetes.len()
-        ),
-        (2, 2)
-    );
-    assert_eq!(
-        (config.hostname.unwrap(), config.control_plane.unwrap().port),
-        ("cp1.example.org".to_owned(), 6443)
-    );
+    assert_eq!(config.addresses.vips.len(), 2);
+    assert_eq!(config.addresses.kubernetes.len(), 2);
+    assert_eq!(config.hostname.unwrap(), "cp1.example.org");
+    assert_eq!(config.control_plane.unwrap().port, 6443);
 
     let old_form = parse(&edited("advertisedSubnets:\n      -", "subnet:"))
         .unwrap()
         .addresses;
-    assert_eq!((old_form.advertised.len(), old_form.listen.len()), (1, 0));
+    assert_eq!(old_form.advertised.len(), 1);
+    assert_eq!(old_form.listen.len(), 0);
 }
 
 #[test]
@@ -376,10 +366,8 @@ fn keys_are_read_under_the_labels_of_talos_and_kubeadm() {
         (&rcgen::PKCS_ED25519, "ED25519 PRIVATE KEY", false),
     ];
     for (algorithm, label, is_unwrapped) in kinds {
-        let (key, mut params) = (
-            rcgen::KeyPair::generate_for(algorithm).unwrap(),
-            rcgen::CertificateParams::default(),
-        );
+        let key = rcgen::KeyPair::generate_for(algorithm).unwrap();
+        let mut params = rcgen::CertificateParams::default();
         let leaf = params.self_signed(&key).unwrap().pem();
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let pkcs8 = key.serialize_der();
@@ -436,19 +424,27 @@ fn oversized_input_and_bombs_are_refused() {
 proptest! {
     #![proptest_config(crate::random::seeded(1500))]
 
-    /// Cuts, inserts and moves text, keys included. The result is a config or an error, and no message shows a key.
+    /// Cuts, inserts and moves text, keys included. The result is a config or an error, and no
+    /// message shows a key.
     #[test]
     fn a_mangled_config_never_panics_or_shows_a_key(
         at in any::<prop::sample::Index>(), cut in 0..40usize,
         inserted in r#"[-:&*!|>\[\]{},'"\n #a1\x{1b}é]{0,4}|ETCD_CA_KEY|\nETCD_CA_KEY: |\*ETCD_CA_KEY|!ETCD_CA_KEY!x "#,
     ) {
-        let text: String = EXAMPLE.lines().filter(|line| !line.trim().starts_with('#')).map(|line| format!("{line}\n")).collect();
-        let at = at.index(text.len());
-        let said = match parse(&format!("{}{inserted}{}", &text[..at], &text[(at + cut).min(text.len())..])) {
+        let text: String = EXAMPLE
+            .lines()
+            .filter(|line| !line.trim().starts_with('#'))
+            .map(|line| format!("{line}\n"))
+            .collect();
+        let start = at.index(text.len());
+        let end = (start + cut).min(text.len());
+        let mangled = format!("{}{inserted}{}", &text[..start], &text[end..]);
+
+        let said = match parse(&mangled) {
             Ok(config) => format!("{config:?}").replace('\n', ""),
             Err(problem) => problem.to_string(),
         };
-        let key = BASE64_STANDARD.encode(&CAS[1].key);
+        let key = BASE64_STANDARD.encode(&ETCD_CA.key);
         prop_assert!(!said.contains(&key[60..76]) && !said.contains(char::is_control), "{}", said);
     }
 }

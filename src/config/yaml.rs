@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::problem::{Problem, shown};
 
@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 200_000;
 /// Long text counts as several nodes, since each alias of it may be copied.
 const BYTES_PER_NODE: usize = 32;
+/// The parser's anchor ID for a node that has no anchor.
+const NO_ANCHOR: usize = 0;
 
 #[derive(Clone)]
 pub struct Node {
@@ -37,7 +39,7 @@ pub struct Entry {
 }
 
 impl Node {
-    /// What it says, with sorted keys and without its lines.
+    /// What the node says, with sorted keys and without its lines.
     pub fn content(&self) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
@@ -55,149 +57,206 @@ impl Node {
     }
 }
 
-/// A collection whose end has not been read yet. A mapping's children are its keys and values in turn.
-struct Open {
-    line: usize,
-    anchor: usize,
-    nodes_before: usize,
-    children: Vec<Node>,
-}
-
-/// `lines_before` places a stream that is embedded in another.
+/// The documents of a stream. `lines_before` places a stream that is embedded in another.
 pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
-    let (mut documents, mut open, mut nodes) = (Vec::new(), Vec::<Open>::new(), 0);
-    let mut anchors = HashMap::<usize, (Node, usize)>::new();
-
+    let mut tree = TreeBuilder::default();
     for next in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
-        let (event, span) = next.map_err(|error| {
-            // The parser's message may quote an anchor or a tag, which could be a misplaced key.
-            let cause = error
-                .info()
-                .split(' ')
-                .map(shown)
-                .collect::<Vec<_>>()
-                .join(" ");
-            let invisible = text
-                .lines()
-                .position(|line| line.contains('\u{a0}') && !line.trim_start().starts_with('#'));
-            let hint = invisible
-                .map(|index| format!("; line {} has a no-break space", lines_before + index + 1));
-            Problem::at_line(
-                lines_before + error.marker().line(),
-                format!("not valid YAML: {cause}{}", hint.unwrap_or_default()),
-            )
-        })?;
-        let (line, nodes_before) = (lines_before + span.start.line(), nodes);
-        let (node, anchor, nodes_before) = match event {
+        let (event, span) = next.map_err(|error| syntax_problem(&error, text, lines_before))?;
+        let line = lines_before + span.start.line();
+        match event {
             Event::Scalar {
                 value,
                 style,
                 anchor_id,
                 ..
-            } => {
-                nodes += 1 + value.len() / BYTES_PER_NODE;
-                let is_null = matches!(style, ScalarStyle::Plain { .. })
-                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                let value = if is_null {
-                    Value::Null
-                } else {
-                    Value::Scalar(value.as_ref().into())
-                };
-                (Node { line, value }, anchor_id, nodes_before)
-            }
-            Event::Alias { anchor_id, .. } => {
-                let unfinished =
-                    || Problem::at_line(line, "an alias refers to a node that contains it");
-                let (node, size) = anchors.get(&anchor_id).ok_or_else(unfinished)?;
-                nodes += size;
-                (node.clone(), 0, nodes_before)
-            }
+            } => tree.scalar(line, &value, &style, anchor_id)?,
+            Event::Alias { anchor_id, .. } => tree.alias(line, anchor_id)?,
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                if open.len() == MAX_DEPTH {
-                    return Err(Problem::at_line(
-                        line,
-                        format!("nested more than {MAX_DEPTH} levels deep"),
-                    ));
-                }
-                nodes += 1;
-                open.push(Open {
-                    line,
-                    anchor: anchor_id,
-                    nodes_before,
-                    children: Vec::new(),
-                });
-                continue;
+                tree.open(line, anchor_id)?;
             }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(Open {
-                    line,
-                    anchor,
-                    nodes_before,
-                    children,
-                }) = open.pop()
-                else {
-                    continue;
-                };
-                let is_list = matches!(event, Event::SequenceEnd { .. });
-                let value = if is_list {
-                    Value::List(children.into())
-                } else {
-                    Value::Map(entries(&children)?.into())
-                };
-                (Node { line, value }, anchor, nodes_before)
+            Event::SequenceEnd { .. } => tree.close(|items| Ok(Value::List(items.into())))?,
+            Event::MappingEnd { .. } => {
+                tree.close(|children| Ok(Value::Map(entries(&children)?.into())))?;
             }
-            _ => continue,
+            _ => {}
+        }
+    }
+    Ok(tree.documents)
+}
+
+fn syntax_problem(error: &ScanError, text: &str, lines_before: usize) -> Problem {
+    // The parser's message may quote an anchor or a tag, which could be a misplaced key.
+    let words: Vec<String> = error.info().split(' ').map(shown).collect();
+    let mut cause = format!("not valid YAML: {}", words.join(" "));
+
+    let no_break_space = text
+        .lines()
+        .position(|line| line.contains('\u{a0}') && !line.trim_start().starts_with('#'));
+    if let Some(index) = no_break_space {
+        let line = lines_before + index + 1;
+        cause += &format!("; line {line} has a no-break space");
+    }
+    Problem::at_line(lines_before + error.marker().line(), cause)
+}
+
+/// Makes nodes from the parser's events.
+#[derive(Default)]
+struct TreeBuilder {
+    documents: Vec<Node>,
+    /// The innermost collection is last.
+    open: Vec<Open>,
+    anchors: HashMap<usize, Anchored>,
+    /// The nodes so far, as [`MAX_NODES`] counts them.
+    nodes: usize,
+}
+
+/// A collection whose end has not been read yet.
+struct Open {
+    line: usize,
+    anchor: usize,
+    nodes_before: usize,
+    /// For a mapping, its keys and values in turn.
+    children: Vec<Node>,
+}
+
+struct Anchored {
+    node: Node,
+    /// How many nodes each alias of it counts as.
+    size: usize,
+}
+
+impl TreeBuilder {
+    fn scalar(
+        &mut self,
+        line: usize,
+        text: &str,
+        style: &ScalarStyle,
+        anchor: usize,
+    ) -> Result<(), Problem> {
+        let size = 1 + text.len() / BYTES_PER_NODE;
+        self.nodes += size;
+        self.check_size(line)?;
+
+        let is_null = matches!(style, ScalarStyle::Plain { .. })
+            && matches!(text, "" | "~" | "null" | "Null" | "NULL");
+        let value = if is_null {
+            Value::Null
+        } else {
+            Value::Scalar(text.into())
         };
-        if nodes > MAX_NODES {
+        self.add(Node { line, value }, anchor, size);
+        Ok(())
+    }
+
+    fn alias(&mut self, line: usize, anchor: usize) -> Result<(), Problem> {
+        let Some(anchored) = self.anchors.get(&anchor) else {
+            return Err(Problem::at_line(
+                line,
+                "an alias refers to a node that contains it",
+            ));
+        };
+        let node = anchored.node.clone();
+        let size = anchored.size;
+
+        self.nodes += size;
+        self.check_size(line)?;
+        self.add(node, NO_ANCHOR, size);
+        Ok(())
+    }
+
+    fn open(&mut self, line: usize, anchor: usize) -> Result<(), Problem> {
+        if self.open.len() == MAX_DEPTH {
+            let cause = format!("nested more than {MAX_DEPTH} levels deep");
+            return Err(Problem::at_line(line, cause));
+        }
+        self.open.push(Open {
+            line,
+            anchor,
+            nodes_before: self.nodes,
+            children: Vec::new(),
+        });
+        self.nodes += 1;
+        Ok(())
+    }
+
+    /// Ends the innermost collection. `collect` makes its value from its children.
+    fn close(
+        &mut self,
+        collect: impl FnOnce(Vec<Node>) -> Result<Value, Problem>,
+    ) -> Result<(), Problem> {
+        let Some(open) = self.open.pop() else {
+            return Ok(());
+        };
+        let node = Node {
+            line: open.line,
+            value: collect(open.children)?,
+        };
+        self.check_size(open.line)?;
+
+        let size = self.nodes - open.nodes_before;
+        self.add(node, open.anchor, size);
+        Ok(())
+    }
+
+    fn check_size(&self, line: usize) -> Result<(), Problem> {
+        if self.nodes > MAX_NODES {
             return Err(Problem::at_line(
                 line,
                 "too large once its aliases are expanded",
             ));
         }
-        if anchor != 0 {
-            anchors.insert(anchor, (node.clone(), nodes - nodes_before));
-        }
-        open.last_mut()
-            .map_or(&mut documents, |parent| &mut parent.children)
-            .push(node);
+        Ok(())
     }
-    Ok(documents)
+
+    fn add(&mut self, node: Node, anchor: usize, size: usize) {
+        if anchor != NO_ANCHOR {
+            let node = node.clone();
+            self.anchors.insert(anchor, Anchored { node, size });
+        }
+        match self.open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None => self.documents.push(node),
+        }
+    }
 }
 
+/// A mapping's entries. Its own keys win over those that `<<` merges in, and an earlier source
+/// wins over a later one.
 fn entries(children: &[Node]) -> Result<Vec<Entry>, Problem> {
-    let (mut entries, mut keys, mut merged) = (Vec::new(), HashSet::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut keys = HashSet::new();
+    let mut merged = Vec::new();
     for [name, node] in children.as_chunks().0 {
+        let line = name.line;
         let Value::Scalar(key) = &name.value else {
-            return Err(Problem::at_line(name.line, "a key must be text"));
+            return Err(Problem::at_line(line, "a key must be text"));
         };
         if !keys.insert(key.clone()) {
-            return Err(Problem::at_line(
-                name.line,
-                format!("the key {} is given twice", shown(key)),
-            ));
+            let cause = format!("the key {} is given twice", shown(key));
+            return Err(Problem::at_line(line, cause));
         }
         match (&**key, &node.value) {
             ("<<", Value::List(sources)) => {
-                merged.extend(sources.iter().map(|source| (name.line, source)))
+                merged.extend(sources.iter().map(|source| (line, source)))
             }
-            ("<<", _) => merged.push((name.line, node)),
+            ("<<", _) => merged.push((line, node)),
             _ => entries.push(Entry {
                 key: key.clone(),
-                line: name.line,
+                line,
                 node: node.clone(),
             }),
         }
     }
+
     for (line, source) in merged {
         let Value::Map(source) = &source.value else {
             return Err(Problem::at_line(line, "<< merges only mappings"));
         };
-        entries.extend(
-            source
-                .iter()
-                .filter(|entry| keys.insert(entry.key.clone()))
-                .cloned(),
-        );
+        for entry in source.iter() {
+            if keys.insert(entry.key.clone()) {
+                entries.push(entry.clone());
+            }
+        }
     }
     Ok(entries)
 }
