@@ -82,10 +82,10 @@ pub struct Endpoint {
 
 /// Why a config's subnets are refused on this node.
 #[derive(Debug, thiserror::Error)]
-#[error("with the new subnets {}", blocker.message)]
-pub struct SubnetError {
-    /// What the node would wait for.
-    blocker: Blocker,
+pub enum SubnetError {
+    /// The node has an address under the old subnets, and would wait for one under the new.
+    #[error("with the new subnets {}", blocker.message)]
+    NoAddress { blocker: Blocker },
 }
 
 impl Config {
@@ -137,7 +137,7 @@ impl Config {
     pub fn check_subnets(&self, next: &Config, held: &[Address]) -> Result<(), SubnetError> {
         let has_address = self.addresses.select(held, &[], &[]).is_ok();
         if has_address && let Err(blocker) = next.addresses.select(held, &[], &[]) {
-            return Err(SubnetError { blocker });
+            return Err(SubnetError::NoAddress { blocker });
         }
         Ok(())
     }
