@@ -79,7 +79,8 @@ fn retention_deletes_only_this_clusters_own_snapshots() {
 #[test]
 fn snapshots_leave_etcd_its_room_and_still_reach_the_store() {
     in_lab(|lab| {
-        let ([mut node], store) = (lab.nodes([1]), S3::start(lab));
+        let [mut node] = lab.nodes([1]);
+        let store = S3::start(lab);
         let var = node.root.join("var");
         fs::create_dir(&var).unwrap();
         mount("-t tmpfs -o size=400m,mode=755 tmpfs", &var);
@@ -109,7 +110,8 @@ fn snapshots_leave_etcd_its_room_and_still_reach_the_store() {
 #[test]
 fn a_large_database_is_streamed_to_disk_to_the_store_and_back() {
     in_lab(|lab| {
-        let ([mut node], store) = (lab.nodes([1]), S3::start(lab));
+        let [mut node] = lab.nodes([1]);
+        let store = S3::start(lab);
         let config = |every: &str| {
             lab.config(&format!(
                 "{}snapshots: {{every: {every}, keep: 9, s3: {}}}",
@@ -126,10 +128,8 @@ fn a_large_database_is_streamed_to_disk_to_the_store_and_back() {
         let status = node.until("has uploaded", |status| {
             status["snapshots"]["s3"]["newest"].is_string()
         });
-        let (name, copy) = (
-            status["snapshots"]["s3"]["newest"].as_str().unwrap(),
-            lab.dir.join("copy.db"),
-        );
+        let name = status["snapshots"]["s3"]["newest"].as_str().unwrap();
+        let copy = lab.dir.join("copy.db");
         node.cli(&format!(
             "snapshot --stored s3://backups/a/{name} {}",
             copy.display()
@@ -204,12 +204,10 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
             .for_each(|node| node.waits_for("snapshot-exists", "s3://backups/prod/quorumd-"));
         no_etcd(&cluster.nodes).unwrap();
 
-        let (node, url) = (
-            &cluster.nodes[2],
-            format!(
-                "s3://backups/prod/{}",
-                uploaded(&store, "prod/").pop().unwrap()
-            ),
+        let node = &cluster.nodes[2];
+        let url = format!(
+            "s3://backups/prod/{}",
+            uploaded(&store, "prod/").pop().unwrap()
         );
         assert!(node.cli("snapshot --list").succeeds().contains(&url));
         node.cli("recover --yes --from s3://backups/prod/absent.db")
@@ -229,7 +227,8 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
 #[test]
 fn a_store_that_cannot_be_read_vetoes_founding_and_encryption_is_asked_for() {
     in_lab(|lab| {
-        let (mut nodes, store) = (lab.nodes([1, 2]), S3::start(lab));
+        let mut nodes = lab.nodes([1, 2]);
+        let store = S3::start(lab);
         let config = |number: u8, s3: String| {
             lab.config(&format!(
                 "{}snapshots: {{every: 1s, s3: {s3}}}",
@@ -258,10 +257,9 @@ fn a_store_that_cannot_be_read_vetoes_founding_and_encryption_is_asked_for() {
                 .unwrap()
                 .to_owned()
         };
-        let (url, _) = (
-            format!("s3://backups/own/{}", newest(&nodes[0])),
-            newest(&nodes[1]),
-        );
+        let url = format!("s3://backups/own/{}", newest(&nodes[0]));
+        // The second node must have uploaded too.
+        newest(&nodes[1]);
         for prefix in ["own/", "managed/"] {
             let (_, entry) = store.objects(prefix).remove(0);
             assert!(

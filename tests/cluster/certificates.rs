@@ -65,7 +65,8 @@ fn certificates_renew_while_every_handshake_succeeds() {
         let [mut node] = lab.nodes([1]);
         node.start(&lab.config(&(founding(&[1]) + "certificates: {lifetime: 10s}")));
         settle([&node]);
-        let (pid, mut seen) = (node.etcd_pid(), BTreeSet::new());
+        let pid = node.etcd_pid();
+        let mut seen = BTreeSet::new();
         eventually("three renewals", || {
             seen.insert(node.etcd.served_certificate(2379).unwrap());
             ensure(seen.len() > 3, seen.len())
@@ -101,11 +102,10 @@ fn a_ca_near_or_past_its_end_is_reported() {
 #[test]
 fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
     in_lab(|lab| {
-        let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
-        let (new, text) = (
-            Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256),
-            fs::read_to_string(&cluster.config).unwrap(),
-        );
+        let mut cluster = Cluster::found(lab, &soak(1));
+        let old = &lab.etcd_ca;
+        let new = Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let text = fs::read_to_string(&cluster.config).unwrap();
         let apply = |cluster: &Cluster, ca: &Ca| {
             fs::write(&cluster.config, text.replace(&old.as_yaml(), &ca.as_yaml())).unwrap();
             cluster
@@ -141,7 +141,8 @@ fn the_etcd_ca_is_replaced_in_three_steps_and_not_in_one() {
 fn a_step_of_the_etcd_ca_waits_until_every_voter_has_taken_the_one_before() {
     const NOT_TAKEN: &str = "the new config was not taken";
     in_lab(|lab| {
-        let (mut cluster, old) = (Cluster::found(lab, &soak(1)), &lab.etcd_ca);
+        let mut cluster = Cluster::found(lab, &soak(1));
+        let old = &lab.etcd_ca;
         let new = Ca::new("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256);
         let text = fs::read_to_string(&cluster.config).unwrap();
         let [first, second, third] = [bundle(old, &new), bundle(&new, old), new.clone()]
@@ -243,11 +244,10 @@ fn an_expired_etcd_ca_is_replaced_in_one_step() {
 #[test]
 fn the_operator_keeps_access_while_the_machine_ca_is_replaced() {
     in_lab(|lab| {
-        let (cluster, old) = (Cluster::found(lab, ""), &lab.machine_ca);
-        let (new, text) = (
-            Ca::new("talos next", &rcgen::PKCS_ED25519),
-            fs::read_to_string(&cluster.config).unwrap(),
-        );
+        let cluster = Cluster::found(lab, "");
+        let old = &lab.machine_ca;
+        let new = Ca::new("talos next", &rcgen::PKCS_ED25519);
+        let text = fs::read_to_string(&cluster.config).unwrap();
         let folder = lab.dir.join("admin");
         let talosconfig = format!("--talosconfig {}/talosconfig", folder.display());
         let renew = |config: &Path| {

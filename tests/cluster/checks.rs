@@ -32,7 +32,8 @@ pub fn holds_back(node: &Node, reason: &str, change: impl FnOnce()) {
 fn an_unknown_flag_and_a_quota_below_the_data_stop_no_etcd() {
     in_lab(|lab| {
         let with_flags = |flags: &str| lab.config_with_flags(flags, &(founding(&[1]) + &soak(1)));
-        let ([mut node], config) = (lab.nodes([1]), lab.file("config.yaml", with_flags("")));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.file("config.yaml", with_flags(""));
         node.start(&config);
         (0..6).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
         node.until("has nothing pending", |status| {

@@ -35,7 +35,8 @@ fn keeps_secret(nodes: &[Node], secret: &str) {
 #[test]
 fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([1, 2, 3, 4]), Hetzner::start());
+        let mut nodes = lab.nodes([1, 2, 3, 4]);
+        let cloud = Hetzner::start();
         *cloud.user_data.lock().unwrap() = Some(
             BASE64_STANDARD
                 .encode(gzip(&config(lab, &Hetzner::discovery())))
@@ -53,7 +54,8 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
         no_etcd(&nodes).unwrap();
 
         cloud.set(9, "deleting", true);
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes[..3]));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes[..3]);
         nodes[..3]
             .iter()
             .for_each(|node| _ = node.cli("status --wait 120s --cluster").succeeds());
@@ -89,7 +91,8 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
 #[test]
 fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
     in_lab(|lab| {
-        let ([mut node], cloud) = (lab.nodes([1]), Hetzner::start());
+        let [mut node] = lab.nodes([1]);
+        let cloud = Hetzner::start();
         // The first page alone would let it found a cluster of one.
         *cloud.user_data.lock().unwrap() = Some(
             config(lab, &Hetzner::discovery())
@@ -133,8 +136,9 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
 #[test]
 fn a_metadata_error_is_never_taken_for_no_config() {
     in_lab(|lab| {
-        let ([mut node], hetzner, (aws, imds)) =
-            (lab.nodes([1]), Hetzner::start(), Aws::metadata_only());
+        let [mut node] = lab.nodes([1]);
+        let hetzner = Hetzner::start();
+        let (aws, imds) = Aws::metadata_only();
         node.hostname = "proxied".to_owned();
         let clouds = [
             (
@@ -187,7 +191,8 @@ fn a_metadata_error_is_never_taken_for_no_config() {
 #[test]
 fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11, 12, 13, 14]), Aws::start(lab));
+        let mut nodes = lab.nodes([11, 12, 13, 14]);
+        let cloud = Aws::start(lab);
         let text = config(lab, Aws::DISCOVERY);
         cloud.put_object("configs", "lab/controlplane.yaml", &text);
         let mut generate = std::process::Command::new(&lab.quorumd);
@@ -222,7 +227,8 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
         nodes[0].waits_for("peers-unreachable", "none from 10.77.0.19 (");
         no_etcd(&nodes).unwrap();
         cloud.end(19, "Terminate");
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes[..3]));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes[..3]);
         writer.await_more();
         assert_eq!(nodes[0].status().unwrap()["name"], "ip-10-77-0-11");
 
@@ -242,14 +248,16 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
 
 fn refresh(launches_first: bool) {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11, 12, 13, 14, 15, 16]), Aws::start(lab));
+        let mut nodes = lab.nodes([11, 12, 13, 14, 15, 16]);
+        let cloud = Aws::start(lab);
         cloud.account.lock().unwrap().user_data =
             Some(config(lab, Aws::DISCOVERY).replace("3s", "never").into());
         (11..=13).for_each(|host| cloud.launch(host, false));
         nodes[..3]
             .iter_mut()
             .for_each(|node| boot(node, "aws", &Aws::urls()));
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes);
         for (old, host) in (0..3).zip(11..) {
             let launch = |nodes: &mut [Node]| {
                 cloud.launch(host + 3, false);
@@ -299,7 +307,8 @@ fn refresh(launches_first: bool) {
 #[test]
 fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11]), Aws::start(lab));
+        let mut nodes = lab.nodes([11]);
+        let cloud = Aws::start(lab);
         cloud.account.lock().unwrap().user_data = Some(b"#cloud-config\nusers: []".into());
         cloud.launch(11, false);
         boot(&mut nodes[0], "aws", &Aws::urls());
@@ -321,7 +330,8 @@ fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
 #[test]
 fn hetzners_metadata_is_reached_past_a_private_route_that_drops_it() {
     in_lab(|lab| {
-        let ([mut node], _cloud) = (lab.nodes([1]), Hetzner::start());
+        let [mut node] = lab.nodes([1]);
+        let _cloud = Hetzner::start();
         node.ip("route add default via 198.51.100.254 dev eth0");
         node.ip("route add 198.51.100.254/32 via 10.77.0.200 dev eth1");
         boot(&mut node, "hcloud", &Hetzner::urls());

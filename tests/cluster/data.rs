@@ -10,7 +10,8 @@ use crate::{in_lab, no_etcd};
 fn data_with_no_agent_state_is_adopted() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1, 2, 3]);
-        let (id, writer) = (Bare::cluster(&mut nodes), Writer::start(&nodes));
+        let id = Bare::cluster(&mut nodes);
+        let writer = Writer::start(&nodes);
         let members = nodes[0].etcd.member_ids();
         writer.await_more();
         nodes.iter_mut().for_each(Node::power_cut);
@@ -30,7 +31,8 @@ fn data_with_no_agent_state_is_adopted() {
 #[test]
 fn a_node_that_lost_only_its_data_never_founds() {
     in_lab(|lab| {
-        let (mut nodes, config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let mut nodes = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         nodes[0].start(&config);
         nodes[0].cli("status --wait 120s").succeeds();
         nodes[0].power_cut();
@@ -74,7 +76,8 @@ fn data_that_cannot_be_read_is_left_alone() {
 #[test]
 fn power_may_fail_at_any_point_of_a_first_start() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         let stages = [
             "quorumd/state.json",
             "etcd",
@@ -101,7 +104,8 @@ fn power_may_fail_at_any_point_of_a_first_start() {
 #[test]
 fn a_full_or_read_only_disk_is_named_and_damages_nothing() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         let var = node.root.join("var");
         fs::create_dir(&var).unwrap();
         mount("-t tmpfs -o size=300m,mode=755 tmpfs", &var);

@@ -6,7 +6,8 @@ use crate::{in_lab, no_etcd};
 #[test]
 fn a_missing_srv_set_hides_nothing_and_a_failing_one_blocks_founding() {
     in_lab(|lab| {
-        let (mut nodes, dns) = (lab.nodes([1, 2, 3]), Dns::start());
+        let mut nodes = lab.nodes([1, 2, 3]);
+        let dns = Dns::start();
         for number in 1..=3 {
             dns.host(&format!("cp{number}.lab.test"), [10, 77, 0, number].into());
             dns.service(
@@ -31,7 +32,8 @@ fn a_missing_srv_set_hides_nothing_and_a_failing_one_blocks_founding() {
 #[test]
 fn a_listed_name_blocks_founding_until_it_resolves() {
     in_lab(|lab| {
-        let (mut nodes, dns) = (lab.nodes([1, 2]), Dns::start());
+        let mut nodes = lab.nodes([1, 2]);
+        let dns = Dns::start();
         let config = lab.config(&founding(&[1, 2]).replace("10.77.0.2", "late.lab.test"));
         nodes.iter_mut().for_each(|node| node.start(&config));
         nodes[0].waits_for("peers-unreachable", "late.lab.test (dns)");
@@ -43,7 +45,8 @@ fn a_listed_name_blocks_founding_until_it_resolves() {
 #[test]
 fn the_control_plane_endpoint_leads_to_the_cluster() {
     in_lab(|lab| {
-        let (mut nodes, dns) = (lab.nodes([1, 2]), Dns::start());
+        let mut nodes = lab.nodes([1, 2]);
+        let dns = Dns::start();
         dns.host("api.lab.test", [10, 77, 0, 1].into());
         let endpoint = "cluster:\n  controlPlane: {endpoint: 'https://api.lab.test:6443'}\n";
         let config = lab.file(
@@ -60,15 +63,11 @@ fn the_control_plane_endpoint_leads_to_the_cluster() {
 #[test]
 fn each_endpoint_keeps_its_own_cause() {
     in_lab(|lab| {
-        let (mut bare, [mut node], dns) = (
-            lab.nodes([1, 2, 3, 4, 5, 6, 7]),
-            lab.nodes([9]),
-            Dns::start(),
-        );
-        let (ours, other) = (
-            &lab.etcd_ca,
-            Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256),
-        );
+        let mut bare = lab.nodes([1, 2, 3, 4, 5, 6, 7]);
+        let [mut node] = lab.nodes([9]);
+        let dns = Dns::start();
+        let ours = &lab.etcd_ca;
+        let other = Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256);
         let setups = [
             (other.issue(&["10.77.0.1"], |_| {}), &other),
             (ours.issue(&["10.77.0.99"], |_| {}), ours),

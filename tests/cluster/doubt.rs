@@ -91,7 +91,8 @@ fn force_overrides_doubt_and_never_a_quorum() {
             .cli("recover --yes --force")
             .fails_with("has a quorum");
 
-        let (ca, stranger) = (other_ca(), &mut cluster.nodes[1]);
+        let ca = other_ca();
+        let stranger = &mut cluster.nodes[1];
         stranger.wipe();
         let identity = Some(ca.issue(&[&stranger.address().to_string()], |_| {}));
         Bare {

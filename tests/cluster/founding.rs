@@ -5,10 +5,8 @@ use lab::{Bare, Ca, Cluster, Gateway, Lab, Node, SUBNET, founding, listing, sett
 use crate::{in_lab, no_etcd};
 
 fn late_addresses_then_a_power_cut(lab: &Arc<Lab>, etcd: &str) {
-    let (mut nodes, config) = (
-        [3, 1, 2].map(|number| Node::new(lab, number)),
-        lab.config(&founding(&[1, 2, 3])),
-    );
+    let mut nodes = [3, 1, 2].map(|number| Node::new(lab, number));
+    let config = lab.config(&founding(&[1, 2, 3]));
     for node in &mut nodes {
         node.etcd_binary = lab.tool(etcd);
         node.start(&config);
@@ -23,7 +21,8 @@ fn late_addresses_then_a_power_cut(lab: &Arc<Lab>, etcd: &str) {
     no_etcd(&nodes).unwrap();
 
     nodes[2].plug_private();
-    let (id, writer) = (settle(&nodes), lab::Writer::start(&nodes));
+    let id = settle(&nodes);
+    let writer = lab::Writer::start(&nodes);
     let mut cluster = Cluster {
         members: nodes[0].etcd.member_ids(),
         nodes,
@@ -113,7 +112,8 @@ fn two_wiped_nodes_of_three_found_nothing() {
 #[test]
 fn of_two_bootstraps_at_once_exactly_one_wins() {
     in_lab(|lab| {
-        let (mut nodes, config) = (lab.nodes([1, 2]), lab.config(&listing(&[1, 2, 3])));
+        let mut nodes = lab.nodes([1, 2]);
+        let config = lab.config(&listing(&[1, 2, 3]));
         for _ in 0..3 {
             nodes.iter_mut().for_each(|node| node.start(&config));
             nodes.iter().for_each(|node| {

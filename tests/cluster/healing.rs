@@ -73,7 +73,8 @@ fn a_member_that_an_operator_removed_stays_retired() {
 #[test]
 fn a_cloned_disk_starts_no_etcd() {
     in_lab(|lab| {
-        let (mut cluster, [mut clone]) = (Cluster::found(lab, ""), lab.nodes([4]));
+        let mut cluster = Cluster::found(lab, "");
+        let [mut clone] = lab.nodes([4]);
         cluster.nodes[2].power_cut();
         run(Command::new("cp")
             .arg("-a")

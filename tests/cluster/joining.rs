@@ -5,10 +5,12 @@ use lab::{Bare, Cluster, Lab, ensure, eventually, listing, settle, throughout};
 use crate::in_lab;
 
 fn bootstrap_and_join(lab: &Arc<Lab>, etcd: &str) {
-    let (mut nodes, config) = (lab.nodes([2, 3, 1]), lab.config(&listing(&[1, 2, 3])));
+    let mut nodes = lab.nodes([2, 3, 1]);
+    let config = lab.config(&listing(&[1, 2, 3]));
     for node in &mut nodes {
         // With one name for all, a joiner can find itself in the member list only by its ID.
-        (node.hostname, node.etcd_binary) = ("same".to_owned(), lab.tool(etcd));
+        node.hostname = "same".to_owned();
+        node.etcd_binary = lab.tool(etcd);
         node.start(&config);
     }
     nodes[0].waits_for("needs-bootstrap", "no cluster was found");
@@ -37,8 +39,8 @@ fn the_same_on_etcd_3_4() {
 #[test]
 fn each_endpoint_is_verified_on_its_own_behind_dead_ones() {
     in_lab(|lab| {
-        let (mut bare, [silent, _refusing, mut joiner]) =
-            (lab.nodes([1, 2, 3]), lab.nodes([7, 8, 4]));
+        let mut bare = lab.nodes([1, 2, 3]);
+        let [silent, _refusing, mut joiner] = lab.nodes([7, 8, 4]);
         let id = Bare::cluster(&mut bare);
         silent.cut_off();
         joiner.start(&lab.config(&listing(&[7, 8, 9, 3, 2])));
@@ -70,7 +72,8 @@ fn a_joiner_that_needs_a_snapshot_waits_for_no_silent_candidate() {
 #[test]
 fn a_dead_member_does_not_block_a_join() {
     in_lab(|lab| {
-        let (mut cluster, [mut fresh]) = (Cluster::found(lab, "replaceAfter: 2s"), lab.nodes([4]));
+        let mut cluster = Cluster::found(lab, "replaceAfter: 2s");
+        let [mut fresh] = lab.nodes([4]);
         cluster.nodes[0].power_cut();
         cluster.nodes[0].cut_off();
         cluster.nodes[1].warns("is dead");
@@ -90,7 +93,8 @@ fn a_dead_member_does_not_block_a_join() {
 #[test]
 fn a_dead_voter_stays_where_no_agents_can_confirm_its_death() {
     in_lab(|lab| {
-        let (mut bare, [mut joiner]) = (lab.nodes([1, 2, 3]), lab.nodes([4]));
+        let mut bare = lab.nodes([1, 2, 3]);
+        let [mut joiner] = lab.nodes([4]);
         Bare::cluster(&mut bare);
         bare[2].power_cut();
         joiner.start(&lab.config(&format!(
@@ -108,7 +112,8 @@ fn a_dead_voter_stays_where_no_agents_can_confirm_its_death() {
 #[test]
 fn a_spare_that_cannot_reach_its_namesake_leaves_it_alone() {
     in_lab(|lab| {
-        let (cluster, [mut spare]) = (Cluster::found(lab, "replaceAfter: 2s"), lab.nodes([4]));
+        let cluster = Cluster::found(lab, "replaceAfter: 2s");
+        let [mut spare] = lab.nodes([4]);
         spare.hostname = "cp2".to_owned();
         spare.block(cluster.nodes[1].address(), "2379-50000");
         spare.start(&cluster.config);
@@ -122,7 +127,8 @@ fn a_spare_that_cannot_reach_its_namesake_leaves_it_alone() {
 #[test]
 fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
     in_lab(|lab| {
-        let ([mut voter, mut learner], config) = (lab.nodes([1, 2]), lab.config(&listing(&[1, 2])));
+        let [mut voter, mut learner] = lab.nodes([1, 2]);
+        let config = lab.config(&listing(&[1, 2]));
         Bare::cluster(std::slice::from_mut(&mut voter));
         // Enough history that a few more entries leave the learner within etcd's own 90%.
         (0..200).for_each(|_| voter.etcd.put("history", "").unwrap());
@@ -167,7 +173,8 @@ fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
 #[test]
 fn an_older_etcd_does_not_take_the_learner_slot() {
     in_lab(|lab| {
-        let (cluster, [mut old]) = (Cluster::found(lab, ""), lab.nodes([4]));
+        let cluster = Cluster::found(lab, "");
+        let [mut old] = lab.nodes([4]);
         let state = cluster.nodes[0].root.join("var/lib/quorumd/state.json");
         eventually("the cluster has a version", || {
             ensure(

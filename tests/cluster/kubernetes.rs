@@ -86,10 +86,8 @@ fn the_api_server_reads_a_renewed_certificate_when_it_reconnects() {
         let [mut node] = lab.nodes([1]);
         node.start(&lab.config(&(founding(&[1]) + "certificates: {lifetime: 10s}")));
         settle([&node]);
-        let (ca, pki) = (
-            Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256),
-            node.root.join("run/quorumd/pki"),
-        );
+        let ca = Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let pki = node.root.join("run/quorumd/pki");
         let server = ApiServer::start(lab, &ca, &node.url(2379), &pki, HUB);
         let create = |name: &str| {
             let namespace = json!({"metadata": {"name": name}}).to_string();
@@ -156,11 +154,10 @@ fn a_named_group_can_read_the_client_key_and_no_other() {
 fn a_cluster_without_agents_moves_to_quorumd_one_member_at_a_time() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1, 2, 3]);
-        let (id, writer) = (Bare::cluster(&mut nodes), Writer::start(&nodes));
-        let (members, config) = (
-            nodes[0].etcd.member_ids(),
-            lab.config(&format!("size: 3\n{}", listing(&[1, 2, 3]))),
-        );
+        let id = Bare::cluster(&mut nodes);
+        let writer = Writer::start(&nodes);
+        let members = nodes[0].etcd.member_ids();
+        let config = lab.config(&format!("size: 3\n{}", listing(&[1, 2, 3])));
         for node in &mut nodes {
             writer.await_more();
             Node::end_agent(node, rustix::process::Signal::TERM);

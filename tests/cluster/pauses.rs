@@ -13,7 +13,8 @@ const REFUSAL: &str = "needs every voter healthy";
 
 /// Makes a folder with nothing but a stand-in for systemctl. Gives it, and the file that records the arguments.
 fn stub_systemctl(lab: &Lab) -> (PathBuf, PathBuf) {
-    let (folder, calls) = (lab.dir.join("stubs"), lab.dir.join("systemctl-calls"));
+    let folder = lab.dir.join("stubs");
+    let calls = lab.dir.join("systemctl-calls");
     fs::create_dir(&folder).unwrap();
     let stub = lab.script("systemctl", &format!(r#"echo "$*" >>{}"#, calls.display()));
     fs::rename(stub, folder.join("systemctl")).unwrap();

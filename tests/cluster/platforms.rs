@@ -23,7 +23,8 @@ fn put(node: &Node, path: &str, content: impl AsRef<[u8]>) {
 #[test]
 fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
     in_lab(|lab| {
-        let ([mut node], served) = (lab.nodes([1]), gzip(&config(lab)));
+        let [mut node] = lab.nodes([1]);
+        let served = gzip(&config(lab));
         let server = Mock::start(8080, None, move |request| {
             (
                 if request.line == "GET /cp7?key=t0ken" {
@@ -94,14 +95,10 @@ fn a_platform_is_used_only_when_named_and_an_unknown_one_opens_nothing() {
 #[test]
 fn a_credential_may_point_to_a_config_that_has_to_match_its_hash() {
     in_lab(|lab| {
-        let ([mut node], ca) = (
-            lab.nodes([1]),
-            Ca::new("web", &rcgen::PKCS_ECDSA_P256_SHA256),
-        );
-        let (text, served) = (
-            config(lab),
-            Arc::new(Mutex::new(config(lab) + "# tampered")),
-        );
+        let [mut node] = lab.nodes([1]);
+        let ca = Ca::new("web", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let text = config(lab);
+        let served = Arc::new(Mutex::new(config(lab) + "# tampered"));
         let shared = served.clone();
         Mock::start(8443, Some(ca.server(HUB)), move |_| {
             (200, shared.lock().unwrap().clone().into())

@@ -9,9 +9,11 @@ use crate::in_lab;
 #[test]
 fn etcd_outlives_the_agent_and_is_adopted() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         node.start(&config);
-        let (id, pid) = (settle([&node]), node.etcd_pid());
+        let id = settle([&node]);
+        let pid = node.etcd_pid();
         run(node.agent().arg("--config").arg(&config)).fails_with("another agent is running");
         node.end_agent(Signal::KILL);
         eventually("etcd works, and logs it", || {

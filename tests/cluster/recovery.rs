@@ -79,7 +79,8 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
         cluster.nodes[1..].iter_mut().for_each(Node::wipe);
         cluster.nodes[0].waits_for("no-quorum", "");
         // etcd notes a commit in its log with the next entry, or when it stops.
-        let (node, lib) = (&mut cluster.nodes[0], lab.dir.join("n1/var/lib"));
+        let node = &mut cluster.nodes[0];
+        let lib = lab.dir.join("n1/var/lib");
         let database = fs::read(lib.join("etcd/member/snap/db")).unwrap();
         node.end_agent(Signal::TERM);
         assert!(!String::from_utf8_lossy(&database).contains("only-in-the-log"));
@@ -147,8 +148,10 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
         node.waits_for("no-quorum", "");
         node.cli(&format!("snapshot --database {}", path("copy.db")))
             .succeeds();
-        let (good, pid) = (fs::read(path("copy.db")).unwrap(), node.etcd_pid());
-        let (database, mut flipped) = (&good[..good.len() - 32], good.clone());
+        let good = fs::read(path("copy.db")).unwrap();
+        let pid = node.etcd_pid();
+        let database = &good[..good.len() - 32];
+        let mut flipped = good.clone();
         flipped[good.len() - 100] ^= 1;
         let mut scrambled = database.to_vec();
         scrambled[8192..].fill(0x55);
@@ -202,7 +205,8 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
 #[test]
 fn a_second_recovery_from_an_older_snapshot_does_not_lower_the_revision() {
     in_lab(|lab| {
-        let ([mut node], snapshot) = (lab.nodes([1]), lab.dir.join("old.db").display().to_string());
+        let [mut node] = lab.nodes([1]);
+        let snapshot = lab.dir.join("old.db").display().to_string();
         node.start(&lab.config(&founding(&[1])));
         node.cli("status --wait 120s").succeeds();
         node.cli(&format!("snapshot {snapshot}")).succeeds();

@@ -122,7 +122,8 @@ fn etcd_is_upgraded_under_writes_and_not_downgraded() {
 #[test]
 fn a_cluster_grows_to_five_and_shrinks_back() {
     in_lab(|lab| {
-        let (cluster, mut more) = (Cluster::found(lab, ""), lab.nodes([4, 5]));
+        let cluster = Cluster::found(lab, "");
+        let mut more = lab.nodes([4, 5]);
         let sized = |size: u8| lab.config(&format!("size: {size}\n{}", listing(&[1, 2, 3, 4, 5])));
         let larger = sized(5);
         more.iter_mut().for_each(|node| node.start(&larger));
@@ -147,7 +148,8 @@ fn a_cluster_grows_to_five_and_shrinks_back() {
 #[test]
 fn a_skipped_minor_version_is_refused_before_etcd_starts() {
     in_lab(|lab| {
-        let (mut nodes, config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let mut nodes = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         let installation = Installation::on(&mut nodes);
         let [mut node] = nodes;
         node.start(&config);

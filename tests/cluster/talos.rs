@@ -189,7 +189,8 @@ fn membership_commands_keep_quorum() {
         let ids = cluster.nodes.each_ref().map(Node::member_id);
         cluster.nodes[dead].cut_off();
         cluster.nodes[dead].power_cut();
-        let (first, second) = (&cluster.nodes[leader], &cluster.nodes[live]);
+        let first = &cluster.nodes[leader];
+        let second = &cluster.nodes[live];
 
         first
             .talosctl(&format!("etcd remove-member {:x}", ids[live]))
@@ -258,7 +259,8 @@ fn config_new_grants_operators_roles_and_no_others() {
 #[test]
 fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         let apply = |node: &Node, file: &std::path::Path, more: &str| {
             node.talosctl(&format!(
                 "apply-config --insecure -f {} {more}",
@@ -307,7 +309,8 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
 
         // The same if the data turns up only later, as a volume that is mounted late does.
         node.power_cut();
-        let (data, away) = (node.root.join("var/lib/etcd"), lab.dir.join("away"));
+        let data = node.root.join("var/lib/etcd");
+        let away = lab.dir.join("away");
         fs::rename(&data, &away).unwrap();
         node.spawn(&mut node.agent());
         node.reaches("maintenance");
@@ -320,10 +323,12 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
 #[test]
 fn apply_config_validates_first_and_restarts_only_if_it_must() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&(founding(&[1]) + &soak(1))));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&(founding(&[1]) + &soak(1)));
         node.start(&config);
         settle([&node]);
-        let (pid, text) = (node.etcd_pid(), fs::read_to_string(&config).unwrap());
+        let pid = node.etcd_pid();
+        let text = fs::read_to_string(&config).unwrap();
         let apply = |node: &Node, text: &str, more: &str| {
             node.talosctl(&format!(
                 "apply-config -f {} {more}",
@@ -393,7 +398,8 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
 #[test]
 fn an_applied_config_that_an_edit_displaces_is_kept() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         node.start(&config);
         settle([&node]);
         let text = fs::read_to_string(&config).unwrap();
@@ -416,7 +422,8 @@ fn an_applied_config_that_an_edit_displaces_is_kept() {
 #[test]
 fn a_generated_talosconfig_serves_both_tools() {
     in_lab(|lab| {
-        let (mut nodes, output) = (lab.nodes([1, 2, 3]), lab.dir.join("generated"));
+        let mut nodes = lab.nodes([1, 2, 3]);
+        let output = lab.dir.join("generated");
         let quorumd = |words: &str| {
             run(Command::new(&lab.quorumd)
                 .env("TALOSCONFIG", output.join("talosconfig"))
@@ -463,10 +470,8 @@ fn a_generated_talosconfig_serves_both_tools() {
 #[test]
 fn members_are_found_through_the_kubernetes_api() {
     in_lab(|lab| {
-        let (mut nodes, ca) = (
-            lab.nodes([1, 2]),
-            Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256),
-        );
+        let mut nodes = lab.nodes([1, 2]);
+        let ca = Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256);
         let kubernetes = format!(
             "cluster:\n  controlPlane: {{endpoint: 'https://{HUB}:6443'}}\n  ca: {}\n",
             ca.as_yaml()

@@ -213,7 +213,8 @@ fn a_blip_during_a_soak_marks_nothing() {
 #[test]
 fn a_lone_member_goes_back_and_needs_no_installed_binary_to_start() {
     in_lab(|lab| {
-        let (mut nodes, config) = (lab.nodes([1]), lab.config(&(founding(&[1]) + &soak(1))));
+        let mut nodes = lab.nodes([1]);
+        let config = lab.config(&(founding(&[1]) + &soak(1)));
         let installation = Installation::on(&mut nodes);
         let [mut node] = nodes;
         node.start(&config);

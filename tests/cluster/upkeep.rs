@@ -199,7 +199,8 @@ fn upkeep_can_be_turned_off() {
 fn a_corrupt_alarm_is_reported_stops_snapshots_and_outlasts_a_disarm_and_a_recovery() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "snapshots: {every: 1s}");
-        let (node, member) = (&cluster.nodes[0], cluster.nodes[1].member_id());
+        let node = &cluster.nodes[0];
+        let member = cluster.nodes[1].member_id();
         node.etcd.alarm("ACTIVATE", "CORRUPT", member);
         node.etcd.alarm("ACTIVATE", "NOSPACE", member);
         node.warns(&format!("CORRUPT alarm names cp2 ({member:016x}"));

@@ -70,7 +70,8 @@ fn a_release_that_has_dropped_a_flag_waits_until_the_config_drops_it() {
 #[test]
 fn no_member_is_removed_or_added_while_a_downgrade_is_enabled() {
     in_lab(|lab| {
-        let (mut cluster, [mut fourth]) = (Cluster::found(lab, ""), lab.nodes([4]));
+        let mut cluster = Cluster::found(lab, "");
+        let [mut fourth] = lab.nodes([4]);
         cluster
             .nodes
             .iter()

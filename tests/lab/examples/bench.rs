@@ -91,13 +91,12 @@ fn slowest(times: &[f64]) -> f64 {
 fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let tls = lab.etcd_ca.client(Some(&lab.etcd_ca.issue(&[HUB], |_| {})));
     for size in [3, 5, 7] {
-        let (nodes, config) = (
-            &mut nodes[..size],
-            lab.config(&founding(&Vec::from_iter(1..=size as u8))),
-        );
+        let nodes = &mut nodes[..size];
+        let config = lab.config(&founding(&Vec::from_iter(1..=size as u8)));
         let bare = Bare::founding(&*nodes);
         let mut commands = Vec::from_iter(nodes.iter().map(|node| bare.command(node)));
-        let (mut floor, mut ours) = (Vec::new(), Vec::new());
+        let mut floor = Vec::new();
+        let mut ours = Vec::new();
         for _ in 0..75 {
             // Staggered, which is bare etcd's fastest way.
             floor.push(seconds(|| {
@@ -117,7 +116,9 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
             }));
             wipe(nodes);
         }
-        let (floor, typical, worst) = (median(&floor), median(&ours), slowest(&ours[..25]));
+        let floor = median(&floor);
+        let typical = median(&ours);
+        let worst = slowest(&ours[..25]);
         println!(
             "{size} founders: median {typical:.2} s, {:.2}x the floor of {floor:.2} s; slowest of 25 {:.1}x",
             typical / floor,
@@ -172,7 +173,9 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
 
 /// From the return of `ip addr add`, which is when the kernel has announced it.
 fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (node, config, mut times) = (&mut nodes[0], lab.config(&founding(&[1])), Vec::new());
+    let node = &mut nodes[0];
+    let config = lab.config(&founding(&[1]));
+    let mut times = Vec::new();
     for _ in 0..25 {
         node.remove_address();
         node.start(&config);
@@ -199,11 +202,9 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
 }
 
 fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (nodes, config, mut times) = (
-        &mut nodes[..3],
-        lab.config(&founding(&[1, 2, 3])),
-        Vec::new(),
-    );
+    let nodes = &mut nodes[..3];
+    let config = lab.config(&founding(&[1, 2, 3]));
+    let mut times = Vec::new();
     nodes.iter_mut().for_each(|node| node.start(&config));
     for index in (0..3).cycle().take(9) {
         settle(&*nodes);
@@ -227,7 +228,8 @@ const SOAK_SECONDS: u64 = 3;
 
 fn rolling(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let nodes = &mut nodes[..3];
-    let (mut floor, mut ours) = (Vec::new(), Vec::new());
+    let mut floor = Vec::new();
+    let mut ours = Vec::new();
     for _ in 0..5 {
         Bare::cluster(nodes);
         floor.push(longest_gap(nodes, restart_carefully));
@@ -298,7 +300,8 @@ fn restart_carefully(nodes: &mut [Node]) {
 }
 
 fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (nodes, config) = (&mut nodes[..3], lab.config(&founding(&[1, 2, 3])));
+    let nodes = &mut nodes[..3];
+    let config = lab.config(&founding(&[1, 2, 3]));
     nodes.iter_mut().for_each(|node| node.start(&config));
     settle(&*nodes);
     sleep(Duration::from_secs(5));
@@ -340,7 +343,8 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
             nodes[6].start(&config);
             await_writes(&nodes[6..]);
         });
-        let (cpu, memory) = (nodes[6].cpu_time(), nodes[6].peak_memory());
+        let cpu = nodes[6].cpu_time();
+        let memory = nodes[6].peak_memory();
         println!(
             "{addresses} addresses, {candidates} candidates: joined in {time:.2} s, with {cpu:.2} s of CPU and {memory:.1} MiB"
         );
@@ -350,7 +354,8 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
 
 /// A snapshot to disk, up to S3 and back, and a recovery from it.
 fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (store, node) = (S3::start(lab), &mut nodes[0]);
+    let store = S3::start(lab);
+    let node = &mut nodes[0];
     for mebibytes in [100, 1000] {
         let config = |every: &str| {
             let snapshots = format!(

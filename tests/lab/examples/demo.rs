@@ -11,7 +11,8 @@ use lab::{Node, ensure, eventually, founding, try_settle};
 fn main() -> ExitCode {
     lab::program(600, |lab| {
         let config = lab.config(&(founding(&[1, 2, 3]) + "replaceAfter: 5s"));
-        let ([first, second], late) = (lab.nodes([1, 2]), Node::new(lab, 3));
+        let [first, second] = lab.nodes([1, 2]);
+        let late = Node::new(lab, 3);
         let mut nodes = vec![first, second, late];
 
         println!("\n1. Three nodes start with the same config. cp3 has no private address yet.");

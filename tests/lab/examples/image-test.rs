@@ -27,7 +27,8 @@ fn main() -> ExitCode {
     );
     let is_wanted = |case: &str| given.is_empty() || given.iter().any(|it| it == case);
     lab::program(3600, |lab| {
-        let (image, started) = (Image::new(lab, "tcg"), Instant::now());
+        let image = Image::new(lab, "tcg");
+        let started = Instant::now();
         let passed = |case: &str| println!("ok {case}, at {:.0?}", started.elapsed());
         if is_wanted("forms") || is_wanted("survives") {
             let guests = forms(lab, &image);
@@ -54,7 +55,8 @@ fn config(lab: &Lab, quorum: &str) -> String {
 
 /// By the real etcdctl: exactly these are the voters, and each is healthy. Gives the cluster's ID.
 fn settle(guests: &[Guest]) -> u64 {
-    let (lab, identity) = (&guests[0].lab, guests[0].lab.etcd_ca.issue(&[HUB], |_| {}));
+    let lab = &guests[0].lab;
+    let identity = lab.etcd_ca.issue(&[HUB], |_| {});
     let files = [
         ("cacert", &lab.etcd_ca.0.crt),
         ("cert", &identity.crt),
@@ -152,7 +154,8 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
 }
 
 fn survives(mut guests: [Guest; 3]) {
-    let (id, writer) = (settle(&guests), Writer::start(&guests));
+    let id = settle(&guests);
+    let writer = Writer::start(&guests);
     let is_whole = |guests: &[Guest]| {
         assert_eq!(settle(guests), id);
         writer.await_more();
@@ -399,7 +402,8 @@ fn maintenance(lab: &Lab, image: &Image) {
 
 /// One boot for each cloud, with its metadata service a mock that the kernel's command line names.
 fn clouds(lab: &Lab, image: &Image) {
-    let (hetzner, (aws, _imds)) = (Hetzner::start(), Aws::metadata_only());
+    let hetzner = Hetzner::start();
+    let (aws, _imds) = Aws::metadata_only();
     let own_time = |quorum: &str| {
         config(lab, quorum).replace("machine:\n", "machine:\n  time: {disabled: true}\n")
     };

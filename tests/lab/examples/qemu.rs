@@ -8,12 +8,10 @@ const LIMIT: u64 = 12 * 3600;
 
 fn main() -> ExitCode {
     lab::program(LIMIT, |lab| {
-        let (image, config) = (
-            Image::new(lab, "kvm:tcg"),
-            lab.config_text(
-                &format!("advertisedSubnets: [{SUBNET}]"),
-                &founding(&[1, 2, 3]),
-            ),
+        let image = Image::new(lab, "kvm:tcg");
+        let config = lab.config_text(
+            &format!("advertisedSubnets: [{SUBNET}]"),
+            &founding(&[1, 2, 3]),
         );
         let mut guests = [1, 2, 3].map(|number| image.guest(number, Hardware::VIRTIO));
         for guest in &mut guests {

@@ -56,7 +56,8 @@ impl Bare {
         {
             command.args([format!("--{flag}={path}"), format!("--peer-{flag}={path}")]);
         }
-        let (peer, client) = (node.url(2380), node.url(2379));
+        let peer = node.url(2380);
+        let client = node.url(2379);
         command
             .args(["--client-cert-auth", "--peer-client-cert-auth"])
             .args([

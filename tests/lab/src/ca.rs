@@ -42,10 +42,8 @@ impl Ca {
         algorithm: &'static SignatureAlgorithm,
         adjust: impl FnOnce(&mut CertificateParams),
     ) -> Ca {
-        let (key, mut params) = (
-            KeyPair::generate_for(algorithm).unwrap(),
-            CertificateParams::default(),
-        );
+        let key = KeyPair::generate_for(algorithm).unwrap();
+        let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params
             .distinguished_name

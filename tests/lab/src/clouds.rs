@@ -32,11 +32,10 @@ impl Hetzner {
     pub const TOKEN: &str = "hzT0k3nOfTheLab9fKq2Vx7LmW4pRs8Yd";
 
     pub fn start() -> Hetzner {
-        let (user_data, servers) = (
-            Arc::<Mutex<Option<Vec<u8>>>>::default(),
-            Arc::<Mutex<BTreeMap<_, _>>>::default(),
-        );
-        let (given, listed) = (user_data.clone(), servers.clone());
+        let user_data = Arc::<Mutex<Option<Vec<u8>>>>::default();
+        let servers = Arc::<Mutex<BTreeMap<_, _>>>::default();
+        let given = user_data.clone();
+        let listed = servers.clone();
         let metadata = Mock::start(8081, None, move |request| {
             match request.line.strip_prefix("GET /hetzner/v1/") {
                 Some("userdata") => given
@@ -345,10 +344,8 @@ impl Drop for Aws {
 }
 
 fn imds(request: &Request, account: &Account) -> (u16, Vec<u8>) {
-    let (host, token) = (
-        request.host(),
-        format!("session-of-the-lab-{}", account.token_generation),
-    );
+    let host = request.host();
+    let token = format!("session-of-the-lab-{}", account.token_generation);
     match request.line.as_str() {
         "PUT /latest/api/token"
             if request

@@ -122,10 +122,12 @@ fn write(lane: usize, ledger: &Weak<Mutex<Ledger>>) {
             .map(|place| locked.targets[place].clone());
         locked.in_flight += usize::from(target.is_some());
         drop(locked);
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(150));
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(150);
         if let Some(target) = target {
             let key = format!("kept/{lane}/{index}");
-            let (result, mut ledger) = (target.put(&key, ""), ledger.lock().unwrap());
+            let result = target.put(&key, "");
+            let mut ledger = ledger.lock().unwrap();
             if result.is_ok() {
                 ledger.acknowledged.insert(key);
                 // Each write is a handshake, and those would take all of an emulated guest's CPU.
@@ -157,7 +159,8 @@ impl Cluster {
 
     pub fn start(mut nodes: [Node; 3], config: PathBuf) -> Cluster {
         nodes.iter_mut().for_each(|node| node.start(&config));
-        let (id, writer) = (settle(&nodes), Writer::start(&nodes));
+        let id = settle(&nodes);
+        let writer = Writer::start(&nodes);
         for node in &nodes {
             node.cli("status --wait 120s --cluster").succeeds();
         }

@@ -23,10 +23,8 @@ pub struct Dns(Arc<Mutex<Zone>>);
 
 impl Dns {
     pub fn start() -> Dns {
-        let (socket, zone) = (
-            UdpSocket::bind((HUB, 53)).unwrap(),
-            Arc::<Mutex<Zone>>::default(),
-        );
+        let socket = UdpSocket::bind((HUB, 53)).unwrap();
+        let zone = Arc::<Mutex<Zone>>::default();
         let dns = Dns(zone.clone());
         thread::spawn(move || {
             let mut packet = [0; 4096];
@@ -66,7 +64,8 @@ impl Dns {
 
 impl Zone {
     fn answer(&self, request: Message) -> Message {
-        let (query, mut reply) = (request.queries[0].clone(), request.into_response());
+        let query = request.queries[0].clone();
+        let mut reply = request.into_response();
         let named: Vec<&Record> = self
             .records
             .iter()

@@ -69,8 +69,9 @@ impl Gateway {
 
     pub fn call(&self, path: &str, request: Value) -> Checked<Value> {
         let exchange = || -> io::Result<String> {
-            let (mut stream, body, mut reply) =
-                (self.connect(2379)?, request.to_string(), String::new());
+            let mut stream = self.connect(2379)?;
+            let body = request.to_string();
+            let mut reply = String::new();
             // With HTTP/1.0 the reply is not chunked, and ends with the connection.
             stream.write_all(
                 format!(

@@ -105,10 +105,8 @@ impl Image {
             ip(&format!("tuntap add g{number}{tap} mode tap"));
             ip(&format!("link set g{number}{tap} master {bridge} up"));
         }
-        let (lab, etcd) = (
-            self.lab.clone(),
-            Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca),
-        );
+        let lab = self.lab.clone();
+        let etcd = Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca);
         let disk = lab.dir.join(format!("g{number}.raw"));
         let guest = Guest {
             lab,
@@ -185,7 +183,8 @@ impl Guest {
 
     /// A `cidata` volume: a CD if `is_iso`, else a FAT disk.
     pub fn give_cidata(&mut self, user_data: &[u8], is_iso: bool) {
-        let (folder, volume) = (self.path("seed"), self.path("cidata"));
+        let folder = self.path("seed");
+        let volume = self.path("cidata");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("user-data"), user_data).unwrap();
         fs::write(
@@ -237,7 +236,8 @@ impl Guest {
     }
 
     pub fn start(&mut self) {
-        let (Hardware { is_uefi, disk, nic }, number) = (self.hardware, self.number);
+        let Hardware { is_uefi, disk, nic } = self.hardware;
+        let number = self.number;
         let device = match disk {
             "virtio-scsi" => "-device virtio-scsi-pci -device scsi-hd",
             "nvme" => "-device nvme,serial=lab",

@@ -42,10 +42,8 @@ pub fn http_with(socket: &str, request: &str, headers: &str, body: &str) -> Chec
 }
 
 pub fn https(socket: &str, tls: ClientConfig, request: &str, body: &str) -> Checked<(u16, String)> {
-    let (headers, socket) = (
-        json_headers(socket, body),
-        socket.parse::<SocketAddr>().unwrap(),
-    );
+    let headers = json_headers(socket, body);
+    let socket = socket.parse::<SocketAddr>().unwrap();
     let tls = ClientConnection::new(Arc::new(tls), socket.ip().into()).unwrap();
     let reply = connect(socket)
         .and_then(|stream| exchange(StreamOwned::new(tls, stream), request, &headers, body));
@@ -65,7 +63,9 @@ fn exchange(
         )
         .as_bytes(),
     )?;
-    let (mut stream, mut head, mut body) = (BufReader::new(stream), String::new(), Vec::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    let mut body = Vec::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
     let status = head
         .get(9..12)

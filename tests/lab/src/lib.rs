@@ -75,10 +75,8 @@ impl Lab {
             ip(&format!("link set {bridge} up"));
         }
         ip("addr add fd77::fe/64 dev private nodad");
-        let (etcd_ca, machine_ca) = (
-            Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256),
-            Ca::new("talos", &rcgen::PKCS_ED25519),
-        );
+        let etcd_ca = Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let machine_ca = Ca::new("talos", &rcgen::PKCS_ED25519);
         Arc::new(Lab {
             quorumd: quorumd.to_owned(),
             dir,
@@ -128,11 +126,9 @@ impl Lab {
 
     /// The same, with these lines under `cluster.etcd`.
     pub fn config_text(&self, etcd: &str, quorum: &str) -> String {
-        let (machine_ca, etcd_ca, etcd) = (
-            self.machine_ca.as_yaml(),
-            self.etcd_ca.as_yaml(),
-            etcd.replace('\n', "\n    "),
-        );
+        let machine_ca = self.machine_ca.as_yaml();
+        let etcd_ca = self.etcd_ca.as_yaml();
+        let etcd = etcd.replace('\n', "\n    ");
         format!(
             "machine:\n  type: controlplane\n  ca: {machine_ca}\ncluster:\n  etcd:\n    ca: {etcd_ca}\n    {etcd}\n\
              ---\napiVersion: v1alpha1\nkind: QuorumConfig\n{quorum}\n"

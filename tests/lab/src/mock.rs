@@ -72,15 +72,16 @@ impl Mock {
         tls: Option<ServerConfig>,
         handler: impl Fn(&Request) -> (u16, Vec<u8>) + Send + Sync + 'static,
     ) -> Mock {
-        let (listener, mock) = (
-            TcpListener::bind(("0.0.0.0", port)).unwrap(),
-            Mock(Arc::default()),
-        );
-        let (server, handler, tls): (_, Arc<Handler>, _) =
-            (mock.clone(), Arc::new(handler), tls.map(Arc::new));
+        let listener = TcpListener::bind(("0.0.0.0", port)).unwrap();
+        let mock = Mock(Arc::default());
+        let server = mock.clone();
+        let handler: Arc<Handler> = Arc::new(handler);
+        let tls = tls.map(Arc::new);
         thread::spawn(move || {
             while let Ok((stream, from)) = listener.accept() {
-                let (server, handler, tls) = (server.clone(), handler.clone(), tls.clone());
+                let server = server.clone();
+                let handler = handler.clone();
+                let tls = tls.clone();
                 thread::spawn(move || match tls {
                     Some(tls) => server.answer(
                         StreamOwned::new(ServerConnection::new(tls).unwrap(), stream),

@@ -117,10 +117,8 @@ impl Node {
 
     /// A command that runs on this host.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let (netns, hostname) = (
-            File::open(format!("/run/netns/{}", self.netns)).unwrap(),
-            self.hostname.clone(),
-        );
+        let netns = File::open(format!("/run/netns/{}", self.netns)).unwrap();
+        let hostname = self.hostname.clone();
         let mut command = Command::new(program.as_ref());
         let enter = move || {
             move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?;
@@ -273,7 +271,8 @@ impl Node {
 
     /// etcdctl, as the user `root`. The JSON gateway cannot name a user once etcd's authentication is on.
     pub fn etcdctl(&self, words: &str) -> Ran {
-        let (lab, ca) = (&self.lab, &self.lab.etcd_ca);
+        let lab = &self.lab;
+        let ca = &lab.etcd_ca;
         let root = ca.issue(&[], |params| {
             params
                 .distinguished_name

@@ -27,10 +27,8 @@ impl S3 {
     pub fn start(lab: &Lab) -> S3 {
         let credentials = json!([{"accessKey": S3::KEY_ID, "secretKey": S3::SECRET}]);
         let users = json!({"identities": [{"name": "lab", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}]});
-        let (ca, data) = (
-            Ca::new("store", &rcgen::PKCS_ECDSA_P256_SHA256),
-            lab.dir.join("s3"),
-        );
+        let ca = Ca::new("store", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let data = lab.dir.join("s3");
         let identity = ca.issue(&[HUB], |_| {});
         let files = [
             ("config", users.to_string()),

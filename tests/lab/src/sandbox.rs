@@ -22,7 +22,8 @@ pub fn test(quorumd: &str, body: impl FnOnce(&Arc<Lab>)) {
         body(&lab);
         return fs::write(lab.dir.join("passed"), "").unwrap();
     }
-    let (dir, name) = (new_dir(), thread::current().name().unwrap().to_owned());
+    let dir = new_dir();
+    let name = thread::current().name().unwrap().to_owned();
     let ran = run(outside(dir.path(), 600).args(["--exact", &name, "--nocapture"]));
     // The mark also proves that the name matched a test.
     assert!(

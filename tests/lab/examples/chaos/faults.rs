@@ -60,7 +60,8 @@ impl Run {
         let length = self.random.u64(1..=4).min(most);
         let mut burst = Burst::new();
         while (burst.len() as u64) < length {
-            let (fault, index) = (self.choose_fault(), self.random.usize(..4));
+            let fault = self.choose_fault();
+            let index = self.random.usize(..4);
             // Losing two disks of three, or one of two, loses quorum for good, which no agent may repair unasked. After
             // another fault the cluster may be in the middle of a replacement, so a wipe only ever comes first.
             if fault == Fault::Wipe && !burst.is_empty() {
@@ -83,7 +84,8 @@ impl Run {
 
     /// The survivor's power may fail during the recovery, and the operator then tries again.
     pub fn disaster(&mut self, writer: &Writer) -> Burst {
-        let (mut voters, cluster) = (self.voters.clone(), self.cluster);
+        let mut voters = self.voters.clone();
+        let cluster = self.cluster;
         self.random.shuffle(&mut voters);
         // A write that the lost nodes acknowledged last may be lost with them. The survivor hears of all earlier ones.
         let survivor = voters[0];

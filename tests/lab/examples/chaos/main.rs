@@ -88,7 +88,8 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
 
     run.mend();
     writer.aim_at(&run.nodes);
-    let (earlier, started) = (run.cluster, Instant::now());
+    let earlier = run.cluster;
+    let started = Instant::now();
     let retries = run.converge();
     let wait = started.elapsed();
     assert_eq!(

@@ -102,7 +102,8 @@ impl Run {
     /// Waits for a mended cluster. A kill during a trial marks even a good setup, so the operator then asks for
     /// another try. Returns how often that was.
     pub fn converge(&mut self) -> u64 {
-        let (mut retries, mut unmarked_at) = (0, Instant::now());
+        let mut retries = 0;
+        let mut unmarked_at = Instant::now();
         let converged = within(CONVERGENCE, || {
             let statuses = self
                 .nodes
