@@ -92,7 +92,7 @@ fn an_address_is_found_after_netlink_overruns() {
             sockets
                 .lines()
                 .skip(1)
-                .any(|it| it.split_whitespace().nth(8) != Some("0")),
+                .any(|socket| socket.split_whitespace().nth(8) != Some("0")),
             "no event was dropped"
         );
         node.signal(Signal::CONT);
@@ -153,7 +153,7 @@ fn a_member_that_was_off_while_everyone_moved_finds_its_way_back() {
             ensure(
                 members
                     .iter()
-                    .filter(|it| it.peer_urls[0].contains("10.77.0.10"))
+                    .filter(|member| member.peer_urls[0].contains("10.77.0.10"))
                     .count()
                     == 2,
                 members,

@@ -43,7 +43,7 @@ fn certificates_follow_addresses_without_a_restart() {
             eventually("the new addresses", || {
                 node.etcd
                     .served_certificate(port)
-                    .and_then(|it| ensure(ip_sans(&it) == wanted, ip_sans(&it)))
+                    .and_then(|served| ensure(ip_sans(&served) == wanted, ip_sans(&served)))
             });
         }
         let client =

@@ -281,17 +281,19 @@ fn refresh(launches_first: bool) {
                 let Ok(members) = nodes[old + 1].etcd.members() else {
                     return Err("no answer".to_owned());
                 };
-                let voters: Vec<_> = members.iter().filter(|it| !it.is_learner).collect();
+                let voters: Vec<_> = members.iter().filter(|member| !member.is_learner).collect();
                 let running = nodes.iter().filter(|node| {
                     node.etcd_pid().is_some()
-                        && voters.iter().any(|it| it.peer_urls == [node.url(2380)])
+                        && voters
+                            .iter()
+                            .any(|voter| voter.peer_urls == [node.url(2380)])
                 });
                 assert!(running.count() > voters.len() / 2, "{members:?}");
                 ensure(is_released(), members)
             });
             let members = eventually("a member list", || nodes[old + 1].etcd.members());
             assert!(
-                members.len() == 3 && members.iter().all(|it| !it.is_learner),
+                members.len() == 3 && members.iter().all(|member| !member.is_learner),
                 "no successor votes yet: {members:?}"
             );
             assert_eq!(nodes[old].set_aside(), ["0001-replaced"]);

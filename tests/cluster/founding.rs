@@ -123,7 +123,7 @@ fn of_two_bootstraps_at_once_exactly_one_wins() {
                 nodes
                     .each_ref()
                     .map(|node| scope.spawn(|| node.cli("bootstrap").ok))
-                    .map(|it| it.join().unwrap())
+                    .map(|attempt| attempt.join().unwrap())
             });
             assert!(won[0] != won[1], "{won:?}");
             settle(&nodes);

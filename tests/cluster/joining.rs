@@ -162,7 +162,7 @@ fn a_learner_that_is_cut_off_from_the_leader_is_not_promoted() {
             voter
                 .etcd
                 .members()
-                .and_then(|it| ensure(it.iter().any(|it| it.is_learner), it))
+                .and_then(|members| ensure(members.iter().any(|member| member.is_learner), members))
         });
         voter.reconnect();
         learner.reconnect();

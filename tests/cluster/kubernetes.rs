@@ -36,7 +36,7 @@ fn the_api_server_rides_out_a_replacement_and_a_recovery() {
             eventually(name, || {
                 server
                     .call("POST /api/v1/namespaces", &namespace)
-                    .and_then(|it| ensure([201, 409].contains(&it.0), it))
+                    .and_then(|reply| ensure([201, 409].contains(&reply.0), reply))
             });
         };
         // With resourceVersion=0 the answer comes from the server's watch cache, not from etcd.
@@ -47,7 +47,7 @@ fn the_api_server_rides_out_a_replacement_and_a_recovery() {
                     .as_array()
                     .into_iter()
                     .flatten()
-                    .filter_map(|it| it["metadata"]["name"].as_str());
+                    .filter_map(|item| item["metadata"]["name"].as_str());
                 let ours: Vec<&str> = items.filter(|name| name.starts_with("t-")).collect();
                 ensure(ours == names, &ours)
             })
@@ -94,7 +94,7 @@ fn the_api_server_reads_a_renewed_certificate_when_it_reconnects() {
             eventually(name, || {
                 server
                     .call("POST /api/v1/namespaces", &namespace)
-                    .and_then(|it| ensure([201, 409].contains(&it.0), it))
+                    .and_then(|reply| ensure([201, 409].contains(&reply.0), reply))
             });
         };
         create("before");

@@ -75,7 +75,7 @@ fn metrics_follow_the_node_and_cover_the_alert_rules() {
         .succeeds();
         let rules = fs::read_to_string(folder.join("alerts.yaml")).unwrap();
         for name in rules
-            .split(|it: char| !it.is_ascii_lowercase() && it != '_')
+            .split(|character: char| !character.is_ascii_lowercase() && character != '_')
             .filter(|word| word.starts_with("quorumd_"))
         {
             assert!(
@@ -184,7 +184,7 @@ fn the_support_archive_has_the_evidence_and_no_secret() {
         assert!(secrets.len() >= 10, "talosctl's secrets were not found");
         let decoded: Vec<String> = secrets
             .iter()
-            .filter_map(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok())
+            .filter_map(|secret| String::from_utf8(BASE64_STANDARD.decode(secret).ok()?).ok())
             .collect();
         let keys = ["server", "peer", "client"].map(|name| {
             fs::read_to_string(node.root.join(format!("run/quorumd/pki/{name}.key"))).unwrap()

@@ -37,13 +37,13 @@ fn main() -> ExitCode {
             .iter()
             .all(|name| CASES.iter().any(|case| case.0 == name)),
         "the cases are {:?}",
-        CASES.map(|it| it.0)
+        CASES.map(|(name, _)| name)
     );
     lab::program(3600, |lab| {
         let mut nodes = lab.nodes([1, 2, 3, 4, 5, 6, 7]);
         for (_, case) in CASES
             .iter()
-            .filter(|(name, _)| given.is_empty() || given.iter().any(|it| it == name))
+            .filter(|(name, _)| given.is_empty() || given.iter().any(|wanted| wanted == name))
         {
             case(lab, &mut nodes);
             wipe(&mut nodes);
@@ -130,11 +130,11 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
 /// Hosts that drop every packet.
 fn silent(node: &Node, count: u8) -> Vec<u8> {
     let numbers = Vec::from_iter(100..100 + count);
-    numbers.iter().for_each(|it| {
+    for number in &numbers {
         node.ip(&format!(
-            "neigh replace 10.77.0.{it} lladdr 02:00:00:00:00:01 dev eth1"
-        ))
-    });
+            "neigh replace 10.77.0.{number} lladdr 02:00:00:00:00:01 dev eth1"
+        ));
+    }
     numbers
 }
 
@@ -188,7 +188,7 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
                         node.root
                             .join("run/quorumd/etcd.stat")
                             .metadata()
-                            .is_ok_and(|it| it.len() > 0)
+                            .is_ok_and(|file| file.len() > 0)
                     })
                 }),
         );
@@ -325,11 +325,11 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
     for (addresses, candidates) in [(100, 10), (1000, 100)] {
         Bare::cluster(&mut nodes[..1]);
         let batch: String = (0..addresses)
-            .map(|it| {
+            .map(|index| {
                 format!(
                     "addr replace 10.88.{}.{}/32 dev eth0\n",
-                    it / 250,
-                    it % 250 + 1
+                    index / 250,
+                    index % 250 + 1
                 )
             })
             .collect();

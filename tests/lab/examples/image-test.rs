@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         given.iter().all(|case| CASES.contains(&&**case)),
         "the cases are {CASES:?}"
     );
-    let is_wanted = |case: &str| given.is_empty() || given.iter().any(|it| it == case);
+    let is_wanted = |case: &str| given.is_empty() || given.iter().any(|name| name == case);
     lab::program(3600, |lab| {
         let image = Image::new(lab, "tcg");
         let started = Instant::now();
@@ -129,9 +129,9 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
     }
     settle(&guests);
     let members = guests[2].until("talosctl", || {
-        Some(guests[2].talosctl("etcd members"))
-            .filter(|it| it.ok)
-            .ok_or_else(String::new)
+        let ran = guests[2].talosctl("etcd members");
+        ensure(ran.ok, &ran)?;
+        Ok(ran)
     });
     assert!(
         ["cp1", "cp2", "cp3"]

@@ -18,8 +18,8 @@ pub fn try_settle(nodes: &[&Node]) -> Checked<u64> {
     let members = nodes[0].etcd.members()?;
     let voters: BTreeSet<Vec<String>> = members
         .iter()
-        .filter(|it| !it.is_learner)
-        .map(|it| it.peer_urls.clone())
+        .filter(|member| !member.is_learner)
+        .map(|member| member.peer_urls.clone())
         .collect();
     let wanted: BTreeSet<Vec<String>> = nodes.iter().map(|node| vec![node.url(2380)]).collect();
     ensure(voters == wanted && members.len() == nodes.len(), &members)?;

@@ -85,7 +85,7 @@ impl Gateway {
         let reply = exchange().map_err(|error| format!("{path} at {}: {error}", self.address))?;
         match reply.split_once("\r\n\r\n") {
             Some((head, body)) if head.starts_with("HTTP/1.0 200") => {
-                serde_json::from_str(body).map_err(|it| it.to_string())
+                serde_json::from_str(body).map_err(|error| error.to_string())
             }
             other => Err(format!(
                 "{path} at {}: {}",
@@ -147,13 +147,13 @@ impl Gateway {
     /// Sorted by ID.
     pub fn members(&self) -> Checked<Vec<Member>> {
         self.get("no such key")?;
-        let member = |it: &Value| Member {
-            id: number(&it["ID"]),
-            name: it["name"].as_str().unwrap_or("").to_owned(),
-            peer_urls: list(&it["peerURLs"])
+        let member = |entry: &Value| Member {
+            id: number(&entry["ID"]),
+            name: entry["name"].as_str().unwrap_or("").to_owned(),
+            peer_urls: list(&entry["peerURLs"])
                 .map(|url| url.as_str().unwrap().to_owned())
                 .collect(),
-            is_learner: it["isLearner"] == true,
+            is_learner: entry["isLearner"] == true,
         };
         let mut members: Vec<Member> =
             list(&self.call("cluster/member/list", json!({}))?["members"])

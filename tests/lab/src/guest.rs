@@ -292,7 +292,7 @@ impl Guest {
 
     pub fn monitor(&self, command: &str, arguments: Value) {
         let mut socket = within(PATIENCE, || {
-            UnixStream::connect(self.path("qmp")).map_err(|it| it.to_string())
+            UnixStream::connect(self.path("qmp")).map_err(|error| error.to_string())
         })
         .unwrap();
         writeln!(
@@ -306,7 +306,7 @@ impl Guest {
             .lines()
             .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
         let reply = replies
-            .filter(|it| it.get("return").or(it.get("error")).is_some())
+            .filter(|message| message.get("return").or(message.get("error")).is_some())
             .nth(1)
             .unwrap();
         assert!(reply.get("return").is_some(), "{command}: {reply}");
@@ -336,7 +336,7 @@ impl Guest {
             assert!(
                 !["FAILED", "Kernel panic", "ordering cycle"]
                     .iter()
-                    .any(|it| console.contains(it)),
+                    .any(|sign| console.contains(sign)),
                 "guest {} failed to boot",
                 self.number
             );
@@ -373,7 +373,7 @@ impl Guest {
     pub fn shell(&self, line: &str) -> String {
         self.until(line, || {
             let mut socket =
-                UnixStream::connect(self.path("shell")).map_err(|it| it.to_string())?;
+                UnixStream::connect(self.path("shell")).map_err(|error| error.to_string())?;
             socket
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
@@ -385,10 +385,11 @@ impl Guest {
             .unwrap();
             let lines = BufReader::new(socket)
                 .lines()
-                .map(|line| line.map_err(|it| it.to_string()));
-            let lines = lines.skip_while(|it| it.as_ref().is_ok_and(|it| !it.ends_with("BEGIN")));
+                .map(|line| line.map_err(|error| error.to_string()));
+            let lines =
+                lines.skip_while(|line| line.as_ref().is_ok_and(|text| !text.ends_with("BEGIN")));
             let lines: Vec<String> = lines
-                .take_while(|it| it.as_deref() != Ok("END"))
+                .take_while(|line| line.as_deref() != Ok("END"))
                 .collect::<Checked<_>>()?;
             Ok(lines
                 .get(1..)

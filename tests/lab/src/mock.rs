@@ -26,7 +26,7 @@ impl Request {
             .lines()
             .filter_map(|line| line.split_once(": "))
             .find(|(key, _)| key.eq_ignore_ascii_case(name))
-            .map(|it| it.1)
+            .map(|(_, value)| value)
     }
 
     /// The last number of the caller's address, which is the same on both bridges.
@@ -110,7 +110,7 @@ impl Mock {
             .unwrap()
             .seen
             .iter()
-            .filter(|it| it.line.contains(matching) || it.body.contains(matching))
+            .filter(|request| request.line.contains(matching) || request.body.contains(matching))
             .count()
     }
 
@@ -126,15 +126,18 @@ impl Mock {
         };
         let (length, headers): (Vec<_>, Vec<_>) = lines[1..]
             .iter()
-            .partition(|it| it.to_lowercase().starts_with("content-length:"));
+            .partition(|header| header.to_lowercase().starts_with("content-length:"));
         let mut body = vec![
             0;
             length
                 .first()
-                .map_or(0, |it| it[15..].trim().parse().unwrap())
+                .map_or(0, |header| header[15..].trim().parse().unwrap())
         ];
         stream.read_exact(&mut body)?;
-        let headers = headers.iter().map(|it| format!("{it}\r\n")).collect();
+        let headers = headers
+            .iter()
+            .map(|header| format!("{header}\r\n"))
+            .collect();
         let request = Request {
             from,
             line: line.to_owned(),
@@ -147,7 +150,7 @@ impl Mock {
         let fault = state
             .fault
             .filter(|(text, _)| request.line.contains(text) || request.body.contains(text))
-            .map(|it| it.1);
+            .map(|(_, fault)| fault);
         drop(state);
         let (status, body) = match fault {
             Some(Fault::Status(status, body)) => (status, body.into()),

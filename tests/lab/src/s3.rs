@@ -76,7 +76,8 @@ impl S3 {
             .spawn()
             .unwrap();
         eventually("the bucket is made", || {
-            http(FILER, "POST /buckets/backups/", "").and_then(|it| ensure(it.0 == 201, it))
+            http(FILER, "POST /buckets/backups/", "")
+                .and_then(|reply| ensure(reply.0 == 201, reply))
         });
         eventually("S3 answers", || http(&format!("{HUB}:8333"), "GET /", ""));
         S3 { server, ca }
@@ -125,7 +126,7 @@ impl S3 {
     pub fn put(&self, key: &str, content: &str) {
         eventually("an upload", || {
             http(FILER, &format!("PUT /buckets/backups/{key}"), content)
-                .and_then(|it| ensure(it.0 == 201, it))
+                .and_then(|reply| ensure(reply.0 == 201, reply))
         });
     }
 
