@@ -93,7 +93,8 @@ fn snapshots_leave_etcd_its_room_and_still_reach_the_store() {
         eventually("an upload", || {
             ensure(!uploaded(&store, "a/").is_empty(), node.status())
         });
-        assert!(node.snapshots().is_empty() && node.etcd.put("still", "works").is_ok());
+        assert!(node.snapshots().is_empty());
+        assert!(node.etcd.put("still", "works").is_ok());
 
         mount("-o remount,size=900m", &var);
         eventually("several snapshots", || {

@@ -26,10 +26,10 @@ fn boot(node: &mut Node, platform: &str, urls: &[(&str, String)]) {
 }
 
 fn keeps_secret(nodes: &[Node], secret: &str) {
-    assert!(
-        nodes.iter().all(|node| !node.log().contains(secret)
-            && !node.cli("status --json").stdout.contains(secret))
-    );
+    for node in nodes {
+        assert!(!node.log().contains(secret));
+        assert!(!node.cli("status --json").stdout.contains(secret));
+    }
 }
 
 #[test]
@@ -175,7 +175,8 @@ fn a_metadata_error_is_never_taken_for_no_config() {
                 node.log().matches("in maintenance mode").count(),
                 usize::from(platform == "aws")
             );
-            assert!(!node.talosctl("version --insecure").ok && mock.count("/elsewhere") == 0);
+            assert!(!node.talosctl("version --insecure").ok);
+            assert_eq!(mock.count("/elsewhere"), 0);
             give(None);
             node.reaches("maintenance");
             node.wipe();
@@ -292,8 +293,9 @@ fn refresh(launches_first: bool) {
                 ensure(is_released(), members)
             });
             let members = eventually("a member list", || nodes[old + 1].etcd.members());
+            assert_eq!(members.len(), 3, "no successor votes yet: {members:?}");
             assert!(
-                members.len() == 3 && members.iter().all(|member| !member.is_learner),
+                members.iter().all(|member| !member.is_learner),
                 "no successor votes yet: {members:?}"
             );
             assert_eq!(nodes[old].set_aside(), ["0001-replaced"]);

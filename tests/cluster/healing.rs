@@ -62,10 +62,8 @@ fn a_member_that_an_operator_removed_stays_retired() {
             "its data was touched"
         );
         let shown = cluster.nodes[2].cli("status").succeeds();
-        assert!(
-            shown.contains("not asked") && !shown.contains("not serving"),
-            "{shown}"
-        );
+        assert!(shown.contains("not asked"), "{shown}");
+        assert!(!shown.contains("not serving"), "{shown}");
         cluster.becomes(&cluster.nodes[..2]);
     });
 }
@@ -106,11 +104,9 @@ fn leave_guards_quorum_and_hands_over_leadership() {
         let leader = &cluster.nodes[cluster.leader()];
         leader.cli("leave").succeeds();
         assert!(leader.log().contains("hand leadership to"));
-        assert!(
-            leader.etcd_pid().is_none()
-                && !leader.root.join("var/lib/etcd/member").exists()
-                && leader.set_aside().is_empty()
-        );
+        assert!(leader.etcd_pid().is_none());
+        assert!(!leader.root.join("var/lib/etcd/member").exists());
+        assert!(leader.set_aside().is_empty());
         leader.cli("leave").succeeds();
         let rest: Vec<&lab::Node> = cluster
             .nodes

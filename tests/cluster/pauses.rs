@@ -76,7 +76,8 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
         cluster.nodes[2].power_cut();
         cluster.nodes[0].finds_cluster("degraded");
         cluster.nodes[0].cli("reboot").fails_with(REFUSAL);
-        assert!(cluster.nodes[0].etcd_pid() == pid && !calls.exists());
+        assert_eq!(cluster.nodes[0].etcd_pid(), pid);
+        assert!(!calls.exists());
 
         cluster.nodes[2].start(&cluster.config);
         cluster.nodes[0]

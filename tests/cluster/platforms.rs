@@ -49,11 +49,9 @@ fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
         node.waits_for("config-source", "no config");
         server.mend();
         settle([&node]);
-        assert!(
-            node.reaches("voter")["name"] == "cp7"
-                && !node.log().contains("t0ken")
-                && !node.log().contains("maintenance")
-        );
+        assert_eq!(node.reaches("voter")["name"], "cp7");
+        assert!(!node.log().contains("t0ken"));
+        assert!(!node.log().contains("maintenance"));
 
         node.power_cut();
         server.fail("", Fault::Slow);

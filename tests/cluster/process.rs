@@ -30,7 +30,8 @@ fn etcd_outlives_the_agent_and_is_adopted() {
         assert_eq!(node.etcd_pid(), pid);
         node.kill_etcd();
         assert_eq!(settle([&node]), id);
-        assert!(node.end_agent(Signal::TERM).success() && node.etcd_pid().is_none());
+        assert!(node.end_agent(Signal::TERM).success());
+        assert!(node.etcd_pid().is_none());
     });
 }
 
@@ -43,7 +44,8 @@ fn sigterm_hands_over_leadership() {
         leader.until("knows that it leads", |status| {
             status["leader"] == status["memberId"]
         });
-        assert!(leader.end_agent(Signal::TERM).success() && leader.etcd_pid().is_none());
+        assert!(leader.end_agent(Signal::TERM).success());
+        assert!(leader.etcd_pid().is_none());
         assert!(leader.log().contains("handed over leadership"));
     });
 }
@@ -61,11 +63,10 @@ fn etcd_gets_no_privilege_no_environment_and_no_ca_key() {
                 .env("ETCD_NAME", "would-stop-etcd"),
         );
         settle([&node]);
+        assert!(node.etcd_proc("environ").is_empty());
         assert!(
-            node.etcd_proc("environ").is_empty()
-                && node
-                    .etcd_proc("cmdline")
-                    .contains("--snapshot-count=7777\n")
+            node.etcd_proc("cmdline")
+                .contains("--snapshot-count=7777\n")
         );
 
         // A user namespace that maps a single user has no other to offer.

@@ -33,10 +33,8 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
             .cli("recover --yes")
             .fails_with("10.77.0.1 is further ahead");
         let asked = cluster.nodes[0].cli("recover");
-        assert!(
-            asked.stdout.contains("10.77.0.3") && asked.stdout.contains("Later ones may be lost"),
-            "{asked:?}"
-        );
+        assert!(asked.stdout.contains("10.77.0.3"), "{asked:?}");
+        assert!(asked.stdout.contains("Later ones may be lost"), "{asked:?}");
         asked.fails_with("nothing was changed");
 
         cluster.nodes[0].cli("recover --yes").succeeds();
@@ -97,7 +95,11 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
             node.start(&cluster.config);
             node.waits_for("no-quorum", "");
             assert!(
-                !lib.join("etcd/recovery").exists() && node.set_aside().is_empty(),
+                !lib.join("etcd/recovery").exists(),
+                "the cut before {stage} changed something"
+            );
+            assert!(
+                node.set_aside().is_empty(),
                 "the cut before {stage} changed something"
             );
             let mut command = Command::new(&lab.quorumd);
@@ -179,7 +181,8 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
         .fails_with("Nothing was changed");
         node.talosctl(&format!("bootstrap --recover-from {}", path("flipped")))
             .fails_with("damaged");
-        assert!(node.etcd_pid() == pid && node.set_aside().is_empty());
+        assert_eq!(node.etcd_pid(), pid);
+        assert!(node.set_aside().is_empty());
 
         // On a new node, and through another one.
         let [mut fresh] = lab.nodes([4]);

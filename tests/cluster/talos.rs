@@ -21,10 +21,8 @@ fn talosctl_inspects_and_maintains_etcd() {
         let cluster = Cluster::found(lab, "upkeep: {disarm: false}");
         let node = &cluster.nodes[0];
         let version = node.talosctl("version");
-        assert!(
-            version.stdout.contains("+quorumd.") && version.stderr.is_empty(),
-            "{version:?}"
-        );
+        assert!(version.stdout.contains("+quorumd."), "{version:?}");
+        assert!(version.stderr.is_empty(), "{version:?}");
         let listed = node.talosctl("etcd members").succeeds();
         assert!(
             cluster
@@ -34,10 +32,8 @@ fn talosctl_inspects_and_maintains_etcd() {
             "{listed}"
         );
         let service = node.talosctl("service etcd").succeeds();
-        assert!(
-            service.contains("Running") && service.contains("a healthy voter"),
-            "{service}"
-        );
+        assert!(service.contains("Running"), "{service}");
+        assert!(service.contains("a healthy voter"), "{service}");
         node.talosctl("etcd defrag").succeeds();
         node.talosctl("dmesg").fails_with("this node runs quorumd");
         node.talosctl("read /etc/passwd")
@@ -102,10 +98,10 @@ fn calls_and_streams_are_forwarded_with_an_error_for_each_failed_node() {
             );
         }
         assert!(
-            ran.stderr.contains(&format!("cannot reach {HUB}: refused"))
-                && ran.stderr.contains("169.254.0.1: rpc error"),
+            ran.stderr.contains(&format!("cannot reach {HUB}: refused")),
             "{ran:?}"
         );
+        assert!(ran.stderr.contains("169.254.0.1: rpc error"), "{ran:?}");
 
         let logs = through("10.77.0.2,10.77.0.3", "logs etcd --tail 2").succeeds();
         assert_eq!(
@@ -460,10 +456,9 @@ fn a_generated_talosconfig_serves_both_tools() {
         quorumd("leave --nodes 10.77.0.3").succeeds();
         let ran = quorumd(&format!("status --json --nodes 10.77.0.3,{HUB}"));
         let list: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
-        assert!(
-            !ran.ok && list[0]["status"]["phase"] == "retired" && list[1]["error"].is_string(),
-            "{ran:?}"
-        );
+        assert!(!ran.ok, "{ran:?}");
+        assert_eq!(list[0]["status"]["phase"], "retired", "{ran:?}");
+        assert!(list[1]["error"].is_string(), "{ran:?}");
     });
 }
 

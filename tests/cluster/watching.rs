@@ -42,8 +42,8 @@ fn metrics_follow_the_node_and_cover_the_alert_rules() {
         let page = shows("quorumd_phase{phase=\"voter\"} 1");
         assert!(
             page.contains("quorumd_certificate_expiry_timestamp_seconds{certificate=\"etcd-ca\"}")
-                && !page.contains("quorumd_blocker{")
         );
+        assert!(!page.contains("quorumd_blocker{"));
 
         // promtool lints the older text format, in which a counter is declared with its suffix.
         let is_counter = |line: &str| {

@@ -41,10 +41,8 @@ fn main() -> ExitCode {
             nodes[2].cli("status --wait 60s --cluster").succeeds()
         );
         for node in &mut nodes {
-            assert!(
-                node.end_agent(rustix::process::Signal::TERM).success()
-                    && node.etcd_pid().is_none()
-            );
+            assert!(node.end_agent(rustix::process::Signal::TERM).success());
+            assert!(node.etcd_pid().is_none());
         }
         println!(
             "Every agent and its etcd stopped cleanly. The host's own network was never touched."

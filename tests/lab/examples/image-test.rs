@@ -213,13 +213,8 @@ fn survives(mut guests: [Guest; 3]) {
 
 /// What the image promises about a running node.
 fn is_sealed(guest: &Guest) {
-    assert!(
-        guest
-            .shell("touch /usr/bin/x /etc/x")
-            .matches("Read-only file system")
-            .count()
-            == 2
-    );
+    let refusals = guest.shell("touch /usr/bin/x /etc/x");
+    assert_eq!(refusals.matches("Read-only file system").count(), 2);
     assert_eq!(
         guest.shell("for it in sshd login agetty sulogin su dpkg apt; do command -v $it; done"),
         ""
@@ -323,7 +318,8 @@ fn pxe(lab: &Lab, image: &Image) {
     File::open(&guest.disk)
         .and_then(|disk| disk.read_exact_at(&mut kept, 1024))
         .unwrap();
-    assert!(kept == *b"someone's data" && server.count("mac=02:00:00:00:0") > 0);
+    assert_eq!(kept, *b"someone's data");
+    assert!(server.count("mac=02:00:00:00:0") > 0);
     *served.lock().unwrap() = with(true);
     let id = settle(std::slice::from_ref(&guest));
     guest.until("a write", || guest.etcd.put("kept", "yes"));

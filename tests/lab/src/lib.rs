@@ -213,7 +213,11 @@ impl Ran {
     #[track_caller]
     pub fn fails_with(self, text: &str) {
         assert!(
-            !self.ok && self.stderr.contains(text),
+            !self.ok,
+            "no failure, where one that names {text:?} was expected: {self:?}"
+        );
+        assert!(
+            self.stderr.contains(text),
             "no failure that names {text:?}: {self:?}"
         );
     }

@@ -25,9 +25,10 @@ pub fn test(quorumd: &str, body: impl FnOnce(&Arc<Lab>)) {
     let dir = new_dir();
     let name = thread::current().name().unwrap().to_owned();
     let ran = run(outside(dir.path(), 600).args(["--exact", &name, "--nocapture"]));
-    // The mark also proves that the name matched a test.
+    // A name that matches no test also exits with success, but leaves no `passed` file.
+    let has_passed = ran.ok && dir.path().join("passed").exists();
     assert!(
-        ran.ok && dir.path().join("passed").exists(),
+        has_passed,
         "{}\n{}{}",
         log_tails(dir.path()),
         ran.stdout,
@@ -115,10 +116,9 @@ fn enter(quorumd: &Path) -> Option<Arc<Lab>> {
         .lines()
         .count()
         <= 1;
-    assert!(
-        is_alone && rustix::process::getppid().is_some_and(|parent| parent.is_init()),
-        "{INSIDE} must not be set by hand"
-    );
+    let is_child_of_init = rustix::process::getppid().is_some_and(|parent| parent.is_init());
+    assert!(is_alone, "{INSIDE} must not be set by hand");
+    assert!(is_child_of_init, "{INSIDE} must not be set by hand");
 
     // Below a home directory, etcd's own user could not reach its binary.
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
