@@ -20,8 +20,10 @@ fn boot(node: &mut Node, platform: &str, urls: &[(&str, String)]) {
     agent
         .args(["--platform", platform])
         .args(urls.iter().map(|(flag, url)| format!("--{flag}={url}")));
-    // Nothing listens there, so whatever goes through it fails.
-    agent.envs((node.hostname == "proxied").then(|| ("HTTP_PROXY", format!("http://{HUB}:3128"))));
+    if node.hostname == "proxied" {
+        // Nothing listens on this port, so any request that uses the proxy fails.
+        agent.env("HTTP_PROXY", format!("http://{HUB}:3128"));
+    }
     node.spawn(&mut agent);
 }
 

@@ -33,18 +33,20 @@ fn main() -> ExitCode {
         if is_wanted("forms") || is_wanted("survives") {
             let guests = forms(lab, &image);
             passed("forms");
-            is_wanted("survives")
-                .then(|| survives(guests))
-                .inspect(|()| passed("survives"));
+            if is_wanted("survives") {
+                survives(guests);
+                passed("survives");
+            }
         }
         for (case, body) in [
             ("pxe", pxe as fn(&Lab, &Image)),
             ("maintenance", maintenance),
             ("clouds", clouds),
         ] {
-            is_wanted(case)
-                .then(|| body(lab, &image))
-                .inspect(|()| passed(case));
+            if is_wanted(case) {
+                body(lab, &image);
+                passed(case);
+            }
         }
     })
 }
@@ -264,9 +266,10 @@ fn is_sealed(guest: &Guest) {
         assert_eq!(guest.shell(ending), "");
         guest.until("etcd serves on", || guest.etcd.put("probe", ""));
         guest.until("a new agent runs", || {
-            Some(pids())
-                .filter(|now| !now.starts_with("0\n") && now.lines().next() != Some(agent))
-                .ok_or_else(String::new)
+            let now = pids();
+            let is_running = !now.starts_with("0\n");
+            let is_new = now.lines().next() != Some(agent);
+            ensure(is_running && is_new, &now)
         });
         guest.until("a new agent adopts it", || {
             ensure(
@@ -450,9 +453,9 @@ fn clouds(lab: &Lab, image: &Image) {
         );
         guest.start();
     }
-    guests
-        .iter()
-        .for_each(|guest| _ = settle(std::slice::from_ref(guest)));
+    for guest in &guests {
+        settle(std::slice::from_ref(guest));
+    }
     guests[0].shows("2001:db8:6::1 (eth0)");
     assert!(
         guests[0]

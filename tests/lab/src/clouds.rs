@@ -346,39 +346,40 @@ impl Drop for Aws {
 fn imds(request: &Request, account: &Account) -> (u16, Vec<u8>) {
     let host = request.host();
     let token = format!("session-of-the-lab-{}", account.token_generation);
-    match request.line.as_str() {
-        "PUT /latest/api/token"
-            if request
-                .header("x-aws-ec2-metadata-token-ttl-seconds")
-                .is_none() =>
-        {
-            text(400, "")
-        }
-        "PUT /latest/api/token" => text(200, token),
-        _ if request.header("x-aws-ec2-metadata-token") != Some(&token) => text(401, ""),
-        "GET /latest/user-data" => account
+    if request.line == "PUT /latest/api/token" {
+        return match request.header("x-aws-ec2-metadata-token-ttl-seconds") {
+            Some(_) => text(200, token),
+            None => text(400, ""),
+        };
+    }
+    if request.header("x-aws-ec2-metadata-token") != Some(&token) {
+        return text(401, "");
+    }
+    if request.line == "GET /latest/user-data" {
+        return account
             .user_data
             .clone()
-            .map_or(text(404, ""), |bytes| (200, bytes)),
-        line => match line.trim_start_matches("GET /latest/meta-data/") {
-            "local-hostname" => text(
-                200,
-                format!("ip-10-77-0-{host}.eu-central-1.compute.internal"),
-            ),
-            "placement/region" => text(200, "eu-central-1"),
-            "instance-id" => text(200, &account.instances[&host]),
-            "iam/security-credentials/" => text(200, "node"),
-            "iam/security-credentials/node" => text(200, &account.credentials),
-            "autoscaling/target-lifecycle-state" => text(
-                200,
-                if account.terminating.contains(&host) {
-                    "Terminated"
-                } else {
-                    "InService"
-                },
-            ),
-            _ => text(404, ""),
-        },
+            .map_or(text(404, ""), |bytes| (200, bytes));
+    }
+
+    match request.line.trim_start_matches("GET /latest/meta-data/") {
+        "local-hostname" => text(
+            200,
+            format!("ip-10-77-0-{host}.eu-central-1.compute.internal"),
+        ),
+        "placement/region" => text(200, "eu-central-1"),
+        "instance-id" => text(200, &account.instances[&host]),
+        "iam/security-credentials/" => text(200, "node"),
+        "iam/security-credentials/node" => text(200, &account.credentials),
+        "autoscaling/target-lifecycle-state" => text(
+            200,
+            if account.terminating.contains(&host) {
+                "Terminated"
+            } else {
+                "InService"
+            },
+        ),
+        _ => text(404, ""),
     }
 }
 

@@ -67,11 +67,15 @@ fn exchange(
     let mut head = String::new();
     let mut body = Vec::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
+    let not_http = || io::Error::other(format!("not HTTP: {head}"));
+    if !head.ends_with("\r\n\r\n") {
+        return Err(not_http());
+    }
     let status = head
         .get(9..12)
         .and_then(|code| code.parse().ok())
-        .filter(|_| head.ends_with("\r\n\r\n"));
-    let status = status.ok_or_else(|| io::Error::other(format!("not HTTP: {head}")))?;
+        .ok_or_else(not_http)?;
+
     // SeaweedFS sometimes leaves the connection open after its reply.
     let length = head
         .to_lowercase()
