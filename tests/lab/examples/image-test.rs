@@ -215,12 +215,23 @@ fn survives(mut guests: [Guest; 3]) {
 
 /// What the image promises about a running node.
 fn is_sealed(guest: &Guest) {
+    is_read_only_and_has_no_login(guest);
+    listens_only_on_its_own_ports(guest);
+    reports_its_health(guest);
+    keeps_etcd_running_when_the_agent_ends(guest);
+    has_valid_units(guest);
+}
+
+fn is_read_only_and_has_no_login(guest: &Guest) {
     let refusals = guest.shell("touch /usr/bin/x /etc/x");
     assert_eq!(refusals.matches("Read-only file system").count(), 2);
     assert_eq!(
         guest.shell("for it in sshd login agetty sulogin su dpkg apt; do command -v $it; done"),
         ""
     );
+}
+
+fn listens_only_on_its_own_ports(guest: &Guest) {
     // A listening TCP socket is in state 0A, and a UDP one that anyone may send to in 07.
     let sockets = guest.shell("cat /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6");
     let rows = sockets
@@ -237,6 +248,9 @@ fn is_sealed(guest: &Guest) {
         [68, 2379, 2380, 50000].into(),
         "{sockets}"
     );
+}
+
+fn reports_its_health(guest: &Guest) {
     assert!(
         guest
             .shell("fold -w 300 /dev/vcs1")
@@ -247,7 +261,10 @@ fn is_sealed(guest: &Guest) {
         guest.shell("systemctl is-active quorumd-etcd.target; systemctl --failed --no-legend"),
         "active"
     );
+}
 
+/// The agent ends twice: by a kill, and by an upgrade of its package.
+fn keeps_etcd_running_when_the_agent_ends(guest: &Guest) {
     let pids = || {
         guest.shell(
             "systemctl show --value -p MainPID quorumd; cut -d' ' -f1 /run/quorumd/etcd.stat",
@@ -282,6 +299,9 @@ fn is_sealed(guest: &Guest) {
         });
         assert!(pids().ends_with(etcd));
     }
+}
+
+fn has_valid_units(guest: &Guest) {
     assert_eq!(
         guest.shell("systemd-analyze verify --man=no quorumd.service quorumd-wait.service quorumd-etcd.target"),
         ""
@@ -399,6 +419,19 @@ fn maintenance(lab: &Lab, image: &Image) {
     );
 }
 
+/// Writes the platform and the URLs of its mocks into the kernel's command line on the guest's disk.
+fn set_platform(guest: &Guest, platform: &str, urls: &[(&str, String)]) {
+    let mut command = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../image/set-platform"
+    ));
+    command.arg(&guest.disk).arg(platform).args(
+        urls.iter()
+            .map(|(name, url)| format!("quorumd.{name}={url}")),
+    );
+    run(&mut command).succeeds();
+}
+
 /// One boot for each cloud, with its metadata service a mock that the kernel's command line names.
 fn clouds(lab: &Lab, image: &Image) {
     let hetzner = Hetzner::start();
@@ -436,15 +469,7 @@ fn clouds(lab: &Lab, image: &Image) {
         .iter_mut()
         .zip([("hcloud", &Hetzner::urls()[..]), ("aws", &Aws::urls())])
     {
-        let mut set_platform = Command::new(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../../image/set-platform"
-        ));
-        set_platform.arg(&guest.disk).arg(platform).args(
-            urls.iter()
-                .map(|(name, url)| format!("quorumd.{name}={url}")),
-        );
-        run(&mut set_platform).succeeds();
+        set_platform(guest, platform, urls);
         guest.give_private_nic(2);
         // AWS's time server is on a metadata address, which no guest may try, even on a network with no way out.
         guest.give_credential(

@@ -188,6 +188,57 @@ fn action(service: &str, form: &str) -> String {
     ask_moto(service, "POST /", &format!("Action={form}"))
 }
 
+/// Creates the private subnet and an empty Auto Scaling group in it. Returns the subnet's ID.
+fn create_subnet_and_group() -> String {
+    let vpc = element(&action("ec2", "CreateVpc&CidrBlock=10.77.0.0/16"), "vpcId");
+    let subnet = element(
+        &action(
+            "ec2",
+            &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24"),
+        ),
+        "subnetId",
+    );
+    action(
+        "autoscaling",
+        "CreateLaunchConfiguration&LaunchConfigurationName=lab&ImageId=ami-1&InstanceType=t3.small",
+    );
+    let group = "AutoScalingGroupName=etcd&LaunchConfigurationName=lab&MinSize=0&MaxSize=20&DesiredCapacity=0";
+    action(
+        "autoscaling",
+        &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"),
+    );
+    subnet
+}
+
+/// Creates the nodes' IAM role. Returns its credentials, as the metadata service gives them.
+fn create_node_role() -> Value {
+    let policy = |statement: Value| json!({"Version": "2012-10-17", "Statement": [statement]});
+    let trust = policy(
+        json!({"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}),
+    );
+    let role = element(
+        &action(
+            "iam",
+            &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}"),
+        ),
+        "Arn",
+    );
+    let rights = policy(
+        json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}),
+    );
+    action(
+        "iam",
+        &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"),
+    );
+    let issued = action(
+        "sts",
+        &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"),
+    );
+    let [key_id, secret, token] =
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&issued, name));
+    json!({"Code": "Success", "AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token})
+}
+
 impl Aws {
     pub const DISCOVERY: &str = "discovery: {aws: {tags: {cluster: lab one}}}\n";
 
@@ -203,49 +254,8 @@ impl Aws {
             .env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
             .spawn()
             .unwrap();
-        let vpc = element(&action("ec2", "CreateVpc&CidrBlock=10.77.0.0/16"), "vpcId");
-        let subnet = element(
-            &action(
-                "ec2",
-                &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24"),
-            ),
-            "subnetId",
-        );
-        action(
-            "autoscaling",
-            "CreateLaunchConfiguration&LaunchConfigurationName=lab&ImageId=ami-1&InstanceType=t3.small",
-        );
-        let group = "AutoScalingGroupName=etcd&LaunchConfigurationName=lab&MinSize=0&MaxSize=20&DesiredCapacity=0";
-        action(
-            "autoscaling",
-            &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"),
-        );
-
-        let policy = |statement: Value| json!({"Version": "2012-10-17", "Statement": [statement]});
-        let trust = policy(
-            json!({"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}),
-        );
-        let role = element(
-            &action(
-                "iam",
-                &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}"),
-            ),
-            "Arn",
-        );
-        let rights = policy(
-            json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}),
-        );
-        action(
-            "iam",
-            &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"),
-        );
-        let issued = action(
-            "sts",
-            &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"),
-        );
-        let [key_id, secret, token] =
-            ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&issued, name));
-        let credentials = json!({"Code": "Success", "AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token});
+        let subnet = create_subnet_and_group();
+        let credentials = create_node_role();
 
         let (account, metadata) = Aws::metadata_only();
         account.lock().unwrap().credentials = credentials;
