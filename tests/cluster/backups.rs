@@ -160,7 +160,7 @@ fn one_member_uploads_and_the_store_restores_a_cluster_that_was_wiped() {
             seen.extend(uploaded(&store, "prod/"));
             ensure(seen.len() >= 5 && store.objects("prod/").len() == 4, &seen)
         });
-        // Intervals of 3 s begin at seconds of the minute that 3 divides.
+        // Each interval of 3 s begins when the seconds of the minute are a multiple of 3.
         let interval = |name: &String| {
             (
                 name[..21].to_owned(),

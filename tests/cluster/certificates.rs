@@ -13,7 +13,7 @@ use rustix::process::Signal;
 
 use crate::in_lab;
 
-/// It issues from the first CA, and trusts both.
+/// A CA bundle that issues from `issuer`, and trusts both CAs.
 fn bundle(issuer: &Ca, also: &Ca) -> Ca {
     Ca(lab::Pair {
         crt: issuer.0.crt.clone() + &also.0.crt,
@@ -28,7 +28,7 @@ fn certificates_follow_addresses_without_a_restart() {
         node.start(&lab.config(&founding(&[5])));
         settle([&node]);
         let pid = node.etcd_pid();
-        // The first would be chosen over 10.77.0.5 by a node that did not keep its address.
+        // A node that did not keep its address would choose 10.77.0.4 over 10.77.0.5.
         let added = ["10.77.0.4", "203.0.113.7", "2001:db8::7"];
         added
             .iter()

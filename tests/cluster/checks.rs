@@ -1,4 +1,4 @@
-//! Settings that are seen not to work before etcd is stopped for them.
+//! Bad settings that the agent detects before it stops etcd for them.
 
 use std::fs;
 

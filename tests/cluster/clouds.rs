@@ -95,7 +95,7 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         let cloud = Hetzner::start();
-        // The first page alone would let it found a cluster of one.
+        // A node that read only the first page of servers would found a cluster of one.
         *cloud.user_data.lock().unwrap() = Some(
             config(lab, &Hetzner::discovery())
                 .replace("size: 3", "size: 1")
@@ -279,7 +279,7 @@ fn refresh(launches_first: bool) {
                 assert!(!is_released());
                 launch(&mut nodes);
             }
-            // A majority of the voters that are listed must run at every look.
+            // At every poll, a majority of the listed voters must be running.
             eventually("the hook is completed", || {
                 let Ok(members) = nodes[old + 1].etcd.members() else {
                     return Err("no answer".to_owned());

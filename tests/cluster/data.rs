@@ -88,7 +88,7 @@ fn power_may_fail_at_any_point_of_a_first_start() {
         for (index, stage) in stages.iter().enumerate() {
             let lib = node.root.join("var/lib");
             node.start(&config);
-            // Spins, since some of these exist for a millisecond. A stage that is missed becomes the next one.
+            // Poll without sleeping, since some stages last a millisecond. If one is missed, cut at the next.
             while !stages[index..].iter().any(|stage| lib.join(stage).exists()) {
                 assert!(node.is_on());
             }

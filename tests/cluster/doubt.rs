@@ -1,4 +1,4 @@
-//! Something that is alive and cannot be read is no lost quorum.
+//! A peer that is alive but cannot be read does not count as lost quorum.
 
 use std::fs;
 
@@ -74,7 +74,7 @@ fn a_member_with_another_etcd_ca_refuses_recovery_and_takes_the_right_config() {
         node.power_cut();
         node.start(&config);
         node.waits_for("wrong-ca", "");
-        // The other agents share its machine CA, so they can tell it.
+        // The other agents share this node's machine CA, so they can tell it that they have a quorum.
         node.cli("recover --yes --force").fails_with("has a quorum");
 
         fs::write(&config, right).unwrap();

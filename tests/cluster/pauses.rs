@@ -11,7 +11,8 @@ use crate::{
 
 const REFUSAL: &str = "needs every voter healthy";
 
-/// Makes a folder with nothing but a stand-in for systemctl. Gives it, and the file that records the arguments.
+/// Makes a folder that holds only a stand-in for systemctl. Returns the folder, and the file that records the
+/// stand-in's arguments.
 fn stub_systemctl(lab: &Lab) -> (PathBuf, PathBuf) {
     let folder = lab.dir.join("stubs");
     let calls = lab.dir.join("systemctl-calls");
@@ -55,7 +56,7 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "");
         let (stubs, calls) = stub_systemctl(lab);
-        // No agent that is asked to reboot can find the real systemctl.
+        // The agent gets only the stand-in, so that a reboot cannot reach the real systemctl.
         let restart = |cluster: &mut Cluster, flags: &[&str]| {
             let node = &mut cluster.nodes[0];
             node.power_cut();

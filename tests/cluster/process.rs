@@ -69,7 +69,7 @@ fn etcd_gets_no_privilege_no_environment_and_no_ca_key() {
                 .contains("--snapshot-count=7777\n")
         );
 
-        // A user namespace that maps a single user has no other to offer.
+        // In a user namespace that maps a single user, there is no other user for etcd to run as.
         let has_other_users = !fs::read_to_string("/proc/self/uid_map")
             .unwrap()
             .trim()

@@ -43,7 +43,7 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
         assert_ne!(settle(&cluster.nodes), cluster.id);
         cluster.writer.check(&cluster.nodes);
         for node in &cluster.nodes {
-            // A join that began while the peer port was still blocked leaves a start that never held a write.
+            // A join that began while the peer port was blocked leaves an `-unused` folder, which never held a write.
             let mut kept = node.set_aside();
             kept.retain(|name| !name.ends_with("-unused"));
             assert_eq!(kept, ["0001-superseded"]);
@@ -61,7 +61,7 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
 #[test]
 fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step() {
     in_lab(|lab| {
-        // etcd then commits its database only when it is asked to, so the last writes are in the log alone.
+        // With this flag etcd commits its database only when asked, so the last writes are in the log alone.
         let etcd = format!(
             "advertisedSubnets: [{}]\nextraArgs: {{backend-batch-interval: 1h}}",
             lab::SUBNET
@@ -109,7 +109,7 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
                 .stdout(Stdio::null())
                 .spawn()
                 .unwrap();
-            // Spins, since some of these exist for a moment. A stage that is missed becomes the next one.
+            // Poll without sleeping, since some stages last only a moment. If one is missed, cut at the next.
             while !stages[index..]
                 .iter()
                 .any(|stage| lib.join("etcd").join(stage).exists())
@@ -184,7 +184,7 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
         assert_eq!(node.etcd_pid(), pid);
         assert!(node.set_aside().is_empty());
 
-        // On a new node, and through another one.
+        // Recover on a new node, and send the request through another one.
         let [mut fresh] = lab.nodes([4]);
         fresh.start(&lab.config(&listing(&[1, 4])));
         fresh.waits_for("no-quorum", "");

@@ -58,7 +58,7 @@ fn talosctl_inspects_and_maintains_etcd() {
 
         node.talosctl("etcd downgrade validate 3.5.1")
             .fails_with("MAJOR.MINOR");
-        // These two are etcd's own answers, since 3.5 is as low as the API goes.
+        // The next two errors come from etcd itself, since its downgrade API goes no lower than 3.5.
         node.talosctl("etcd downgrade validate 3.5")
             .fails_with("invalid downgrade target version");
         node.talosctl("etcd downgrade cancel")
@@ -303,7 +303,7 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
         node.waits_for("no-config", "holds etcd data");
         assert!(TcpStream::connect((node.address(), 50000)).is_err());
 
-        // The same if the data turns up only later, as a volume that is mounted late does.
+        // The node also refuses a config if its data turns up only later, as on a volume that is mounted late.
         node.power_cut();
         let data = node.root.join("var/lib/etcd");
         let away = lab.dir.join("away");
@@ -380,7 +380,7 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         node.power_cut();
         node.start(&config);
         has_flag(&node, true);
-        // The file has the last word again once it changes.
+        // Once the config file changes, it overrides the applied config again.
         fs::write(&config, format!("{text}# edited\n")).unwrap();
         node.signal(Signal::HUP);
         has_flag(&node, false);
@@ -479,7 +479,7 @@ fn members_are_found_through_the_kubernetes_api() {
         nodes[0].waits_for("needs-bootstrap", "");
         nodes[0].talosctl("bootstrap").succeeds();
 
-        // Like one behind a load balancer, it is reached at an address where nothing else of its node's answers.
+        // As behind a load balancer, the API server has an address at which nothing else of its node answers.
         let _server = ApiServer::start(
             lab,
             &ca,

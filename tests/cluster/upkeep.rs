@@ -17,7 +17,7 @@ fn quota_config(lab: &Lab, mebibytes: u64, more: &str) -> String {
     )
 }
 
-/// Its data has reached the quota.
+/// Founds a cluster, and fills it until its data reaches the quota.
 fn with_quota(lab: &Arc<Lab>, more: &str) -> Cluster {
     let cluster = Cluster::start(
         lab.nodes([1, 2, 3]),
@@ -28,7 +28,7 @@ fn with_quota(lab: &Arc<Lab>, more: &str) -> Cluster {
     cluster
 }
 
-/// When its database was last rewritten. etcd makes a new file, fills it, and renames it over the old one.
+/// When a member's database was last rewritten. etcd makes a new file, fills it, and renames it over the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rewrite {
     began: SystemTime,
@@ -78,7 +78,7 @@ pub fn each_was_defragmented_in_turn(cluster: &Cluster, from: u64) {
 #[test]
 fn members_are_defragmented_one_at_a_time_in_full_health_and_the_leader_last() {
     in_lab(|lab| {
-        // A busy machine must not change who leads.
+        // The long election timeout keeps a busy machine from changing the leader.
         let config = |more: &str| {
             lab.config_with_flags("election-timeout: 4000", &(founding(&[1, 2, 3]) + more))
         };
@@ -136,7 +136,7 @@ fn a_higher_quota_passes_its_trial_while_no_member_takes_a_write() {
     in_lab(|lab| {
         let cluster = with_quota(lab, "");
         let watch = Watch::start(&cluster.nodes);
-        // Longer than a member on trial may refuse writes when there is no alarm.
+        // The soak is longer than a member on trial may refuse writes when there is no alarm.
         cluster.reload(&quota_config(lab, 256, &soak(5)));
         cluster.rolls_until(|node| node.has_flag(&(256 * MIB).to_string()));
         watch.saw_one_down_at_most();

@@ -56,7 +56,7 @@ fn wipe(nodes: &mut [Node]) {
     nodes.iter_mut().for_each(Node::wipe);
 }
 
-/// Looks far more often than the tests' waits do.
+/// Waits for the condition, and polls far more often than the tests' waits do.
 fn spin(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
@@ -98,7 +98,7 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
         let mut floor = Vec::new();
         let mut ours = Vec::new();
         for _ in 0..75 {
-            // Staggered, which is bare etcd's fastest way.
+            // The members start one after another, which is bare etcd's fastest way.
             floor.push(seconds(|| {
                 nodes[0].spawn(&mut commands[0]);
                 spin(|| https("10.77.0.1:2380", tls.clone(), "GET /members", "").is_ok());
@@ -156,7 +156,7 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
         let member = nodes[1].member_id();
         eventually("the joiner is removed", || nodes[0].etcd.remove(member));
         nodes[1].wipe();
-        // etcd makes an ID from the URL and the second.
+        // etcd derives a member ID from the URL and the current second, so wait for a new second.
         sleep(Duration::from_secs(1));
         await_writes(&nodes[..1]);
     }
@@ -171,7 +171,7 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
     );
 }
 
-/// From the return of `ip addr add`, which is when the kernel has announced it.
+/// Measures from the return of `ip addr add`, which is when the kernel has announced the address.
 fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let node = &mut nodes[0];
     let config = lab.config(&founding(&[1]));
@@ -273,7 +273,7 @@ fn longest_gap(nodes: &mut [Node], work: impl FnOnce(&mut [Node])) -> f64 {
     1000.0 * pulse.longest_gap().as_secs_f64()
 }
 
-/// The followers first, and the leader once it has handed over.
+/// Restarts the followers first, and the leader once it has handed over.
 fn restart_carefully(nodes: &mut [Node]) {
     let bare = Bare::founding(&*nodes);
     let members: Vec<u64> = nodes.iter().map(Node::member_id).collect();

@@ -55,7 +55,7 @@ fn config(lab: &Lab, quorum: &str) -> String {
     lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum)
 }
 
-/// By the real etcdctl: exactly these are the voters, and each is healthy. Gives the cluster's ID.
+/// Waits until the real etcdctl shows exactly these guests as healthy voters. Returns the cluster's ID.
 fn settle(guests: &[Guest]) -> u64 {
     let lab = &guests[0].lab;
     let identity = lab.etcd_ca.issue(&[HUB], |_| {});
@@ -238,7 +238,7 @@ fn listens_only_on_its_own_ports(guest: &Guest) {
         .lines()
         .map(|row| Vec::from_iter(row.split_whitespace()))
         .filter(|row| ["0A", "07"].contains(&row[3]));
-    // timesyncd's user asks from a port of its own choosing.
+    // timesyncd sends from a random port, so its sockets are left out.
     let time_user = guest.shell("id -u systemd-timesync");
     let ports = rows
         .filter(|row| row[7] != time_user)
@@ -308,7 +308,7 @@ fn has_valid_units(guest: &Guest) {
     );
 }
 
-/// From the kernel and the initrd, with the config at a URL and the state on `machine.install.disk`.
+/// Boots from the kernel and the initrd, with the config at a URL and the state on `machine.install.disk`.
 fn pxe(lab: &Lab, image: &Image) {
     let mut guest = image.guest(4, Hardware::VIRTIO);
     let disk = File::create(&guest.disk).unwrap();
@@ -354,7 +354,7 @@ fn pxe(lab: &Lab, image: &Image) {
     assert_eq!(guest.until("a read", || guest.etcd.get("kept")).len(), 1);
 }
 
-/// No source at all, then a config with a static address on a bond, a VLAN, and a reset.
+/// Boots with no config, then applies one with a static address on a bond and a VLAN, then resets the node.
 fn maintenance(lab: &Lab, image: &Image) {
     let mut guest = image.guest(5, Hardware::VIRTIO);
     [2, 3]

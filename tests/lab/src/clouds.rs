@@ -58,7 +58,7 @@ impl Hetzner {
         }
     }
 
-    /// The overrides, by the names of their flags.
+    /// The URLs of the mocks, each with the name of the agent's flag that takes it.
     pub fn urls() -> [(&'static str, String); 2] {
         [
             ("metadata-url", format!("{PUBLIC}:8081")),
@@ -137,7 +137,7 @@ fn hetzner_api(request: &Request, servers: &BTreeMap<u8, (&str, bool)>) -> (u16,
 #[derive(Default)]
 pub struct Account {
     pub user_data: Option<Vec<u8>>,
-    /// Raising it ends every session.
+    /// Part of each session token, so raising it ends every metadata session.
     pub token_generation: u32,
     pub terminating: BTreeSet<u8>,
     /// The hosts whose termination hook has been completed.
@@ -165,7 +165,7 @@ fn element(xml: &str, name: &str) -> String {
         .to_owned()
 }
 
-/// Unsigned, which moto allows unless it is checking.
+/// Sends moto a request with a fake signature, which it accepts unless it is checking signatures.
 fn ask_moto(service: &str, request: &str, body: &str) -> String {
     let scope = format!(
         "Credential=lab/20260101/eu-central-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
@@ -279,7 +279,7 @@ impl Aws {
         )
     }
 
-    /// The overrides, by the names of their flags.
+    /// The URLs of the mocks, each with the name of the agent's flag that takes it.
     pub fn urls() -> [(&'static str, String); 3] {
         [
             ("metadata-url", format!("{PUBLIC}:8083")),
@@ -288,7 +288,7 @@ impl Aws {
         ]
     }
 
-    /// In the group, and with the cluster's tag unless it is a stranger.
+    /// Launches an instance into the Auto Scaling group. It has the cluster's tag unless it is a stranger.
     pub fn launch(&self, host: u8, is_stranger: bool) {
         let tag = format!(
             "TagSpecification.1.ResourceType=instance&TagSpecification.1.Tag.1.Key=cluster&TagSpecification.1.Tag.1.Value={}",
@@ -306,7 +306,8 @@ impl Aws {
         self.account.lock().unwrap().instances.insert(host, id);
     }
 
-    /// `Stop` or `Terminate`. The group lets go of it first, or moto would launch another.
+    /// Ends an instance; `verb` is `Stop` or `Terminate`. The instance leaves its group first, or moto would launch
+    /// another.
     pub fn end(&self, host: u8, verb: &str) {
         let id = self.account.lock().unwrap().instances[&host].clone();
         if action("autoscaling", "DescribeAutoScalingInstances").contains(&id) {
@@ -326,7 +327,8 @@ impl Aws {
         ask_moto("s3", &format!("PUT /{bucket}/{key}"), content);
     }
 
-    /// While it is on, moto checks each signature and the role's rights, and the lab can make no calls of its own.
+    /// Sets whether moto checks each signature and the role's rights. While it does, the lab can make no calls of its
+    /// own.
     pub fn check_signatures(&self, is_on: bool) {
         self.account.lock().unwrap().is_checking = is_on;
         ask_moto(
@@ -412,7 +414,7 @@ fn aws_api(request: &Request, account: &Mutex<Account>) -> (u16, Vec<u8>) {
             "<CompleteLifecycleActionResponse><CompleteLifecycleActionResult/></CompleteLifecycleActionResponse>",
         );
     }
-    // Small pages would break the signature.
+    // Asking for small pages changes the body, which would break the agent's signature.
     let body = if account.is_checking {
         request.body.clone()
     } else {

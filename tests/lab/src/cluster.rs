@@ -1,4 +1,4 @@
-//! Verdicts about a whole cluster.
+//! Checks on a whole cluster, and a writer that detects lost writes.
 
 use std::{
     collections::BTreeSet,
@@ -56,7 +56,7 @@ impl Writer {
             in_flight: 0,
         })));
         writer.aim_at(nodes);
-        // Several, so that one which hangs on a dead host does not pause all writing.
+        // Several threads write, so that one which hangs on a dead host does not pause all writing.
         for lane in 0..3 {
             let ledger = Arc::downgrade(&writer.0);
             thread::spawn(move || write(lane, &ledger));
@@ -130,7 +130,7 @@ fn write(lane: usize, ledger: &Weak<Mutex<Ledger>>) {
             let mut ledger = ledger.lock().unwrap();
             if result.is_ok() {
                 ledger.acknowledged.insert(key);
-                // Each write is a handshake, and those would take all of an emulated guest's CPU.
+                // Each write costs a TLS handshake. Slow down, or those take all of an emulated guest's CPU.
                 pause = pause.max(started.elapsed() * 4).min(Duration::from_secs(5));
             }
             ledger.in_flight -= 1;
@@ -180,7 +180,7 @@ impl Cluster {
         self.nodes.iter().for_each(|node| node.signal(Signal::HUP));
     }
 
-    /// Waits until the condition holds of every host and no change is under way, then demands the whole cluster.
+    /// Waits until the condition holds of every host and no change is under way, then checks that the cluster is whole.
     #[track_caller]
     pub fn rolls_until(&self, is_done: impl Fn(&Node) -> bool) {
         eventually("every member has the change", || {
@@ -197,14 +197,14 @@ impl Cluster {
         self.nodes.each_ref().map(Node::etcd_pid)
     }
 
-    /// Waits until these are the voters, then demands the same cluster with every write.
+    /// Waits until these are the voters, then checks that the cluster has its old ID and every acknowledged write.
     #[track_caller]
     pub fn becomes<'a>(&self, voters: impl IntoIterator<Item = &'a Node> + Clone) {
         assert_eq!(settle(voters.clone()), self.id, "this is another cluster");
         self.writer.check(voters);
     }
 
-    /// The same, for the three hosts under the member IDs that they were founded with.
+    /// Like `becomes`, for the three founders. Their member IDs must be unchanged too.
     #[track_caller]
     pub fn is_whole(&self) {
         self.becomes(&self.nodes);

@@ -144,7 +144,7 @@ impl Gateway {
         Ok(values)
     }
 
-    /// Sorted by ID.
+    /// The cluster's members, sorted by ID.
     pub fn members(&self) -> Checked<Vec<Member>> {
         self.get("no such key")?;
         let member = |entry: &Value| Member {
@@ -170,7 +170,7 @@ impl Gateway {
             .collect()
     }
 
-    /// The IDs of its cluster, of itself, and of its leader.
+    /// The IDs of the cluster, of this member, and of its leader.
     pub fn ids(&self) -> Checked<[u64; 3]> {
         let status = self.call("maintenance/status", json!({}))?;
         Ok([
@@ -188,14 +188,14 @@ impl Gateway {
             .to_owned())
     }
 
-    /// The size of its database file.
+    /// The size of the member's database file.
     pub fn size(&self) -> Checked<u64> {
         Ok(number(
             &self.call("maintenance/status", json!({}))?["dbSize"],
         ))
     }
 
-    /// The part of that file which holds data.
+    /// The part of the database file that holds data.
     pub fn size_in_use(&self) -> Checked<u64> {
         Ok(number(
             &self.call("maintenance/status", json!({}))?["dbSizeInUse"],

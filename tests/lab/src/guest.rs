@@ -17,7 +17,7 @@ use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, ip, run, within};
 
 /// An emulated boot takes about a minute, and several at once take longer.
 const PATIENCE: Duration = Duration::from_secs(600);
-/// The image has no login. Whoever runs the hypervisor can add a unit all the same, and the tests look inside by it.
+/// The unit that gives the tests a shell in a guest. The image has no login, but the hypervisor can add a unit.
 const SHELL_UNIT: &str = "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
 
 /// The built image, and the DHCP server for its guests.
@@ -99,7 +99,7 @@ impl Image {
             .expect("the image is missing: run `make image`")
     }
 
-    /// It is off, and its disk is a fresh image.
+    /// Makes a guest that is powered off, with a fresh image as its disk.
     pub fn guest(&self, number: u8, hardware: Hardware) -> Guest {
         for (tap, bridge) in [("a", "public"), ("b", "private"), ("c", "private")] {
             ip(&format!("tuntap add g{number}{tap} mode tap"));
@@ -225,7 +225,7 @@ impl Guest {
         ]);
     }
 
-    /// From the next start, it has its private NIC from the beginning. A second one is number 3.
+    /// Gives the guest a private NIC from its next boot on. `nic` is 2 for the first and 3 for a second.
     pub fn give_private_nic(&mut self, nic: u8) {
         let device = format!(
             "{},netdev=nic{nic},mac={},romfile=",
@@ -321,7 +321,7 @@ impl Guest {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap()).into_owned()
     }
 
-    /// Gives up at once if a unit fails, since the boot may then never get anywhere.
+    /// Waits until the check passes. Gives up at once if a unit fails, since the boot may then never finish.
     #[track_caller]
     pub fn until<T>(&self, what: &str, mut check: impl FnMut() -> Checked<T>) -> T {
         let result = within(PATIENCE, || {
@@ -377,7 +377,7 @@ impl Guest {
             socket
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
-            // The terminal echoes this line, in which the marks are not yet joined.
+            // The terminal echoes this line. The quotes split BEGIN and END, so that the echo does not match them.
             writeln!(
                 socket,
                 "echo BEG''IN; {{ {line}; }} 2>&1 | cat; echo; echo E''ND"

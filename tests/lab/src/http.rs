@@ -34,7 +34,7 @@ fn json_headers(host: &str, body: &str) -> String {
     )
 }
 
-/// With exactly these header lines, and the length.
+/// Like `http`, with exactly these header lines and `Content-Length`.
 pub fn http_with(socket: &str, request: &str, headers: &str, body: &str) -> Checked<(u16, String)> {
     connect(socket.parse().unwrap())
         .and_then(|stream| exchange(stream, request, headers, body))

@@ -14,10 +14,10 @@ use crate::{Lab, Node};
 #[derive(Clone, Copy, Debug)]
 pub enum Build {
     Good,
-    /// It names this version, and knows the flags of that release.
+    /// The build reports this version, and knows the flags of that release.
     Claims(&'static str),
     DiesAtOnce,
-    /// It serves until this many seconds after each start.
+    /// The build serves, and dies this many seconds after each start.
     DiesAfter(u64),
     NeverServes,
 }
@@ -26,7 +26,7 @@ pub enum Build {
 #[derive(Debug)]
 pub struct Launch {
     pub hostname: String,
-    /// Since 1970.
+    /// The time of the launch, since 1970.
     pub at: Duration,
 }
 
@@ -46,7 +46,7 @@ impl Installation {
     pub fn on(nodes: &mut [Node]) -> Installation {
         let lab = nodes[0].lab.clone();
         let ledger = lab.file("launches", "");
-        // etcd's own user writes it.
+        // The scripts run as etcd's own user, and must be able to write the ledger.
         fs::set_permissions(&ledger, Permissions::from_mode(0o666)).unwrap();
         let folder = ledger.with_extension("bin");
         fs::create_dir(&folder).unwrap();
@@ -64,7 +64,7 @@ impl Installation {
         installation
     }
 
-    /// The name is part of the content, so that builds with different names are different binaries.
+    /// Installs a build. Its name is part of the script, so that builds with different names are different binaries.
     pub fn install(&self, name: &str, build: Build) {
         let real = self.lab.tool("etcd-3.5/etcd").display().to_string();
         let ledger = self.ledger.display();
@@ -120,7 +120,7 @@ exec {real} "$@""#
 }
 
 impl Node {
-    /// Whether its etcd was started by the build of this name.
+    /// Whether the node's etcd was started by the build of this name.
     pub fn runs_build(&self, name: &str) -> bool {
         self.etcd_proc("environ")
             .lines()

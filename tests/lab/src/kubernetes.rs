@@ -62,7 +62,7 @@ impl ApiServer {
         }
     }
 
-    /// As an administrator. Gives the status and the reply.
+    /// Sends a request as an administrator. Returns the status and the reply.
     pub fn call(&self, request: &str, body: &str) -> Checked<(u16, Value)> {
         let tls = self
             .ca

@@ -15,7 +15,7 @@ pub struct Request {
     pub from: IpAddr,
     /// The method, and the path with its query.
     pub line: String,
-    /// Each ends in CRLF. The length is left out.
+    /// Header lines, each ending in CRLF. `Content-Length` is left out.
     pub headers: String,
     pub body: String,
 }
@@ -44,19 +44,19 @@ impl Request {
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Status(u16, &'static str),
-    /// It answers nothing.
+    /// The server waits 30 s, then closes the connection without an answer.
     Slow,
     /// 200, with no body.
     Empty,
     /// The real answer, whose second half never comes.
     Truncated,
-    /// To the same path below `/elsewhere`.
+    /// A redirect to the same path below `/elsewhere`.
     Redirect,
 }
 
 #[derive(Default)]
 struct State {
-    /// For the requests whose line or body has this text.
+    /// The fault, and a text: the fault hits each request whose line or body contains that text.
     fault: Option<(&'static str, Fault)>,
     seen: Vec<Request>,
 }

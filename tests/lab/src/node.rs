@@ -24,7 +24,7 @@ pub struct Node {
     pub hostname: String,
     pub root: PathBuf,
     pub etcd_binary: PathBuf,
-    /// Its etcd, at its private address.
+    /// The host's etcd, at its private address.
     pub etcd: Gateway,
     pub(crate) netns: String,
     process: Option<Child>,
@@ -98,12 +98,12 @@ impl Node {
         self.add_address();
     }
 
-    /// Its private link stays up, and every packet on it is lost.
+    /// Drops every packet on the host's private link, which stays up.
     pub fn cut_off(&self) {
         ip(&format!("link set {}eth1 nomaster", self.netns));
     }
 
-    /// It can no longer open connections to these ports of the other host. The other way still works.
+    /// Stops this host from connecting to these ports of the other host. The other direction still works.
     pub fn block(&self, other: IpAddr, ports: &str) {
         run(self.command("ip").args(
             format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' '),
@@ -201,7 +201,7 @@ impl Node {
         etcd_in(&self.netns)
     }
 
-    /// Whether its etcd runs with this text among its flags.
+    /// Whether the host's etcd runs with this text among its flags.
     pub fn has_flag(&self, text: &str) -> bool {
         self.etcd_proc("cmdline").contains(text)
     }
@@ -218,7 +218,7 @@ impl Node {
         self.etcd_pid().map(|pid| kill_process(pid, Signal::KILL));
     }
 
-    /// Does not wait, so that several hosts can lose power at one moment.
+    /// Kills the host's processes without waiting, so that several hosts can lose power at one moment.
     pub fn kill_all(&self) {
         self.pids()
             .into_iter()
@@ -350,7 +350,7 @@ impl Node {
         Ok(serde_json::from_slice(&text).unwrap())
     }
 
-    /// Waits until it has stored that its cluster is at this minor version of etcd 3.
+    /// Waits until the agent has stored that its cluster is at this minor version of etcd 3.
     #[track_caller]
     pub fn knows_cluster_release(&self, minor: u32) {
         eventually(&format!("the cluster is at 3.{minor}"), || {
@@ -359,7 +359,7 @@ impl Node {
         });
     }
 
-    /// Waits until it has stored a setup to go back to.
+    /// Waits until the agent has stored a setup to go back to.
     #[track_caller]
     pub fn keeps_a_setup(&self) {
         eventually("a setup is kept", || {
@@ -408,7 +408,7 @@ impl Node {
             / 1024.0
     }
 
-    /// The names of the files in its folder of snapshots, sorted.
+    /// The names of the files in the host's snapshot folder, sorted.
     pub fn snapshots(&self) -> Vec<String> {
         let files = fs::read_dir(self.root.join("var/lib/quorumd/snapshots"))
             .into_iter()
@@ -420,7 +420,7 @@ impl Node {
         names
     }
 
-    /// The names of the folders of data that it has set aside.
+    /// The names of the data folders that the agent has set aside.
     pub fn set_aside(&self) -> Vec<String> {
         let folders = fs::read_dir(self.root.join("var/lib/quorumd/set-aside"))
             .into_iter()
@@ -431,7 +431,7 @@ impl Node {
     }
 }
 
-/// The lab has a PID namespace of its own, so these can only be processes that it started.
+/// The processes in a network namespace. The lab has its own PID namespace, so they are all processes that it started.
 fn pids_in(netns: &str) -> Vec<Pid> {
     let own = fs::metadata(format!("/run/netns/{netns}")).unwrap().ino();
     let all = fs::read_dir("/proc")
@@ -444,7 +444,7 @@ fn pids_in(netns: &str) -> Vec<Pid> {
     .collect()
 }
 
-/// An etcd that is only being asked about its flags does not count.
+/// The etcd server in a network namespace. An etcd that is only being asked about its flags does not count.
 pub(crate) fn etcd_in(netns: &str) -> Option<Pid> {
     pids_in(netns).into_iter().find(|pid| {
         let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();

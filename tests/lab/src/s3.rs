@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{Ca, HUB, Lab, ensure, eventually, http};
 
-/// The lab looks at the objects through this, and so not through the API that the agent uses.
+/// SeaweedFS's filer. The lab reads objects through it, and so not through the S3 API that the agent uses.
 const FILER: &str = "127.0.0.1:8888";
 
 pub struct S3 {
@@ -23,7 +23,7 @@ impl S3 {
     pub const KEY_ID: &str = "AKIALABKEY7Q2M4XW9ZT";
     pub const SECRET: &str = "c2VjcmV0IG9mIHRoZSBsYWIncyBTMyBzZXJ2ZXI0";
 
-    /// With one bucket, `backups`.
+    /// Starts a server with one bucket, `backups`.
     pub fn start(lab: &Lab) -> S3 {
         let credentials = json!([{"accessKey": S3::KEY_ID, "secretKey": S3::SECRET}]);
         let users = json!({"identities": [{"name": "lab", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}]});
@@ -36,7 +36,7 @@ impl S3 {
             ("key.file", identity.key),
         ];
         fs::create_dir(&data).unwrap();
-        // It keeps sockets under fixed names in /tmp, where the servers of two labs would meet. So it gets a /tmp of its own.
+        // SeaweedFS keeps sockets under fixed names in /tmp, where two labs would collide. So it gets its own /tmp.
         let script = r#"mkdir /run/lab && mount -n --rbind .. /run/lab && mount -n -t tmpfs tmpfs /tmp && cd /run/lab/s3 && exec "$@""#;
         let inside =
             |path: PathBuf| Path::new("/run/lab").join(path.strip_prefix(&lab.dir).unwrap());
@@ -67,7 +67,7 @@ impl S3 {
         command.args(files.map(|(flag, content)| {
             format!("-s3.{flag}={}", inside(lab.file(flag, content)).display())
         }));
-        // The key that it encrypts with for sse-s3.
+        // The key that SeaweedFS encrypts with for sse-s3.
         command.env("WEED_S3_SSE_KEY", "the lab's");
         let log = File::create(lab.dir.join("weed.txt")).unwrap();
         let server = command

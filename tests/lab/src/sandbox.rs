@@ -11,7 +11,7 @@ use std::{
 
 use crate::{HUB, Lab, mount, run};
 
-/// Set only inside, to the lab's directory.
+/// The variable that holds the lab's directory. It is set only inside the sandbox.
 const INSIDE: &str = "QUORUMD_LAB_DIR";
 const OUTER_PID: &str = "QUORUMD_LAB_PID";
 const SHOWN_LINES: usize = 40;
@@ -96,7 +96,7 @@ fn outside(dir: &Path, limit: u64) -> Command {
         "--mount-proc",
         "--kill-child",
     ]);
-    // The shell is PID 1 there, and reaps orphans.
+    // The shell is PID 1 in the new namespace, and reaps orphans.
     command
         .args(["sh", "-c", r#""$@"; exit $?"#, "-"])
         .arg(env::current_exe().unwrap());

@@ -1,4 +1,4 @@
-//! Witnesses that run in the background while a cluster is changed.
+//! Background observers that measure outages while a cluster is changed.
 
 use std::{
     sync::{
@@ -69,7 +69,7 @@ impl Watched {
 }
 
 impl Watch {
-    /// The members must serve at this moment.
+    /// Starts to watch the members, which must all be serving.
     pub fn start<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Watch {
         let watched = |node: &Node| Watched {
             hostname: node.hostname.clone(),
@@ -85,7 +85,7 @@ impl Watch {
         let most_down = watch.most_down.clone();
         watch.background.repeat(Duration::from_millis(20), move || {
             let mut down: Vec<&mut Watched> = members.iter_mut().collect();
-            // Two looks, since one is not a snapshot: a member may come back while the next is being looked at.
+            // Check twice, since one pass is not a snapshot: a member may come back while the next is being checked.
             down.retain_mut(|member| member.is_down());
             down.retain_mut(|member| member.is_down());
             let mut most_down = most_down.lock().unwrap();

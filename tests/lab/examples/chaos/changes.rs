@@ -2,7 +2,7 @@
 
 use lab::{Build, Installation, Node};
 
-/// Longer than a build that dies late lives, since no trial can catch what outlasts its soak.
+/// The soak outlasts a build that dies late, since a trial cannot catch a death that comes after it.
 pub const SOAK_SECONDS: u64 = 3;
 const LIFE_SECONDS: u64 = 2;
 
@@ -31,7 +31,7 @@ impl Change {
 /// The flags and the binary that every node is given, and the latest good ones.
 pub struct Setup {
     installation: Installation,
-    /// Makes each change one that no agent has seen, so that it is tried.
+    /// A counter that makes each change new to the agents, so that they try it.
     serial: u64,
     snapshot_count: u64,
     good_build: String,

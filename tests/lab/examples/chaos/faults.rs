@@ -31,7 +31,7 @@ pub enum Fault {
     LateAddress,
     /// Two voters are lost, and an operator recovers on the third.
     Disaster,
-    /// Every node is given it.
+    /// An operator's change, which every node is given.
     Change(Change),
 }
 
@@ -166,7 +166,7 @@ impl Run {
         (fault, index)
     }
 
-    /// Discovery follows, as DNS or a cloud's API would.
+    /// Gives these nodes new addresses. Discovery follows them, as DNS or a cloud's API would.
     fn renumber(&mut self, indices: std::ops::Range<usize>) {
         for index in indices {
             let is_free = |number: &u8| {

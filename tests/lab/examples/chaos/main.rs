@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 
 /// One burst of at most so many faults, its mending, and the verdict.
 fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
-    // One of each comes early, so that a short run has them too.
+    // Each kind of burst comes once early on, so that a short run has them all.
     let kind = match (tally.waits.len(), run.random.u8(..10)) {
         (1, _) => Kind::Disaster,
         (2, _) => Kind::Calm,

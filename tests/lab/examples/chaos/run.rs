@@ -77,7 +77,8 @@ impl Run {
             return;
         }
         fs::rename(lab.file("config.yaml", text), &self.config).unwrap();
-        // An agent that has yet to answer may have yet to handle signals, and is about to read the config anyway.
+        // Only an agent that answers is signalled. One that is still starting may not handle signals yet, and is about
+        // to read the config anyway.
         for node in &mut self.nodes {
             if node.is_on() && within(Duration::from_secs(30), || node.status()).is_ok() {
                 node.signal(Signal::HUP);
