@@ -20,22 +20,25 @@ fn boot(node: &mut Node, platform: &str, urls: &[(&str, String)]) {
     agent
         .args(["--platform", platform])
         .args(urls.iter().map(|(flag, url)| format!("--{flag}={url}")));
-    // Nothing listens there, so whatever goes through it fails.
-    agent.envs((node.hostname == "proxied").then(|| ("HTTP_PROXY", format!("http://{HUB}:3128"))));
+    if node.hostname == "proxied" {
+        // Nothing listens on this port, so any request that uses the proxy fails.
+        agent.env("HTTP_PROXY", format!("http://{HUB}:3128"));
+    }
     node.spawn(&mut agent);
 }
 
 fn keeps_secret(nodes: &[Node], secret: &str) {
-    assert!(
-        nodes.iter().all(|node| !node.log().contains(secret)
-            && !node.cli("status --json").stdout.contains(secret))
-    );
+    for node in nodes {
+        assert!(!node.log().contains(secret));
+        assert!(!node.cli("status --json").stdout.contains(secret));
+    }
 }
 
 #[test]
 fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([1, 2, 3, 4]), Hetzner::start());
+        let mut nodes = lab.nodes([1, 2, 3, 4]);
+        let cloud = Hetzner::start();
         *cloud.user_data.lock().unwrap() = Some(
             BASE64_STANDARD
                 .encode(gzip(&config(lab, &Hetzner::discovery())))
@@ -53,7 +56,8 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
         no_etcd(&nodes).unwrap();
 
         cloud.set(9, "deleting", true);
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes[..3]));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes[..3]);
         nodes[..3]
             .iter()
             .for_each(|node| _ = node.cli("status --wait 120s --cluster").succeeds());
@@ -89,8 +93,9 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
 #[test]
 fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
     in_lab(|lab| {
-        let ([mut node], cloud) = (lab.nodes([1]), Hetzner::start());
-        // The first page alone would let it found a cluster of one.
+        let [mut node] = lab.nodes([1]);
+        let cloud = Hetzner::start();
+        // A node that read only the first page of servers would found a cluster of one.
         *cloud.user_data.lock().unwrap() = Some(
             config(lab, &Hetzner::discovery())
                 .replace("size: 3", "size: 1")
@@ -133,8 +138,9 @@ fn a_failed_page_is_a_failed_answer_and_throttling_is_honoured() {
 #[test]
 fn a_metadata_error_is_never_taken_for_no_config() {
     in_lab(|lab| {
-        let ([mut node], hetzner, (aws, imds)) =
-            (lab.nodes([1]), Hetzner::start(), Aws::metadata_only());
+        let [mut node] = lab.nodes([1]);
+        let hetzner = Hetzner::start();
+        let (aws, imds) = Aws::metadata_only();
         node.hostname = "proxied".to_owned();
         let clouds = [
             (
@@ -171,7 +177,8 @@ fn a_metadata_error_is_never_taken_for_no_config() {
                 node.log().matches("in maintenance mode").count(),
                 usize::from(platform == "aws")
             );
-            assert!(!node.talosctl("version --insecure").ok && mock.count("/elsewhere") == 0);
+            assert!(!node.talosctl("version --insecure").ok);
+            assert_eq!(mock.count("/elsewhere"), 0);
             give(None);
             node.reaches("maintenance");
             node.wipe();
@@ -187,7 +194,8 @@ fn a_metadata_error_is_never_taken_for_no_config() {
 #[test]
 fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11, 12, 13, 14]), Aws::start(lab));
+        let mut nodes = lab.nodes([11, 12, 13, 14]);
+        let cloud = Aws::start(lab);
         let text = config(lab, Aws::DISCOVERY);
         cloud.put_object("configs", "lab/controlplane.yaml", &text);
         let mut generate = std::process::Command::new(&lab.quorumd);
@@ -222,7 +230,8 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
         nodes[0].waits_for("peers-unreachable", "none from 10.77.0.19 (");
         no_etcd(&nodes).unwrap();
         cloud.end(19, "Terminate");
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes[..3]));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes[..3]);
         writer.await_more();
         assert_eq!(nodes[0].status().unwrap()["name"], "ip-10-77-0-11");
 
@@ -242,14 +251,16 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
 
 fn refresh(launches_first: bool) {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11, 12, 13, 14, 15, 16]), Aws::start(lab));
+        let mut nodes = lab.nodes([11, 12, 13, 14, 15, 16]);
+        let cloud = Aws::start(lab);
         cloud.account.lock().unwrap().user_data =
             Some(config(lab, Aws::DISCOVERY).replace("3s", "never").into());
         (11..=13).for_each(|host| cloud.launch(host, false));
         nodes[..3]
             .iter_mut()
             .for_each(|node| boot(node, "aws", &Aws::urls()));
-        let (id, writer) = (settle(&nodes[..3]), Writer::start(&nodes));
+        let id = settle(&nodes[..3]);
+        let writer = Writer::start(&nodes);
         for (old, host) in (0..3).zip(11..) {
             let launch = |nodes: &mut [Node]| {
                 cloud.launch(host + 3, false);
@@ -268,22 +279,25 @@ fn refresh(launches_first: bool) {
                 assert!(!is_released());
                 launch(&mut nodes);
             }
-            // A majority of the voters that are listed must run at every look.
+            // At every poll, a majority of the listed voters must be running.
             eventually("the hook is completed", || {
                 let Ok(members) = nodes[old + 1].etcd.members() else {
                     return Err("no answer".to_owned());
                 };
-                let voters: Vec<_> = members.iter().filter(|it| !it.is_learner).collect();
+                let voters: Vec<_> = members.iter().filter(|member| !member.is_learner).collect();
                 let running = nodes.iter().filter(|node| {
                     node.etcd_pid().is_some()
-                        && voters.iter().any(|it| it.peer_urls == [node.url(2380)])
+                        && voters
+                            .iter()
+                            .any(|voter| voter.peer_urls == [node.url(2380)])
                 });
                 assert!(running.count() > voters.len() / 2, "{members:?}");
                 ensure(is_released(), members)
             });
             let members = eventually("a member list", || nodes[old + 1].etcd.members());
+            assert_eq!(members.len(), 3, "no successor votes yet: {members:?}");
             assert!(
-                members.len() == 3 && members.iter().all(|it| !it.is_learner),
+                members.iter().all(|member| !member.is_learner),
                 "no successor votes yet: {members:?}"
             );
             assert_eq!(nodes[old].set_aside(), ["0001-replaced"]);
@@ -299,7 +313,8 @@ fn refresh(launches_first: bool) {
 #[test]
 fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
     in_lab(|lab| {
-        let (mut nodes, cloud) = (lab.nodes([11]), Aws::start(lab));
+        let mut nodes = lab.nodes([11]);
+        let cloud = Aws::start(lab);
         cloud.account.lock().unwrap().user_data = Some(b"#cloud-config\nusers: []".into());
         cloud.launch(11, false);
         boot(&mut nodes[0], "aws", &Aws::urls());
@@ -321,7 +336,8 @@ fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
 #[test]
 fn hetzners_metadata_is_reached_past_a_private_route_that_drops_it() {
     in_lab(|lab| {
-        let ([mut node], _cloud) = (lab.nodes([1]), Hetzner::start());
+        let [mut node] = lab.nodes([1]);
+        let _cloud = Hetzner::start();
         node.ip("route add default via 198.51.100.254 dev eth0");
         node.ip("route add 198.51.100.254/32 via 10.77.0.200 dev eth1");
         boot(&mut node, "hcloud", &Hetzner::urls());

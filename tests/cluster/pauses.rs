@@ -11,9 +11,11 @@ use crate::{
 
 const REFUSAL: &str = "needs every voter healthy";
 
-/// Makes a folder with nothing but a stand-in for systemctl. Gives it, and the file that records the arguments.
+/// Makes a folder that holds only a stand-in for systemctl. Returns the folder, and the file that records the
+/// stand-in's arguments.
 fn stub_systemctl(lab: &Lab) -> (PathBuf, PathBuf) {
-    let (folder, calls) = (lab.dir.join("stubs"), lab.dir.join("systemctl-calls"));
+    let folder = lab.dir.join("stubs");
+    let calls = lab.dir.join("systemctl-calls");
     fs::create_dir(&folder).unwrap();
     let stub = lab.script("systemctl", &format!(r#"echo "$*" >>{}"#, calls.display()));
     fs::rename(stub, folder.join("systemctl")).unwrap();
@@ -54,7 +56,7 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
     in_lab(|lab| {
         let mut cluster = Cluster::found(lab, "");
         let (stubs, calls) = stub_systemctl(lab);
-        // No agent that is asked to reboot can find the real systemctl.
+        // The agent gets only the stand-in, so that a reboot cannot reach the real systemctl.
         let restart = |cluster: &mut Cluster, flags: &[&str]| {
             let node = &mut cluster.nodes[0];
             node.power_cut();
@@ -75,7 +77,8 @@ fn a_guarded_reboot_needs_full_health_and_stops_etcd() {
         cluster.nodes[2].power_cut();
         cluster.nodes[0].finds_cluster("degraded");
         cluster.nodes[0].cli("reboot").fails_with(REFUSAL);
-        assert!(cluster.nodes[0].etcd_pid() == pid && !calls.exists());
+        assert_eq!(cluster.nodes[0].etcd_pid(), pid);
+        assert!(!calls.exists());
 
         cluster.nodes[2].start(&cluster.config);
         cluster.nodes[0]

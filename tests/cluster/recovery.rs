@@ -33,10 +33,8 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
             .cli("recover --yes")
             .fails_with("10.77.0.1 is further ahead");
         let asked = cluster.nodes[0].cli("recover");
-        assert!(
-            asked.stdout.contains("10.77.0.3") && asked.stdout.contains("Later ones may be lost"),
-            "{asked:?}"
-        );
+        assert!(asked.stdout.contains("10.77.0.3"), "{asked:?}");
+        assert!(asked.stdout.contains("Later ones may be lost"), "{asked:?}");
         asked.fails_with("nothing was changed");
 
         cluster.nodes[0].cli("recover --yes").succeeds();
@@ -45,7 +43,7 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
         assert_ne!(settle(&cluster.nodes), cluster.id);
         cluster.writer.check(&cluster.nodes);
         for node in &cluster.nodes {
-            // A join that began while the peer port was still blocked leaves a start that never held a write.
+            // A join that began while the peer port was blocked leaves an `-unused` folder, which never held a write.
             let mut kept = node.set_aside();
             kept.retain(|name| !name.ends_with("-unused"));
             assert_eq!(kept, ["0001-superseded"]);
@@ -63,7 +61,7 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
 #[test]
 fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step() {
     in_lab(|lab| {
-        // etcd then commits its database only when it is asked to, so the last writes are in the log alone.
+        // With this flag etcd commits its database only when asked, so the last writes are in the log alone.
         let etcd = format!(
             "advertisedSubnets: [{}]\nextraArgs: {{backend-batch-interval: 1h}}",
             lab::SUBNET
@@ -79,7 +77,8 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
         cluster.nodes[1..].iter_mut().for_each(Node::wipe);
         cluster.nodes[0].waits_for("no-quorum", "");
         // etcd notes a commit in its log with the next entry, or when it stops.
-        let (node, lib) = (&mut cluster.nodes[0], lab.dir.join("n1/var/lib"));
+        let node = &mut cluster.nodes[0];
+        let lib = lab.dir.join("n1/var/lib");
         let database = fs::read(lib.join("etcd/member/snap/db")).unwrap();
         node.end_agent(Signal::TERM);
         assert!(!String::from_utf8_lossy(&database).contains("only-in-the-log"));
@@ -96,7 +95,11 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
             node.start(&cluster.config);
             node.waits_for("no-quorum", "");
             assert!(
-                !lib.join("etcd/recovery").exists() && node.set_aside().is_empty(),
+                !lib.join("etcd/recovery").exists(),
+                "the cut before {stage} changed something"
+            );
+            assert!(
+                node.set_aside().is_empty(),
                 "the cut before {stage} changed something"
             );
             let mut command = Command::new(&lab.quorumd);
@@ -106,7 +109,7 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
                 .stdout(Stdio::null())
                 .spawn()
                 .unwrap();
-            // Spins, since some of these exist for a moment. A stage that is missed becomes the next one.
+            // Poll without sleeping, since some stages last only a moment. If one is missed, cut at the next.
             while !stages[index..]
                 .iter()
                 .any(|stage| lib.join("etcd").join(stage).exists())
@@ -147,8 +150,10 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
         node.waits_for("no-quorum", "");
         node.cli(&format!("snapshot --database {}", path("copy.db")))
             .succeeds();
-        let (good, pid) = (fs::read(path("copy.db")).unwrap(), node.etcd_pid());
-        let (database, mut flipped) = (&good[..good.len() - 32], good.clone());
+        let good = fs::read(path("copy.db")).unwrap();
+        let pid = node.etcd_pid();
+        let database = &good[..good.len() - 32];
+        let mut flipped = good.clone();
         flipped[good.len() - 100] ^= 1;
         let mut scrambled = database.to_vec();
         scrambled[8192..].fill(0x55);
@@ -176,9 +181,10 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
         .fails_with("Nothing was changed");
         node.talosctl(&format!("bootstrap --recover-from {}", path("flipped")))
             .fails_with("damaged");
-        assert!(node.etcd_pid() == pid && node.set_aside().is_empty());
+        assert_eq!(node.etcd_pid(), pid);
+        assert!(node.set_aside().is_empty());
 
-        // On a new node, and through another one.
+        // Recover on a new node, and send the request through another one.
         let [mut fresh] = lab.nodes([4]);
         fresh.start(&lab.config(&listing(&[1, 4])));
         fresh.waits_for("no-quorum", "");
@@ -202,7 +208,8 @@ fn a_damaged_snapshot_changes_nothing_and_a_database_copy_needs_no_quorum() {
 #[test]
 fn a_second_recovery_from_an_older_snapshot_does_not_lower_the_revision() {
     in_lab(|lab| {
-        let ([mut node], snapshot) = (lab.nodes([1]), lab.dir.join("old.db").display().to_string());
+        let [mut node] = lab.nodes([1]);
+        let snapshot = lab.dir.join("old.db").display().to_string();
         node.start(&lab.config(&founding(&[1])));
         node.cli("status --wait 120s").succeeds();
         node.cli(&format!("snapshot {snapshot}")).succeeds();

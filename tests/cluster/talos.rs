@@ -21,10 +21,8 @@ fn talosctl_inspects_and_maintains_etcd() {
         let cluster = Cluster::found(lab, "upkeep: {disarm: false}");
         let node = &cluster.nodes[0];
         let version = node.talosctl("version");
-        assert!(
-            version.stdout.contains("+quorumd.") && version.stderr.is_empty(),
-            "{version:?}"
-        );
+        assert!(version.stdout.contains("+quorumd."), "{version:?}");
+        assert!(version.stderr.is_empty(), "{version:?}");
         let listed = node.talosctl("etcd members").succeeds();
         assert!(
             cluster
@@ -34,10 +32,8 @@ fn talosctl_inspects_and_maintains_etcd() {
             "{listed}"
         );
         let service = node.talosctl("service etcd").succeeds();
-        assert!(
-            service.contains("Running") && service.contains("a healthy voter"),
-            "{service}"
-        );
+        assert!(service.contains("Running"), "{service}");
+        assert!(service.contains("a healthy voter"), "{service}");
         node.talosctl("etcd defrag").succeeds();
         node.talosctl("dmesg").fails_with("this node runs quorumd");
         node.talosctl("read /etc/passwd")
@@ -62,7 +58,7 @@ fn talosctl_inspects_and_maintains_etcd() {
 
         node.talosctl("etcd downgrade validate 3.5.1")
             .fails_with("MAJOR.MINOR");
-        // These two are etcd's own answers, since 3.5 is as low as the API goes.
+        // The next two errors come from etcd itself, since its downgrade API goes no lower than 3.5.
         node.talosctl("etcd downgrade validate 3.5")
             .fails_with("invalid downgrade target version");
         node.talosctl("etcd downgrade cancel")
@@ -102,10 +98,10 @@ fn calls_and_streams_are_forwarded_with_an_error_for_each_failed_node() {
             );
         }
         assert!(
-            ran.stderr.contains(&format!("cannot reach {HUB}: refused"))
-                && ran.stderr.contains("169.254.0.1: rpc error"),
+            ran.stderr.contains(&format!("cannot reach {HUB}: refused")),
             "{ran:?}"
         );
+        assert!(ran.stderr.contains("169.254.0.1: rpc error"), "{ran:?}");
 
         let logs = through("10.77.0.2,10.77.0.3", "logs etcd --tail 2").succeeds();
         assert_eq!(
@@ -189,7 +185,8 @@ fn membership_commands_keep_quorum() {
         let ids = cluster.nodes.each_ref().map(Node::member_id);
         cluster.nodes[dead].cut_off();
         cluster.nodes[dead].power_cut();
-        let (first, second) = (&cluster.nodes[leader], &cluster.nodes[live]);
+        let first = &cluster.nodes[leader];
+        let second = &cluster.nodes[live];
 
         first
             .talosctl(&format!("etcd remove-member {:x}", ids[live]))
@@ -258,7 +255,8 @@ fn config_new_grants_operators_roles_and_no_others() {
 #[test]
 fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         let apply = |node: &Node, file: &std::path::Path, more: &str| {
             node.talosctl(&format!(
                 "apply-config --insecure -f {} {more}",
@@ -305,9 +303,10 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
         node.waits_for("no-config", "holds etcd data");
         assert!(TcpStream::connect((node.address(), 50000)).is_err());
 
-        // The same if the data turns up only later, as a volume that is mounted late does.
+        // The node also refuses a config if its data turns up only later, as on a volume that is mounted late.
         node.power_cut();
-        let (data, away) = (node.root.join("var/lib/etcd"), lab.dir.join("away"));
+        let data = node.root.join("var/lib/etcd");
+        let away = lab.dir.join("away");
         fs::rename(&data, &away).unwrap();
         node.spawn(&mut node.agent());
         node.reaches("maintenance");
@@ -320,10 +319,12 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
 #[test]
 fn apply_config_validates_first_and_restarts_only_if_it_must() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&(founding(&[1]) + &soak(1))));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&(founding(&[1]) + &soak(1)));
         node.start(&config);
         settle([&node]);
-        let (pid, text) = (node.etcd_pid(), fs::read_to_string(&config).unwrap());
+        let pid = node.etcd_pid();
+        let text = fs::read_to_string(&config).unwrap();
         let apply = |node: &Node, text: &str, more: &str| {
             node.talosctl(&format!(
                 "apply-config -f {} {more}",
@@ -379,7 +380,7 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
         node.power_cut();
         node.start(&config);
         has_flag(&node, true);
-        // The file has the last word again once it changes.
+        // Once the config file changes, it overrides the applied config again.
         fs::write(&config, format!("{text}# edited\n")).unwrap();
         node.signal(Signal::HUP);
         has_flag(&node, false);
@@ -393,7 +394,8 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
 #[test]
 fn an_applied_config_that_an_edit_displaces_is_kept() {
     in_lab(|lab| {
-        let ([mut node], config) = (lab.nodes([1]), lab.config(&founding(&[1])));
+        let [mut node] = lab.nodes([1]);
+        let config = lab.config(&founding(&[1]));
         node.start(&config);
         settle([&node]);
         let text = fs::read_to_string(&config).unwrap();
@@ -416,7 +418,8 @@ fn an_applied_config_that_an_edit_displaces_is_kept() {
 #[test]
 fn a_generated_talosconfig_serves_both_tools() {
     in_lab(|lab| {
-        let (mut nodes, output) = (lab.nodes([1, 2, 3]), lab.dir.join("generated"));
+        let mut nodes = lab.nodes([1, 2, 3]);
+        let output = lab.dir.join("generated");
         let quorumd = |words: &str| {
             run(Command::new(&lab.quorumd)
                 .env("TALOSCONFIG", output.join("talosconfig"))
@@ -453,20 +456,17 @@ fn a_generated_talosconfig_serves_both_tools() {
         quorumd("leave --nodes 10.77.0.3").succeeds();
         let ran = quorumd(&format!("status --json --nodes 10.77.0.3,{HUB}"));
         let list: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
-        assert!(
-            !ran.ok && list[0]["status"]["phase"] == "retired" && list[1]["error"].is_string(),
-            "{ran:?}"
-        );
+        assert!(!ran.ok, "{ran:?}");
+        assert_eq!(list[0]["status"]["phase"], "retired", "{ran:?}");
+        assert!(list[1]["error"].is_string(), "{ran:?}");
     });
 }
 
 #[test]
 fn members_are_found_through_the_kubernetes_api() {
     in_lab(|lab| {
-        let (mut nodes, ca) = (
-            lab.nodes([1, 2]),
-            Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256),
-        );
+        let mut nodes = lab.nodes([1, 2]);
+        let ca = Ca::new("kubernetes", &rcgen::PKCS_ECDSA_P256_SHA256);
         let kubernetes = format!(
             "cluster:\n  controlPlane: {{endpoint: 'https://{HUB}:6443'}}\n  ca: {}\n",
             ca.as_yaml()
@@ -479,7 +479,7 @@ fn members_are_found_through_the_kubernetes_api() {
         nodes[0].waits_for("needs-bootstrap", "");
         nodes[0].talosctl("bootstrap").succeeds();
 
-        // Like one behind a load balancer, it is reached at an address where nothing else of its node's answers.
+        // As behind a load balancer, the API server has an address at which nothing else of its node answers.
         let _server = ApiServer::start(
             lab,
             &ca,

@@ -37,13 +37,13 @@ fn main() -> ExitCode {
             .iter()
             .all(|name| CASES.iter().any(|case| case.0 == name)),
         "the cases are {:?}",
-        CASES.map(|it| it.0)
+        CASES.map(|(name, _)| name)
     );
     lab::program(3600, |lab| {
         let mut nodes = lab.nodes([1, 2, 3, 4, 5, 6, 7]);
         for (_, case) in CASES
             .iter()
-            .filter(|(name, _)| given.is_empty() || given.iter().any(|it| it == name))
+            .filter(|(name, _)| given.is_empty() || given.iter().any(|wanted| wanted == name))
         {
             case(lab, &mut nodes);
             wipe(&mut nodes);
@@ -56,7 +56,7 @@ fn wipe(nodes: &mut [Node]) {
     nodes.iter_mut().for_each(Node::wipe);
 }
 
-/// Looks far more often than the tests' waits do.
+/// Waits for the condition, and polls far more often than the tests' waits do.
 fn spin(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
@@ -91,15 +91,14 @@ fn slowest(times: &[f64]) -> f64 {
 fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let tls = lab.etcd_ca.client(Some(&lab.etcd_ca.issue(&[HUB], |_| {})));
     for size in [3, 5, 7] {
-        let (nodes, config) = (
-            &mut nodes[..size],
-            lab.config(&founding(&Vec::from_iter(1..=size as u8))),
-        );
+        let nodes = &mut nodes[..size];
+        let config = lab.config(&founding(&Vec::from_iter(1..=size as u8)));
         let bare = Bare::founding(&*nodes);
         let mut commands = Vec::from_iter(nodes.iter().map(|node| bare.command(node)));
-        let (mut floor, mut ours) = (Vec::new(), Vec::new());
+        let mut floor = Vec::new();
+        let mut ours = Vec::new();
         for _ in 0..75 {
-            // Staggered, which is bare etcd's fastest way.
+            // The members start one after another, which is bare etcd's fastest way.
             floor.push(seconds(|| {
                 nodes[0].spawn(&mut commands[0]);
                 spin(|| https("10.77.0.1:2380", tls.clone(), "GET /members", "").is_ok());
@@ -117,7 +116,9 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
             }));
             wipe(nodes);
         }
-        let (floor, typical, worst) = (median(&floor), median(&ours), slowest(&ours[..25]));
+        let floor = median(&floor);
+        let typical = median(&ours);
+        let worst = slowest(&ours[..25]);
         println!(
             "{size} founders: median {typical:.2} s, {:.2}x the floor of {floor:.2} s; slowest of 25 {:.1}x",
             typical / floor,
@@ -129,11 +130,11 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
 /// Hosts that drop every packet.
 fn silent(node: &Node, count: u8) -> Vec<u8> {
     let numbers = Vec::from_iter(100..100 + count);
-    numbers.iter().for_each(|it| {
+    for number in &numbers {
         node.ip(&format!(
-            "neigh replace 10.77.0.{it} lladdr 02:00:00:00:00:01 dev eth1"
-        ))
-    });
+            "neigh replace 10.77.0.{number} lladdr 02:00:00:00:00:01 dev eth1"
+        ));
+    }
     numbers
 }
 
@@ -155,7 +156,7 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
         let member = nodes[1].member_id();
         eventually("the joiner is removed", || nodes[0].etcd.remove(member));
         nodes[1].wipe();
-        // etcd makes an ID from the URL and the second.
+        // etcd derives a member ID from the URL and the current second, so wait for a new second.
         sleep(Duration::from_secs(1));
         await_writes(&nodes[..1]);
     }
@@ -170,9 +171,11 @@ fn joining(lab: &Arc<Lab>, nodes: &mut [Node]) {
     );
 }
 
-/// From the return of `ip addr add`, which is when the kernel has announced it.
+/// Measures from the return of `ip addr add`, which is when the kernel has announced the address.
 fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (node, config, mut times) = (&mut nodes[0], lab.config(&founding(&[1])), Vec::new());
+    let node = &mut nodes[0];
+    let config = lab.config(&founding(&[1]));
+    let mut times = Vec::new();
     for _ in 0..25 {
         node.remove_address();
         node.start(&config);
@@ -185,7 +188,7 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
                         node.root
                             .join("run/quorumd/etcd.stat")
                             .metadata()
-                            .is_ok_and(|it| it.len() > 0)
+                            .is_ok_and(|file| file.len() > 0)
                     })
                 }),
         );
@@ -199,11 +202,9 @@ fn address(lab: &Arc<Lab>, nodes: &mut [Node]) {
 }
 
 fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (nodes, config, mut times) = (
-        &mut nodes[..3],
-        lab.config(&founding(&[1, 2, 3])),
-        Vec::new(),
-    );
+    let nodes = &mut nodes[..3];
+    let config = lab.config(&founding(&[1, 2, 3]));
+    let mut times = Vec::new();
     nodes.iter_mut().for_each(|node| node.start(&config));
     for index in (0..3).cycle().take(9) {
         settle(&*nodes);
@@ -227,7 +228,8 @@ const SOAK_SECONDS: u64 = 3;
 
 fn rolling(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let nodes = &mut nodes[..3];
-    let (mut floor, mut ours) = (Vec::new(), Vec::new());
+    let mut floor = Vec::new();
+    let mut ours = Vec::new();
     for _ in 0..5 {
         Bare::cluster(nodes);
         floor.push(longest_gap(nodes, restart_carefully));
@@ -271,7 +273,7 @@ fn longest_gap(nodes: &mut [Node], work: impl FnOnce(&mut [Node])) -> f64 {
     1000.0 * pulse.longest_gap().as_secs_f64()
 }
 
-/// The followers first, and the leader once it has handed over.
+/// Restarts the followers first, and the leader once it has handed over.
 fn restart_carefully(nodes: &mut [Node]) {
     let bare = Bare::founding(&*nodes);
     let members: Vec<u64> = nodes.iter().map(Node::member_id).collect();
@@ -298,7 +300,8 @@ fn restart_carefully(nodes: &mut [Node]) {
 }
 
 fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (nodes, config) = (&mut nodes[..3], lab.config(&founding(&[1, 2, 3])));
+    let nodes = &mut nodes[..3];
+    let config = lab.config(&founding(&[1, 2, 3]));
     nodes.iter_mut().for_each(|node| node.start(&config));
     settle(&*nodes);
     sleep(Duration::from_secs(5));
@@ -322,11 +325,11 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
     for (addresses, candidates) in [(100, 10), (1000, 100)] {
         Bare::cluster(&mut nodes[..1]);
         let batch: String = (0..addresses)
-            .map(|it| {
+            .map(|index| {
                 format!(
                     "addr replace 10.88.{}.{}/32 dev eth0\n",
-                    it / 250,
-                    it % 250 + 1
+                    index / 250,
+                    index % 250 + 1
                 )
             })
             .collect();
@@ -340,7 +343,8 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
             nodes[6].start(&config);
             await_writes(&nodes[6..]);
         });
-        let (cpu, memory) = (nodes[6].cpu_time(), nodes[6].peak_memory());
+        let cpu = nodes[6].cpu_time();
+        let memory = nodes[6].peak_memory();
         println!(
             "{addresses} addresses, {candidates} candidates: joined in {time:.2} s, with {cpu:.2} s of CPU and {memory:.1} MiB"
         );
@@ -350,7 +354,8 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
 
 /// A snapshot to disk, up to S3 and back, and a recovery from it.
 fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let (store, node) = (S3::start(lab), &mut nodes[0]);
+    let store = S3::start(lab);
+    let node = &mut nodes[0];
     for mebibytes in [100, 1000] {
         let config = |every: &str| {
             let snapshots = format!(

@@ -25,25 +25,28 @@ fn main() -> ExitCode {
         given.iter().all(|case| CASES.contains(&&**case)),
         "the cases are {CASES:?}"
     );
-    let is_wanted = |case: &str| given.is_empty() || given.iter().any(|it| it == case);
+    let is_wanted = |case: &str| given.is_empty() || given.iter().any(|name| name == case);
     lab::program(3600, |lab| {
-        let (image, started) = (Image::new(lab, "tcg"), Instant::now());
+        let image = Image::new(lab, "tcg");
+        let started = Instant::now();
         let passed = |case: &str| println!("ok {case}, at {:.0?}", started.elapsed());
         if is_wanted("forms") || is_wanted("survives") {
             let guests = forms(lab, &image);
             passed("forms");
-            is_wanted("survives")
-                .then(|| survives(guests))
-                .inspect(|()| passed("survives"));
+            if is_wanted("survives") {
+                survives(guests);
+                passed("survives");
+            }
         }
         for (case, body) in [
             ("pxe", pxe as fn(&Lab, &Image)),
             ("maintenance", maintenance),
             ("clouds", clouds),
         ] {
-            is_wanted(case)
-                .then(|| body(lab, &image))
-                .inspect(|()| passed(case));
+            if is_wanted(case) {
+                body(lab, &image);
+                passed(case);
+            }
         }
     })
 }
@@ -52,9 +55,10 @@ fn config(lab: &Lab, quorum: &str) -> String {
     lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum)
 }
 
-/// By the real etcdctl: exactly these are the voters, and each is healthy. Gives the cluster's ID.
+/// Waits until the real etcdctl shows exactly these guests as healthy voters. Returns the cluster's ID.
 fn settle(guests: &[Guest]) -> u64 {
-    let (lab, identity) = (&guests[0].lab, guests[0].lab.etcd_ca.issue(&[HUB], |_| {}));
+    let lab = &guests[0].lab;
+    let identity = lab.etcd_ca.issue(&[HUB], |_| {});
     let files = [
         ("cacert", &lab.etcd_ca.0.crt),
         ("cert", &identity.crt),
@@ -127,9 +131,9 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
     }
     settle(&guests);
     let members = guests[2].until("talosctl", || {
-        Some(guests[2].talosctl("etcd members"))
-            .filter(|it| it.ok)
-            .ok_or_else(String::new)
+        let ran = guests[2].talosctl("etcd members");
+        ensure(ran.ok, &ran)?;
+        Ok(ran)
     });
     assert!(
         ["cp1", "cp2", "cp3"]
@@ -152,7 +156,8 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
 }
 
 fn survives(mut guests: [Guest; 3]) {
-    let (id, writer) = (settle(&guests), Writer::start(&guests));
+    let id = settle(&guests);
+    let writer = Writer::start(&guests);
     let is_whole = |guests: &[Guest]| {
         assert_eq!(settle(guests), id);
         writer.await_more();
@@ -210,24 +215,30 @@ fn survives(mut guests: [Guest; 3]) {
 
 /// What the image promises about a running node.
 fn is_sealed(guest: &Guest) {
-    assert!(
-        guest
-            .shell("touch /usr/bin/x /etc/x")
-            .matches("Read-only file system")
-            .count()
-            == 2
-    );
+    is_read_only_and_has_no_login(guest);
+    listens_only_on_its_own_ports(guest);
+    reports_its_health(guest);
+    keeps_etcd_running_when_the_agent_ends(guest);
+    has_valid_units(guest);
+}
+
+fn is_read_only_and_has_no_login(guest: &Guest) {
+    let refusals = guest.shell("touch /usr/bin/x /etc/x");
+    assert_eq!(refusals.matches("Read-only file system").count(), 2);
     assert_eq!(
         guest.shell("for it in sshd login agetty sulogin su dpkg apt; do command -v $it; done"),
         ""
     );
+}
+
+fn listens_only_on_its_own_ports(guest: &Guest) {
     // A listening TCP socket is in state 0A, and a UDP one that anyone may send to in 07.
     let sockets = guest.shell("cat /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6");
     let rows = sockets
         .lines()
         .map(|row| Vec::from_iter(row.split_whitespace()))
         .filter(|row| ["0A", "07"].contains(&row[3]));
-    // timesyncd's user asks from a port of its own choosing.
+    // timesyncd sends from a random port, so its sockets are left out.
     let time_user = guest.shell("id -u systemd-timesync");
     let ports = rows
         .filter(|row| row[7] != time_user)
@@ -237,6 +248,9 @@ fn is_sealed(guest: &Guest) {
         [68, 2379, 2380, 50000].into(),
         "{sockets}"
     );
+}
+
+fn reports_its_health(guest: &Guest) {
     assert!(
         guest
             .shell("fold -w 300 /dev/vcs1")
@@ -247,7 +261,10 @@ fn is_sealed(guest: &Guest) {
         guest.shell("systemctl is-active quorumd-etcd.target; systemctl --failed --no-legend"),
         "active"
     );
+}
 
+/// The agent ends twice: by a kill, and by an upgrade of its package.
+fn keeps_etcd_running_when_the_agent_ends(guest: &Guest) {
     let pids = || {
         guest.shell(
             "systemctl show --value -p MainPID quorumd; cut -d' ' -f1 /run/quorumd/etcd.stat",
@@ -266,9 +283,10 @@ fn is_sealed(guest: &Guest) {
         assert_eq!(guest.shell(ending), "");
         guest.until("etcd serves on", || guest.etcd.put("probe", ""));
         guest.until("a new agent runs", || {
-            Some(pids())
-                .filter(|now| !now.starts_with("0\n") && now.lines().next() != Some(agent))
-                .ok_or_else(String::new)
+            let now = pids();
+            let is_running = !now.starts_with("0\n");
+            let is_new = now.lines().next() != Some(agent);
+            ensure(is_running && is_new, &now)
         });
         guest.until("a new agent adopts it", || {
             ensure(
@@ -281,13 +299,16 @@ fn is_sealed(guest: &Guest) {
         });
         assert!(pids().ends_with(etcd));
     }
+}
+
+fn has_valid_units(guest: &Guest) {
     assert_eq!(
         guest.shell("systemd-analyze verify --man=no quorumd.service quorumd-wait.service quorumd-etcd.target"),
         ""
     );
 }
 
-/// From the kernel and the initrd, with the config at a URL and the state on `machine.install.disk`.
+/// Boots from the kernel and the initrd, with the config at a URL and the state on `machine.install.disk`.
 fn pxe(lab: &Lab, image: &Image) {
     let mut guest = image.guest(4, Hardware::VIRTIO);
     let disk = File::create(&guest.disk).unwrap();
@@ -320,7 +341,8 @@ fn pxe(lab: &Lab, image: &Image) {
     File::open(&guest.disk)
         .and_then(|disk| disk.read_exact_at(&mut kept, 1024))
         .unwrap();
-    assert!(kept == *b"someone's data" && server.count("mac=02:00:00:00:0") > 0);
+    assert_eq!(kept, *b"someone's data");
+    assert!(server.count("mac=02:00:00:00:0") > 0);
     *served.lock().unwrap() = with(true);
     let id = settle(std::slice::from_ref(&guest));
     guest.until("a write", || guest.etcd.put("kept", "yes"));
@@ -332,7 +354,7 @@ fn pxe(lab: &Lab, image: &Image) {
     assert_eq!(guest.until("a read", || guest.etcd.get("kept")).len(), 1);
 }
 
-/// No source at all, then a config with a static address on a bond, a VLAN, and a reset.
+/// Boots with no config, then applies one with a static address on a bond and a VLAN, then resets the node.
 fn maintenance(lab: &Lab, image: &Image) {
     let mut guest = image.guest(5, Hardware::VIRTIO);
     [2, 3]
@@ -397,9 +419,23 @@ fn maintenance(lab: &Lab, image: &Image) {
     );
 }
 
+/// Writes the platform and the URLs of its mocks into the kernel's command line on the guest's disk.
+fn set_platform(guest: &Guest, platform: &str, urls: &[(&str, String)]) {
+    let mut command = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../image/set-platform"
+    ));
+    command.arg(&guest.disk).arg(platform).args(
+        urls.iter()
+            .map(|(name, url)| format!("quorumd.{name}={url}")),
+    );
+    run(&mut command).succeeds();
+}
+
 /// One boot for each cloud, with its metadata service a mock that the kernel's command line names.
 fn clouds(lab: &Lab, image: &Image) {
-    let (hetzner, (aws, _imds)) = (Hetzner::start(), Aws::metadata_only());
+    let hetzner = Hetzner::start();
+    let (aws, _imds) = Aws::metadata_only();
     let own_time = |quorum: &str| {
         config(lab, quorum).replace("machine:\n", "machine:\n  time: {disabled: true}\n")
     };
@@ -433,15 +469,7 @@ fn clouds(lab: &Lab, image: &Image) {
         .iter_mut()
         .zip([("hcloud", &Hetzner::urls()[..]), ("aws", &Aws::urls())])
     {
-        let mut set_platform = Command::new(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../../image/set-platform"
-        ));
-        set_platform.arg(&guest.disk).arg(platform).args(
-            urls.iter()
-                .map(|(name, url)| format!("quorumd.{name}={url}")),
-        );
-        run(&mut set_platform).succeeds();
+        set_platform(guest, platform, urls);
         guest.give_private_nic(2);
         // AWS's time server is on a metadata address, which no guest may try, even on a network with no way out.
         guest.give_credential(
@@ -450,9 +478,9 @@ fn clouds(lab: &Lab, image: &Image) {
         );
         guest.start();
     }
-    guests
-        .iter()
-        .for_each(|guest| _ = settle(std::slice::from_ref(guest)));
+    for guest in &guests {
+        settle(std::slice::from_ref(guest));
+    }
     guests[0].shows("2001:db8:6::1 (eth0)");
     assert!(
         guests[0]

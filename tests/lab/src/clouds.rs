@@ -32,11 +32,10 @@ impl Hetzner {
     pub const TOKEN: &str = "hzT0k3nOfTheLab9fKq2Vx7LmW4pRs8Yd";
 
     pub fn start() -> Hetzner {
-        let (user_data, servers) = (
-            Arc::<Mutex<Option<Vec<u8>>>>::default(),
-            Arc::<Mutex<BTreeMap<_, _>>>::default(),
-        );
-        let (given, listed) = (user_data.clone(), servers.clone());
+        let user_data = Arc::<Mutex<Option<Vec<u8>>>>::default();
+        let servers = Arc::<Mutex<BTreeMap<_, _>>>::default();
+        let given = user_data.clone();
+        let listed = servers.clone();
         let metadata = Mock::start(8081, None, move |request| {
             match request.line.strip_prefix("GET /hetzner/v1/") {
                 Some("userdata") => given
@@ -59,7 +58,7 @@ impl Hetzner {
         }
     }
 
-    /// The overrides, by the names of their flags.
+    /// The URLs of the mocks, each with the name of the agent's flag that takes it.
     pub fn urls() -> [(&'static str, String); 2] {
         [
             ("metadata-url", format!("{PUBLIC}:8081")),
@@ -138,7 +137,7 @@ fn hetzner_api(request: &Request, servers: &BTreeMap<u8, (&str, bool)>) -> (u16,
 #[derive(Default)]
 pub struct Account {
     pub user_data: Option<Vec<u8>>,
-    /// Raising it ends every session.
+    /// Part of each session token, so raising it ends every metadata session.
     pub token_generation: u32,
     pub terminating: BTreeSet<u8>,
     /// The hosts whose termination hook has been completed.
@@ -166,7 +165,7 @@ fn element(xml: &str, name: &str) -> String {
         .to_owned()
 }
 
-/// Unsigned, which moto allows unless it is checking.
+/// Sends moto a request with a fake signature, which it accepts unless it is checking signatures.
 fn ask_moto(service: &str, request: &str, body: &str) -> String {
     let scope = format!(
         "Credential=lab/20260101/eu-central-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
@@ -189,6 +188,57 @@ fn action(service: &str, form: &str) -> String {
     ask_moto(service, "POST /", &format!("Action={form}"))
 }
 
+/// Creates the private subnet and an empty Auto Scaling group in it. Returns the subnet's ID.
+fn create_subnet_and_group() -> String {
+    let vpc = element(&action("ec2", "CreateVpc&CidrBlock=10.77.0.0/16"), "vpcId");
+    let subnet = element(
+        &action(
+            "ec2",
+            &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24"),
+        ),
+        "subnetId",
+    );
+    action(
+        "autoscaling",
+        "CreateLaunchConfiguration&LaunchConfigurationName=lab&ImageId=ami-1&InstanceType=t3.small",
+    );
+    let group = "AutoScalingGroupName=etcd&LaunchConfigurationName=lab&MinSize=0&MaxSize=20&DesiredCapacity=0";
+    action(
+        "autoscaling",
+        &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"),
+    );
+    subnet
+}
+
+/// Creates the nodes' IAM role. Returns its credentials, as the metadata service gives them.
+fn create_node_role() -> Value {
+    let policy = |statement: Value| json!({"Version": "2012-10-17", "Statement": [statement]});
+    let trust = policy(
+        json!({"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}),
+    );
+    let role = element(
+        &action(
+            "iam",
+            &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}"),
+        ),
+        "Arn",
+    );
+    let rights = policy(
+        json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}),
+    );
+    action(
+        "iam",
+        &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"),
+    );
+    let issued = action(
+        "sts",
+        &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"),
+    );
+    let [key_id, secret, token] =
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&issued, name));
+    json!({"Code": "Success", "AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token})
+}
+
 impl Aws {
     pub const DISCOVERY: &str = "discovery: {aws: {tags: {cluster: lab one}}}\n";
 
@@ -204,49 +254,8 @@ impl Aws {
             .env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
             .spawn()
             .unwrap();
-        let vpc = element(&action("ec2", "CreateVpc&CidrBlock=10.77.0.0/16"), "vpcId");
-        let subnet = element(
-            &action(
-                "ec2",
-                &format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.77.0.0/24"),
-            ),
-            "subnetId",
-        );
-        action(
-            "autoscaling",
-            "CreateLaunchConfiguration&LaunchConfigurationName=lab&ImageId=ami-1&InstanceType=t3.small",
-        );
-        let group = "AutoScalingGroupName=etcd&LaunchConfigurationName=lab&MinSize=0&MaxSize=20&DesiredCapacity=0";
-        action(
-            "autoscaling",
-            &format!("CreateAutoScalingGroup&{group}&VPCZoneIdentifier={subnet}"),
-        );
-
-        let policy = |statement: Value| json!({"Version": "2012-10-17", "Statement": [statement]});
-        let trust = policy(
-            json!({"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}),
-        );
-        let role = element(
-            &action(
-                "iam",
-                &format!("CreateRole&RoleName=node&AssumeRolePolicyDocument={trust}"),
-            ),
-            "Arn",
-        );
-        let rights = policy(
-            json!({"Effect": "Allow", "Action": ["ec2:DescribeInstances", "s3:GetObject"], "Resource": "*"}),
-        );
-        action(
-            "iam",
-            &format!("PutRolePolicy&RoleName=node&PolicyName=node&PolicyDocument={rights}"),
-        );
-        let issued = action(
-            "sts",
-            &format!("AssumeRole&RoleArn={role}&RoleSessionName=node"),
-        );
-        let [key_id, secret, token] =
-            ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| element(&issued, name));
-        let credentials = json!({"Code": "Success", "AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token});
+        let subnet = create_subnet_and_group();
+        let credentials = create_node_role();
 
         let (account, metadata) = Aws::metadata_only();
         account.lock().unwrap().credentials = credentials;
@@ -270,7 +279,7 @@ impl Aws {
         )
     }
 
-    /// The overrides, by the names of their flags.
+    /// The URLs of the mocks, each with the name of the agent's flag that takes it.
     pub fn urls() -> [(&'static str, String); 3] {
         [
             ("metadata-url", format!("{PUBLIC}:8083")),
@@ -279,7 +288,7 @@ impl Aws {
         ]
     }
 
-    /// In the group, and with the cluster's tag unless it is a stranger.
+    /// Launches an instance into the Auto Scaling group. It has the cluster's tag unless it is a stranger.
     pub fn launch(&self, host: u8, is_stranger: bool) {
         let tag = format!(
             "TagSpecification.1.ResourceType=instance&TagSpecification.1.Tag.1.Key=cluster&TagSpecification.1.Tag.1.Value={}",
@@ -297,7 +306,8 @@ impl Aws {
         self.account.lock().unwrap().instances.insert(host, id);
     }
 
-    /// `Stop` or `Terminate`. The group lets go of it first, or moto would launch another.
+    /// Ends an instance; `verb` is `Stop` or `Terminate`. The instance leaves its group first, or moto would launch
+    /// another.
     pub fn end(&self, host: u8, verb: &str) {
         let id = self.account.lock().unwrap().instances[&host].clone();
         if action("autoscaling", "DescribeAutoScalingInstances").contains(&id) {
@@ -317,7 +327,8 @@ impl Aws {
         ask_moto("s3", &format!("PUT /{bucket}/{key}"), content);
     }
 
-    /// While it is on, moto checks each signature and the role's rights, and the lab can make no calls of its own.
+    /// Sets whether moto checks each signature and the role's rights. While it does, the lab can make no calls of its
+    /// own.
     pub fn check_signatures(&self, is_on: bool) {
         self.account.lock().unwrap().is_checking = is_on;
         ask_moto(
@@ -345,43 +356,42 @@ impl Drop for Aws {
 }
 
 fn imds(request: &Request, account: &Account) -> (u16, Vec<u8>) {
-    let (host, token) = (
-        request.host(),
-        format!("session-of-the-lab-{}", account.token_generation),
-    );
-    match request.line.as_str() {
-        "PUT /latest/api/token"
-            if request
-                .header("x-aws-ec2-metadata-token-ttl-seconds")
-                .is_none() =>
-        {
-            text(400, "")
-        }
-        "PUT /latest/api/token" => text(200, token),
-        _ if request.header("x-aws-ec2-metadata-token") != Some(&token) => text(401, ""),
-        "GET /latest/user-data" => account
+    let host = request.host();
+    let token = format!("session-of-the-lab-{}", account.token_generation);
+    if request.line == "PUT /latest/api/token" {
+        return match request.header("x-aws-ec2-metadata-token-ttl-seconds") {
+            Some(_) => text(200, token),
+            None => text(400, ""),
+        };
+    }
+    if request.header("x-aws-ec2-metadata-token") != Some(&token) {
+        return text(401, "");
+    }
+    if request.line == "GET /latest/user-data" {
+        return account
             .user_data
             .clone()
-            .map_or(text(404, ""), |bytes| (200, bytes)),
-        line => match line.trim_start_matches("GET /latest/meta-data/") {
-            "local-hostname" => text(
-                200,
-                format!("ip-10-77-0-{host}.eu-central-1.compute.internal"),
-            ),
-            "placement/region" => text(200, "eu-central-1"),
-            "instance-id" => text(200, &account.instances[&host]),
-            "iam/security-credentials/" => text(200, "node"),
-            "iam/security-credentials/node" => text(200, &account.credentials),
-            "autoscaling/target-lifecycle-state" => text(
-                200,
-                if account.terminating.contains(&host) {
-                    "Terminated"
-                } else {
-                    "InService"
-                },
-            ),
-            _ => text(404, ""),
-        },
+            .map_or(text(404, ""), |bytes| (200, bytes));
+    }
+
+    match request.line.trim_start_matches("GET /latest/meta-data/") {
+        "local-hostname" => text(
+            200,
+            format!("ip-10-77-0-{host}.eu-central-1.compute.internal"),
+        ),
+        "placement/region" => text(200, "eu-central-1"),
+        "instance-id" => text(200, &account.instances[&host]),
+        "iam/security-credentials/" => text(200, "node"),
+        "iam/security-credentials/node" => text(200, &account.credentials),
+        "autoscaling/target-lifecycle-state" => text(
+            200,
+            if account.terminating.contains(&host) {
+                "Terminated"
+            } else {
+                "InService"
+            },
+        ),
+        _ => text(404, ""),
     }
 }
 
@@ -404,7 +414,7 @@ fn aws_api(request: &Request, account: &Mutex<Account>) -> (u16, Vec<u8>) {
             "<CompleteLifecycleActionResponse><CompleteLifecycleActionResult/></CompleteLifecycleActionResponse>",
         );
     }
-    // Small pages would break the signature.
+    // Asking for small pages changes the body, which would break the agent's signature.
     let body = if account.is_checking {
         request.body.clone()
     } else {

@@ -69,8 +69,9 @@ impl Gateway {
 
     pub fn call(&self, path: &str, request: Value) -> Checked<Value> {
         let exchange = || -> io::Result<String> {
-            let (mut stream, body, mut reply) =
-                (self.connect(2379)?, request.to_string(), String::new());
+            let mut stream = self.connect(2379)?;
+            let body = request.to_string();
+            let mut reply = String::new();
             // With HTTP/1.0 the reply is not chunked, and ends with the connection.
             stream.write_all(
                 format!(
@@ -84,7 +85,7 @@ impl Gateway {
         let reply = exchange().map_err(|error| format!("{path} at {}: {error}", self.address))?;
         match reply.split_once("\r\n\r\n") {
             Some((head, body)) if head.starts_with("HTTP/1.0 200") => {
-                serde_json::from_str(body).map_err(|it| it.to_string())
+                serde_json::from_str(body).map_err(|error| error.to_string())
             }
             other => Err(format!(
                 "{path} at {}: {}",
@@ -143,16 +144,16 @@ impl Gateway {
         Ok(values)
     }
 
-    /// Sorted by ID.
+    /// The cluster's members, sorted by ID.
     pub fn members(&self) -> Checked<Vec<Member>> {
         self.get("no such key")?;
-        let member = |it: &Value| Member {
-            id: number(&it["ID"]),
-            name: it["name"].as_str().unwrap_or("").to_owned(),
-            peer_urls: list(&it["peerURLs"])
+        let member = |entry: &Value| Member {
+            id: number(&entry["ID"]),
+            name: entry["name"].as_str().unwrap_or("").to_owned(),
+            peer_urls: list(&entry["peerURLs"])
                 .map(|url| url.as_str().unwrap().to_owned())
                 .collect(),
-            is_learner: it["isLearner"] == true,
+            is_learner: entry["isLearner"] == true,
         };
         let mut members: Vec<Member> =
             list(&self.call("cluster/member/list", json!({}))?["members"])
@@ -169,7 +170,7 @@ impl Gateway {
             .collect()
     }
 
-    /// The IDs of its cluster, of itself, and of its leader.
+    /// The IDs of the cluster, of this member, and of its leader.
     pub fn ids(&self) -> Checked<[u64; 3]> {
         let status = self.call("maintenance/status", json!({}))?;
         Ok([
@@ -187,14 +188,14 @@ impl Gateway {
             .to_owned())
     }
 
-    /// The size of its database file.
+    /// The size of the member's database file.
     pub fn size(&self) -> Checked<u64> {
         Ok(number(
             &self.call("maintenance/status", json!({}))?["dbSize"],
         ))
     }
 
-    /// The part of that file which holds data.
+    /// The part of the database file that holds data.
     pub fn size_in_use(&self) -> Checked<u64> {
         Ok(number(
             &self.call("maintenance/status", json!({}))?["dbSizeInUse"],

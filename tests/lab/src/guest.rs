@@ -17,7 +17,7 @@ use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, ip, run, within};
 
 /// An emulated boot takes about a minute, and several at once take longer.
 const PATIENCE: Duration = Duration::from_secs(600);
-/// The image has no login. Whoever runs the hypervisor can add a unit all the same, and the tests look inside by it.
+/// The unit that gives the tests a shell in a guest. The image has no login, but the hypervisor can add a unit.
 const SHELL_UNIT: &str = "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
 
 /// The built image, and the DHCP server for its guests.
@@ -99,16 +99,14 @@ impl Image {
             .expect("the image is missing: run `make image`")
     }
 
-    /// It is off, and its disk is a fresh image.
+    /// Makes a guest that is powered off, with a fresh image as its disk.
     pub fn guest(&self, number: u8, hardware: Hardware) -> Guest {
         for (tap, bridge) in [("a", "public"), ("b", "private"), ("c", "private")] {
             ip(&format!("tuntap add g{number}{tap} mode tap"));
             ip(&format!("link set g{number}{tap} master {bridge} up"));
         }
-        let (lab, etcd) = (
-            self.lab.clone(),
-            Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca),
-        );
+        let lab = self.lab.clone();
+        let etcd = Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca);
         let disk = lab.dir.join(format!("g{number}.raw"));
         let guest = Guest {
             lab,
@@ -185,7 +183,8 @@ impl Guest {
 
     /// A `cidata` volume: a CD if `is_iso`, else a FAT disk.
     pub fn give_cidata(&mut self, user_data: &[u8], is_iso: bool) {
-        let (folder, volume) = (self.path("seed"), self.path("cidata"));
+        let folder = self.path("seed");
+        let volume = self.path("cidata");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("user-data"), user_data).unwrap();
         fs::write(
@@ -226,7 +225,7 @@ impl Guest {
         ]);
     }
 
-    /// From the next start, it has its private NIC from the beginning. A second one is number 3.
+    /// Gives the guest a private NIC from its next boot on. `nic` is 2 for the first and 3 for a second.
     pub fn give_private_nic(&mut self, nic: u8) {
         let device = format!(
             "{},netdev=nic{nic},mac={},romfile=",
@@ -237,7 +236,8 @@ impl Guest {
     }
 
     pub fn start(&mut self) {
-        let (Hardware { is_uefi, disk, nic }, number) = (self.hardware, self.number);
+        let Hardware { is_uefi, disk, nic } = self.hardware;
+        let number = self.number;
         let device = match disk {
             "virtio-scsi" => "-device virtio-scsi-pci -device scsi-hd",
             "nvme" => "-device nvme,serial=lab",
@@ -292,7 +292,7 @@ impl Guest {
 
     pub fn monitor(&self, command: &str, arguments: Value) {
         let mut socket = within(PATIENCE, || {
-            UnixStream::connect(self.path("qmp")).map_err(|it| it.to_string())
+            UnixStream::connect(self.path("qmp")).map_err(|error| error.to_string())
         })
         .unwrap();
         writeln!(
@@ -306,7 +306,7 @@ impl Guest {
             .lines()
             .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
         let reply = replies
-            .filter(|it| it.get("return").or(it.get("error")).is_some())
+            .filter(|message| message.get("return").or(message.get("error")).is_some())
             .nth(1)
             .unwrap();
         assert!(reply.get("return").is_some(), "{command}: {reply}");
@@ -321,7 +321,7 @@ impl Guest {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap()).into_owned()
     }
 
-    /// Gives up at once if a unit fails, since the boot may then never get anywhere.
+    /// Waits until the check passes. Gives up at once if a unit fails, since the boot may then never finish.
     #[track_caller]
     pub fn until<T>(&self, what: &str, mut check: impl FnMut() -> Checked<T>) -> T {
         let result = within(PATIENCE, || {
@@ -336,7 +336,7 @@ impl Guest {
             assert!(
                 !["FAILED", "Kernel panic", "ordering cycle"]
                     .iter()
-                    .any(|it| console.contains(it)),
+                    .any(|sign| console.contains(sign)),
                 "guest {} failed to boot",
                 self.number
             );
@@ -373,11 +373,11 @@ impl Guest {
     pub fn shell(&self, line: &str) -> String {
         self.until(line, || {
             let mut socket =
-                UnixStream::connect(self.path("shell")).map_err(|it| it.to_string())?;
+                UnixStream::connect(self.path("shell")).map_err(|error| error.to_string())?;
             socket
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
-            // The terminal echoes this line, in which the marks are not yet joined.
+            // The terminal echoes this line. The quotes split BEGIN and END, so that the echo does not match them.
             writeln!(
                 socket,
                 "echo BEG''IN; {{ {line}; }} 2>&1 | cat; echo; echo E''ND"
@@ -385,10 +385,11 @@ impl Guest {
             .unwrap();
             let lines = BufReader::new(socket)
                 .lines()
-                .map(|line| line.map_err(|it| it.to_string()));
-            let lines = lines.skip_while(|it| it.as_ref().is_ok_and(|it| !it.ends_with("BEGIN")));
+                .map(|line| line.map_err(|error| error.to_string()));
+            let lines =
+                lines.skip_while(|line| line.as_ref().is_ok_and(|text| !text.ends_with("BEGIN")));
             let lines: Vec<String> = lines
-                .take_while(|it| it.as_deref() != Ok("END"))
+                .take_while(|line| line.as_deref() != Ok("END"))
                 .collect::<Checked<_>>()?;
             Ok(lines
                 .get(1..)

@@ -34,7 +34,7 @@ fn json_headers(host: &str, body: &str) -> String {
     )
 }
 
-/// With exactly these header lines, and the length.
+/// Like `http`, with exactly these header lines and `Content-Length`.
 pub fn http_with(socket: &str, request: &str, headers: &str, body: &str) -> Checked<(u16, String)> {
     connect(socket.parse().unwrap())
         .and_then(|stream| exchange(stream, request, headers, body))
@@ -42,10 +42,8 @@ pub fn http_with(socket: &str, request: &str, headers: &str, body: &str) -> Chec
 }
 
 pub fn https(socket: &str, tls: ClientConfig, request: &str, body: &str) -> Checked<(u16, String)> {
-    let (headers, socket) = (
-        json_headers(socket, body),
-        socket.parse::<SocketAddr>().unwrap(),
-    );
+    let headers = json_headers(socket, body);
+    let socket = socket.parse::<SocketAddr>().unwrap();
     let tls = ClientConnection::new(Arc::new(tls), socket.ip().into()).unwrap();
     let reply = connect(socket)
         .and_then(|stream| exchange(StreamOwned::new(tls, stream), request, &headers, body));
@@ -65,13 +63,19 @@ fn exchange(
         )
         .as_bytes(),
     )?;
-    let (mut stream, mut head, mut body) = (BufReader::new(stream), String::new(), Vec::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    let mut body = Vec::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
+    let not_http = || io::Error::other(format!("not HTTP: {head}"));
+    if !head.ends_with("\r\n\r\n") {
+        return Err(not_http());
+    }
     let status = head
         .get(9..12)
         .and_then(|code| code.parse().ok())
-        .filter(|_| head.ends_with("\r\n\r\n"));
-    let status = status.ok_or_else(|| io::Error::other(format!("not HTTP: {head}")))?;
+        .ok_or_else(not_http)?;
+
     // SeaweedFS sometimes leaves the connection open after its reply.
     let length = head
         .to_lowercase()

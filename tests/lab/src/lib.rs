@@ -75,10 +75,8 @@ impl Lab {
             ip(&format!("link set {bridge} up"));
         }
         ip("addr add fd77::fe/64 dev private nodad");
-        let (etcd_ca, machine_ca) = (
-            Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256),
-            Ca::new("talos", &rcgen::PKCS_ED25519),
-        );
+        let etcd_ca = Ca::new("etcd", &rcgen::PKCS_ECDSA_P256_SHA256);
+        let machine_ca = Ca::new("talos", &rcgen::PKCS_ED25519);
         Arc::new(Lab {
             quorumd: quorumd.to_owned(),
             dir,
@@ -112,7 +110,8 @@ impl Lab {
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let source = self.file(name, format!("#!/bin/sh\n{body}\n"));
         let script = source.with_extension("sh");
-        // A file that this process has written may still be open in a child of another thread, and then cannot be run.
+        // `cp` makes the script, since a file that this process wrote may still be open in another thread's child, and
+        // then cannot be run.
         run(Command::new("cp").arg(source).arg(&script)).succeeds();
         fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
         script
@@ -126,13 +125,11 @@ impl Lab {
         )
     }
 
-    /// The same, with these lines under `cluster.etcd`.
+    /// The text of a machine config, with `etcd` under `cluster.etcd` and `quorum` in its `QuorumConfig`.
     pub fn config_text(&self, etcd: &str, quorum: &str) -> String {
-        let (machine_ca, etcd_ca, etcd) = (
-            self.machine_ca.as_yaml(),
-            self.etcd_ca.as_yaml(),
-            etcd.replace('\n', "\n    "),
-        );
+        let machine_ca = self.machine_ca.as_yaml();
+        let etcd_ca = self.etcd_ca.as_yaml();
+        let etcd = etcd.replace('\n', "\n    ");
         format!(
             "machine:\n  type: controlplane\n  ca: {machine_ca}\ncluster:\n  etcd:\n    ca: {etcd_ca}\n    {etcd}\n\
              ---\napiVersion: v1alpha1\nkind: QuorumConfig\n{quorum}\n"
@@ -217,7 +214,11 @@ impl Ran {
     #[track_caller]
     pub fn fails_with(self, text: &str) {
         assert!(
-            !self.ok && self.stderr.contains(text),
+            !self.ok,
+            "no failure, where one that names {text:?} was expected: {self:?}"
+        );
+        assert!(
+            self.stderr.contains(text),
             "no failure that names {text:?}: {self:?}"
         );
     }

@@ -15,7 +15,7 @@ pub struct Request {
     pub from: IpAddr,
     /// The method, and the path with its query.
     pub line: String,
-    /// Each ends in CRLF. The length is left out.
+    /// Header lines, each ending in CRLF. `Content-Length` is left out.
     pub headers: String,
     pub body: String,
 }
@@ -26,7 +26,7 @@ impl Request {
             .lines()
             .filter_map(|line| line.split_once(": "))
             .find(|(key, _)| key.eq_ignore_ascii_case(name))
-            .map(|it| it.1)
+            .map(|(_, value)| value)
     }
 
     /// The last number of the caller's address, which is the same on both bridges.
@@ -44,19 +44,19 @@ impl Request {
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Status(u16, &'static str),
-    /// It answers nothing.
+    /// The server waits 30 s, then closes the connection without an answer.
     Slow,
     /// 200, with no body.
     Empty,
     /// The real answer, whose second half never comes.
     Truncated,
-    /// To the same path below `/elsewhere`.
+    /// A redirect to the same path below `/elsewhere`.
     Redirect,
 }
 
 #[derive(Default)]
 struct State {
-    /// For the requests whose line or body has this text.
+    /// The fault, and a text: the fault hits each request whose line or body contains that text.
     fault: Option<(&'static str, Fault)>,
     seen: Vec<Request>,
 }
@@ -72,15 +72,16 @@ impl Mock {
         tls: Option<ServerConfig>,
         handler: impl Fn(&Request) -> (u16, Vec<u8>) + Send + Sync + 'static,
     ) -> Mock {
-        let (listener, mock) = (
-            TcpListener::bind(("0.0.0.0", port)).unwrap(),
-            Mock(Arc::default()),
-        );
-        let (server, handler, tls): (_, Arc<Handler>, _) =
-            (mock.clone(), Arc::new(handler), tls.map(Arc::new));
+        let listener = TcpListener::bind(("0.0.0.0", port)).unwrap();
+        let mock = Mock(Arc::default());
+        let server = mock.clone();
+        let handler: Arc<Handler> = Arc::new(handler);
+        let tls = tls.map(Arc::new);
         thread::spawn(move || {
             while let Ok((stream, from)) = listener.accept() {
-                let (server, handler, tls) = (server.clone(), handler.clone(), tls.clone());
+                let server = server.clone();
+                let handler = handler.clone();
+                let tls = tls.clone();
                 thread::spawn(move || match tls {
                     Some(tls) => server.answer(
                         StreamOwned::new(ServerConnection::new(tls).unwrap(), stream),
@@ -109,7 +110,7 @@ impl Mock {
             .unwrap()
             .seen
             .iter()
-            .filter(|it| it.line.contains(matching) || it.body.contains(matching))
+            .filter(|request| request.line.contains(matching) || request.body.contains(matching))
             .count()
     }
 
@@ -125,15 +126,18 @@ impl Mock {
         };
         let (length, headers): (Vec<_>, Vec<_>) = lines[1..]
             .iter()
-            .partition(|it| it.to_lowercase().starts_with("content-length:"));
+            .partition(|header| header.to_lowercase().starts_with("content-length:"));
         let mut body = vec![
             0;
             length
                 .first()
-                .map_or(0, |it| it[15..].trim().parse().unwrap())
+                .map_or(0, |header| header[15..].trim().parse().unwrap())
         ];
         stream.read_exact(&mut body)?;
-        let headers = headers.iter().map(|it| format!("{it}\r\n")).collect();
+        let headers = headers
+            .iter()
+            .map(|header| format!("{header}\r\n"))
+            .collect();
         let request = Request {
             from,
             line: line.to_owned(),
@@ -146,7 +150,7 @@ impl Mock {
         let fault = state
             .fault
             .filter(|(text, _)| request.line.contains(text) || request.body.contains(text))
-            .map(|it| it.1);
+            .map(|(_, fault)| fault);
         drop(state);
         let (status, body) = match fault {
             Some(Fault::Status(status, body)) => (status, body.into()),

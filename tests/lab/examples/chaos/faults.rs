@@ -31,7 +31,7 @@ pub enum Fault {
     LateAddress,
     /// Two voters are lost, and an operator recovers on the third.
     Disaster,
-    /// Every node is given it.
+    /// An operator's change, which every node is given.
     Change(Change),
 }
 
@@ -60,7 +60,8 @@ impl Run {
         let length = self.random.u64(1..=4).min(most);
         let mut burst = Burst::new();
         while (burst.len() as u64) < length {
-            let (fault, index) = (self.choose_fault(), self.random.usize(..4));
+            let fault = self.choose_fault();
+            let index = self.random.usize(..4);
             // Losing two disks of three, or one of two, loses quorum for good, which no agent may repair unasked. After
             // another fault the cluster may be in the middle of a replacement, so a wipe only ever comes first.
             if fault == Fault::Wipe && !burst.is_empty() {
@@ -83,7 +84,8 @@ impl Run {
 
     /// The survivor's power may fail during the recovery, and the operator then tries again.
     pub fn disaster(&mut self, writer: &Writer) -> Burst {
-        let (mut voters, cluster) = (self.voters.clone(), self.cluster);
+        let mut voters = self.voters.clone();
+        let cluster = self.cluster;
         self.random.shuffle(&mut voters);
         // A write that the lost nodes acknowledged last may be lost with them. The survivor hears of all earlier ones.
         let survivor = voters[0];
@@ -164,7 +166,7 @@ impl Run {
         (fault, index)
     }
 
-    /// Discovery follows, as DNS or a cloud's API would.
+    /// Gives these nodes new addresses. Discovery follows them, as DNS or a cloud's API would.
     fn renumber(&mut self, indices: std::ops::Range<usize>) {
         for index in indices {
             let is_free = |number: &u8| {

@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 
 /// One burst of at most so many faults, its mending, and the verdict.
 fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
-    // One of each comes early, so that a short run has them too.
+    // Each kind of burst comes once early on, so that a short run has them all.
     let kind = match (tally.waits.len(), run.random.u8(..10)) {
         (1, _) => Kind::Disaster,
         (2, _) => Kind::Calm,
@@ -88,7 +88,8 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
 
     run.mend();
     writer.aim_at(&run.nodes);
-    let (earlier, started) = (run.cluster, Instant::now());
+    let earlier = run.cluster;
+    let started = Instant::now();
     let retries = run.converge();
     let wait = started.elapsed();
     assert_eq!(

@@ -77,7 +77,8 @@ impl Run {
             return;
         }
         fs::rename(lab.file("config.yaml", text), &self.config).unwrap();
-        // An agent that has yet to answer may have yet to handle signals, and is about to read the config anyway.
+        // Only an agent that answers is signalled. One that is still starting may not handle signals yet, and is about
+        // to read the config anyway.
         for node in &mut self.nodes {
             if node.is_on() && within(Duration::from_secs(30), || node.status()).is_ok() {
                 node.signal(Signal::HUP);
@@ -102,7 +103,8 @@ impl Run {
     /// Waits for a mended cluster. A kill during a trial marks even a good setup, so the operator then asks for
     /// another try. Returns how often that was.
     pub fn converge(&mut self) -> u64 {
-        let (mut retries, mut unmarked_at) = (0, Instant::now());
+        let mut retries = 0;
+        let mut unmarked_at = Instant::now();
         let converged = within(CONVERGENCE, || {
             let statuses = self
                 .nodes
