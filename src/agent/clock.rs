@@ -42,6 +42,11 @@ pub fn wall_millis() -> u64 {
         .map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
+/// The day in UTC, such as `2030-01-31`.
+pub fn date(at: SystemTime) -> String {
+    time::OffsetDateTime::from(at).date().to_string()
+}
+
 /// By how many milliseconds another clock is certainly ahead, given what it read between two
 /// readings of ours.
 pub fn skew(sent: u64, theirs: u64, received: u64) -> i64 {

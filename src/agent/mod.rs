@@ -34,6 +34,7 @@ use certificates::CertManager;
 pub use change_log::ChangeLog;
 use channels::{Command, Inbox, Inputs, Outputs};
 use clock::Clock;
+pub use clock::wall_millis;
 pub use config_source::{ConfigError, ConfigSource};
 use defragment::Defragmenter;
 use failed_step::FailedStep;

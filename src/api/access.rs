@@ -1,4 +1,4 @@
-//! Who may call what. A method that is not listed here cannot be called at all.
+//! The roles, and what a connection has proved about its caller.
 
 use std::net::IpAddr;
 
@@ -15,126 +15,51 @@ pub const GRANTABLE: [&str; 4] = [ADMIN, OPERATOR, READER, BACKUP];
 /// Carries the first caller's roles on a forwarded call.
 pub const FORWARDED_ROLES: &str = "talos-role";
 
-/// A method's name on the wire, which may be one that another service has too.
-macro_rules! name {
-    ($name:ident) => {
-        stringify!($name)
-    };
-    ($name:ident $wire:literal) => {
-        $wire
-    };
-}
-
-macro_rules! methods {
-    ($($service:literal { $($($name:ident $(as $wire:literal)?),+ => $roles:expr;)+ })+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Method { $($($($name,)+)+)+ }
-
-        impl Method {
-            pub fn at(path: &str) -> Option<Method> {
-                [$($($(Method::$name,)+)+)+].into_iter().find(|method| method.path() == path)
-            }
-
-            fn roles(self) -> &'static [&'static str] {
-                match self { $($($(Method::$name)|+ => &$roles,)+)+ }
-            }
-
-            pub fn path(self) -> &'static str {
-                match self { $($($(Method::$name => concat!("/", $service, "/", name!($name $($wire)?)),)+)+)+ }
-            }
-        }
-    };
-}
-
-methods! {
-    "quorumd.v1.Peer" {
-        Describe => [NODE_ROLE];
-    }
-    "quorumd.v1.Agent" {
-        Status => [ADMIN, OPERATOR, READER];
-        Found as "Bootstrap", Leave, Recover => [ADMIN];
-        GuardedReboot as "Reboot", Support => [ADMIN, OPERATOR];
-        Snapshot, ListSnapshots => [ADMIN, OPERATOR, BACKUP];
-    }
-    "machine.MachineService" {
-        Bootstrap, EtcdRecover, EtcdLeaveCluster, EtcdRemoveMemberByID, EtcdForfeitLeadership => [ADMIN];
-        EtcdDowngradeValidate, EtcdDowngradeEnable, EtcdDowngradeCancel => [ADMIN];
-        ApplyConfiguration, GenerateClientConfiguration, Reset, Read => [ADMIN];
-        EtcdAlarmDisarm, EtcdDefragment, ServiceRestart, Reboot, Shutdown => [ADMIN, OPERATOR];
-        EtcdSnapshot => [ADMIN, OPERATOR, BACKUP];
-        Version, ServiceList, Logs, Events => [ADMIN, OPERATOR, READER];
-        EtcdMemberList, EtcdStatus, EtcdAlarmList => [ADMIN, OPERATOR, READER, BACKUP];
-    }
-    "storage.StorageService" {
-        Disks => [ADMIN, OPERATOR, READER];
-    }
-}
-
-impl Method {
-    pub fn is_talos(self) -> bool {
-        !self.path().starts_with("/quorumd.")
-    }
-
-    pub fn is_stream(self) -> bool {
-        matches!(
-            self,
-            Method::EtcdSnapshot | Method::Logs | Method::Events | Method::Read
-        )
-    }
-}
-
-/// What a connection has proved about whoever made it.
 #[derive(Clone, Debug)]
 pub struct Caller {
     /// `None` without a certificate, which only maintenance mode lets in.
     pub roles: Option<Vec<String>>,
-    /// The address of this node that it connected to.
+    /// The address of this node that the caller connected to. `None` on the local socket.
     pub reached: Option<IpAddr>,
 }
 
 impl Caller {
-    pub fn is_node(&self) -> bool {
-        self.roles.iter().flatten().any(|role| role == NODE_ROLE)
+    /// Whoever may open the local socket.
+    pub fn local() -> Caller {
+        Caller {
+            roles: Some(vec![ADMIN.to_owned()]),
+            reached: None,
+        }
     }
 
-    /// A node that forwards a call acts with its caller's roles and no others. Nobody else's word for them counts.
+    pub fn is_local(&self) -> bool {
+        self.reached.is_none()
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.roles.is_none()
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().flatten().any(|held| held == role)
+    }
+
+    pub fn is_node(&self) -> bool {
+        self.has_role(NODE_ROLE)
+    }
+
+    /// A node that forwards a call acts with its caller's roles and no others. Nobody but a node is
+    /// believed about roles.
     pub fn acting_for(mut self, metadata: &MetadataMap) -> Caller {
         if self.is_node() && metadata.contains_key(FORWARDED_ROLES) {
-            let claimed = metadata
-                .get_all(FORWARDED_ROLES)
+            let claimed = metadata.get_all(FORWARDED_ROLES);
+            let roles = claimed
                 .iter()
-                .filter_map(|role| role.to_str().ok());
-            self.roles = Some(
-                claimed
-                    .filter(|role| GRANTABLE.contains(role))
-                    .map(str::to_owned)
-                    .collect(),
-            );
+                .filter_map(|role| role.to_str().ok())
+                .filter(|role| GRANTABLE.contains(role))
+                .map(str::to_owned);
+            self.roles = Some(roles.collect());
         }
         self
-    }
-
-    /// The error says what it would take.
-    pub fn may_call(&self, method: Method, in_maintenance: bool) -> Result<(), String> {
-        let is_allowed = match &self.roles {
-            Some(roles) => roles
-                .iter()
-                .any(|role| method.roles().contains(&role.as_str())),
-            None => {
-                in_maintenance
-                    && matches!(
-                        method,
-                        Method::Version | Method::Disks | Method::ApplyConfiguration
-                    )
-            }
-        };
-        if is_allowed {
-            Ok(())
-        } else {
-            Err(format!(
-                "this needs a certificate with the role {}",
-                method.roles().join(" or ")
-            ))
-        }
     }
 }

@@ -1,33 +1,35 @@
 //! Passes a call on to the nodes that it names, as Talos does.
 //!
-//! With `node`, the reply is that node's own. With `nodes`, each item is stamped with the node that it came from, and a
-//! node that fails becomes an item that says so.
+//! With `node`, the reply is that node's own. With `nodes`, each item is stamped with the node that
+//! it came from, and a node that fails becomes an item that says so.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, fmt::Display};
 
+use bytes::Bytes;
 use futures_util::{
     FutureExt, StreamExt, TryStreamExt,
     future::{join_all, ready},
-    stream,
+    stream::{self, BoxStream},
 };
 use prost::Message;
-use tonic::{Status, metadata::MetadataMap};
+use tonic::{
+    Status,
+    metadata::{MetadataMap, MetadataValue},
+};
 
 use super::{
-    Input, Messages,
-    access::{Caller, FORWARDED_ROLES, GRANTABLE, Method},
-    decode,
-    router::{count_call, serve_here},
-    single,
+    access::{FORWARDED_ROLES, GRANTABLE},
+    limits::count_call,
+    messages::{Encoded, Input, decode, encode, holding, only},
+    method::{Call, Method, Shape, Traffic},
 };
 use crate::{
-    agent::Handle,
     discovery,
     net::Host,
     pki::NODE_ROLE,
     rpc::{
         AGENT_PORT, Channel,
-        proto::machine::{Replies, Stamp, stamp},
+        proto::machine::{AnyResponse, Stamp, stamp},
     },
 };
 
@@ -35,36 +37,34 @@ const MAX_NODES: usize = 64;
 /// Marks a call that has been forwarded once, which is as far as any goes.
 const FORWARDED: &str = "proxyfrom";
 
+/// One node's part of a unary reply, or one message of a stream, encoded.
+type Item = Vec<u8>;
+
 pub async fn dispatch(
-    handle: Arc<Handle>,
-    caller: Caller,
-    method: Method,
+    method: &'static Method,
+    call: Call,
     metadata: &MetadataMap,
-    request: Input,
-) -> Result<Messages, Status> {
-    let named = |key| {
-        Vec::from_iter(
-            metadata
-                .get_all(key)
-                .iter()
-                .map(|it| it.to_str().unwrap_or_default().to_owned()),
-        )
-    };
-    let call = Call {
-        handle,
-        caller,
+    input: Input,
+) -> Result<Encoded, Status> {
+    let must_stay = metadata.contains_key(FORWARDED)
+        || call.caller.is_anonymous()
+        || method.traffic == Traffic::Peer;
+    let errand = Errand {
         method,
-        request,
+        call,
+        input,
     };
-    let stays = metadata.contains_key(FORWARDED)
-        || call.caller.roles.is_none()
-        || method == Method::Describe;
-    match (&named("node")[..], named("nodes")) {
-        _ if stays => call.here().await,
-        ([], nodes) if nodes.is_empty() => call.here().await,
-        ([node], _) => call.on(node.clone()).await,
-        ([], nodes) if method.is_talos() && nodes.len() <= MAX_NODES => {
-            Ok(call.on_each(nodes).await)
+    if must_stay {
+        return errand.run_here().await;
+    }
+
+    let node = values(metadata, "node");
+    let nodes = values(metadata, "nodes");
+    match (&node[..], &nodes[..]) {
+        ([], []) => errand.run_here().await,
+        ([node], _) => errand.run_on(node.clone()).await,
+        ([], _) if method.is_talos() && nodes.len() <= MAX_NODES => {
+            Ok(errand.run_on_each(nodes).await)
         }
         _ => Err(Status::invalid_argument(format!(
             "give one node, or for a Talos method up to {MAX_NODES} nodes"
@@ -72,101 +72,118 @@ pub async fn dispatch(
     }
 }
 
-#[derive(Clone)]
-struct Call {
-    handle: Arc<Handle>,
-    caller: Caller,
-    method: Method,
-    request: Input,
+fn values(metadata: &MetadataMap, key: &str) -> Vec<String> {
+    metadata
+        .get_all(key)
+        .iter()
+        .map(|value| value.to_str().unwrap_or_default().to_owned())
+        .collect()
 }
 
-impl Call {
-    async fn here(self) -> Result<Messages, Status> {
-        serve_here(self.handle, &self.caller, self.method, self.request).await
+/// A call with its request, ready to run on any node.
+#[derive(Clone)]
+struct Errand {
+    method: &'static Method,
+    call: Call,
+    input: Input,
+}
+
+impl Errand {
+    async fn run_here(self) -> Result<Encoded, Status> {
+        self.method.serve(self.call, self.input).await
     }
 
-    async fn on(self, node: String) -> Result<Messages, Status> {
-        let invalid =
-            || Status::invalid_argument("a node is an IP address or a DNS name, without a port");
-        let host = Host::parse_node(&node).ok_or_else(invalid)?;
-        if self
-            .caller
-            .reached
-            .is_some_and(|reached| host == Host::Address(reached))
-        {
-            return self.here().await;
+    async fn run_on(self, node: String) -> Result<Encoded, Status> {
+        let Some(host) = Host::parse_node(&node) else {
+            return Err(Status::invalid_argument(
+                "a node is an IP address or a DNS name, without a port",
+            ));
+        };
+        if self.call.caller.reached.map(Host::Address).as_ref() == Some(&host) {
+            return self.run_here().await;
         }
-        let call = count_call()?;
-        let unavailable =
-            |cause: String| Status::unavailable(format!("cannot reach {host}: {cause}"));
-        let credentials = self.handle.credentials.borrow().clone();
-        let credentials = credentials
-            .ok_or_else(|| unavailable("this node has no certificate yet".to_owned()))?;
+
+        let permit = count_call()?;
+        let channel = self.connect(&host).await?;
+        let path = self.method.path;
+        let reply = channel.exchange(path, self.into_forwarded()?).await?;
+        Ok(holding(reply.boxed(), permit))
+    }
+
+    async fn connect(&self, host: &Host) -> Result<Channel, Status> {
+        let credentials = self.call.node.view.credentials.borrow().clone();
+        let Some(credentials) = credentials else {
+            return Err(unreachable(host, "this node has no certificate yet"));
+        };
         let tls = &credentials.node_client;
         let connect = |target| async move { Channel::connect(&target, tls, Some(NODE_ROLE)).await };
-        let channel = discovery::reach(&host, AGENT_PORT, connect)
+        discovery::reach(host, AGENT_PORT, connect)
             .await
-            .map_err(|it| unavailable(it.to_string()))?;
-
-        // An upload that breaks off just ends. Whoever reads the snapshot finds it cut short.
-        let messages = self
-            .request
-            .into_messages()?
-            .take_while(|it| ready(it.is_ok()))
-            .filter_map(|it| ready(it.ok()));
-        let mut request = tonic::Request::new(messages.boxed());
-        request.metadata_mut().insert(
-            FORWARDED,
-            tonic::metadata::MetadataValue::from_static("quorumd"),
-        );
-        let held = |role: &&str| self.caller.roles.iter().flatten().any(|it| it == role);
-        for role in GRANTABLE.into_iter().filter(held) {
-            request.metadata_mut().append(
-                FORWARDED_ROLES,
-                tonic::metadata::MetadataValue::from_static(role),
-            );
-        }
-        Ok(channel
-            .exchange(self.method.path(), request)
-            .await?
-            .inspect(move |_| _ = &call)
-            .boxed())
+            .map_err(|failure| unreachable(host, failure))
     }
 
-    async fn on_each(self, nodes: Vec<String>) -> Messages {
-        let (is_stream, mut seen) = (self.method.is_stream(), HashSet::new());
-        let answers = nodes
-            .into_iter()
-            .filter(move |node| seen.insert(node.clone()))
-            .map(|node| {
-                let messages = self.clone().on(node.clone()).into_stream().try_flatten();
-                let items = messages.and_then(move |message| async move {
-                    let items = if is_stream {
-                        vec![message.into()]
-                    } else {
-                        decode::<Replies>(message)?.messages
-                    };
-                    Ok(stream::iter(items).map(Ok))
-                });
-                items
-                    .try_flatten()
-                    .map(move |item| stamped(item, &node))
-                    .boxed()
-            });
-        if is_stream {
+    /// The request as the next node gets it, with the caller's roles.
+    fn into_forwarded(self) -> Result<tonic::Request<BoxStream<'static, Bytes>>, Status> {
+        // An upload that breaks off just ends. Whoever reads the snapshot finds it cut short.
+        let messages = self
+            .input
+            .into_messages()?
+            .take_while(|message| ready(message.is_ok()))
+            .filter_map(|message| ready(message.ok()));
+        let mut request = tonic::Request::new(messages.boxed());
+
+        let metadata = request.metadata_mut();
+        metadata.insert(FORWARDED, MetadataValue::from_static("quorumd"));
+        for role in GRANTABLE {
+            if self.call.caller.has_role(role) {
+                metadata.append(FORWARDED_ROLES, MetadataValue::from_static(role));
+            }
+        }
+        Ok(request)
+    }
+
+    async fn run_on_each(self, mut nodes: Vec<String>) -> Encoded {
+        let mut seen = HashSet::new();
+        nodes.retain(|node| seen.insert(node.clone()));
+        let answers = nodes.into_iter().map(|node| self.clone().items_from(node));
+
+        if self.method.shape == Shape::Download {
             return stream::select_all(answers)
                 .map(|item| Ok(item.into()))
                 .boxed();
         }
-        single(Replies {
-            messages: join_all(answers.map(StreamExt::collect::<Vec<_>>))
-                .await
-                .concat(),
-        })
+        let by_node = join_all(answers.map(StreamExt::collect::<Vec<Item>>)).await;
+        only(encode(AnyResponse {
+            messages: by_node.concat(),
+        }))
+    }
+
+    /// One node's answer or failure, as items that name the node.
+    fn items_from(self, node: String) -> BoxStream<'static, Item> {
+        let shape = self.method.shape;
+        let messages = self.run_on(node.clone()).into_stream().try_flatten();
+        messages
+            .and_then(move |message| ready(items_in(message, shape)))
+            .map_ok(|items| stream::iter(items).map(Ok))
+            .try_flatten()
+            .map(move |item| stamped(item, &node))
+            .boxed()
     }
 }
 
-fn stamped(item: Result<Vec<u8>, Status>, node: &str) -> Vec<u8> {
+fn unreachable(host: &Host, cause: impl Display) -> Status {
+    Status::unavailable(format!("cannot reach {host}: {cause}"))
+}
+
+fn items_in(message: Bytes, shape: Shape) -> Result<Vec<Item>, Status> {
+    match shape {
+        Shape::Download => Ok(vec![message.into()]),
+        Shape::Unary | Shape::Upload => Ok(decode::<AnyResponse>(message)?.messages),
+    }
+}
+
+/// Protobuf merges a message with what is appended to it, so the item need not be decoded.
+fn stamped(item: Result<Item, Status>, node: &str) -> Item {
     let mut metadata = stamp::Metadata {
         hostname: node.to_owned(),
         ..Default::default()
@@ -182,12 +199,11 @@ fn stamped(item: Result<Vec<u8>, Status>, node: &str) -> Vec<u8> {
             message: status.message().to_owned(),
         });
     }
-    [
-        item.unwrap_or_default(),
-        Stamp {
-            metadata: Some(metadata),
-        }
-        .encode_to_vec(),
-    ]
-    .concat()
+    let stamp = Stamp {
+        metadata: Some(metadata),
+    };
+
+    let mut item = item.unwrap_or_default();
+    item.extend(stamp.encode_to_vec());
+    item
 }

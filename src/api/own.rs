@@ -1,80 +1,81 @@
-//! quorumd's own methods.
+//! quorumd's own methods, apart from those for snapshots.
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use prost::Message;
 use tonic::Status;
 
-use super::{Messages, access::Method, backup, decode, single, stopping};
+use super::{messages::Messages, method::Call};
 use crate::{
-    agent::Handle,
+    agent::{
+        channels::{Caller, REPORT_FORMAT},
+        wall_millis,
+    },
     model::Operation,
-    plan::Answer,
-    rpc::proto::quorumd::{Outcome, StatusReply, StatusRequest},
-    support,
+    net::Host,
+    rpc::proto::quorumd::{
+        BootstrapRequest, DescribeRequest, Description, LeaveRequest, Outcome, RebootRequest,
+        StatusReply, StatusRequest, SupportFile, SupportRequest,
+    },
+    support::{self, AgentState},
 };
 
-pub async fn serve(handle: &Handle, method: Method, request: Bytes) -> Result<Messages, Status> {
-    Ok(match method {
-        Method::Describe => single(
-            handle
-                .describe(&decode(request)?)
-                .ok_or_else(|| Status::unavailable("the agent is starting"))?,
-        ),
-        Method::Found => single(Outcome {
-            message: order(handle, Operation::Bootstrap).await?,
-        }),
-        Method::Leave => single(Outcome {
-            message: order(handle, Operation::Leave).await?,
-        }),
-        Method::GuardedReboot => {
-            owns_machine(handle)?;
-            single(Outcome {
-                message: order(handle, Operation::Reboot).await?,
-            })
-        }
-        Method::Snapshot => backup::send(handle, decode(request)?).await?,
-        Method::ListSnapshots => single(backup::list(handle).await),
-        Method::Recover => single(Outcome {
-            message: backup::recover(handle, decode(request)?).await?,
-        }),
-        Method::Support => {
-            let files = support::collect(&handle.paths, Some(handle)).await;
-            stream::iter(files)
-                .map(|file| Ok(file.encode_to_vec().into()))
-                .boxed()
-        }
-        _ => {
-            if decode::<StatusRequest>(request)?.fresh {
-                handle.look_again().await;
-            }
-            let json = serde_json::to_string(&**handle.status.borrow());
-            single(StatusReply {
-                json: json.map_err(|error| Status::internal(error.to_string()))?,
-            })
-        }
+/// Gives another agent this node's report, and takes its address as a hint for discovery.
+pub async fn describe(call: Call, request: DescribeRequest) -> Result<Description, Status> {
+    if let Some(Host::Address(address)) = Host::parse_node(&request.address) {
+        call.node.callers.note(Caller {
+            address,
+            has_news: request.has_news,
+        });
+    }
+    let report = call.node.view.report.borrow();
+    let Some(report) = report.as_ref() else {
+        return Err(Status::unavailable("the agent is starting"));
+    };
+    Ok(Description {
+        format: REPORT_FORMAT,
+        report: to_json(report)?.into_bytes(),
+        clock: wall_millis(),
     })
 }
 
-pub fn owns_machine(handle: &Handle) -> Result<(), Status> {
-    let refusal = || {
-        Status::failed_precondition(
-            "this agent was not started with --owns-machine, so it leaves the machine alone",
-        )
-    };
-    handle.owns_machine.then_some(()).ok_or_else(refusal)
-}
-
-/// Has the planner carry out an operator's command.
-pub async fn order(handle: &Handle, operation: Operation) -> Result<String, Status> {
-    outcome(handle.order(operation).await)
-}
-
-pub fn outcome(answer: Option<Answer>) -> Result<String, Status> {
-    match answer.ok_or_else(stopping)? {
-        Answer::Done(message) => Ok(message),
-        Answer::AlreadyExists(message) => Err(Status::already_exists(message)),
-        Answer::NotFound(message) => Err(Status::not_found(message)),
-        Answer::Refused(message) => Err(Status::failed_precondition(message)),
+pub async fn status(call: Call, request: StatusRequest) -> Result<StatusReply, Status> {
+    let node = &call.node;
+    if request.fresh {
+        node.view.liveness.wait_for_fresh_status(&node.wake).await;
     }
+    let json = to_json(&*node.view.status())?;
+    Ok(StatusReply { json })
+}
+
+pub async fn bootstrap(call: Call, _: BootstrapRequest) -> Result<Outcome, Status> {
+    let message = call.node.operate(Operation::Bootstrap).await?;
+    Ok(Outcome { message })
+}
+
+pub async fn leave(call: Call, _: LeaveRequest) -> Result<Outcome, Status> {
+    let message = call.node.operate(Operation::Leave).await?;
+    Ok(Outcome { message })
+}
+
+/// Unlike Talos's reboot, this one waits for the cluster's turn.
+pub async fn reboot(call: Call, _: RebootRequest) -> Result<Outcome, Status> {
+    call.node.machine.check_owned()?;
+    let message = call.node.operate(Operation::Reboot).await?;
+    Ok(Outcome { message })
+}
+
+pub async fn support(call: Call, _: SupportRequest) -> Result<Messages<SupportFile>, Status> {
+    let node = &call.node;
+    let log = node.view.log.items();
+    let agent = AgentState {
+        status: node.view.status(),
+        config: node.view.config(),
+        log: log.into_iter().map(|(_, line)| line).collect(),
+        owns_machine: node.machine.is_owned,
+    };
+    let files = support::collect(&node.machine.paths, Some(agent)).await;
+    Ok(stream::iter(files).map(Ok).boxed())
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String, Status> {
+    serde_json::to_string(value).map_err(|error| Status::internal(error.to_string()))
 }

@@ -1,84 +1,93 @@
-//! The API of an agent that runs inside the test, on the lab's own addresses. That lets a test call any method with any
-//! certificate, and stand in for the machine's power switch.
+//! The API of an agent that runs inside the test, on the lab's own addresses. That lets a test call
+//! any method with any certificate, and stand in for the machine's power switch.
 
-use std::{fs, net::SocketAddr, path::Path, sync::Arc, sync::Mutex, time::Duration};
+use std::{
+    fs, io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use lab::{Ca, HUB, Lab, Pair};
 use prost::Message;
+use tokio::net::{TcpStream, UnixStream};
 use tonic::Code;
 
+use super::{access::Caller, messages::Encoded, table::method_at};
 use crate::{
-    agent::Power,
+    agent::{Power, PowerSwitch},
     daemon::{self, Options},
     paths::{BOOT_ID, Paths},
     rpc::{
         AGENT_PORT, Channel, Target,
         proto::{
-            machine::{ApplyMode, ApplyRequest, Name, Replies},
-            storage::DiskList,
+            machine::{ApplyConfigurationRequest, ApplyMode, ReadRequest},
+            storage::DisksResponse,
         },
     },
 };
 
 /// The agent's other address. A call for it that arrives at the first one is forwarded.
 const ELSEWHERE: &str = "198.51.100.254";
+const VERSION: &str = "/machine.MachineService/Version";
 
 static SWITCHED: Mutex<Vec<Power>> = Mutex::new(Vec::new());
 
-/// Runs the client beside an agent that starts again, with a new boot ID, whenever it has taken its machine down.
+/// A power switch that only notes what it was asked.
+fn record(power: Power) -> io::Result<()> {
+    SWITCHED.lock().unwrap().push(power);
+    Ok(())
+}
+
+/// Runs the client beside an agent. The agent starts again, with a new boot ID, whenever it has
+/// taken its machine down.
 fn with_agent(
     lab: &Lab,
     config: Option<&Path>,
-    owns_machine: bool,
+    power_switch: Option<PowerSwitch>,
     client: impl Future<Output = ()>,
 ) {
     let boot_id = lab.file("boot-id", "0");
     lab::mount(&format!("--bind {}", boot_id.display()), Path::new(BOOT_ID));
     let agent = async {
         for boot in 1.. {
-            let record: fn(Power) -> std::io::Result<()> = |power| {
-                SWITCHED.lock().unwrap().push(power);
-                Ok(())
-            };
-            let (paths, etcd, config) = (
-                Paths::new(&lab.dir.join("root")),
-                lab.tool("etcd-3.5/etcd"),
-                config.map(Path::to_owned),
-            );
-            daemon::run(Options {
-                paths,
-                config,
-                etcd,
+            let options = Options {
+                paths: Paths::new(&lab.dir.join("root")),
+                config: config.map(Path::to_owned),
+                etcd: lab.tool("etcd-3.5/etcd"),
                 log: Default::default(),
-                power_switch: owns_machine.then_some(record),
+                power_switch,
                 platform: Default::default(),
                 manages_network: false,
-                installs: false,
-            })
-            .await
-            .unwrap();
+            };
+            daemon::run(options).await.unwrap();
             fs::write(&boot_id, boot.to_string()).unwrap();
         }
     };
-    tokio::runtime::Builder::new_current_thread()
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .unwrap()
-        .block_on(async {
-            tokio::select! {
-                () = agent => {}
-                () = client => {}
-            }
-        });
+        .unwrap();
+    runtime.block_on(async {
+        tokio::select! {
+            () = agent => {}
+            () = client => {}
+        }
+    });
+}
+
+/// Runs the client beside an agent that never gets an address, so that no call changes anything.
+fn with_idle_agent(lab: &Lab, client: impl Future<Output = ()>) {
+    let text = lab.config_text("advertisedSubnets: [192.0.2.0/24]", "");
+    let config: PathBuf = lab.file("config.yaml", text);
+    with_agent(lab, Some(&config), None, client);
 }
 
 async fn listening() {
-    while tokio::net::TcpStream::connect((HUB, AGENT_PORT))
-        .await
-        .is_err()
-    {
+    while TcpStream::connect((HUB, AGENT_PORT)).await.is_err() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
@@ -95,21 +104,30 @@ async fn connect(lab: &Lab, identity: Option<&Pair>) -> Option<Channel> {
     Channel::connect(&target, &Arc::new(tls), None).await.ok()
 }
 
+async fn connect_as(lab: &Lab, role: &str) -> Channel {
+    let identity = lab.machine_ca.issue_for_role(role);
+    connect(lab, Some(&identity)).await.unwrap()
+}
+
 async fn call(
     channel: &Channel,
     method: &str,
     request: Vec<u8>,
     metadata: &[(&'static str, &str)],
-) -> Result<super::Messages, Code> {
-    let mut request = tonic::Request::new(Bytes::from(request));
+) -> Result<Encoded, Code> {
+    let mut request = tonic::Request::new(stream::iter([Bytes::from(request)]).boxed());
     for (key, value) in metadata {
         request.metadata_mut().append(*key, value.parse().unwrap());
     }
-    channel
-        .stream(method.to_owned().leak(), request)
-        .await
-        .map(StreamExt::boxed)
-        .map_err(|status| status.code())
+    match channel.exchange(method.to_owned().leak(), request).await {
+        Ok(reply) => Ok(reply.boxed()),
+        Err(status) => Err(status.code()),
+    }
+}
+
+/// Why the call failed, if it did.
+async fn failure(channel: &Channel, method: &str, request: Vec<u8>) -> Option<Code> {
+    call(channel, method, request, &[]).await.err()
 }
 
 /// Every method that `proto/` says the agent serves.
@@ -119,7 +137,9 @@ fn declared_methods() -> Vec<String> {
         include_str!("../../proto/talos_machine.proto"),
         include_str!("../../proto/talos_storage.proto"),
     ];
-    let (mut package, mut service, mut methods) = ("", "", Vec::new());
+    let mut package = "";
+    let mut service = "";
+    let mut methods = Vec::new();
     for line in files.iter().flat_map(|file| file.lines()) {
         match Vec::from_iter(line.trim().split([' ', ';', '(']))[..] {
             ["package", name, ..] => package = name,
@@ -131,287 +151,273 @@ fn declared_methods() -> Vec<String> {
     methods
 }
 
-/// A node that never gets an address, so that no call changes anything.
-fn idle_config(lab: &Lab) -> std::path::PathBuf {
-    lab.file(
-        "config.yaml",
-        lab.config_text("advertisedSubnets: [192.0.2.0/24]", ""),
-    )
+fn name_of(method: &str) -> &str {
+    method.rsplit('/').next().unwrap()
+}
+
+/// The roles that may call a method, written apart from the table that is under test.
+fn expected_roles(method: &str) -> &'static [&'static str] {
+    match name_of(method) {
+        "Describe" => &["quorumd:node"],
+        "EtcdAlarmDisarm" | "EtcdDefragment" | "ServiceRestart" | "Reboot" | "Shutdown"
+        | "Support" => &["os:admin", "os:operator"],
+        "EtcdSnapshot" | "Snapshot" | "ListSnapshots" => {
+            &["os:admin", "os:operator", "os:etcd:backup"]
+        }
+        "Status" | "Version" | "ServiceList" | "Logs" | "Events" | "Disks" => {
+            &["os:admin", "os:operator", "os:reader"]
+        }
+        "EtcdMemberList" | "EtcdStatus" | "EtcdAlarmList" => {
+            &["os:admin", "os:operator", "os:reader", "os:etcd:backup"]
+        }
+        _ => &["os:admin"],
+    }
+}
+
+/// Whether the call gets past the check of its roles.
+async fn is_let_in(channel: &Channel, method: &str, metadata: &[(&'static str, &str)]) -> bool {
+    let mut request = Vec::new();
+    if name_of(method) == "Read" {
+        // Any other path is denied to every role.
+        let path = BOOT_ID.to_owned();
+        request = ReadRequest { path }.encode_to_vec();
+    }
+    let code = call(channel, method, request, metadata).await.err();
+    assert!(
+        !matches!(code, Some(Code::Unimplemented | Code::Internal)),
+        "{method}: {code:?}"
+    );
+    code != Some(Code::PermissionDenied)
+}
+
+async fn check_access(channel: &Channel, role: &str, method: &str) {
+    let roles = expected_roles(method);
+    assert_eq!(
+        is_let_in(channel, method, &[]).await,
+        roles.contains(&role),
+        "{role} calls {method}"
+    );
+    assert_eq!(
+        is_let_in(channel, method, &[("node", ELSEWHERE)]).await,
+        roles.contains(&role),
+        "{role} forwards {method}"
+    );
+
+    // Only a node is believed about roles, and even a node cannot pass on a node's own role.
+    let claims = [
+        ("talos-role", "os:admin"),
+        ("talos-role", "quorumd:node"),
+        ("proxyfrom", "x"),
+    ];
+    let acts_as = match role {
+        "quorumd:node" => "os:admin",
+        other => other,
+    };
+    assert_eq!(
+        is_let_in(channel, method, &claims).await,
+        roles.contains(&acts_as),
+        "{role} claims admin for {method}"
+    );
 }
 
 #[test]
 fn every_method_takes_its_roles_and_no_others() {
-    // Admin, operator, reader, backup, node. A method that is not named here is the admin's alone.
-    let table = [
-        ("n", "Describe"),
-        (
-            "ao",
-            "EtcdAlarmDisarm EtcdDefragment ServiceRestart Reboot Shutdown Support",
-        ),
-        ("aob", "EtcdSnapshot Snapshot ListSnapshots"),
-        ("aor", "Status Version ServiceList Logs Events Disks"),
-        ("aorb", "EtcdMemberList EtcdStatus EtcdAlarmList"),
-    ];
     let roles = [
-        ('a', "os:admin"),
-        ('o', "os:operator"),
-        ('r', "os:reader"),
-        ('b', "os:etcd:backup"),
-        ('n', "quorumd:node"),
-        ('-', "os:impersonator"),
-        ('-', ""),
+        "os:admin",
+        "os:operator",
+        "os:reader",
+        "os:etcd:backup",
+        "quorumd:node",
+        "os:impersonator",
+        "",
     ];
     lab::test("", |lab| {
-        with_agent(lab, Some(&idle_config(lab)), false, async {
+        with_idle_agent(lab, async {
             let strangers = [
                 None,
                 Some(Ca::new("talos", &rcgen::PKCS_ED25519).issue_for_role("os:admin")),
                 Some(lab.etcd_ca.issue_for_role("quorumd:node")),
             ];
             for stranger in strangers {
-                assert!(
-                    connect(lab, stranger.as_ref()).await.is_none(),
-                    "it gets as far as a call"
-                );
+                let channel = connect(lab, stranger.as_ref()).await;
+                assert!(channel.is_none(), "a stranger gets as far as a call");
             }
+
             assert_eq!(declared_methods().len(), 35);
-            for (letter, role) in roles {
-                let channel = connect(lab, Some(&lab.machine_ca.issue_for_role(role)))
-                    .await
-                    .unwrap();
+            for role in roles {
+                let channel = connect_as(lab, role).await;
                 for method in declared_methods() {
-                    let name = method.rsplit('/').next().unwrap();
-                    let letters = table
-                        .iter()
-                        .find(|(_, names)| names.split(' ').any(|it| it == name))
-                        .map_or("a", |row| row.0);
-                    let request = if name == "Read" {
-                        Name {
-                            name: BOOT_ID.to_owned(),
-                        }
-                        .encode_to_vec()
-                    } else {
-                        Vec::new()
-                    };
-                    let passes = async |metadata: &[(&'static str, &str)]| {
-                        let code = call(&channel, &method, request.clone(), metadata)
-                            .await
-                            .err();
-                        assert!(
-                            !matches!(code, Some(Code::Unimplemented | Code::Internal)),
-                            "{method}: {code:?}"
-                        );
-                        code != Some(Code::PermissionDenied)
-                    };
-                    assert_eq!(
-                        passes(&[]).await,
-                        letters.contains(letter),
-                        "{role} calls {method}"
-                    );
-                    assert_eq!(
-                        passes(&[("node", ELSEWHERE)]).await,
-                        letters.contains(letter),
-                        "{role} forwards {method}"
-                    );
-                    // Only a node is believed about roles, and even it cannot pass on a node's own.
-                    let claimed = passes(&[
-                        ("talos-role", "os:admin"),
-                        ("talos-role", "quorumd:node"),
-                        ("proxyfrom", "x"),
-                    ])
-                    .await;
-                    assert_eq!(
-                        claimed,
-                        letters.contains(if letter == 'n' { 'a' } else { letter }),
-                        "{role} claims admin for {method}"
-                    );
+                    check_access(&channel, role, &method).await;
                 }
             }
         })
     });
 }
 
+/// The names of the methods that take a caller without a certificate.
+fn open_methods(in_maintenance: bool) -> Vec<String> {
+    let anonymous = Caller {
+        roles: None,
+        reached: None,
+    };
+    let mut open = Vec::new();
+    for path in declared_methods() {
+        let method = method_at(&path).unwrap();
+        if method.check_access(&anonymous, in_maintenance).is_ok() {
+            open.push(name_of(&path).to_owned());
+        }
+    }
+    open
+}
+
 #[test]
 fn three_methods_are_open_in_maintenance_mode_and_none_after_it() {
-    lab::test("", |lab| {
-        with_agent(lab, None, true, async {
-            listening().await;
-            let anonymous = super::access::Caller {
-                roles: None,
-                reached: None,
-            };
-            let open = |in_maintenance| {
-                let may_call = |path: &String| {
-                    anonymous
-                        .may_call(super::access::Method::at(path).unwrap(), in_maintenance)
-                        .is_ok()
-                };
-                Vec::from_iter(
-                    declared_methods()
-                        .into_iter()
-                        .filter(may_call)
-                        .map(|path| path.rsplit('/').next().unwrap().to_owned()),
-                )
-            };
-            assert_eq!(open(true), ["Version", "ApplyConfiguration", "Disks"]);
-            assert!(open(false).is_empty());
+    assert_eq!(
+        open_methods(true),
+        ["Version", "ApplyConfiguration", "Disks"]
+    );
+    assert!(open_methods(false).is_empty());
 
-            // No client here accepts a self-signed certificate, so the call goes through the local socket.
-            let socket =
-                tokio::net::UnixStream::connect(lab.dir.join("root/run/quorumd/agent.sock"))
-                    .await
-                    .unwrap();
+    lab::test("", |lab| {
+        with_agent(lab, None, Some(record), async {
+            listening().await;
+            // No client here accepts a self-signed certificate, so the call goes through the local
+            // socket.
+            let socket = lab.dir.join("root/run/quorumd/agent.sock");
+            let socket = UnixStream::connect(socket).await.unwrap();
             let channel = Channel::over(socket, "http://localhost").await.unwrap();
-            let mut reply = call(&channel, "/storage.StorageService/Disks", Vec::new(), &[])
-                .await
-                .unwrap();
-            let item = Replies::decode(reply.next().await.unwrap().unwrap())
-                .unwrap()
-                .messages
-                .remove(0);
-            assert!(
-                DiskList::decode(&item[..])
-                    .unwrap()
-                    .disks
-                    .iter()
-                    .all(|disk| disk.device_name.starts_with("/dev/"))
-            );
+
+            let reply = call(&channel, "/storage.StorageService/Disks", Vec::new(), &[]).await;
+            let reply = reply.unwrap().next().await.unwrap().unwrap();
+            for disk in &DisksResponse::decode(reply).unwrap().messages[0].disks {
+                assert!(disk.device_name.starts_with("/dev/"));
+            }
         })
     });
+}
+
+async fn check_huge_requests_are_refused(admin: &Channel) {
+    assert_eq!(
+        failure(admin, VERSION, vec![0; 65 << 10]).await,
+        Some(Code::InvalidArgument)
+    );
+    let huge = ApplyConfigurationRequest {
+        data: vec![b'#'; 5 << 20],
+        mode: ApplyMode::Auto.into(),
+        dry_run: false,
+    };
+    let apply = "/machine.MachineService/ApplyConfiguration";
+    assert_eq!(
+        failure(admin, apply, huge.encode_to_vec()).await,
+        Some(Code::InvalidArgument)
+    );
+}
+
+/// Takes up every call that operators may have, with streams that nobody reads.
+async fn open_unread_streams(lab: &Lab) -> Vec<Encoded> {
+    let mut unread = Vec::new();
+    for _ in 0..8 {
+        let channel = connect_as(lab, "os:admin").await;
+        for _ in 0..32 {
+            let events = call(&channel, "/machine.MachineService/Events", Vec::new(), &[]).await;
+            unread.push(events.unwrap());
+        }
+    }
+    unread
 }
 
 #[test]
 fn idle_and_stuck_clients_and_huge_requests_starve_nobody() {
     lab::test("", |lab| {
-        with_agent(lab, Some(&idle_config(lab)), false, async {
-            const VERSION: &str = "/machine.MachineService/Version";
+        with_idle_agent(lab, async {
             listening().await;
             let mut idle = Vec::new();
             for _ in 0..300 {
-                idle.push(
-                    tokio::net::TcpStream::connect((HUB, AGENT_PORT))
-                        .await
-                        .unwrap(),
-                );
+                idle.push(TcpStream::connect((HUB, AGENT_PORT)).await.unwrap());
             }
-            let identity = lab.machine_ca.issue_for_role("os:admin");
-            let admin = connect(lab, Some(&identity)).await.unwrap();
-            assert!(call(&admin, VERSION, Vec::new(), &[]).await.is_ok());
-            assert_eq!(
-                call(&admin, VERSION, vec![0; 65 << 10], &[]).await.err(),
-                Some(Code::InvalidArgument)
-            );
-            let huge = ApplyRequest {
-                data: vec![b'#'; 5 << 20],
-                mode: ApplyMode::Auto.into(),
-                dry_run: false,
-            }
-            .encode_to_vec();
-            assert_eq!(
-                call(
-                    &admin,
-                    "/machine.MachineService/ApplyConfiguration",
-                    huge,
-                    &[]
-                )
-                .await
-                .err(),
-                Some(Code::InvalidArgument)
-            );
+            let admin = connect_as(lab, "os:admin").await;
+            assert_eq!(failure(&admin, VERSION, Vec::new()).await, None);
+            check_huge_requests_are_refused(&admin).await;
 
-            let mut unread = Vec::new();
-            for _ in 0..8 {
-                let channel = connect(lab, Some(&identity)).await.unwrap();
-                for _ in 0..32 {
-                    unread.push(
-                        call(&channel, "/machine.MachineService/Events", Vec::new(), &[])
-                            .await
-                            .unwrap(),
-                    );
-                }
-            }
+            let unread = open_unread_streams(lab).await;
             assert_eq!(
-                call(&admin, VERSION, Vec::new(), &[]).await.err(),
+                failure(&admin, VERSION, Vec::new()).await,
                 Some(Code::ResourceExhausted)
             );
-            let node = connect(lab, Some(&lab.machine_ca.issue_for_role("quorumd:node")))
-                .await
-                .unwrap();
-            assert!(
-                call(&node, "/quorumd.v1.Peer/Describe", Vec::new(), &[])
-                    .await
-                    .is_ok()
-            );
+            let node = connect_as(lab, "quorumd:node").await;
+            let describe = "/quorumd.v1.Peer/Describe";
+            assert_eq!(failure(&node, describe, Vec::new()).await, None);
+
             drop(unread);
-            while call(&admin, VERSION, Vec::new(), &[]).await.is_err() {}
+            while failure(&admin, VERSION, Vec::new()).await.is_some() {}
         })
     });
+}
+
+/// Takes the machine down in each way, from maintenance mode back to maintenance mode.
+fn operate_machine(lab: &Lab) {
+    let config = lab.config(&lab::founding(&[254]));
+    let state = lab.dir.join("root/var/lib/quorumd");
+    let etcd = lab::Gateway::new(HUB.parse().unwrap(), &lab.etcd_ca);
+    let talosctl = |words: &str| {
+        let mut command = lab.talosctl("os:admin");
+        lab::run(command.args(["-e", HUB, "-n", HUB]).args(words.split(' ')))
+    };
+    let cluster_id = || {
+        let ids = lab::eventually("etcd serves", || {
+            etcd.put("probe", "").and_then(|()| etcd.ids())
+        });
+        ids[0]
+    };
+    let wait_for_switch = |count| {
+        lab::eventually("the switch", || {
+            lab::ensure(SWITCHED.lock().unwrap().len() == count, ())
+        })
+    };
+    let configure = || {
+        let apply = format!("apply-config --insecure -f {}", config.display());
+        lab::eventually("maintenance mode", || lab::ensure(talosctl(&apply).ok, ()));
+    };
+
+    configure();
+    let first = cluster_id();
+    for (count, command) in [(1, "reboot"), (2, "shutdown")] {
+        talosctl(command).succeeds();
+        wait_for_switch(count);
+        assert_eq!(cluster_id(), first);
+    }
+
+    talosctl("reset --wait=false").fails_with("the last voter cannot leave");
+    talosctl("reset --wait=false --graceful=false --user-disks-to-wipe /dev/none")
+        .fails_with("no disk");
+    talosctl("reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL --wait=false")
+        .succeeds();
+    wait_for_switch(3);
+    assert_ne!(cluster_id(), first);
+
+    fs::create_dir(state.join("snapshots")).unwrap();
+    fs::write(state.join("snapshots/old.db"), "").unwrap();
+    talosctl("reset --graceful=false").succeeds();
+    wait_for_switch(4);
+    assert!(!state.join("config.yaml").exists());
+    assert!(!state.join("../etcd/member").exists());
+
+    configure();
+    assert_eq!(
+        *SWITCHED.lock().unwrap(),
+        [Power::Reboot, Power::Off, Power::Reboot, Power::Off]
+    );
 }
 
 #[test]
 fn talosctl_sees_a_reboot_a_shutdown_and_a_reset_through() {
     lab::test("", |lab| {
-        let (config, state) = (
-            lab.config(&lab::founding(&[254])),
-            lab.dir.join("root/var/lib/quorumd"),
-        );
         // A bridge has no carrier until something is plugged into it.
-        let (own, _neighbour) = (lab.clone(), lab.nodes([1]));
-        let operate = move || {
-            let talosctl = |words: &str| {
-                lab::run(
-                    own.talosctl("os:admin")
-                        .args(["-e", HUB, "-n", HUB])
-                        .args(words.split(' ')),
-                )
-            };
-            let etcd = lab::Gateway::new(HUB.parse().unwrap(), &own.etcd_ca);
-            let cluster = || {
-                lab::eventually("etcd serves", || {
-                    etcd.put("probe", "").and_then(|()| etcd.ids())
-                })[0]
-            };
-            let switched = |count| {
-                lab::eventually("the switch", || {
-                    lab::ensure(SWITCHED.lock().unwrap().len() == count, ())
-                })
-            };
-            let configure = || {
-                let apply =
-                    || talosctl(&format!("apply-config --insecure -f {}", config.display()));
-                lab::eventually("maintenance mode", || lab::ensure(apply().ok, ()));
-            };
-            configure();
-            let first = cluster();
-            for (count, command) in [(1, "reboot"), (2, "shutdown")] {
-                talosctl(command).succeeds();
-                switched(count);
-                assert_eq!(cluster(), first);
-            }
-
-            talosctl("reset --wait=false").fails_with("the last voter cannot leave");
-            talosctl("reset --wait=false --graceful=false --user-disks-to-wipe /dev/none")
-                .fails_with("no disk");
-            talosctl(
-                "reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL --wait=false",
-            )
-            .succeeds();
-            switched(3);
-            assert_ne!(cluster(), first);
-            fs::create_dir(state.join("snapshots"))
-                .and_then(|()| fs::write(state.join("snapshots/old.db"), ""))
-                .unwrap();
-            talosctl("reset --graceful=false").succeeds();
-            switched(4);
-            assert!(!state.join("config.yaml").exists() && !state.join("../etcd/member").exists());
-            configure();
-            assert_eq!(
-                *SWITCHED.lock().unwrap(),
-                [Power::Reboot, Power::Off, Power::Reboot, Power::Off]
-            );
-        };
-        with_agent(lab, None, true, async {
-            tokio::task::spawn_blocking(operate).await.unwrap()
+        let _neighbour = lab.nodes([1]);
+        let operators_lab = lab.clone();
+        with_agent(lab, None, Some(record), async {
+            let operator = tokio::task::spawn_blocking(move || operate_machine(&operators_lab));
+            operator.await.unwrap()
         });
     });
 }

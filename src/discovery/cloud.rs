@@ -92,7 +92,7 @@ impl Poller {
         discovery: &mut Discovery,
     ) {
         let config = &context.config;
-        if config.quorum.hcloud.is_none() && config.quorum.aws.is_none() {
+        if config.quorum.discovery.hcloud.is_none() && config.quorum.discovery.aws.is_none() {
             *self = Poller::default();
             return;
         }
@@ -244,10 +244,10 @@ fn with_jitter(pause: Duration) -> Duration {
 
 async fn list(config: &Config, cloud: &Cloud) -> Result<Vec<Server>, CloudError> {
     let mut servers = Vec::new();
-    if let Some(hcloud) = &config.quorum.hcloud {
+    if let Some(hcloud) = &config.quorum.discovery.hcloud {
         servers.extend(cloud.hetzner_servers(hcloud).await?);
     }
-    if let Some(aws) = &config.quorum.aws {
+    if let Some(aws) = &config.quorum.discovery.aws {
         servers.extend(cloud.aws_servers(aws).await?);
     }
     Ok(servers)

@@ -89,7 +89,7 @@ impl Discoverer {
             .survey(&context, standing, &mut leads, &mut discovery);
 
         let mut survey = Survey::new(&context, refresh, &mut self.lookups, &mut discovery);
-        if let Some(domain) = &config.quorum.srv_domain {
+        if let Some(domain) = config.quorum.discovery.srv_domain() {
             leads.extend(survey.srv_leads(domain));
         }
         // A node that knows the members need not mint a Kubernetes administrator's certificate.
@@ -110,7 +110,7 @@ impl Discoverer {
 /// The hosts that the config names: its static list, and the control plane's endpoint.
 fn configured_leads(config: &Config) -> Vec<Lead> {
     let mut leads = Vec::new();
-    for host in &config.quorum.static_hosts {
+    for host in &config.quorum.discovery.static_hosts {
         leads.push(Lead::new(host.clone(), Origin::Listed));
     }
     if let Some(endpoint) = &config.control_plane {

@@ -5,11 +5,13 @@ mod dial;
 mod page;
 pub mod proto;
 mod raw;
+mod signature;
 
 pub use channel::{Channel, failure_of};
 pub use dial::{Target, answered};
 pub use page::{Pages, fetch};
 pub use raw::Raw;
+pub use signature::{Signature, StreamOf};
 
 /// The TCP port of the agent's API.
 pub const AGENT_PORT: u16 = 50000;

@@ -82,7 +82,7 @@ impl TerminationHook {
             let config = self.config.borrow().clone();
             let aws = config
                 .as_ref()
-                .and_then(|config| config.quorum.aws.as_ref());
+                .and_then(|config| config.quorum.discovery.aws.as_ref());
             let Err(error) = self.cloud.complete_termination(aws).await else {
                 return;
             };

@@ -1,87 +1,65 @@
-//! Calls that go straight to this node's etcd, since none of them changes who votes or pauses a member.
+//! Calls that go straight to this node's etcd, since none of them changes who votes or pauses a
+//! member.
 
 use futures_util::{StreamExt, TryStreamExt};
-use prost::Message;
-use tonic::{Request, Status};
+use tonic::Status;
 
 use crate::{
-    agent::Handle,
-    api::Messages,
-    backup::Snapshot,
+    api::{backup, messages::Messages, method::Call, node::Node},
     etcd::admin,
-    model::{Release, Version},
+    model::{Member, Release, Version},
     rpc::proto::{
         etcd::{self as pb, alarm_request, downgrade_request::Action},
         machine::{
-            Data, EtcdAlarms, EtcdDowngrade, EtcdMembers, EtcdStatus, Name, etcd_alarms,
-            etcd_members, etcd_status,
+            Data, Empty, EtcdAlarm, EtcdAlarmResponse, EtcdClusterDowngrade, EtcdDowngrade,
+            EtcdDowngradeRequest, EtcdDowngradeResponse, EtcdMemberListResponse, EtcdMembers,
+            EtcdStatus, EtcdStatusResponse, etcd_alarm, etcd_members, etcd_status,
         },
     },
 };
 
-async fn ask<R: Message + Default + 'static>(
-    handle: &Handle,
-    method: &'static str,
-    request: impl Message + 'static,
-) -> Result<R, Status> {
-    admin::ask(&handle.etcd().await?, method, Request::new(request)).await
-}
-
 /// A learner, a spare and a member without quorum answer from what the agent knows.
-pub async fn members(handle: &Handle) -> Result<EtcdMembers, Status> {
-    let known: Vec<pb::Member> = handle
-        .status
-        .borrow()
-        .members
-        .iter()
-        .map(|it| pb::Member::from(&it.member))
-        .collect();
-    let listed = match ask::<pb::MemberListResponse>(
-        handle,
-        "/etcdserverpb.Cluster/MemberList",
-        pb::Ignored {},
-    )
-    .await
-    {
-        Ok(list) => list.members,
-        Err(status) if known.is_empty() => return Err(status),
-        Err(_) => known,
+pub async fn members(call: Call, _: Empty) -> Result<EtcdMemberListResponse, Status> {
+    let known = &call.node.view.status().members;
+    let members = match ask_for_members(&call.node).await {
+        Ok(members) => members,
+        Err(failure) if known.is_empty() => return Err(failure),
+        Err(_) => known.iter().map(|row| as_known(&row.member)).collect(),
     };
-    let member = |pb::Member {
-                      id,
-                      name,
-                      peer_urls,
-                      client_urls,
-                      is_learner,
-                  }| etcd_members::Member {
-        id,
-        hostname: name,
-        peer_urls,
-        client_urls,
-        is_learner,
+    let names = members.iter().map(|member| member.hostname.clone());
+    let list = EtcdMembers {
+        names: names.collect(),
+        members,
     };
-    Ok(EtcdMembers {
-        names: listed.iter().map(|it| it.name.clone()).collect(),
-        members: listed.into_iter().map(member).collect(),
+    Ok(EtcdMemberListResponse {
+        messages: vec![list],
     })
 }
 
-impl From<&crate::model::Member> for pb::Member {
-    fn from(member: &crate::model::Member) -> pb::Member {
-        let [peer_urls, client_urls] = [&member.peer_urls, &member.client_urls]
-            .map(|urls| urls.iter().map(|url| url.0.clone()).collect());
-        pb::Member {
-            id: member.id.0,
-            name: member.name.clone(),
-            peer_urls,
-            client_urls,
-            is_learner: member.learner,
-        }
+async fn ask_for_members(node: &Node) -> Result<Vec<etcd_members::Member>, Status> {
+    let listed = admin::members(&node.etcd.connect().await?).await?;
+    let members = listed.into_iter().map(|member| etcd_members::Member {
+        id: member.id,
+        hostname: member.name,
+        peer_urls: member.peer_urls,
+        client_urls: member.client_urls,
+        is_learner: member.is_learner,
+    });
+    Ok(members.collect())
+}
+
+fn as_known(member: &Member) -> etcd_members::Member {
+    etcd_members::Member {
+        id: member.id.0,
+        hostname: member.name.clone(),
+        peer_urls: member.peer_urls.iter().map(|url| url.0.clone()).collect(),
+        client_urls: member.client_urls.iter().map(|url| url.0.clone()).collect(),
+        is_learner: member.learner,
     }
 }
 
-pub async fn status(handle: &Handle) -> Result<EtcdStatus, Status> {
-    let status = admin::status(&handle.etcd().await?).await?;
+pub async fn status(call: Call, _: Empty) -> Result<EtcdStatusResponse, Status> {
+    let status = admin::status(&call.node.etcd.connect().await?).await?;
     let member = etcd_status::Member {
         member_id: status.header.unwrap_or_default().member_id,
         protocol_version: status.version,
@@ -95,57 +73,93 @@ pub async fn status(handle: &Handle) -> Result<EtcdStatus, Status> {
         is_learner: status.is_learner,
         storage_version: status.storage_version,
     };
-    Ok(EtcdStatus {
-        member_status: Some(member),
+    Ok(EtcdStatusResponse {
+        messages: vec![EtcdStatus {
+            member_status: Some(member),
+        }],
     })
 }
 
-pub async fn alarms(handle: &Handle, disarms: bool) -> Result<EtcdAlarms, Status> {
-    let (etcd, mut member_alarms) = (handle.etcd().await?, Vec::new());
-    for alarm in admin::alarms(&etcd).await? {
-        if disarms {
-            admin::change_alarm(&etcd, alarm_request::Action::Deactivate, alarm).await?;
-        }
-        member_alarms.push(etcd_alarms::Alarm {
-            member_id: alarm.member_id,
-            alarm: alarm.alarm,
-        });
-    }
-    Ok(EtcdAlarms { member_alarms })
+pub async fn list_alarms(call: Call, _: Empty) -> Result<EtcdAlarmResponse, Status> {
+    let etcd = call.node.etcd.connect().await?;
+    Ok(alarm_response(&admin::alarms(&etcd).await?))
 }
 
-pub async fn downgrade(
-    handle: &Handle,
+/// Answers with the alarms that were raised.
+pub async fn disarm_alarms(call: Call, _: Empty) -> Result<EtcdAlarmResponse, Status> {
+    let etcd = call.node.etcd.connect().await?;
+    let alarms = admin::alarms(&etcd).await?;
+    for alarm in &alarms {
+        admin::change_alarm(&etcd, alarm_request::Action::Deactivate, *alarm).await?;
+    }
+    Ok(alarm_response(&alarms))
+}
+
+fn alarm_response(alarms: &[pb::alarm_response::Alarm]) -> EtcdAlarmResponse {
+    let alarms = alarms.iter().map(|raised| etcd_alarm::Alarm {
+        member_id: raised.member_id,
+        alarm: raised.alarm,
+    });
+    EtcdAlarmResponse {
+        messages: vec![EtcdAlarm {
+            member_alarms: alarms.collect(),
+        }],
+    }
+}
+
+pub async fn validate_downgrade(
+    call: Call,
+    request: EtcdDowngradeRequest,
+) -> Result<EtcdDowngradeResponse, Status> {
+    check_downgrade_target(&request.version)?;
+    downgrade(&call.node, Action::Validate, request.version).await
+}
+
+pub async fn enable_downgrade(
+    call: Call,
+    request: EtcdDowngradeRequest,
+) -> Result<EtcdDowngradeResponse, Status> {
+    check_downgrade_target(&request.version)?;
+    downgrade(&call.node, Action::Enable, request.version).await
+}
+
+pub async fn cancel_downgrade(call: Call, _: Empty) -> Result<EtcdDowngradeResponse, Status> {
+    downgrade(&call.node, Action::Cancel, String::new()).await
+}
+
+fn check_downgrade_target(text: &str) -> Result<(), Status> {
+    if let Some(Version { release, .. }) = Version::parse(&format!("{text}.0"))
+        && release.to_string() == text
+        && release >= Release::v3(5)
+    {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(
+        "the version must be MAJOR.MINOR, and 3.5 or later",
+    ))
+}
+
+async fn downgrade(
+    node: &Node,
     action: Action,
     version: String,
-) -> Result<EtcdDowngrade, Status> {
-    let release = Version::parse(&format!("{version}.0"))
-        .map(|it| it.release)
-        .filter(|it| it.to_string() == version);
-    if action != Action::Cancel && release.is_none_or(|release| release < Release::v3(5)) {
-        return Err(Status::invalid_argument(
-            "the version must be MAJOR.MINOR, and 3.5 or later",
-        ));
-    }
-    let reply = admin::downgrade(&handle.etcd().await?, action, version).await?;
-    Ok(EtcdDowngrade {
-        cluster_version: Some(Name {
-            name: reply.version,
-        }),
+) -> Result<EtcdDowngradeResponse, Status> {
+    let reply = admin::downgrade(&node.etcd.connect().await?, action, version).await?;
+    let cluster = EtcdClusterDowngrade {
+        cluster_version: reply.version,
+    };
+    Ok(EtcdDowngradeResponse {
+        messages: vec![EtcdDowngrade {
+            cluster_downgrade: Some(cluster),
+        }],
     })
 }
 
-/// Passed on piece by piece, at the caller's pace. etcd ends it with the hash.
-pub async fn snapshot(handle: &Handle) -> Result<Messages, Status> {
-    let pieces = Snapshot::take(&handle.etcd().await?).await?.pieces;
-    Ok(pieces
-        .map_ok(|bytes| {
-            Data {
-                bytes: bytes.into(),
-            }
-            .encode_to_vec()
-            .into()
-        })
-        .err_into()
-        .boxed())
+/// Passes the snapshot on piece by piece, at the caller's pace. etcd ends it with the hash.
+pub async fn snapshot(call: Call, _: Empty) -> Result<Messages<Data>, Status> {
+    let snapshot = backup::take(&call.node).await?;
+    let pieces = snapshot.pieces.map_ok(|bytes| Data {
+        bytes: bytes.into(),
+    });
+    Ok(pieces.err_into().boxed())
 }

@@ -1,27 +1,98 @@
 //! The agent's history, as Talos's services and events.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    future::ready,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::{StreamExt, stream};
 use prost::Message;
+use tonic::Status;
 
 use crate::{
-    agent::{Event, EventKind, Handle},
-    api::Messages,
+    agent::channels::{Event, EventKind},
+    api::{messages::Messages, method::Call, node::Node},
     model::{Blocker, Phase},
     rpc::proto::machine::{
-        self as pb, EventsRequest, Health, MachineStatusEvent, ServiceStateEvent, Services,
-        TaskEvent, Time,
+        self as pb, Empty, EventsRequest, MachineStatusEvent, ServiceEvent, ServiceEvents,
+        ServiceHealth, ServiceInfo, ServiceList, ServiceListResponse, ServiceStateEvent, TaskEvent,
+        Time,
         machine_status_event::{Condition, Stage, Status as Readiness},
         service_state_event::Action,
-        services::{Entry, History, Service},
     },
     text::printable,
 };
 
+/// How many events a service shows.
 const HISTORY: usize = 32;
+/// The last task that Talos reports before it goes down. talosctl waits for it.
+const LAST_TASK: &str = "stopAllServices";
 
-fn time(at: SystemTime) -> Option<Time> {
+pub async fn services(call: Call, _: Empty) -> Result<ServiceListResponse, Status> {
+    let services = vec![etcd_service(&call.node), agent_service(&call.node)];
+    Ok(ServiceListResponse {
+        messages: vec![ServiceList { services }],
+    })
+}
+
+fn etcd_service(node: &Node) -> ServiceInfo {
+    let mut events = Vec::new();
+    for (_, event) in node.view.events.items() {
+        if let EventKind::State {
+            phase,
+            blocker,
+            etcd_runs,
+        } = event.kind
+        {
+            events.push(ServiceEvent {
+                message: describe(phase, blocker.as_ref()),
+                state: service_state(etcd_runs),
+                at: timestamp(event.at),
+            });
+        }
+    }
+    events.drain(..events.len().saturating_sub(HISTORY));
+
+    let status = node.view.status();
+    let health = ServiceHealth {
+        healthy: status.blocker.is_none(),
+        last_message: describe(status.phase, status.blocker.as_ref()),
+        last_change: events.last().and_then(|event| event.at),
+    };
+    ServiceInfo {
+        id: "etcd".to_owned(),
+        state: service_state(status.etcd_running),
+        events: Some(ServiceEvents { events }),
+        health: Some(health),
+    }
+}
+
+fn agent_service(node: &Node) -> ServiceInfo {
+    let start = ServiceEvent {
+        message: format!("quorumd {}", node.view.status().version),
+        state: service_state(true),
+        at: timestamp(node.machine.started),
+    };
+    let health = ServiceHealth {
+        healthy: true,
+        last_message: String::new(),
+        last_change: start.at,
+    };
+    ServiceInfo {
+        id: "quorumd".to_owned(),
+        state: start.state.clone(),
+        events: Some(ServiceEvents {
+            events: vec![start],
+        }),
+        health: Some(health),
+    }
+}
+
+fn service_state(is_running: bool) -> String {
+    if is_running { "Running" } else { "Waiting" }.to_owned()
+}
+
+fn timestamp(at: SystemTime) -> Option<Time> {
     let since = at.duration_since(SystemTime::UNIX_EPOCH).ok()?;
     Some(Time {
         seconds: since.as_secs() as i64,
@@ -29,177 +100,142 @@ fn time(at: SystemTime) -> Option<Time> {
     })
 }
 
-/// talosctl prints this as it is.
+/// talosctl prints this text as it is.
 fn describe(phase: Phase, blocker: Option<&Blocker>) -> String {
-    printable(&blocker.map_or_else(
-        || "a healthy voter".to_owned(),
-        |it| format!("{phase}, {}: {}. {}", it.code, it.message, it.hint),
+    let Some(blocker) = blocker else {
+        return "a healthy voter".to_owned();
+    };
+    printable(&format!(
+        "{phase}, {}: {}. {}",
+        blocker.code, blocker.message, blocker.hint
     ))
 }
 
-pub fn services(handle: &Handle) -> Services {
-    let state = |etcd_runs: bool| if etcd_runs { "Running" } else { "Waiting" }.to_owned();
-    let entry = |(_, event): (u64, Event)| match event.kind {
-        EventKind::State {
-            phase,
-            blocker,
-            etcd_runs,
-        } => Some(Entry {
-            message: describe(phase, blocker.as_ref()),
-            state: state(etcd_runs),
-            at: time(event.at),
-        }),
-        EventKind::Stopping { .. } => None,
-    };
-    let (mut events, status): (Vec<Entry>, _) = (
-        handle
-            .events
-            .items()
-            .into_iter()
-            .filter_map(entry)
-            .collect(),
-        handle.status.borrow(),
-    );
-    events.drain(..events.len().saturating_sub(HISTORY));
-    let (last_message, last_change) = (
-        describe(status.phase, status.blocker.as_ref()),
-        events.last().and_then(|it| it.at),
-    );
-    let service = |id: &str, state, events, health| Service {
-        id: id.to_owned(),
-        state,
-        events: Some(History { events }),
-        health: Some(health),
-    };
+/// Gives events IDs that sort by time, across restarts of the agent too.
+#[derive(Clone, Copy)]
+struct EventIds {
+    /// When the agent started, in seconds since 1970.
+    started: u64,
+}
 
-    let started = Entry {
-        message: format!("quorumd {}", status.version),
-        state: state(true),
-        at: time(handle.started),
-    };
-    let agent_health = Health {
-        healthy: true,
-        last_message: String::new(),
-        last_change: started.at,
-    };
-    let etcd_health = Health {
-        healthy: status.blocker.is_none(),
-        last_message,
-        last_change,
-    };
-    Services {
-        services: vec![
-            service("etcd", state(status.etcd_running), events, etcd_health),
-            service("quorumd", state(true), vec![started], agent_health),
-        ],
+impl EventIds {
+    fn new(started: SystemTime) -> EventIds {
+        let since = started.duration_since(SystemTime::UNIX_EPOCH);
+        EventIds {
+            started: since.unwrap_or_default().as_secs(),
+        }
+    }
+
+    fn of(self, number: u64) -> String {
+        format!("{:x}-{number:06}", self.started)
     }
 }
 
-pub fn follow(handle: &Handle, request: EventsRequest) -> Messages {
-    let (past, boot) = (
-        handle.events.items(),
-        handle
-            .started
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_secs(),
-    );
-    let id = move |number: u64| format!("{boot:x}-{number:06}");
-    let is_recent = |event: &Event| {
-        event
-            .at
-            .elapsed()
-            .is_ok_and(|age| age <= Duration::from_secs(request.tail_seconds.max(0) as u64))
-    };
-    let wanted = match usize::try_from(request.tail_events) {
-        _ if !request.tail_id.is_empty() => past
-            .iter()
-            .filter(|(number, _)| id(*number) > request.tail_id)
-            .count(),
-        _ if request.tail_seconds > 0 => past.iter().filter(|(_, event)| is_recent(event)).count(),
-        count => count.unwrap_or(usize::MAX).min(past.len()),
-    };
-    let events = handle
-        .events
-        .after(past.last().map_or(0, |(last, _)| last - wanted as u64));
-    let events =
-        events.flat_map(move |(number, event)| stream::iter(translate(event.kind, id(number))));
-    let events = events.filter(move |it| {
-        std::future::ready(request.with_actor_id.is_empty() || it.actor_id == request.with_actor_id)
-    });
+pub async fn follow(call: Call, request: EventsRequest) -> Result<Messages<pb::Event>, Status> {
+    let history = &call.node.view.events;
+    let ids = EventIds::new(call.node.machine.started);
+    let past = history.items();
+    let newest = past.last().map_or(0, |(number, _)| *number);
+    let last_skipped = newest - tail_length(&past, &request, ids) as u64;
+
+    let actor = request.with_actor_id;
+    let events = history
+        .after(last_skipped)
+        .flat_map(move |(number, event)| stream::iter(translate(event.kind, &ids.of(number))))
+        .filter(move |event| ready(actor.is_empty() || event.actor_id == actor));
     // talosctl takes the first message as the sign that it is subscribed.
-    stream::iter([pb::Event::default()])
-        .chain(events)
-        .map(|event| Ok(event.encode_to_vec().into()))
-        .boxed()
+    let greeting = stream::iter([pb::Event::default()]);
+    Ok(greeting.chain(events).map(Ok).boxed())
 }
 
-fn translate(kind: EventKind, id: String) -> Vec<pb::Event> {
-    let event = |name: &str, value: Vec<u8>, actor_id: &str| pb::Event {
-        data: Some(pb::event::Payload {
-            type_url: format!("talos/runtime/machine.{name}"),
-            value,
-        }),
-        id: id.clone(),
-        actor_id: actor_id.to_owned(),
-    };
+/// How many of the past events the request asks for.
+fn tail_length(past: &[(u64, Event)], request: &EventsRequest, ids: EventIds) -> usize {
+    if !request.tail_id.is_empty() {
+        let is_later = |number| ids.of(number) > request.tail_id;
+        return past.iter().filter(|(number, _)| is_later(*number)).count();
+    }
+    if request.tail_seconds > 0 {
+        let max_age = Duration::from_secs(request.tail_seconds.unsigned_abs().into());
+        let is_recent = |event: &Event| event.at.elapsed().is_ok_and(|age| age <= max_age);
+        return past.iter().filter(|(_, event)| is_recent(event)).count();
+    }
+    // A negative count asks for all.
+    let count = usize::try_from(request.tail_events).unwrap_or(usize::MAX);
+    count.min(past.len())
+}
+
+fn translate(kind: EventKind, id: &str) -> Vec<pb::Event> {
     match kind {
-        // The name of the last task that Talos reports before it goes down, which talosctl waits for.
         EventKind::Stopping { actor } => {
-            vec![event(
-                "TaskEvent",
-                TaskEvent {
-                    task: "stopAllServices".to_owned(),
-                }
-                .encode_to_vec(),
-                &actor,
-            )]
+            let task = TaskEvent {
+                task: LAST_TASK.to_owned(),
+            };
+            vec![pb::Event {
+                actor_id: actor,
+                ..wrap(id, "TaskEvent", task)
+            }]
         }
         EventKind::State {
             phase,
             blocker,
             etcd_runs,
         } => {
-            let (message, action) = (
-                describe(phase, blocker.as_ref()),
-                if etcd_runs {
-                    Action::Running
-                } else {
-                    Action::Waiting
-                },
-            );
-            let health = Some(Health {
-                healthy: blocker.is_none(),
-                ..Health::default()
-            });
-            let service = ServiceStateEvent {
-                service: "etcd".to_owned(),
-                action: action.into(),
-                message: message.clone(),
-                health,
-            };
-
-            let ready = blocker.is_none() || matches!(phase, Phase::Standby | Phase::Retired);
-            let unmet_conditions = Vec::from_iter((!ready).then(|| Condition {
-                name: "etcd".to_owned(),
-                reason: message,
-            }));
-            let stage = if phase == Phase::Maintenance {
-                Stage::Maintenance
-            } else {
-                Stage::Running
-            };
-            let machine = MachineStatusEvent {
-                stage: stage.into(),
-                status: Some(Readiness {
-                    ready,
-                    unmet_conditions,
-                }),
-            };
+            let service = service_event(phase, blocker.as_ref(), etcd_runs);
+            let machine = machine_event(phase, blocker.as_ref());
             vec![
-                event("ServiceStateEvent", service.encode_to_vec(), ""),
-                event("MachineStatusEvent", machine.encode_to_vec(), ""),
+                wrap(id, "ServiceStateEvent", service),
+                wrap(id, "MachineStatusEvent", machine),
             ]
         }
+    }
+}
+
+fn wrap(id: &str, type_name: &str, message: impl Message) -> pb::Event {
+    pb::Event {
+        data: Some(pb::event::Payload {
+            type_url: format!("talos/runtime/machine.{type_name}"),
+            value: message.encode_to_vec(),
+        }),
+        id: id.to_owned(),
+        actor_id: String::new(),
+    }
+}
+
+fn service_event(phase: Phase, blocker: Option<&Blocker>, etcd_runs: bool) -> ServiceStateEvent {
+    let action = if etcd_runs {
+        Action::Running
+    } else {
+        Action::Waiting
+    };
+    ServiceStateEvent {
+        service: "etcd".to_owned(),
+        action: action.into(),
+        message: describe(phase, blocker),
+        health: Some(ServiceHealth {
+            healthy: blocker.is_none(),
+            ..Default::default()
+        }),
+    }
+}
+
+fn machine_event(phase: Phase, blocker: Option<&Blocker>) -> MachineStatusEvent {
+    let ready = blocker.is_none() || matches!(phase, Phase::Standby | Phase::Retired);
+    let mut unmet_conditions = Vec::new();
+    if !ready {
+        unmet_conditions.push(Condition {
+            name: "etcd".to_owned(),
+            reason: describe(phase, blocker),
+        });
+    }
+    let stage = match phase {
+        Phase::Maintenance => Stage::Maintenance,
+        _ => Stage::Running,
+    };
+    MachineStatusEvent {
+        stage: stage.into(),
+        status: Some(Readiness {
+            ready,
+            unmet_conditions,
+        }),
     }
 }

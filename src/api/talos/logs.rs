@@ -2,92 +2,127 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::PathBuf, time::Duration};
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use prost::Message;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::sleep;
 use tonic::Status;
 
 use crate::{
-    agent::Handle,
-    api::Messages,
+    api::{messages::Messages, method::Call},
     disk::optional,
+    ring::Ring,
     rpc::proto::machine::{Data, LogsRequest},
 };
 
 const PIECE: usize = 32 << 10;
 const POLL: Duration = Duration::from_millis(250);
 
-pub fn read(handle: &Handle, request: LogsRequest) -> Result<Messages, Status> {
-    let tail = usize::try_from(request.tail_lines).ok();
+/// Which part of a log is asked for.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// Only so many of the lines that are there already.
+    last_lines: Option<usize>,
+    /// Later lines too, without end.
+    follows: bool,
+}
+
+pub async fn read(call: Call, request: LogsRequest) -> Result<Messages<Data>, Status> {
+    let extent = Extent {
+        last_lines: usize::try_from(request.tail_lines).ok(),
+        follows: request.follow,
+    };
     let pieces = match request.id.as_str() {
-        "etcd" => file(handle.paths.etcd_log(), tail, request.follow)
-            .map_err(Status::from)
-            .boxed(),
-        "quorumd" | "ext-quorumd" => {
-            let mut past = handle.log.items();
-            let later = handle
-                .log
-                .after(past.last().map_or(0, |(last, _)| *last))
-                .take(if request.follow { usize::MAX } else { 0 });
-            let past = past.split_off(tail.map_or(0, |tail| past.len().saturating_sub(tail)));
-            stream::iter(past)
-                .chain(later)
-                .map(|(_, line)| Ok(line.into_bytes()))
-                .boxed()
-        }
+        "etcd" => from_file(call.node.machine.paths.etcd_log(), extent),
+        "quorumd" | "ext-quorumd" => from_memory(&call.node.view.log, extent),
         _ => return Err(Status::not_found("this node has the logs etcd and quorumd")),
     };
-    Ok(pieces
-        .map_ok(|bytes| Data { bytes }.encode_to_vec().into())
-        .boxed())
+    Ok(pieces.map_ok(|bytes| Data { bytes }).boxed())
 }
 
-fn file(
+fn from_memory(log: &Ring<String>, extent: Extent) -> Messages<Vec<u8>> {
+    let mut past = log.items();
+    let newest = past.last().map_or(0, |(number, _)| *number);
+    if let Some(lines) = extent.last_lines {
+        past.drain(..past.len().saturating_sub(lines));
+    }
+
+    let mut lines = stream::iter(past).boxed();
+    if extent.follows {
+        lines = lines.chain(log.after(newest)).boxed();
+    }
+    lines.map(|(_, line)| Ok(line.into_bytes())).boxed()
+}
+
+fn from_file(path: PathBuf, extent: Extent) -> Messages<Vec<u8>> {
+    let reader = Reader {
+        path,
+        extent,
+        offset: None,
+    };
+    let pieces = stream::try_unfold(reader, async |mut reader| {
+        let piece = reader.next_piece().await?;
+        Ok(piece.map(|piece| (piece, reader)))
+    });
+    pieces.boxed()
+}
+
+/// Opens the file anew for each piece, so that it follows a rotation.
+struct Reader {
     path: PathBuf,
-    tail: Option<usize>,
-    follows: bool,
-) -> impl Stream<Item = io::Result<Vec<u8>>> {
-    stream::try_unfold(
-        (path, None),
-        move |(path, mut offset): (PathBuf, Option<u64>)| async move {
-            loop {
-                if let Some(file) = optional(File::open(&path))? {
-                    let size = file.metadata()?.len();
-                    let start = match (offset, tail) {
-                        (None, Some(lines)) => start_of_last(&file, size, lines)?,
-                        // A file that has shrunk was rotated.
-                        _ => offset.filter(|offset| *offset <= size).unwrap_or(0),
-                    };
-                    let mut piece = vec![0; PIECE];
-                    let length = file.read_at(&mut piece, start)?;
-                    piece.truncate(length);
-                    offset = Some(start + length as u64);
-                    if length > 0 {
-                        return Ok(Some((piece, (path, offset))));
-                    }
-                }
-                if !follows {
-                    return Ok(None);
-                }
-                offset.get_or_insert(0);
-                tokio::time::sleep(POLL).await;
-            }
-        },
-    )
+    extent: Extent,
+    /// `None` until the first look at the file.
+    offset: Option<u64>,
 }
 
+impl Reader {
+    async fn next_piece(&mut self) -> io::Result<Option<Vec<u8>>> {
+        loop {
+            let piece = self.read_available()?;
+            if !piece.is_empty() {
+                return Ok(Some(piece));
+            }
+            if !self.extent.follows {
+                return Ok(None);
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    fn read_available(&mut self) -> io::Result<Vec<u8>> {
+        let Some(file) = optional(File::open(&self.path))? else {
+            // All of a file that appears later is new.
+            self.offset.get_or_insert(0);
+            return Ok(Vec::new());
+        };
+        let size = file.metadata()?.len();
+        let start = match (self.offset, self.extent.last_lines) {
+            (None, Some(lines)) => start_of_last(&file, size, lines)?,
+            (Some(offset), _) if offset <= size => offset,
+            // The whole file is wanted, or it has shrunk because it was rotated.
+            _ => 0,
+        };
+
+        let mut piece = vec![0; PIECE];
+        let length = file.read_at(&mut piece, start)?;
+        piece.truncate(length);
+        self.offset = Some(start + length as u64);
+        Ok(piece)
+    }
+}
+
+/// The offset at which the last `lines` lines of the file begin.
 fn start_of_last(file: &File, size: u64, lines: usize) -> io::Result<u64> {
     // The first line break from the end closes the last line.
-    let (mut end, mut breaks) = (size, 0);
+    let mut breaks = 0;
+    let mut end = size;
     while end > 0 {
         let start = end.saturating_sub(PIECE as u64);
         let mut piece = vec![0; (end - start) as usize];
         file.read_exact_at(&mut piece, start)?;
-        for (index, _) in piece
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, byte)| **byte == b'\n')
-        {
+
+        for (index, byte) in piece.iter().enumerate().rev() {
+            if *byte != b'\n' {
+                continue;
+            }
             if breaks == lines {
                 return Ok(start + index as u64 + 1);
             }

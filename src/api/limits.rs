@@ -1,0 +1,52 @@
+//! How much callers may ask of the agent at once.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
+use tonic::Status;
+
+pub const MAX_REQUEST: usize = 64 << 10;
+/// For each message of a snapshot that is uploaded.
+pub const MAX_PIECE: usize = 1 << 20;
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Operators' calls in progress, streams included.
+static CALLS: Semaphore = Semaphore::const_new(256);
+/// Configs in progress, of up to 4 MiB each. A config that is forwarded holds one permit of each
+/// kind, so with a single kind two nodes could wait for each other.
+static CONFIGS_FROM_OPERATORS: Semaphore = Semaphore::const_new(2);
+static CONFIGS_FROM_NODES: Semaphore = Semaphore::const_new(2);
+static SNAPSHOT_UPLOADS: Semaphore = Semaphore::const_new(1);
+
+/// What it was taken for counts against its limit until this is dropped.
+pub type Permit = SemaphorePermit<'static>;
+
+pub fn count_call() -> Result<Permit, Status> {
+    CALLS.try_acquire().map_err(|_| busy())
+}
+
+/// Waits for room to hold one more config in memory.
+pub async fn count_config(is_from_node: bool) -> Result<Permit, Status> {
+    let configs = if is_from_node {
+        &CONFIGS_FROM_NODES
+    } else {
+        &CONFIGS_FROM_OPERATORS
+    };
+    match timeout(REQUEST_TIMEOUT, configs.acquire()).await {
+        Ok(Ok(permit)) => Ok(permit),
+        _ => Err(busy()),
+    }
+}
+
+pub fn count_snapshot_upload() -> Result<Permit, Status> {
+    SNAPSHOT_UPLOADS
+        .try_acquire()
+        .map_err(|_| Status::resource_exhausted("another snapshot is being uploaded"))
+}
+
+fn busy() -> Status {
+    Status::resource_exhausted("too many calls are in progress; try again")
+}

@@ -1,0 +1,80 @@
+//! All that a handler can touch. It reads what the loop publishes, and changes the member only by
+//! sending the loop a command.
+
+use std::{sync::Arc, time::SystemTime};
+
+use tokio::sync::watch;
+use tonic::Status;
+
+use super::outcome::outcome;
+use crate::{
+    agent::channels::{Callers, Commands, Event, Latest, Liveness, OwnEtcd, Wake},
+    cloud::Cloud,
+    config::Config,
+    model::{Operation, Phase, Report},
+    paths::Paths,
+    pki::Credentials,
+    ring::Ring,
+    status,
+};
+
+pub struct Node {
+    pub machine: Machine,
+    pub view: View,
+    pub etcd: OwnEtcd,
+    pub commands: Commands,
+    pub callers: Callers,
+    pub wake: Wake,
+}
+
+/// What stays the same while the agent runs.
+pub struct Machine {
+    pub paths: Paths,
+    pub cloud: Arc<Cloud>,
+    /// The agent was started with `--owns-machine`.
+    pub is_owned: bool,
+    pub started: SystemTime,
+}
+
+/// What the loop publishes.
+pub struct View {
+    pub config: Latest<Config>,
+    pub credentials: Latest<Credentials>,
+    pub status: watch::Receiver<Arc<status::Status>>,
+    pub report: watch::Receiver<Option<Report>>,
+    pub liveness: Liveness,
+    pub events: Ring<Event>,
+    pub log: Ring<String>,
+}
+
+impl Node {
+    /// Has the planner carry out an operator's command, and returns its message.
+    pub async fn operate(&self, operation: Operation) -> Result<String, Status> {
+        outcome(self.commands.operate(operation).await?)
+    }
+}
+
+impl Machine {
+    pub fn check_owned(&self) -> Result<(), Status> {
+        if !self.is_owned {
+            return Err(Status::failed_precondition(
+                "this agent was not started with --owns-machine, so it leaves the machine alone",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl View {
+    pub fn config(&self) -> Option<Arc<Config>> {
+        self.config.borrow().clone()
+    }
+
+    pub fn status(&self) -> Arc<status::Status> {
+        self.status.borrow().clone()
+    }
+
+    pub fn in_maintenance(&self) -> bool {
+        self.status().phase == Phase::Maintenance
+    }
+}
