@@ -1,0 +1,211 @@
+//! One machine: its disk, its config and its etcd process, and what its agent sees of them.
+
+use std::net::IpAddr;
+
+use crate::{
+    model::*,
+    setups::{self, Nature},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    pub number: u8,
+    pub has_address: bool,
+    pub stored: Stored,
+    pub data: Data,
+    pub etcd: Option<Launch>,
+    /// How its last etcd ended, as long as the agent that saw it lives.
+    pub last_stop: Option<Stop>,
+    /// The installed binary with the config's flags and etcd CAs.
+    pub wanted: Setup,
+    /// A change of this needs a restart, and no trial.
+    pub identity: Token,
+    pub staged: Data,
+    /// The last entry that its data shows to be committed.
+    pub committed: u64,
+    pub database: Fragmentation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fragmentation {
+    Compact,
+    Wasteful,
+    /// Its etcd answers nothing meanwhile.
+    Defragmenting,
+}
+
+impl Host {
+    pub fn new(number: u8, node: NodeId) -> Host {
+        Host {
+            number,
+            has_address: true,
+            stored: Stored::new(node),
+            data: Data::Empty,
+            etcd: None,
+            last_stop: None,
+            wanted: setups::first(),
+            identity: Token(0),
+            staged: Data::Empty,
+            committed: 0,
+            database: Fragmentation::Compact,
+        }
+    }
+
+    pub fn address(&self) -> IpAddr {
+        [10, 0, 0, self.number].into()
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement {
+            advertised: vec![self.address()],
+            listen: vec![self.address()],
+        }
+    }
+
+    /// The member that its etcd is running as, unless that hangs.
+    pub fn running_as(&self) -> Option<(ClusterId, MemberId)> {
+        match self.data {
+            Data::Member { cluster, member } if self.etcd.is_some() && !self.hangs() => {
+                Some((cluster, member))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn hangs(&self) -> bool {
+        self.etcd
+            .as_ref()
+            .is_some_and(|launch| Nature::of_binary(&launch.setup) == Nature::Hangs)
+    }
+
+    /// The setup that its etcd runs on, until that has passed its trial.
+    pub fn on_trial(&self) -> Option<&Setup> {
+        let launch = self.etcd.as_ref()?;
+        let is_kept = self.stored.rollout.kept.as_ref() == Some(&launch.setup);
+        (launch.trial.is_some() && !is_kept).then_some(&launch.setup)
+    }
+
+    /// Its etcd ends by itself, or is killed.
+    pub fn exit(&mut self) {
+        if let Some(launch) = self.etcd.take() {
+            self.last_stop = Some(Stop::Exited(launch));
+        }
+    }
+
+    pub fn lose_power(&mut self) {
+        (self.etcd, self.last_stop) = (None, None);
+    }
+
+    /// The same machine with the same config and binary, and an empty disk.
+    pub fn wiped(&self, node: NodeId) -> Host {
+        Host {
+            wanted: self.wanted.clone(),
+            ..Host::new(self.number, node)
+        }
+    }
+
+    /// Certificates come from the config's issuer, and etcd goes by the trust that it was started with.
+    pub(super) fn etcd_accepts(&self, other: &Host) -> bool {
+        self.etcd
+            .as_ref()
+            .is_some_and(|launch| other.is_issued_by(&launch.setup.trust))
+    }
+
+    pub fn is_issued_by(&self, trusted: &[Token]) -> bool {
+        self.wanted
+            .trust
+            .first()
+            .is_none_or(|issuer| trusted.contains(issuer))
+    }
+
+    /// Why this host's agent gets no secure connection to an etcd that runs.
+    pub fn tls_failure(&self, server: &Host) -> Option<Cause> {
+        if !server.is_issued_by(&self.wanted.trust) {
+            return Some(Cause::UnknownCa);
+        }
+        (!server.etcd_accepts(self)).then_some(Cause::CertificateRejected)
+    }
+
+    pub fn is_defragmenting(&self) -> bool {
+        self.database == Fragmentation::Defragmenting && self.etcd.is_some()
+    }
+
+    pub(super) fn listens(&self) -> bool {
+        self.etcd
+            .as_ref()
+            .is_some_and(|launch| launch.placement.listen == [self.address()])
+    }
+
+    pub fn observation(
+        &self,
+        now: Moment,
+        etcd_since: Moment,
+        policy: Policy,
+        peers: Vec<Peer>,
+    ) -> Observation {
+        let stopped = Process::Stopped {
+            retry_at: Moment::default(),
+        };
+        let local = Local {
+            instance: Token(self.stored.node.0),
+            placement: self
+                .has_address
+                .then(|| self.placement())
+                .ok_or_else(|| Blocker::new(Code::NoAddress, "", "")),
+            agent_version: "",
+            config: Token(0),
+            cas: Cas {
+                etcd: self.wanted.trust.clone(),
+                machine: Vec::new(),
+            },
+            identity: self.identity,
+            wanted: Ok(self.wanted.clone()),
+            flag_refusal: (Nature::of(&self.wanted) == Nature::UnknownFlag).then(String::new),
+            kept_problem: None,
+            fault: None,
+            data: self.data.clone(),
+            contents: Contents::default(),
+            process: self
+                .etcd
+                .clone()
+                .map_or(stopped, |launch| Process::Running {
+                    launch,
+                    since: etcd_since,
+                }),
+            last_stop: self.last_stop.clone(),
+            runs_on_expired_ca: false,
+            has_ca_expired: false,
+            last_failure: matches!(self.last_stop, Some(Stop::Exited(_))).then(String::new),
+            free_bytes: u64::MAX,
+            is_terminating: false,
+            applied_snapshot: false,
+            defragmenting: false,
+            snapshotting: false,
+            committed: matches!(self.data, Data::Member { .. }).then_some(self.committed),
+            staged: self.staged.clone(),
+            staging: Staging::Idle,
+        };
+        let round = if let Role::Fresh { promised, .. } = self.stored.role {
+            promised.round
+        } else {
+            0
+        };
+        let (discovery, entropy) = (
+            Discovery {
+                lists_this_node: true,
+                ..Discovery::default()
+            },
+            self.stored.node.0 << 16 | round,
+        );
+        Observation {
+            now,
+            policy,
+            local,
+            discovery,
+            peers,
+            request: None,
+            asks_again: false,
+            entropy: Token(entropy),
+        }
+    }
+}
