@@ -21,7 +21,7 @@ pub const UPKEEP: Upkeep = Upkeep {
     defragment: true,
     disarm: true,
 };
-/// Every member has applied every intent.
+/// The revision that every member reports. It is so high that each has applied every intent.
 pub const REVISION: Revision = Revision(i64::MAX);
 pub const SOAK: Duration = Duration::from_secs(6);
 
@@ -35,7 +35,7 @@ pub struct World {
     pub have_run: Vec<(ClusterId, MemberId)>,
     /// The cluster that has had a quorum, and so may have acknowledged writes.
     pub founded: Option<ClusterId>,
-    /// The clusters that operators' recoveries have made, oldest first. Only these may have a quorum beside it.
+    /// The clusters that operators' recoveries have made, oldest first. Only these may have a quorum beside the founded one.
     pub recovered: Vec<ClusterId>,
     /// For each host whose etcd is within a quorum, the leader that it follows.
     pub leaders: [Option<u8>; 8],
@@ -64,37 +64,16 @@ impl World {
     /// A cluster that has served on the first setup. The hosts after its voters know of it.
     pub fn formed(hosts: u8, voters: usize) -> World {
         let id = ClusterId(1);
-        let mut world = World::new(
-            (1..=hosts)
-                .map(|number| Host::new(number, NodeId(number.into())))
-                .collect(),
-        );
-        world.clusters.push(Cluster::new(
-            id,
-            world.hosts[..voters]
-                .iter()
-                .map(|host| Url::peers(&[host.address()])),
-        ));
+        let new_host = |number: u8| Host::new(number, NodeId(number.into()));
+        let mut world = World::new((1..=hosts).map(new_host).collect());
+        let founders = world.hosts[..voters]
+            .iter()
+            .map(|host| Url::peers(&[host.address()]));
+        let cluster = Cluster::new(id, founders);
+        world.clusters.push(cluster);
         for host in &mut world.hosts[..voters] {
             let member = MemberId(host.number.into());
-            let membership = Membership {
-                cluster: id,
-                member,
-                has_data: true,
-                charter: None,
-                proven: true,
-                supersedes: Vec::new(),
-            };
-            host.data = membership.data();
-            host.stored.role = Role::Member(membership);
-            host.stored.rollout.kept = Some(host.wanted.clone());
-            host.etcd = Some(Launch {
-                placement: host.placement(),
-                relayed: false,
-                identity: host.identity,
-                setup: host.wanted.clone(),
-                trial: None,
-            });
+            host.become_proven_voter(id, member);
             world.have_run.push((id, member));
         }
         for host in &mut world.hosts[voters..] {
@@ -138,17 +117,20 @@ impl World {
     pub fn quorum_of(&self, id: ClusterId) -> impl Iterator<Item = (usize, MemberId)> {
         let within = (0..self.hosts.len()).filter(|host| self.leaders[*host].is_some());
         within.filter_map(move |host| {
-            self.hosts[host]
-                .running_as()
-                .filter(|it| it.0 == id)
-                .map(|it| (host, it.1))
+            let (cluster, member) = self.hosts[host].running_as()?;
+            (cluster == id).then_some((host, member))
         })
+    }
+
+    /// The founded cluster, and then those that recoveries have made.
+    pub fn established(&self) -> impl Iterator<Item = ClusterId> {
+        self.founded.iter().chain(&self.recovered).copied()
     }
 
     pub fn is_superseded(&self, id: ClusterId) -> bool {
         self.recovered
             .iter()
-            .any(|it| self.roster(*it).unwrap().supersedes.contains(&id))
+            .any(|successor| self.roster(*successor).unwrap().supersedes.contains(&id))
     }
 
     /// The entry of the member whose data a host holds.
@@ -168,9 +150,10 @@ impl World {
     }
 
     pub fn reaches(&self, from: usize, to: usize) -> bool {
-        from == to
-            || (self.hosts[from].has_address
-                && self.hosts[to].has_address
-                && self.blocked[from] & 1 << to == 0)
+        if from == to {
+            return true;
+        }
+        let is_blocked = self.blocked[from] & (1 << to) != 0;
+        self.hosts[from].has_address && self.hosts[to].has_address && !is_blocked
     }
 }

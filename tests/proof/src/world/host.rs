@@ -18,7 +18,7 @@ pub struct Host {
     pub last_stop: Option<Stop>,
     /// The installed binary with the config's flags and etcd CAs.
     pub wanted: Setup,
-    /// A change of this needs a restart, and no trial.
+    /// A new identity needs a restart, and no trial.
     pub identity: Token,
     pub staged: Data,
     /// The last entry that its data shows to be committed.
@@ -30,7 +30,7 @@ pub struct Host {
 pub enum Fragmentation {
     Compact,
     Wasteful,
-    /// Its etcd answers nothing meanwhile.
+    /// While it defragments, a member is cut off from the others.
     Defragmenting,
 }
 
@@ -49,6 +49,32 @@ impl Host {
             committed: 0,
             database: Fragmentation::Compact,
         }
+    }
+
+    /// Gives this host the data and the running etcd of a voter that has served on its wanted setup.
+    pub(super) fn become_proven_voter(&mut self, cluster: ClusterId, member: MemberId) {
+        let membership = Membership {
+            cluster,
+            member,
+            has_data: true,
+            charter: None,
+            proven: true,
+            supersedes: Vec::new(),
+        };
+        self.data = membership.data();
+        self.stored.role = Role::Member(membership);
+        self.stored.rollout.kept = Some(self.wanted.clone());
+        self.etcd = Some(Launch {
+            placement: self.placement(),
+            relayed: false,
+            identity: self.identity,
+            setup: self.wanted.clone(),
+            trial: None,
+        });
+    }
+
+    pub fn is_retired(&self) -> bool {
+        matches!(self.stored.role, Role::Retired { .. })
     }
 
     pub fn address(&self) -> IpAddr {
@@ -93,7 +119,8 @@ impl Host {
     }
 
     pub fn lose_power(&mut self) {
-        (self.etcd, self.last_stop) = (None, None);
+        self.etcd = None;
+        self.last_stop = None;
     }
 
     /// The same machine with the same config and binary, and an empty disk.
@@ -123,7 +150,10 @@ impl Host {
         if !server.is_issued_by(&self.wanted.trust) {
             return Some(Cause::UnknownCa);
         }
-        (!server.etcd_accepts(self)).then_some(Cause::CertificateRejected)
+        if !server.etcd_accepts(self) {
+            return Some(Cause::CertificateRejected);
+        }
+        None
     }
 
     pub fn is_defragmenting(&self) -> bool {
@@ -143,15 +173,48 @@ impl Host {
         policy: Policy,
         peers: Vec<Peer>,
     ) -> Observation {
-        let stopped = Process::Stopped {
-            retry_at: Moment::default(),
+        Observation {
+            now,
+            policy,
+            local: self.local(etcd_since),
+            discovery: Discovery {
+                lists_this_node: true,
+                ..Discovery::default()
+            },
+            peers,
+            request: None,
+            asks_again: false,
+            entropy: self.entropy(),
+        }
+    }
+
+    /// Stands in for randomness. It differs between nodes, and between rounds of founding.
+    fn entropy(&self) -> Token {
+        let round = match &self.stored.role {
+            Role::Fresh { promised, .. } => promised.round,
+            _ => 0,
         };
-        let local = Local {
+        Token((self.stored.node.0 << 16) | round)
+    }
+
+    fn local(&self, etcd_since: Moment) -> Local {
+        let placement = if self.has_address {
+            Ok(self.placement())
+        } else {
+            Err(Blocker::new(Code::NoAddress, "", ""))
+        };
+        let process = match &self.etcd {
+            Some(launch) => Process::Running {
+                launch: launch.clone(),
+                since: etcd_since,
+            },
+            None => Process::Stopped {
+                retry_at: Moment::default(),
+            },
+        };
+        Local {
             instance: Token(self.stored.node.0),
-            placement: self
-                .has_address
-                .then(|| self.placement())
-                .ok_or_else(|| Blocker::new(Code::NoAddress, "", "")),
+            placement,
             agent_version: "",
             config: Token(0),
             cas: Cas {
@@ -165,13 +228,7 @@ impl Host {
             fault: None,
             data: self.data.clone(),
             contents: Contents::default(),
-            process: self
-                .etcd
-                .clone()
-                .map_or(stopped, |launch| Process::Running {
-                    launch,
-                    since: etcd_since,
-                }),
+            process,
             last_stop: self.last_stop.clone(),
             runs_on_expired_ca: false,
             has_ca_expired: false,
@@ -184,28 +241,6 @@ impl Host {
             committed: matches!(self.data, Data::Member { .. }).then_some(self.committed),
             staged: self.staged.clone(),
             staging: Staging::Idle,
-        };
-        let round = if let Role::Fresh { promised, .. } = self.stored.role {
-            promised.round
-        } else {
-            0
-        };
-        let (discovery, entropy) = (
-            Discovery {
-                lists_this_node: true,
-                ..Discovery::default()
-            },
-            self.stored.node.0 << 16 | round,
-        );
-        Observation {
-            now,
-            policy,
-            local,
-            discovery,
-            peers,
-            request: None,
-            asks_again: false,
-            entropy: Token(entropy),
         }
     }
 }
