@@ -3,6 +3,7 @@
 use super::{Fragmentation, REVISION, World};
 use crate::model::*;
 
+/// A probe of a port on which nothing listens.
 pub fn refusal<T>(asked: Moment) -> Option<Probe<T>> {
     Some(Probe {
         asked,
@@ -10,6 +11,7 @@ pub fn refusal<T>(asked: Moment) -> Option<Probe<T>> {
     })
 }
 
+/// A probe that a listener turns away.
 pub fn rebuff<T>(asked: Moment, cause: Cause) -> Option<Probe<T>> {
     Some(Probe {
         asked,
@@ -17,74 +19,100 @@ pub fn rebuff<T>(asked: Moment, cause: Cause) -> Option<Probe<T>> {
     })
 }
 
+/// A probe that is answered with `value`, or refused if there is none.
 pub fn answer<T>(asked: Moment, value: Option<T>) -> Option<Probe<T>> {
-    value.map_or_else(
-        || refusal(asked),
-        |value| {
-            Some(Probe {
-                asked,
-                result: Ok(value),
-            })
-        },
-    )
+    match value {
+        Some(value) => Some(Probe {
+            asked,
+            result: Ok(value),
+        }),
+        None => refusal(asked),
+    }
 }
 
 impl World {
+    /// The entry that the agent on `from` has for `to` before any probe.
+    pub fn unasked_peer(&self, from: usize, to: usize) -> Peer {
+        if from == to {
+            Peer::unasked([127, 0, 0, 1].into(), Origin::Own)
+        } else {
+            Peer::unasked(self.hosts[to].address(), Origin::Listed)
+        }
+    }
+
     /// What `from` hears on the two etcd ports of `to`.
     pub fn probe_etcd(&self, from: usize, to: usize, asked: Moment, peer: &mut Peer) {
         let is_heard = from == to || (self.reaches(from, to) && self.hosts[to].listens());
-        let running = self.hosts[to].running_as().filter(|_| is_heard);
-        if running.is_some()
-            && let Some(cause) = self.hosts[from].tls_failure(&self.hosts[to])
-        {
-            (peer.etcd, peer.raft) = (rebuff(asked, cause), rebuff(asked, cause));
-            return;
-        }
-        let view = running
-            .zip(self.leaders[to])
-            .map(|((cluster, member), leader)| EtcdView {
-                cluster,
-                member,
-                leader: self.hosts[usize::from(leader)]
-                    .running_as()
-                    .map(|(_, leader)| leader),
-                raft_index: self.hosts[to].committed,
-                revision: REVISION,
-                cluster_release: None,
-                storage_release: None,
-                is_downgrading: false,
-                database: Database {
-                    size: self.database_bytes,
-                    in_use: if self.hosts[to].database == Fragmentation::Compact {
-                        self.database_bytes
-                    } else {
-                        0
-                    },
-                },
-                roster: self
-                    .roster(cluster)
-                    .filter(|_| self.is_voter(to))
-                    .cloned()
-                    .ok_or(Failure::from_listener(Cause::Learner, "")),
-            });
-        let raft = || {
-            running.map(|(cluster, _)| RaftView {
-                cluster,
-                members: self.roster(cluster).unwrap().members.clone(),
-            })
-        };
-        if view
-            .as_ref()
-            .is_some_and(|view| self.denies_agents(view.cluster))
-        {
-            (peer.etcd, peer.raft) = (rebuff(asked, Cause::Denied), answer(asked, raft()));
-            return;
-        }
-        peer.raft = if view.is_some() {
-            None
+        let running = if is_heard {
+            self.hosts[to].running_as()
         } else {
-            answer(asked, raft())
+            None
         };
-        peer.etcd = answer(asked, view);
+        let Some((cluster, member)) = running else {
+            peer.etcd = refusal(asked);
+            peer.raft = refusal(asked);
+            return;
+        };
+        if let Some(cause) = self.hosts[from].tls_failure(&self.hosts[to]) {
+            peer.etcd = rebuff(asked, cause);
+            peer.raft = rebuff(asked, cause);
+            return;
+        }
+        // Outside a quorum, only the raft port answers.
+        let Some(leader) = self.leaders[to] else {
+            peer.etcd = refusal(asked);
+            peer.raft = answer(asked, Some(self.raft_view(cluster)));
+            return;
+        };
+        if self.denies_agents(cluster) {
+            peer.etcd = rebuff(asked, Cause::Denied);
+            peer.raft = answer(asked, Some(self.raft_view(cluster)));
+            return;
+        }
+        let view = self.etcd_view(to, cluster, member, usize::from(leader));
+        peer.etcd = answer(asked, Some(view));
+        peer.raft = None;
+    }
+
+    fn raft_view(&self, cluster: ClusterId) -> RaftView {
+        RaftView {
+            cluster,
+            members: self.roster(cluster).unwrap().members.clone(),
+        }
+    }
+
+    fn etcd_view(
+        &self,
+        host: usize,
+        cluster: ClusterId,
+        member: MemberId,
+        leader_host: usize,
+    ) -> EtcdView {
+        let leader = self.hosts[leader_host]
+            .running_as()
+            .map(|(_, leader)| leader);
+        let in_use = match self.hosts[host].database {
+            Fragmentation::Compact => self.database_bytes,
+            Fragmentation::Wasteful | Fragmentation::Defragmenting => 0,
+        };
+        let roster = match self.roster(cluster) {
+            Some(roster) if self.is_voter(host) => Ok(roster.clone()),
+            _ => Err(Failure::from_listener(Cause::Learner, "")),
+        };
+        EtcdView {
+            cluster,
+            member,
+            leader,
+            raft_index: self.hosts[host].committed,
+            revision: REVISION,
+            cluster_release: None,
+            storage_release: None,
+            is_downgrading: false,
+            database: Database {
+                size: self.database_bytes,
+                in_use,
+            },
+            roster,
+        }
     }
 }
