@@ -6,68 +6,77 @@ use crate::model::*;
 impl World {
     /// Lets etcd react to whatever has changed: a leader stays while it can, and the next is the first who can.
     pub fn elect(&mut self) -> Result<(), Broken> {
-        let (hosts, earlier) = (0..self.hosts.len(), std::mem::take(&mut self.leaders));
-        for leader in earlier
-            .into_iter()
-            .flatten()
-            .map(usize::from)
-            .chain(hosts.clone())
-        {
-            let Some((id, _)) = self.hosts[leader]
-                .running_as()
-                .filter(|_| self.is_voter(leader))
-            else {
-                continue;
-            };
-            if self.quorum_of(id).next().is_some() {
-                continue;
-            }
-            let linked: Vec<usize> = hosts
-                .clone()
-                .filter(|other| self.are_linked(leader, *other))
-                .collect();
-            let index = self
-                .clusters
-                .iter()
-                .position(|cluster| cluster.roster.cluster == id)
-                .unwrap();
-            if linked.iter().filter(|it| self.is_voter(**it)).count()
-                < majority(self.clusters[index].roster.voters().count())
-            {
-                continue;
-            }
-            if !self.recovered.contains(&id) && *self.founded.get_or_insert(id) != id {
+        let earlier = std::mem::take(&mut self.leaders);
+        let incumbents = earlier.into_iter().flatten().map(usize::from);
+        for candidate in incumbents.chain(0..self.hosts.len()) {
+            self.campaign(candidate)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a voter the leader, if its cluster has none and it is linked to a majority.
+    fn campaign(&mut self, candidate: usize) -> Result<(), Broken> {
+        let Some((id, _)) = self.hosts[candidate].running_as() else {
+            return Ok(());
+        };
+        if !self.is_voter(candidate) || self.has_quorum(id) {
+            return Ok(());
+        }
+        let linked: Vec<usize> = (0..self.hosts.len())
+            .filter(|other| self.are_linked(candidate, *other))
+            .collect();
+        let votes = linked.iter().filter(|host| self.is_voter(**host)).count();
+        let voters = self.roster(id).unwrap().voters().count();
+        if votes < majority(voters) {
+            return Ok(());
+        }
+        if !self.recovered.contains(&id) {
+            let founded = *self.founded.get_or_insert(id);
+            if founded != id {
                 return Err("one cluster: a second one has a quorum");
             }
-            for host in linked {
-                self.leaders[host] = Some(leader as u8);
-                self.clusters[index].publish(self.hosts[host].running_as().unwrap().1);
-            }
+        }
+        for host in linked {
+            self.leaders[host] = Some(candidate as u8);
+            let (_, member) = self.hosts[host].running_as().unwrap();
+            self.cluster_mut(id).publish(member);
         }
         Ok(())
     }
 
     /// One side's dialling is enough for raft, which is why a member that has moved still works.
     fn are_linked(&self, a: usize, b: usize) -> bool {
-        let dials = |from: usize, to: usize| {
-            let is_relayed = self.hosts[from]
-                .etcd
-                .as_ref()
-                .is_some_and(|launch| launch.relayed);
-            let is_found = self
-                .entry(to)
-                .is_some_and(|it| is_relayed || it.is_registered_at(&[self.hosts[to].address()]));
-            self.reaches(from, to) && self.hosts[to].listens() && is_found
+        let cluster = self.raft_cluster(a);
+        if cluster.is_none() || cluster != self.raft_cluster(b) {
+            return false;
+        }
+        if a == b {
+            return true;
+        }
+        (self.dials(a, b) || self.dials(b, a))
+            && self.hosts[a].etcd_accepts(&self.hosts[b])
+            && self.hosts[b].etcd_accepts(&self.hosts[a])
+    }
+
+    /// The cluster in whose raft a host takes part at present.
+    fn raft_cluster(&self, host: usize) -> Option<ClusterId> {
+        if self.entry(host).is_none() || self.hosts[host].is_defragmenting() {
+            return None;
+        }
+        let (cluster, _) = self.hosts[host].running_as()?;
+        Some(cluster)
+    }
+
+    /// Whether the etcd on `from` can open a connection to the one on `to`.
+    fn dials(&self, from: usize, to: usize) -> bool {
+        let is_relayed = self.hosts[from]
+            .etcd
+            .as_ref()
+            .is_some_and(|launch| launch.relayed);
+        let Some(entry) = self.entry(to) else {
+            return false;
         };
-        let cluster = |host: usize| {
-            self.entry(host)
-                .and(self.hosts[host].running_as())
-                .filter(|_| !self.hosts[host].is_defragmenting())
-                .map(|it| it.0)
-        };
-        let accepts =
-            |server: usize, client: usize| self.hosts[server].etcd_accepts(&self.hosts[client]);
-        let is_connected = || (dials(a, b) || dials(b, a)) && accepts(a, b) && accepts(b, a);
-        cluster(a).is_some() && cluster(a) == cluster(b) && (a == b || is_connected())
+        let is_found = is_relayed || entry.is_registered_at(&[self.hosts[to].address()]);
+        is_found && self.reaches(from, to) && self.hosts[to].listens()
     }
 }
