@@ -38,10 +38,11 @@ impl World {
         call: &Call,
         is_blind: bool,
     ) -> Result<Reply, CallError> {
-        if !callee.is_some_and(|callee| self.serves(callee)) {
-            return Err(CallError::InDoubt(String::new()));
-        }
-        let (id, _) = self.hosts[callee.unwrap()].running_as().unwrap();
+        let callee = match callee {
+            Some(callee) if self.serves(callee) => callee,
+            _ => return Err(CallError::InDoubt(String::new())),
+        };
+        let (id, _) = self.hosts[callee].running_as().unwrap();
         if self.denies_agents(id) {
             return Err(CallError::Denied(String::new()));
         }
@@ -49,35 +50,41 @@ impl World {
             call,
             Call::TryWrite | Call::TakeIntent(_) | Call::DropIntent { .. }
         );
-        if is_write && self.refuses_writes(callee.unwrap()) {
+        if is_write && self.refuses_writes(callee) {
             return Err(CallError::Invalid("the request is too large".to_owned()));
         }
         let connected: Vec<(usize, MemberId)> = self.quorum_of(id).collect();
         if let Call::HandOver(successor) = call
             && let Some((host, _)) = connected.iter().find(|(_, member)| member == successor)
         {
-            connected
-                .iter()
-                .for_each(|(follower, _)| self.leaders[*follower] = Some(*host as u8));
+            for (follower, _) in &connected {
+                self.leaders[*follower] = Some(*host as u8);
+            }
         }
         let beliefs = Beliefs {
-            is_connected: &|member| is_blind || connected.iter().any(|(_, it)| *it == member),
+            is_connected: &|member| is_blind || connected.iter().any(|(_, other)| *other == member),
             is_caught_up: &|member| self.have_run.contains(&(id, member)),
         };
         self.clusters
             .iter_mut()
-            .find(|it| it.roster.cluster == id)
+            .find(|cluster| cluster.roster.cluster == id)
             .unwrap()
             .call(call, &beliefs)
     }
 
+    /// Makes a call to an etcd that has noticed no failure.
+    pub fn call_blind_etcd(
+        &mut self,
+        callee: Option<usize>,
+        call: &Call,
+    ) -> Result<Reply, CallError> {
+        let is_blind = true;
+        self.call(callee, call, is_blind)
+    }
+
     /// Whether fewer voters are within the quorum than it needs, once `change` is made.
     pub fn costs_quorum(&self, change: &Change) -> bool {
-        let mut rosters = self
-            .founded
-            .iter()
-            .chain(&self.recovered)
-            .filter_map(|id| self.roster(*id));
+        let mut rosters = self.established().filter_map(|id| self.roster(id));
         let Some(roster) = rosters.find(|roster| roster.member(change.member()).is_some()) else {
             return false;
         };
@@ -86,13 +93,11 @@ impl World {
         };
         let follows = |id: MemberId| {
             (0..self.hosts.len())
-                .any(|it| self.leaders[it].is_some() && self.entry(it).unwrap().id == id)
+                .any(|host| self.leaders[host].is_some() && self.entry(host).unwrap().id == id)
         };
         let others = || roster.voters().filter(|voter| voter.id != subject.id);
-        let (live, rest) = (
-            others().filter(|voter| follows(voter.id)).count(),
-            others().count(),
-        );
+        let live = others().filter(|voter| follows(voter.id)).count();
+        let rest = others().count();
         match change {
             Change::Promote { .. } => live + usize::from(follows(subject.id)) < majority(rest + 1),
             Change::Replace { .. } | Change::Leave { .. } => live < majority(rest),
