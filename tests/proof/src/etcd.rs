@@ -1,15 +1,15 @@
 //! etcd's membership rules, and the keys that agents write. `tests/conformance.rs` holds them against real etcd.
 
 use crate::{
-    model::{Change, ClusterId, Intent, Member, MemberId, Revision, Roster, Url, majority},
+    model::{Change, Claim, ClusterId, Intent, Member, MemberId, Revision, Roster, Url, majority},
     plan::{Call, CallError, Reply},
 };
 
 /// What the member that takes a call believes about the others.
 pub struct Beliefs<'a> {
-    /// For up to 39 s after a silent failure, etcd goes on believing this.
+    /// For up to 39 s after a silent failure, etcd goes on believing that a member is connected.
     pub is_connected: &'a dyn Fn(MemberId) -> bool,
-    /// A learner that has died since still counts.
+    /// A learner that caught up and then died still counts as caught up.
     pub is_caught_up: &'a dyn Fn(MemberId) -> bool,
 }
 
@@ -18,7 +18,7 @@ pub struct Cluster {
     pub roster: Roster,
     pub next_member: u64,
     pub next_revision: i64,
-    /// Its authentication is on, and knows no agent.
+    /// The cluster's authentication is on, and knows no agent.
     pub denies_agents: bool,
 }
 
@@ -31,7 +31,7 @@ impl Cluster {
     pub fn new(cluster: ClusterId, founders: impl Iterator<Item = Vec<Url>>) -> Cluster {
         let members: Vec<Member> = founders
             .zip(1..)
-            .map(|(urls, id)| member(MemberId(id), urls, false))
+            .map(|(urls, id)| new_voter(MemberId(id), urls))
             .collect();
         let next_member = members.len() as u64 + 1;
         let roster = Roster {
@@ -54,7 +54,7 @@ impl Cluster {
     /// What a recovery makes. Its members' IDs follow its own, so that no two clusters share one.
     pub fn recovered(cluster: ClusterId, urls: Vec<Url>, supersedes: Vec<ClusterId>) -> Cluster {
         let roster = Cluster::new(cluster, std::iter::empty()).roster;
-        let members = vec![member(MemberId(cluster.0), urls, false)];
+        let members = vec![new_voter(MemberId(cluster.0), urls)];
         Cluster {
             roster: Roster {
                 members,
@@ -67,52 +67,61 @@ impl Cluster {
         }
     }
 
-    /// A member has reached a quorum. All have one name, since nothing may depend on names.
+    /// Records that a member has reached a quorum. All members get the same name, since nothing may depend on names.
     pub fn publish(&mut self, id: MemberId) {
-        for member in self
-            .roster
-            .members
-            .iter_mut()
-            .filter(|member| member.id == id && !member.has_started())
-        {
-            (member.name, member.client_urls) = ("cp".to_owned(), vec![Url(String::new())]);
+        for member in &mut self.roster.members {
+            if member.id == id && !member.has_started() {
+                member.name = "cp".to_owned();
+                member.client_urls = vec![Url(String::new())];
+            }
         }
     }
 
-    /// For a cluster that has a quorum.
+    /// Answers a call. The caller has made sure that the cluster has a quorum.
     pub fn call(&mut self, call: &Call, beliefs: &Beliefs) -> Result<Reply, CallError> {
         match call {
             Call::AddLearner(urls) => return self.add_learner(urls, beliefs).map(Reply::Added),
-            Call::TakeIntent(_) if self.roster.intent.is_some() || self.roster.no_space => {
-                refused("not written")?
-            }
-            Call::TakeIntent(claim) => {
-                self.roster.intent = Some(Intent {
-                    revision: Revision(self.next_revision),
-                    claim: Some(claim.clone()),
-                });
-                self.next_revision += 1;
-                if let Change::Replace { member } = claim.change
-                    && let Err(place) = self.roster.replaced.binary_search(&member)
-                {
-                    self.roster.replaced.insert(place, member);
-                }
-            }
-            Call::DropIntent { revision, unmark } => {
-                self.roster
-                    .intent
-                    .take_if(|it| it.revision == *revision)
-                    .map_or_else(|| refused("another intent"), Ok)?;
-                self.roster
-                    .replaced
-                    .retain(|member| Some(*member) != *unmark);
-            }
-            Call::TryWrite if self.roster.no_space => refused("no space")?,
+            Call::TakeIntent(claim) => self.take_intent(claim)?,
+            Call::DropIntent { revision, unmark } => self.drop_intent(*revision, *unmark)?,
+            Call::TryWrite if self.roster.no_space => return refused("no space"),
             Call::HandOver(_) | Call::TryWrite => {}
             Call::Disarm => self.roster.no_space = false,
             Call::Apply(checked) => self.change(checked.change(), beliefs)?,
         }
         Ok(Reply::Done)
+    }
+
+    fn take_intent(&mut self, claim: &Claim) -> Result<(), CallError> {
+        if self.roster.intent.is_some() || self.roster.no_space {
+            return refused("not written");
+        }
+        self.roster.intent = Some(Intent {
+            revision: Revision(self.next_revision),
+            claim: Some(claim.clone()),
+        });
+        self.next_revision += 1;
+        if let Change::Replace { member } = claim.change
+            && let Err(place) = self.roster.replaced.binary_search(&member)
+        {
+            self.roster.replaced.insert(place, member);
+        }
+        Ok(())
+    }
+
+    fn drop_intent(
+        &mut self,
+        revision: Revision,
+        unmark: Option<MemberId>,
+    ) -> Result<(), CallError> {
+        let current = self.roster.intent.as_ref().map(|intent| intent.revision);
+        if current != Some(revision) {
+            return refused("another intent");
+        }
+        self.roster.intent = None;
+        self.roster
+            .replaced
+            .retain(|member| Some(*member) != unmark);
+        Ok(())
     }
 
     pub fn add_learner(&mut self, urls: &[Url], beliefs: &Beliefs) -> Result<MemberId, CallError> {
@@ -130,13 +139,18 @@ impl Cluster {
         }
         let id = MemberId(self.next_member);
         self.next_member += 1;
-        self.roster.members.push(member(id, urls.to_vec(), true));
+        self.roster.members.push(new_learner(id, urls.to_vec()));
         Ok(id)
     }
 
     pub fn change(&mut self, change: &Change, beliefs: &Beliefs) -> Result<(), CallError> {
         let id = change.member();
-        let Some(index) = self.roster.members.iter().position(|it| it.id == id) else {
+        let Some(index) = self
+            .roster
+            .members
+            .iter()
+            .position(|member| member.id == id)
+        else {
             return refused("no such member");
         };
         let is_learner = self.roster.members[index].learner;
@@ -150,17 +164,7 @@ impl Cluster {
             }
             Change::Move { urls, .. } => self.roster.members[index].peer_urls = urls.clone(),
             Change::Replace { .. } | Change::Leave { .. } => {
-                let rest: Vec<&Member> = self
-                    .roster
-                    .voters()
-                    .filter(|voter| voter.id != id)
-                    .collect();
-                let lacks = |has: &dyn Fn(&Member) -> bool| {
-                    rest.iter().filter(|it| has(it)).count() < majority(rest.len())
-                };
-                let is_unsafe =
-                    (beliefs.is_connected)(id) && lacks(&|it| (beliefs.is_connected)(it.id));
-                if !is_learner && (is_unsafe || lacks(&Member::has_started)) {
+                if !is_learner && !self.can_spare_voter(id, beliefs) {
                     return Err(CallError::Unhealthy);
                 }
                 self.roster.members.remove(index);
@@ -172,20 +176,41 @@ impl Cluster {
         Ok(())
     }
 
+    /// etcd's own check before it removes a voter.
+    fn can_spare_voter(&self, id: MemberId, beliefs: &Beliefs) -> bool {
+        let rest = || self.roster.voters().filter(|voter| voter.id != id);
+        let needed = majority(rest().count());
+        let connected = rest()
+            .filter(|voter| (beliefs.is_connected)(voter.id))
+            .count();
+        let started = rest().filter(|voter| voter.has_started()).count();
+        let would_lose_quorum = (beliefs.is_connected)(id) && connected < needed;
+        !would_lose_quorum && started >= needed
+    }
+
     fn is_taken(&self, urls: &[Url], except: Option<MemberId>) -> bool {
         self.roster
             .members
             .iter()
-            .any(|it| Some(it.id) != except && it.peer_urls.iter().any(|url| urls.contains(url)))
+            .filter(|member| Some(member.id) != except)
+            .flat_map(|member| &member.peer_urls)
+            .any(|url| urls.contains(url))
     }
 }
 
-fn member(id: MemberId, peer_urls: Vec<Url>, learner: bool) -> Member {
+fn new_voter(id: MemberId, peer_urls: Vec<Url>) -> Member {
     Member {
         id,
         name: String::new(),
         peer_urls,
         client_urls: Vec::new(),
-        learner,
+        learner: false,
+    }
+}
+
+fn new_learner(id: MemberId, peer_urls: Vec<Url>) -> Member {
+    Member {
+        learner: true,
+        ..new_voter(id, peer_urls)
     }
 }
