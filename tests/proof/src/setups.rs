@@ -6,7 +6,7 @@ const UNKNOWN_FLAG: &str = "snapshot-cuont";
 const FATAL_FLAG: &str = "heartbeat-interval";
 const STIFLING_FLAG: &str = "max-request-bytes";
 
-/// The planner cannot tell these apart before it has tried them, except for an unknown flag.
+/// How etcd behaves on a setup. The planner cannot tell natures apart before it has tried them, except for an unknown flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Nature {
     Sound,
@@ -24,7 +24,7 @@ pub enum Nature {
     RefusesWrites,
 }
 
-/// A made-up binary's hash says which of these it is.
+/// The natures that a binary can have. A made-up binary's hash, modulo their number, picks one.
 const BINARIES: [Nature; 4] = [
     Nature::Sound,
     Nature::Hangs,
@@ -34,14 +34,20 @@ const BINARIES: [Nature; 4] = [
 
 impl Nature {
     pub fn of(setup: &Setup) -> Nature {
-        let binary = Nature::of_binary(setup);
-        match binary {
-            _ if setup.flags.contains_key(UNKNOWN_FLAG) => Nature::UnknownFlag,
-            Nature::Hangs | Nature::DiesAtOnce => binary,
-            _ if setup.flags.contains_key(FATAL_FLAG) => Nature::FatalValue,
-            Nature::Sound if stifles_writes(setup) => Nature::RefusesWrites,
-            _ => binary,
+        if setup.flags.contains_key(UNKNOWN_FLAG) {
+            return Nature::UnknownFlag;
         }
+        let binary = Nature::of_binary(setup);
+        if matches!(binary, Nature::Hangs | Nature::DiesAtOnce) {
+            return binary;
+        }
+        if setup.flags.contains_key(FATAL_FLAG) {
+            return Nature::FatalValue;
+        }
+        if binary == Nature::Sound && stifles_writes(setup) {
+            return Nature::RefusesWrites;
+        }
+        binary
     }
 
     pub fn of_binary(setup: &Setup) -> Nature {
