@@ -48,7 +48,7 @@ pub struct Rollouts {
 struct Agent {
     is_off: bool,
     said: Said,
-    /// Its planner has recorded that it was given the key.
+    /// The agent's planner has recorded that it was given the key.
     has_key: bool,
     pending: Option<Pending>,
 }
@@ -65,7 +65,7 @@ pub struct Said {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Pending {
     step: Step,
-    /// No promise covers a failure after the check.
+    /// A host has failed since the step was checked. No promise covers that.
     has_failure_since: bool,
 }
 
@@ -84,7 +84,7 @@ pub struct State {
     world: World,
     agents: [Agent; VOTERS],
     delayed: Option<Delayed>,
-    /// What is left of each budget.
+    /// This field and the next two hold what is left of the budgets in [`Rollouts`].
     alarm_changes: u8,
     power_cuts: u8,
     delays: u8,
@@ -133,6 +133,13 @@ impl Said {
     }
 }
 
+/// What an agent says after planning, and the step that it decides on.
+#[derive(PartialEq)]
+struct Outcome {
+    said: Said,
+    step: Option<Step>,
+}
+
 /// What `node` sees of a world, at the moment that it asks.
 fn observe(
     world: &World,
@@ -141,14 +148,10 @@ fn observe(
     report_of: impl Fn(usize) -> Option<Probe<Report>>,
 ) -> Observation {
     let peer = |other: usize| {
-        let mut peer = if other == node {
-            Peer::unasked([127, 0, 0, 1].into(), Origin::Own)
-        } else {
-            Peer {
-                agent: report_of(other),
-                ..Peer::unasked(world.hosts[other].address(), Origin::Listed)
-            }
-        };
+        let mut peer = world.unasked_peer(node, other);
+        if other != node {
+            peer.agent = report_of(other);
+        }
         world.probe_etcd(node, other, now, &mut peer);
         peer
     };
@@ -160,7 +163,7 @@ struct Template {
     planner: Planner,
     report: Report,
     stored: Stored,
-    /// It must restart, under an alarm.
+    /// An observation in which the voter must restart under an alarm, and so claims the turn.
     reason_to_claim: Observation,
 }
 
@@ -170,22 +173,21 @@ thread_local! {
 
 fn templates() -> [Template; VOTERS] {
     let mut world = World::formed(VOTERS as u8, VOTERS);
-    let idle: [(Planner, Report); VOTERS] = std::array::from_fn(|node| {
-        let mut planner = Planner::default();
-        let seen = world.hosts[node].observation(seconds(0), seconds(0), POLICY, Vec::new());
-        let report = planner.next(&world.hosts[node].stored, &seen).report;
-        (planner, report)
+    let mut planners: [Planner; VOTERS] = Default::default();
+    let reports: [Report; VOTERS] = std::array::from_fn(|node| {
+        let host = &world.hosts[node];
+        let seen = host.observation(seconds(0), seconds(0), POLICY, Vec::new());
+        planners[node].next(&host.stored, &seen).report
     });
     world.clusters[0].roster.no_space = true;
     std::array::from_fn(|node| {
         let mut seen = observe(&world, node, seconds(ACTED), |other| {
-            answer(seconds(ACTED), Some(idle[other].1.clone()))
+            answer(seconds(ACTED), Some(reports[other].clone()))
         });
         seen.local.identity = Token(1);
-        let (planner, report) = idle[node].clone();
         Template {
-            planner,
-            report,
+            planner: planners[node].clone(),
+            report: reports[node].clone(),
             stored: world.hosts[node].stored.clone(),
             reason_to_claim: seen,
         }
@@ -199,12 +201,21 @@ impl State {
 
     fn heard(&self, reader: usize, sender: usize, now: Moment) -> Option<Probe<Report>> {
         let (asked, said) = match &self.delayed {
-            Some(delayed) if (delayed.reader, delayed.sender) == (reader, sender) => (
-                seconds(ACTED - u64::from(delayed.is_from_before_acting)),
-                &delayed.said,
-            ),
-            _ if self.agents[sender].is_off => return answer(now, None),
-            _ => (now, &self.agents[sender].said),
+            Some(delayed) if delayed.reader == reader && delayed.sender == sender => {
+                let asked = if delayed.is_from_before_acting {
+                    ACTED - 1
+                } else {
+                    ACTED
+                };
+                (seconds(asked), &delayed.said)
+            }
+            _ => {
+                let agent = &self.agents[sender];
+                if agent.is_off {
+                    return answer(now, None);
+                }
+                (now, &agent.said)
+            }
         };
         let report = Report {
             serving: self.world.serves(sender),
@@ -220,7 +231,8 @@ impl State {
 
     /// Rebuilds what an agent's planner remembers, by showing it what once led to that.
     fn remembering(&self, node: usize) -> Planner {
-        let (host, agent) = (&self.world.hosts[node], &self.agents[node]);
+        let host = &self.world.hosts[node];
+        let agent = &self.agents[node];
         TEMPLATES.with(|templates| {
             let template = &templates[node];
             let mut planner = template.planner.clone();
@@ -249,47 +261,47 @@ impl State {
         })
     }
 
-    /// The writes of a soak change nothing that another agent sees, so they are no states of their own.
-    fn plan(&self, node: usize, planner: &mut Planner, now: Moment) -> (Said, Option<Step>) {
+    /// Plans once, and again after a write of a soak. Such a write changes nothing that another agent sees, so it gets no state of its own.
+    fn plan(&self, node: usize, planner: &mut Planner, now: Moment) -> Outcome {
         let seen = observe(&self.world, node, now, |other| self.heard(node, other, now));
         let stored = &self.world.hosts[node].stored;
         let mut plan = planner.next(stored, &seen);
-        if let Some(Step::Call {
-            call: call @ Call::TryWrite,
-            ..
-        }) = &plan.step
+        if let Some(Step::Call { call, .. }) = &plan.step
+            && *call == Call::TryWrite
         {
-            planner.record(call, &self.world.clone().call(Some(node), call, true), now);
+            let result = self.world.clone().call_blind_etcd(Some(node), call);
+            planner.record(call, &result, now);
             plan = planner.next(stored, &seen);
         }
-        let Report {
-            wants_turn,
-            only_holds,
-            trial,
-            marks,
-            ..
-        } = plan.report;
-        (
-            Said {
-                wants_turn,
-                only_holds,
-                trial,
-                marks,
-            },
-            plan.step,
-        )
+        let said = Said {
+            wants_turn: plan.report.wants_turn,
+            only_holds: plan.report.only_holds,
+            trial: plan.report.trial,
+            marks: plan.report.marks,
+        };
+        Outcome {
+            said,
+            step: plan.step,
+        }
     }
 
-    fn next_plan(&self, node: usize) -> Option<Action> {
+    /// What an agent does or says next, if anything.
+    pub(super) fn next_plan(&self, node: usize) -> Option<Action> {
         let mut planner = self.remembering(node);
-        let idle = (self.agents[node].said.clone(), None);
+        let idle = Outcome {
+            said: self.agents[node].said.clone(),
+            step: None,
+        };
         let mut outcome = self.plan(node, &mut planner, seconds(NOW));
         let waits_for_time =
             self.world.hosts[node].on_trial().is_some() || !self.world.serves(node);
         if outcome == idle && waits_for_time && self.may_stand_for_long(node) {
             outcome = self.plan(node, &mut planner, seconds(LATER));
         }
-        (outcome != idle).then(|| Action::Plan(node, outcome.0, outcome.1.map(Box::new)))
+        if outcome == idle {
+            return None;
+        }
+        Some(Action::Plan(node, outcome.said, outcome.step.map(Box::new)))
     }
 
     fn may_stand_for_long(&self, node: usize) -> bool {
@@ -310,22 +322,18 @@ impl State {
     }
 
     fn note_acting(&mut self, node: usize) {
-        if let Some(delayed) = self
-            .delayed
-            .as_mut()
-            .filter(|delayed| delayed.reader == node)
+        if let Some(delayed) = &mut self.delayed
+            && delayed.reader == node
         {
             delayed.is_from_before_acting = true;
         }
     }
 
     fn note_failure(&mut self) {
-        for pending in self
-            .agents
-            .iter_mut()
-            .filter_map(|agent| agent.pending.as_mut())
-        {
-            pending.has_failure_since = true;
+        for agent in &mut self.agents {
+            if let Some(pending) = &mut agent.pending {
+                pending.has_failure_since = true;
+            }
         }
     }
 
@@ -365,16 +373,18 @@ impl State {
             has_failure_since,
         } = self.agents[node].pending.take().unwrap();
         let Step::Call { via, call } = &step else {
-            if matches!(&step, Step::StopVoter(checked) if self.world.costs_quorum(checked.change()))
+            if let Step::StopVoter(checked) = &step
+                && self.world.costs_quorum(checked.change())
                 && !has_failure_since
             {
                 return Err("a stop cost quorum");
             }
             return self.world.act(node, &step);
         };
-        // Nobody but its holder ends a turn here, so one revision will do.
+        // In this model only its holder ends a turn, so every intent can have the same revision.
         self.world.clusters[0].next_revision = 1;
-        let result = self.world.call(self.world.callee(node, *via), call, true);
+        let callee = self.world.callee(node, *via);
+        let result = self.world.call_blind_etcd(callee, call);
         self.world.clusters[0].next_revision = 1;
         match call {
             Call::TakeIntent(_) => self.agents[node].has_key = result.is_ok(),
@@ -385,7 +395,7 @@ impl State {
         self.world.elect()
     }
 
-    fn apply(&mut self, action: Action) -> Result<(), Broken> {
+    pub(super) fn apply(&mut self, action: Action) -> Result<(), Broken> {
         match action {
             Action::Plan(node, said, step) => {
                 return self.decide(node, said, step.map(|step| *step));
@@ -456,6 +466,93 @@ impl State {
 }
 
 impl Rollouts {
+    /// What must hold in every state.
+    pub(super) fn promises() -> Vec<Property<Self>> {
+        vec![
+            Property::always(
+                "no step costs quorum, or skips a turn or a trial",
+                |_, state: &State| state.broken.is_none(),
+            ),
+            Property::always("one stop at a time", |_, state: &State| {
+                state.pending_stops() <= 1
+            }),
+            Property::always(
+                "only a power cut takes the cluster below quorum",
+                |model: &Rollouts, state: &State| {
+                    state.power_cuts < model.power_cuts
+                        || state.world.has_quorum(state.roster().cluster)
+                },
+            ),
+            Property::always("one trial at a time", |_, state: &State| {
+                state.has_tried_cure || state.trials() <= 1
+            }),
+            Property::always(
+                "a bad setup is tried once, unless a power cut hides it",
+                |model: &Rollouts, state: &State| {
+                    state.bad_trials <= 1 + model.power_cuts - state.power_cuts
+                },
+            ),
+            Property::always("a bad setup is never kept", |_, state: &State| {
+                let mut kept = state
+                    .world
+                    .hosts
+                    .iter()
+                    .filter_map(|host| host.stored.rollout.kept.as_ref());
+                kept.all(|setup| Nature::of(setup) == Nature::Sound)
+            }),
+            Property::always(
+                "a sound setup is never marked",
+                |model: &Rollouts, state: &State| {
+                    model.is_bad() || state.agents.iter().all(|agent| agent.said.marks.is_empty())
+                },
+            ),
+        ]
+    }
+
+    /// What must hold in some state, to show that the bounds leave room for the cases of interest.
+    pub(super) fn witnesses(&self) -> Vec<Property<Self>> {
+        let mut properties = vec![Property::sometimes(
+            "the rollout comes to its end",
+            |model: &Rollouts, state: &State| model.is_over(state),
+        )];
+        if self.has_alarm() {
+            properties.push(Property::sometimes(
+                "two agents claim the turn at once",
+                |_, state: &State| {
+                    state
+                        .agents
+                        .iter()
+                        .filter(|agent| agent.said.claims_turn())
+                        .count()
+                        > 1
+                },
+            ));
+        }
+        if self.alarm_changes > 0 {
+            properties.push(Property::sometimes(
+                "one agent has the key while another claims",
+                |_, state: &State| {
+                    let claims = |agent: &Agent| agent.said.claims_turn() && !agent.has_key;
+                    state.agents.iter().any(|agent| agent.has_key)
+                        && state.agents.iter().any(claims)
+                },
+            ));
+        }
+        if self.is_bad() && self.power_cuts > 0 {
+            properties.push(Property::sometimes(
+                "a power cut hides a trial",
+                |_, state: &State| state.bad_trials > 1,
+            ));
+        }
+        if self.setup == Some(Nature::Hangs) && self.power_cuts > 0 {
+            properties.push(Property::sometimes(
+                "a cure is tried",
+                |_, state: &State| state.has_tried_cure,
+            ));
+        }
+        properties
+    }
+
     fn is_bad(&self) -> bool {
         self.setup.is_some_and(|nature| nature != Nature::Sound)
     }
@@ -515,8 +612,12 @@ impl Model for Rollouts {
                 Some(_) => actions.push(Action::TakeEffect(node)),
                 None => actions.extend(state.next_plan(node)),
             }
-            actions.extend(state.dies_late(node).then_some(Action::DieLate(node)));
-            actions.extend((state.power_cuts > 0).then_some(Action::PowerCut(node)));
+            if state.dies_late(node) {
+                actions.push(Action::DieLate(node));
+            }
+            if state.power_cuts > 0 {
+                actions.push(Action::PowerCut(node));
+            }
             if state.delays > 0 && state.delayed.is_none() {
                 let senders =
                     (0..VOTERS).filter(|sender| *sender != node && !state.agents[*sender].is_off);
@@ -526,8 +627,12 @@ impl Model for Rollouts {
                 }));
             }
         }
-        actions.extend(state.delayed.is_some().then_some(Action::EndDelay));
-        actions.extend((state.alarm_changes > 0).then_some(Action::ChangeAlarm));
+        if state.delayed.is_some() {
+            actions.push(Action::EndDelay);
+        }
+        if state.alarm_changes > 0 {
+            actions.push(Action::ChangeAlarm);
+        }
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
@@ -537,84 +642,8 @@ impl Model for Rollouts {
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
-        let mut properties = vec![
-            Property::always(
-                "no step costs quorum, or skips a turn or a trial",
-                |_, state: &State| state.broken.is_none(),
-            ),
-            Property::always("one stop at a time", |_, state: &State| {
-                state.pending_stops() <= 1
-            }),
-            Property::always(
-                "only a power cut takes the cluster below quorum",
-                |model: &Rollouts, state: &State| {
-                    state.power_cuts < model.power_cuts
-                        || state.world.has_quorum(state.roster().cluster)
-                },
-            ),
-            Property::always("one trial at a time", |_, state: &State| {
-                state.has_tried_cure || state.trials() <= 1
-            }),
-            Property::always(
-                "a bad setup is tried once, unless a power cut hides it",
-                |model: &Rollouts, state: &State| {
-                    state.bad_trials <= 1 + model.power_cuts - state.power_cuts
-                },
-            ),
-            Property::always("a bad setup is never kept", |_, state: &State| {
-                let mut kept = state
-                    .world
-                    .hosts
-                    .iter()
-                    .filter_map(|host| host.stored.rollout.kept.as_ref());
-                kept.all(|setup| Nature::of(setup) == Nature::Sound)
-            }),
-            Property::always(
-                "a sound setup is never marked",
-                |model: &Rollouts, state: &State| {
-                    model.is_bad() || state.agents.iter().all(|agent| agent.said.marks.is_empty())
-                },
-            ),
-            Property::sometimes(
-                "the rollout comes to its end",
-                |model: &Rollouts, state: &State| model.is_over(state),
-            ),
-        ];
-        if self.has_alarm() {
-            properties.push(Property::sometimes(
-                "two agents claim the turn at once",
-                |_, state: &State| {
-                    state
-                        .agents
-                        .iter()
-                        .filter(|agent| agent.said.claims_turn())
-                        .count()
-                        > 1
-                },
-            ));
-        }
-        if self.alarm_changes > 0 {
-            properties.push(Property::sometimes(
-                "one agent has the key while another claims",
-                |_, state: &State| {
-                    let claims = |agent: &Agent| agent.said.claims_turn() && !agent.has_key;
-                    state.agents.iter().any(|agent| agent.has_key)
-                        && state.agents.iter().any(claims)
-                },
-            ));
-        }
-        if self.is_bad() && self.power_cuts > 0 {
-            properties.push(Property::sometimes(
-                "a power cut hides a trial",
-                |_, state: &State| state.bad_trials > 1,
-            ));
-        }
-        if self.setup == Some(Nature::Hangs) && self.power_cuts > 0 {
-            properties.push(Property::sometimes(
-                "a cure is tried",
-                |_, state: &State| state.has_tried_cure,
-            ));
-        }
+        let mut properties = Rollouts::promises();
+        properties.extend(self.witnesses());
         properties
     }
 }
