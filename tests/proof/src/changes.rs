@@ -15,9 +15,12 @@ use crate::{
 };
 
 const HOSTS: usize = 4;
+const VOTERS: usize = 3;
+/// The host after the voters.
+const SPARE: usize = VOTERS;
 const NOW: u64 = 100;
 const POLICY: Policy = Policy {
-    size: Some(3),
+    size: Some(VOTERS),
     auto_bootstrap: false,
     replace_after: Some(Duration::from_secs(1)),
     has_subnets: true,
@@ -49,13 +52,20 @@ struct Agent {
     pending: Option<Pending>,
     late: Option<Late>,
     /// Calls that its planner has recorded, and that still bear on what it does.
-    recorded: Vec<(Call, Option<MemberId>)>,
+    recorded: Vec<Recorded>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Recorded {
+    call: Call,
+    /// The learner that the call added.
+    added: Option<MemberId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Pending {
     step: Step,
-    /// No promise covers a failure after the check.
+    /// A host has failed since the step was checked. No promise covers that.
     has_failure_since: bool,
 }
 
@@ -96,136 +106,201 @@ fn change_of(step: &Step) -> Option<&Change> {
     }
 }
 
+fn call_of(step: &Step) -> Option<&Call> {
+    match step {
+        Step::Call { call, .. } => Some(call),
+        _ => None,
+    }
+}
+
+impl Agent {
+    /// The steps that this agent has decided on, and that may still take effect.
+    fn in_flight(&self) -> impl Iterator<Item = &Step> {
+        let late = self
+            .late
+            .iter()
+            .filter(|late| !late.has_landed)
+            .map(|late| &late.call);
+        self.pending.iter().chain(late).map(|pending| &pending.step)
+    }
+
+    fn has_turn(&self) -> bool {
+        match self.recorded.as_slice() {
+            [only] => matches!(only.call, Call::TakeIntent(_)),
+            _ => false,
+        }
+    }
+
+    fn can_suffer(&self, fault: Fault) -> bool {
+        if self.is_off || self.late.is_some() {
+            return false;
+        }
+        let is_calling = self
+            .pending
+            .as_ref()
+            .is_some_and(|pending| call_of(&pending.step).is_some());
+        is_calling || fault != Fault::Timeout
+    }
+
+    /// Drops the pending step. If that is a call, it may still land later.
+    fn abandon_pending(&mut self) {
+        let Some(pending) = self.pending.take() else {
+            return;
+        };
+        let Some(call) = call_of(&pending.step) else {
+            return;
+        };
+        if matches!(call, Call::DropIntent { .. }) {
+            self.recorded.push(Recorded {
+                call: call.clone(),
+                added: None,
+            });
+        }
+        self.late = Some(Late {
+            call: pending,
+            has_landed: false,
+        });
+    }
+
+    fn record(&mut self, call: Call, reply: Option<Reply>) {
+        match (&call, reply) {
+            (_, Some(Reply::Added(member))) => {
+                self.recorded = vec![Recorded {
+                    call,
+                    added: Some(member),
+                }]
+            }
+            (Call::TakeIntent(_), Some(_)) => self.recorded = vec![Recorded { call, added: None }],
+            (Call::DropIntent { .. }, _) => self.recorded.clear(),
+            _ => {}
+        }
+    }
+
+    fn note_failure(&mut self) {
+        if let Some(pending) = &mut self.pending {
+            pending.has_failure_since = true;
+        }
+        if let Some(late) = &mut self.late {
+            late.call.has_failure_since = true;
+        }
+    }
+}
+
 impl State {
     fn in_flight(&self) -> impl Iterator<Item = &Step> {
-        self.agents
-            .iter()
-            .flat_map(|agent| {
-                agent.pending.iter().chain(
-                    agent
-                        .late
-                        .iter()
-                        .filter(|it| !it.has_landed)
-                        .map(|it| &it.call),
-                )
-            })
-            .map(|it| &it.step)
+        self.agents.iter().flat_map(|agent| agent.in_flight())
     }
 
     fn roster(&self) -> &Roster {
         &self.world.clusters[0].roster
     }
 
-    fn plan(&self, node: usize, reports: &[Option<Report>]) -> Plan {
-        let (host, agent, now) = (&self.world.hosts[node], &self.agents[node], seconds(NOW));
-        let peer = |other: usize| {
-            let (address, origin) = (self.world.hosts[other].address(), Origin::Listed);
-            let mut peer = if other == node {
-                Peer::unasked([127, 0, 0, 1].into(), Origin::Own)
-            } else {
-                Peer::unasked(address, origin)
-            };
-            self.world.probe_etcd(node, other, now, &mut peer);
-            Peer {
-                agent: answer(now, reports[other].clone()).filter(|_| other != node),
-                ..peer
-            }
-        };
-        let mut seen = host.observation(
-            seconds(0),
-            seconds(0),
-            POLICY,
-            (0..HOSTS).map(peer).collect(),
-        );
-        seen.request = agent.is_leaving.then_some(Request {
-            operation: Operation::Leave,
-            token: Token(0),
-            received: seconds(0),
-        });
+    /// Each running agent's report. A report depends on which agents answer at all, so this takes two passes.
+    fn reports(&self) -> Vec<Option<Report>> {
+        let mut reports: Vec<Option<Report>> = vec![None; HOSTS];
+        for _ in 0..2 {
+            reports = (0..HOSTS)
+                .map(|node| (!self.agents[node].is_off).then(|| self.plan(node, &reports).report))
+                .collect();
+        }
+        reports
+    }
 
-        // What the planner remembers is rebuilt: every wait began long ago, unless a turn may still have its effect.
+    /// What `node` sees. The caller sets the time of the observation.
+    fn observe(&self, node: usize, reports: &[Option<Report>]) -> Observation {
+        let asked = seconds(NOW);
+        let peer = |other: usize| {
+            let mut peer = self.world.unasked_peer(node, other);
+            self.world.probe_etcd(node, other, asked, &mut peer);
+            if other != node {
+                peer.agent = answer(asked, reports[other].clone());
+            }
+            peer
+        };
+        let peers = (0..HOSTS).map(peer).collect();
+        let mut seen = self.world.hosts[node].observation(seconds(0), seconds(0), POLICY, peers);
+        if self.agents[node].is_leaving {
+            seen.request = Some(Request {
+                operation: Operation::Leave,
+                token: Token(0),
+                received: seconds(0),
+            });
+        }
+        seen
+    }
+
+    /// A state holds no planner, so this rebuilds what the planner remembers before it plans.
+    fn plan(&self, node: usize, reports: &[Option<Report>]) -> Plan {
+        let stored = &self.world.hosts[node].stored;
+        let agent = &self.agents[node];
+        let now = seconds(NOW);
+        let mut seen = self.observe(node, reports);
         let mut planner = Planner::default();
-        let has_turn = |agent: &Agent| matches!(agent.recorded[..], [(Call::TakeIntent(_), _)]);
-        if self
+
+        // Every wait began long ago, unless a turn may still have its effect.
+        let is_turn_live = self
             .agents
             .iter()
-            .any(|agent| agent.late.is_some() || has_turn(agent))
-        {
+            .any(|agent| agent.late.is_some() || agent.has_turn());
+        if is_turn_live {
             seen.now = seconds(NOW - 2);
         }
-        planner.next(&host.stored, &seen);
+        planner.next(stored, &seen);
+
         seen.now = now;
-        for (call, added) in &agent.recorded {
-            planner.next(&host.stored, &seen);
-            planner.record(call, &Ok(added.map_or(Reply::Done, Reply::Added)), now);
+        for recorded in &agent.recorded {
+            planner.next(stored, &seen);
+            let reply = recorded.added.map_or(Reply::Done, Reply::Added);
+            planner.record(&recorded.call, &Ok(reply), now);
         }
-        if let Some(Late {
-            call:
-                Pending {
-                    step: Step::Call { call, .. },
-                    ..
-                },
-            ..
-        }) = &agent.late
+        if let Some(late) = &agent.late
+            && let Some(call) = call_of(&late.call.step)
             && matches!(call, Call::Apply(_))
         {
             planner.record(call, &Err(CallError::InDoubt(String::new())), now);
         }
-        planner.next(&host.stored, &seen)
+        planner.next(stored, &seen)
     }
 
-    fn take_effect(
-        &mut self,
-        node: usize,
-        Pending {
-            step,
-            has_failure_since,
-        }: Pending,
-    ) -> Result<Option<Reply>, Broken> {
-        let costs_quorum =
-            change_of(&step).is_some_and(|it| self.world.costs_quorum(it)) && !has_failure_since;
-        let result = match &step {
-            Step::Call { via, call } => {
-                // Revisions only need to differ from those still in use, which keeps the states few.
-                let is_used = |n: &i64| {
-                    self.in_flight().any(|it| matches!(it, Step::Call { call: Call::DropIntent { revision, .. }, .. } if revision.0 == *n))
-                };
-                self.world.clusters[0].next_revision = (1..).find(|n| !is_used(n)).unwrap();
-                let result = self.world.call(self.world.callee(node, *via), call, true);
-                self.world.clusters[0].next_revision = 0;
-                self.world.elect().map(|()| result)?
-            }
-            step => self
-                .world
-                .act(node, step)
-                .map(|()| Ok::<_, CallError>(Reply::Done))?,
+    /// A new revision only needs to differ from those still in use. Taking the lowest keeps the states few.
+    fn lowest_unused_revision(&self) -> i64 {
+        let is_used = |number: i64| {
+            self.in_flight().any(|step| match call_of(step) {
+                Some(Call::DropIntent { revision, .. }) => revision.0 == number,
+                _ => false,
+            })
         };
-        match result {
-            Ok(_) if costs_quorum => Err("no step costs quorum"),
-            result => Ok(result.ok()),
+        (1..).find(|number| !is_used(*number)).unwrap()
+    }
+
+    /// Returns the reply, or `None` for a call that failed.
+    fn take_effect(&mut self, node: usize, pending: Pending) -> Result<Option<Reply>, Broken> {
+        let costs_quorum =
+            change_of(&pending.step).is_some_and(|change| self.world.costs_quorum(change));
+        let reply = match &pending.step {
+            Step::Call { via, call } => {
+                self.world.clusters[0].next_revision = self.lowest_unused_revision();
+                let callee = self.world.callee(node, *via);
+                let result = self.world.call_blind_etcd(callee, call);
+                self.world.clusters[0].next_revision = 0;
+                self.world.elect()?;
+                result.ok()
+            }
+            step => {
+                self.world.act(node, step)?;
+                Some(Reply::Done)
+            }
+        };
+        if reply.is_some() && costs_quorum && !pending.has_failure_since {
+            return Err("no step costs quorum");
         }
+        Ok(reply)
     }
 
     fn fail(&mut self, node: usize, fault: Fault) -> Result<(), Broken> {
         self.faults += 1;
         let agent = &mut self.agents[node];
-        if let Some(call) = agent
-            .pending
-            .take()
-            .filter(|it| matches!(it.step, Step::Call { .. }))
-        {
-            if let Step::Call {
-                call: ending @ Call::DropIntent { .. },
-                ..
-            } = &call.step
-            {
-                agent.recorded.push((ending.clone(), None));
-            }
-            agent.late = Some(Late {
-                call,
-                has_landed: false,
-            });
-        }
+        agent.abandon_pending();
         if fault == Fault::Timeout {
             return Ok(());
         }
@@ -240,80 +315,96 @@ impl State {
             *host = Host::new(host.number, NodeId(host.stored.node.0 + 16));
         }
         for agent in &mut self.agents {
-            agent
-                .pending
-                .iter_mut()
-                .chain(agent.late.iter_mut().map(|it| &mut it.call))
-                .for_each(|it| it.has_failure_since = true);
+            agent.note_failure();
         }
         self.world.elect()
     }
 
-    fn apply(&mut self, action: Action) -> Result<(), Broken> {
-        match action {
-            // Nobody else can tell when these happen, so they need no state of their own in between.
-            Action::Decide(node, Step::Store(stored)) => {
+    /// A store, a start or a discard takes effect at once, since no other agent can tell when it happens.
+    fn decide(&mut self, node: usize, step: Step) -> Result<(), Broken> {
+        match step {
+            Step::Store(stored) => {
                 self.world.hosts[node].stored = stored;
                 self.agents[node]
                     .recorded
-                    .retain(|(_, added)| added.is_none());
+                    .retain(|recorded| recorded.added.is_none());
             }
-            Action::Decide(node, step @ (Step::StartEtcd { .. } | Step::DiscardData(_))) => {
+            step @ (Step::StartEtcd { .. } | Step::DiscardData(_)) => {
                 self.world.act(node, &step)?
             }
-            Action::Decide(node, step) => {
+            step => {
                 // Whoever ends a settled turn first, and whenever, the result is the same.
-                let claim = self
-                    .roster()
-                    .intent
-                    .as_ref()
-                    .and_then(|intent| intent.claim.as_ref());
-                let is_settled =
-                    claim.is_some_and(|claim| claim.change.is_settled_in(self.roster()));
-                let is_at_once = is_settled
-                    && matches!(
-                        step,
-                        Step::Call {
-                            call: Call::DropIntent { .. },
-                            ..
-                        }
-                    );
+                let ends_turn = matches!(call_of(&step), Some(Call::DropIntent { .. }));
+                let is_at_once = ends_turn && self.is_turn_settled();
                 self.agents[node].pending = Some(Pending {
                     step,
                     has_failure_since: false,
                 });
                 if is_at_once {
-                    self.apply(Action::TakeEffect(node))?;
+                    self.complete_pending(node)?;
                 }
             }
-            Action::TakeEffect(node) => {
-                let pending = self.agents[node].pending.take().unwrap();
-                let reply = self.take_effect(node, pending.clone())?;
-                let (Step::Call { call, .. }, recorded) =
-                    (pending.step, &mut self.agents[node].recorded)
-                else {
-                    return Ok(());
-                };
-                match (&call, reply) {
-                    (_, Some(Reply::Added(member))) => *recorded = vec![(call, Some(member))],
-                    (Call::TakeIntent(_), Some(_)) => *recorded = vec![(call, None)],
-                    (Call::DropIntent { .. }, _) => recorded.clear(),
-                    _ => {}
-                }
-            }
-            Action::LandLate(node) => {
-                let call = self.agents[node].late.take().unwrap().call;
-                self.agents[node].late = Some(Late {
-                    call: call.clone(),
-                    has_landed: true,
-                });
-                self.take_effect(node, call)?;
-            }
+        }
+        Ok(())
+    }
+
+    fn is_turn_settled(&self) -> bool {
+        let roster = self.roster();
+        let claim = roster
+            .intent
+            .as_ref()
+            .and_then(|intent| intent.claim.as_ref());
+        claim.is_some_and(|claim| claim.change.is_settled_in(roster))
+    }
+
+    fn complete_pending(&mut self, node: usize) -> Result<(), Broken> {
+        let pending = self.agents[node].pending.take().unwrap();
+        let reply = self.take_effect(node, pending.clone())?;
+        if let Step::Call { call, .. } = pending.step {
+            self.agents[node].record(call, reply);
+        }
+        Ok(())
+    }
+
+    fn land_late(&mut self, node: usize) -> Result<(), Broken> {
+        let late = self.agents[node].late.as_mut().unwrap();
+        late.has_landed = true;
+        let call = late.call.clone();
+        self.take_effect(node, call)?;
+        Ok(())
+    }
+
+    fn apply(&mut self, action: Action) -> Result<(), Broken> {
+        match action {
+            Action::Decide(node, step) => self.decide(node, step)?,
+            Action::TakeEffect(node) => self.complete_pending(node)?,
+            Action::LandLate(node) => self.land_late(node)?,
             Action::Expire(node) => self.agents[node].late = None,
             Action::Fail(node, fault) => self.fail(node, fault)?,
             Action::PowerOn(node) => self.agents[node].is_off = false,
         }
         Ok(())
+    }
+
+    /// Erases differences that have no bearing on this model, and would multiply the states.
+    fn normalize(&mut self) {
+        // A turn that someone else has ended is as good as one that its holder has ended.
+        if self.roster().intent.is_none() {
+            for agent in &mut self.agents {
+                if agent.late.is_none() {
+                    agent.recorded.retain(|recorded| recorded.added.is_some());
+                }
+            }
+        }
+        let members = self.roster().members.clone();
+        for host in &mut self.world.hosts {
+            // The stored member list is a hint that these hosts do not need.
+            host.stored.members.clone_from(&members);
+            // These three matter only to a recovery or a trial, and this model has neither.
+            host.stored.revision_ceiling = Some(REVISION.ceiling());
+            host.stored.rollout.kept = Some(host.wanted.clone());
+            host.last_stop = None;
+        }
     }
 }
 
@@ -322,14 +413,14 @@ impl Model for Changes {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        let mut world = World::formed(HOSTS as u8, 3);
+        let mut world = World::formed(HOSTS as u8, VOTERS);
         world.clusters[0].next_revision = 0;
         for node in &self.restarting {
             world.hosts[*node].identity = Token(1);
         }
         let agent = |node| Agent {
             is_leaving: self.leaving.contains(&node),
-            is_off: node == 3 && !self.has_spare,
+            is_off: node == SPARE && !self.has_spare,
             ..Agent::default()
         };
         vec![State {
@@ -341,76 +432,33 @@ impl Model for Changes {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        // A report depends on which agents answer at all, so they are made in two passes.
-        let mut reports: Vec<Option<Report>> = vec![None; HOSTS];
-        for _ in 0..2 {
-            reports = (0..HOSTS)
-                .map(|node| (!state.agents[node].is_off).then(|| state.plan(node, &reports).report))
-                .collect();
-        }
-        for (node, agent) in state
-            .agents
-            .iter()
-            .enumerate()
-            .take(3 + usize::from(self.has_spare))
-        {
-            match &agent.pending {
-                _ if agent.is_off => actions.push(Action::PowerOn(node)),
-                Some(_) => actions.push(Action::TakeEffect(node)),
-                None => actions.extend(
-                    state
-                        .plan(node, &reports)
-                        .step
-                        .map(|step| Action::Decide(node, step)),
-                ),
+        let reports = state.reports();
+        let nodes = VOTERS + usize::from(self.has_spare);
+        for (node, agent) in state.agents.iter().enumerate().take(nodes) {
+            if agent.is_off {
+                actions.push(Action::PowerOn(node));
+            } else if agent.pending.is_some() {
+                actions.push(Action::TakeEffect(node));
+            } else if let Some(step) = state.plan(node, &reports).step {
+                actions.push(Action::Decide(node, step));
             }
-            actions.extend(
-                agent
-                    .late
-                    .iter()
-                    .filter(|it| !it.has_landed)
-                    .map(|_| Action::LandLate(node)),
-            );
-            actions.extend(agent.late.iter().map(|_| Action::Expire(node)));
-            let is_calling = agent
-                .pending
-                .as_ref()
-                .is_some_and(|it| matches!(it.step, Step::Call { .. }));
-            let can_happen = |fault: &&Fault| {
-                !agent.is_off && agent.late.is_none() && (is_calling || **fault != Fault::Timeout)
-            };
-            let faults = self
-                .faults
-                .iter()
-                .filter(can_happen)
-                .filter(|_| state.faults < self.fault_budget);
-            actions.extend(faults.map(|fault| Action::Fail(node, *fault)));
+            if let Some(late) = &agent.late {
+                if !late.has_landed {
+                    actions.push(Action::LandLate(node));
+                }
+                actions.push(Action::Expire(node));
+            }
+            if state.faults < self.fault_budget {
+                let faults = self.faults.iter().filter(|fault| agent.can_suffer(**fault));
+                actions.extend(faults.map(|fault| Action::Fail(node, *fault)));
+            }
         }
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut next = state.clone();
         next.broken = next.apply(action).err();
-        // The stored member list is a hint that these hosts do not need, and saving it would multiply the states.
-        let (members, is_free) = (
-            next.roster().members.clone(),
-            next.roster().intent.is_none(),
-        );
-        // A turn that someone else has ended is as good as one that its holder has.
-        for agent in next
-            .agents
-            .iter_mut()
-            .filter(|agent| is_free && agent.late.is_none())
-        {
-            agent.recorded.retain(|(_, added)| added.is_some());
-        }
-        for host in &mut next.world.hosts {
-            host.stored.members.clone_from(&members);
-            // The same goes for all that matters only to a recovery or a trial, of which there are none here.
-            host.stored.revision_ceiling = Some(REVISION.ceiling());
-            host.stored.rollout.kept = Some(host.wanted.clone());
-            host.last_stop = None;
-        }
+        next.normalize();
         Some(next)
     }
 
@@ -427,7 +475,7 @@ impl Model for Changes {
                 let open: Vec<&Change> = state
                     .in_flight()
                     .filter_map(change_of)
-                    .filter(|it| !it.is_settled_in(state.roster()))
+                    .filter(|change| !change.is_settled_in(state.roster()))
                     .collect();
                 open.iter().all(|change| *change == open[0])
             }),
@@ -435,10 +483,7 @@ impl Model for Changes {
                 "only an operator retires a node",
                 |model: &Changes, state: &State| {
                     let mut hosts = state.world.hosts.iter().enumerate();
-                    hosts.all(|(node, host)| {
-                        model.leaving.contains(&node)
-                            || !matches!(host.stored.role, Role::Retired { .. })
-                    })
+                    hosts.all(|(node, host)| model.leaving.contains(&node) || !host.is_retired())
                 },
             ),
             Property::sometimes("every change is made", |model: &Changes, state: &State| {
@@ -447,10 +492,8 @@ impl Model for Changes {
                         .as_ref()
                         .is_none_or(|launch| launch.identity == host.identity)
                 };
-                let has_left = |node: &usize| {
-                    matches!(state.world.hosts[*node].stored.role, Role::Retired { .. })
-                };
-                let has_spare_joined = !model.has_spare || state.world.is_voter(3);
+                let has_left = |node: &usize| state.world.hosts[*node].is_retired();
+                let has_spare_joined = !model.has_spare || state.world.is_voter(SPARE);
                 state.world.hosts.iter().all(is_current)
                     && model.leaving.iter().all(has_left)
                     && has_spare_joined
