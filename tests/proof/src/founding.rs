@@ -29,11 +29,34 @@ pub struct State {
     hosts: Vec<Host>,
     requests: Vec<Requested>,
     /// One earlier report, which anyone may receive at any time from now on.
-    delayed: Option<(usize, Stored)>,
+    delayed: Option<Delayed>,
     wipes: u8,
-    /// Each charter's token and size, once for each founder that has started etcd under it.
-    started: Vec<(Token, usize, NodeId)>,
+    /// Sorted, so that the starts under one charter are next to each other.
+    started: Vec<Started>,
     lost_data: bool,
+}
+
+/// What a node had stored when it made the report that is delayed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Delayed {
+    node: usize,
+    stored: Stored,
+}
+
+/// A founder has started etcd under a charter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Started {
+    charter: Token,
+    /// How many founders the charter has.
+    size: usize,
+    founder: NodeId,
+}
+
+/// What a node may do next.
+struct Choices {
+    steps: Vec<Step>,
+    /// The new reports that it may publish just before a step.
+    published: Vec<Report>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,10 +79,55 @@ pub enum Action {
 impl State {
     /// The charters under which a majority of the founders have started, so that a write may have been acknowledged.
     fn founded(&self) -> impl Iterator<Item = Token> {
-        let groups = self.started.chunk_by(|a, b| a.0 == b.0);
+        let groups = self.started.chunk_by(|a, b| a.charter == b.charter);
         groups
-            .filter(|group| group.len() >= majority(group[0].1))
-            .map(|group| group[0].0)
+            .filter(|group| group.len() >= majority(group[0].size))
+            .map(|group| group[0].charter)
+    }
+
+    fn take_step(&mut self, node: usize, step: Step) {
+        match step {
+            Step::Store(stored) => self.hosts[node].stored = stored,
+            Step::StartEtcd {
+                start: Start::Found(charter),
+                ..
+            } => self.start_founder(node, &charter),
+            Step::DiscardData(_) => self.discard_data(node),
+            step => unreachable!("{step:?} with no etcd running"),
+        }
+    }
+
+    fn start_founder(&mut self, node: usize, charter: &Charter) {
+        let founder = self.hosts[node].stored.node;
+        self.hosts[node].data = Data::Member {
+            cluster: ClusterId(charter.token.0),
+            member: MemberId(founder.0),
+        };
+        let started = Started {
+            charter: charter.token,
+            size: charter.founders.len(),
+            founder,
+        };
+        self.lost_data |= self.started.contains(&started);
+        self.started.push(started);
+        self.started.sort();
+    }
+
+    fn discard_data(&mut self, node: usize) {
+        let data = std::mem::replace(&mut self.hosts[node].data, Data::Empty);
+        if let Data::Member { cluster, .. } = data {
+            let was_founded = self.founded().any(|token| token.0 == cluster.0);
+            self.lost_data |= was_founded;
+        }
+    }
+
+    fn wipe(&mut self, node: usize) {
+        self.wipes += 1;
+        let host = &mut self.hosts[node];
+        *host = Host::new(host.number, NodeId(host.stored.node.0 + 16));
+        if self.requests[node] == Requested::Waiting {
+            self.requests[node] = Requested::Over;
+        }
     }
 }
 
@@ -75,37 +143,45 @@ impl Founding {
         }
     }
 
-    fn plan(&self, host: &Host, has_request: bool, peers: Vec<Peer>) -> Plan {
+    fn plan(&self, host: &Host, request: Requested, peers: Vec<Peer>) -> Plan {
         let mut seen = host.observation(seconds(0), seconds(0), self.policy(), peers);
-        let token = Token(host.stored.node.0 << 32);
-        seen.request = has_request.then_some(Request {
-            operation: Operation::Bootstrap,
-            token,
-            received: seconds(0),
-        });
+        if request == Requested::Waiting {
+            seen.request = Some(Request {
+                operation: Operation::Bootstrap,
+                token: Token(host.stored.node.0 << 32),
+                received: seconds(0),
+            });
+        }
         let mut planner = Planner::default();
         let plan = planner.next(&host.stored, &seen);
-        if plan.step.is_some()
-            || host
-                .stored
-                .role
-                .charter()
-                .is_none_or(|(_, stage)| stage != Stage::Sealed)
-        {
+        let is_sealed = matches!(host.stored.role.charter(), Some((_, Stage::Sealed)));
+        if plan.step.is_some() || !is_sealed {
             return plan;
         }
-        // A founder's wait for the first one to start runs out.
+        // A sealed founder waits for the first founder to start. Let that wait run out.
         seen.now = seconds(3);
         planner.next(&host.stored, &seen)
     }
 
-    /// Each step that a node may take next, and each report that it may publish just before.
-    fn steps(
-        &self,
-        state: &State,
-        node: usize,
-        reports: &[Vec<Report>],
-    ) -> (Vec<Step>, Vec<Report>) {
+    /// For each node, its current report and its delayed one, if any.
+    fn reports(&self, state: &State) -> Vec<Vec<Report>> {
+        let report = |host: &Host| self.plan(host, Requested::NotYet, Vec::new()).report;
+        let mut reports: Vec<Vec<Report>> =
+            state.hosts.iter().map(|host| vec![report(host)]).collect();
+        if let Some(delayed) = &state.delayed
+            && delayed.stored != state.hosts[delayed.node].stored
+        {
+            let earlier = Host {
+                stored: delayed.stored.clone(),
+                ..state.hosts[delayed.node].clone()
+            };
+            reports[delayed.node].push(report(&earlier));
+        }
+        reports
+    }
+
+    /// Every combination of what a node may hear from the others.
+    fn hearings(&self, state: &State, node: usize, reports: &[Vec<Report>]) -> Vec<Vec<Peer>> {
         let mut hearings: Vec<Vec<Peer>> = vec![Vec::new()];
         for other in (0..state.hosts.len()).filter(|other| *other != node) {
             let origin = if self.views[node].contains(&other) {
@@ -130,33 +206,41 @@ impl Founding {
                 .flat_map(|peer| {
                     hearings
                         .iter()
-                        .map(move |it| [&it[..], std::slice::from_ref(&peer)].concat())
+                        .map(move |earlier| [&earlier[..], std::slice::from_ref(&peer)].concat())
                 })
                 .collect();
         }
-        let (mut steps, mut published) = (Vec::new(), Vec::new());
-        for peers in hearings {
-            let Plan { step, report, .. } = self.plan(
-                &state.hosts[node],
-                state.requests[node] == Requested::Waiting,
-                peers,
+        hearings
+    }
+
+    fn choices(&self, state: &State, node: usize, reports: &[Vec<Report>]) -> Choices {
+        let mut steps: Vec<Step> = Vec::new();
+        let mut published: Vec<Report> = Vec::new();
+        for peers in self.hearings(state, node, reports) {
+            let Plan { step, report, .. } =
+                self.plan(&state.hosts[node], state.requests[node], peers);
+            if !reports[node].contains(&report) && !published.contains(&report) {
+                published.push(report);
+            }
+            let Some(step) = step else { continue };
+            let is_resume = matches!(
+                step,
+                Step::StartEtcd {
+                    start: Start::Resume,
+                    ..
+                }
             );
-            published.extend(
-                Some(report).filter(|it| !reports[node].contains(it) && !published.contains(it)),
-            );
-            let is_new = |step: &Step| {
-                !steps.contains(step)
-                    && !matches!(
-                        step,
-                        Step::StartEtcd {
-                            start: Start::Resume,
-                            ..
-                        }
-                    )
-            };
-            steps.extend(step.filter(is_new));
+            if !is_resume && !steps.contains(&step) {
+                steps.push(step);
+            }
         }
-        (steps, published)
+        Choices { steps, published }
+    }
+
+    fn all_choices(&self, state: &State, reports: &[Vec<Report>]) -> Vec<Choices> {
+        (0..state.hosts.len())
+            .map(|node| self.choices(state, node, reports))
+            .collect()
     }
 }
 
@@ -187,89 +271,51 @@ impl Model for Founding {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        let report = |host: &Host| self.plan(host, false, Vec::new()).report;
-        let mut reports: Vec<Vec<Report>> =
-            state.hosts.iter().map(|host| vec![report(host)]).collect();
-        if let Some((node, stored)) = state
-            .delayed
-            .clone()
-            .filter(|(node, it)| *it != state.hosts[*node].stored)
+        let mut reports = self.reports(state);
+        let mut all_choices = self.all_choices(state, &reports);
+        // A planner may report what it has yet to store. The others may then hear that report too.
+        if all_choices
+            .iter()
+            .any(|choices| !choices.published.is_empty())
         {
-            reports[node].push(report(&Host {
-                stored,
-                ..state.hosts[node].clone()
-            }));
+            for (known, choices) in reports.iter_mut().zip(all_choices) {
+                known.extend(choices.published);
+            }
+            all_choices = self.all_choices(state, &reports);
         }
-        let options = |reports: &[Vec<Report>]| {
-            Vec::from_iter((0..state.hosts.len()).map(|it| self.steps(state, it, reports)))
-        };
-        let mut choices = options(&reports);
-        // Only a planner that reports what it has yet to store has anything to add here.
-        if choices.iter().any(|(_, published)| !published.is_empty()) {
-            reports
-                .iter_mut()
-                .zip(choices)
-                .for_each(|(known, (_, published))| known.extend(published));
-            choices = options(&reports);
-        }
-        for (node, (steps, _)) in choices.into_iter().enumerate() {
-            actions.extend(steps.into_iter().map(|step| Action::Step(node, step)));
-            let has_state = state.hosts[node].stored != Stored::new(state.hosts[node].stored.node);
-            actions.extend((has_state && state.wipes < self.wipes).then_some(Action::Wipe(node)));
-            actions
-                .extend((self.has_delay && state.delayed.is_none()).then_some(Action::Delay(node)));
-            actions
-                .extend((state.requests[node] != Requested::Over).then_some(Action::Request(node)));
+        for (node, choices) in all_choices.into_iter().enumerate() {
+            for step in choices.steps {
+                actions.push(Action::Step(node, step));
+            }
+            let stored = &state.hosts[node].stored;
+            let has_state = *stored != Stored::new(stored.node);
+            if has_state && state.wipes < self.wipes {
+                actions.push(Action::Wipe(node));
+            }
+            if self.has_delay && state.delayed.is_none() {
+                actions.push(Action::Delay(node));
+            }
+            if state.requests[node] != Requested::Over {
+                actions.push(Action::Request(node));
+            }
         }
     }
 
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut next = state.clone();
         match action {
-            Action::Step(node, Step::Store(stored)) => next.hosts[node].stored = stored,
-            Action::Step(
-                node,
-                Step::StartEtcd {
-                    start: Start::Found(charter),
-                    ..
-                },
-            ) => {
-                let id = next.hosts[node].stored.node;
-                next.hosts[node].data = Data::Member {
-                    cluster: ClusterId(charter.token.0),
-                    member: MemberId(id.0),
-                };
-                next.lost_data |=
-                    next.started
-                        .contains(&(charter.token, charter.founders.len(), id));
-                next.started
-                    .push((charter.token, charter.founders.len(), id));
-                next.started.sort();
+            Action::Step(node, step) => next.take_step(node, step),
+            Action::Wipe(node) => next.wipe(node),
+            Action::Delay(node) => {
+                let stored = state.hosts[node].stored.clone();
+                next.delayed = Some(Delayed { node, stored });
             }
-            Action::Step(node, Step::DiscardData(_)) => {
-                let data = std::mem::replace(&mut next.hosts[node].data, Data::Empty);
-                next.lost_data |= state
-                    .founded()
-                    .any(|it| matches!(data, Data::Member { cluster, .. } if cluster.0 == it.0));
-            }
-            Action::Step(_, step) => unreachable!("{step:?} with no etcd running"),
-            Action::Wipe(node) => {
-                next.wipes += 1;
-                next.hosts[node] = Host::new(
-                    state.hosts[node].number,
-                    NodeId(state.hosts[node].stored.node.0 + 16),
-                );
-                next.requests[node] = if state.requests[node] == Requested::NotYet {
-                    Requested::NotYet
-                } else {
-                    Requested::Over
+            Action::Request(node) => {
+                next.requests[node] = match state.requests[node] {
+                    Requested::NotYet => Requested::Waiting,
+                    Requested::Waiting | Requested::Over => Requested::Over,
                 };
             }
-            Action::Delay(node) => next.delayed = Some((node, state.hosts[node].stored.clone())),
-            Action::Request(node) if state.requests[node] == Requested::NotYet => {
-                next.requests[node] = Requested::Waiting
-            }
-            Action::Request(node) => next.requests[node] = Requested::Over,
         }
         Some(next)
     }
@@ -279,7 +325,7 @@ impl Model for Founding {
             host.stored
                 .role
                 .charter()
-                .is_none_or(|(it, _)| it.ballot.round <= self.last_round)
+                .is_none_or(|(charter, _)| charter.ballot.round <= self.last_round)
         })
     }
 
