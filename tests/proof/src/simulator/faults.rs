@@ -1,3 +1,5 @@
+//! The faults that a schedule inflicts, and the mending at its end.
+
 use std::time::Duration;
 
 use super::Simulation;
@@ -23,120 +25,131 @@ faults! {
 
 impl Simulation {
     pub(super) fn inflict(&mut self) -> Result<(), Broken> {
-        use Fault::*;
         let all: Vec<Fault> = WEIGHTS
             .iter()
             .flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight))
             .collect();
-        let (fault, count) = (self.random.choice(all).unwrap(), self.agents.len());
-        let (host, other) = (self.random.usize(..count), self.random.usize(..count));
+        let fault = self.random.choice(all).unwrap();
+        let host = self.random.usize(..self.agents.len());
+        let other = self.random.usize(..self.agents.len());
         self.trace(format_args!("{fault:?} {host} ({other})"));
+        self.strike(fault, host, other);
+        self.history.last_fault = self.now;
+        self.world.elect()?;
+        self.note_health();
+        Ok(())
+    }
+
+    /// Only a fault that involves two hosts uses `other`, which may be the same as `host`.
+    fn strike(&mut self, fault: Fault, host: usize, other: usize) {
+        use Fault::*;
         match fault {
             KillAgent => self.agents[host] = None,
-            Freeze => {
-                let until = self.now + Duration::from_secs(self.random.u64(..30));
-                self.agents[host]
-                    .iter_mut()
-                    .for_each(|agent| agent.frozen_until = until);
-            }
+            Freeze => self.freeze(host),
             KillEtcd => self.kill_etcd(host),
             PowerCut => {
                 self.agents[host] = None;
                 self.world.hosts[host].lose_power();
             }
             Boot => self.boot(host),
-            // If every node that knows of the cluster is wiped, the rest do found another: that is the stated limit.
             Wipe | LoseData if !self.may_wipe() => {}
             Wipe => {
                 self.history.wipes += 1;
                 self.wipe(host);
             }
-            LoseData
-                if self.world.hosts[host]
-                    .stored
-                    .role
-                    .membership()
-                    .is_some_and(|it| it.has_data) =>
-            {
-                self.history.wipes += 1;
-                self.kill_etcd(host);
-                self.world.hosts[host].data = Data::Empty;
-            }
-            LoseData => {}
-            Isolate => {
-                self.world
-                    .blocked
-                    .iter_mut()
-                    .for_each(|blocked| *blocked |= 1 << host);
-                self.world.blocked[host] = u8::MAX;
-            }
+            LoseData => self.lose_data(host),
+            Isolate => self.isolate(host),
             OneWay => self.world.blocked[host] |= 1 << other,
             Reconnect => self.reconnect(),
             LateAddress => {
-                (
-                    self.world.hosts[host].has_address,
-                    self.world.hosts[host].etcd,
-                ) = (false, None);
+                self.world.hosts[host].has_address = false;
+                self.world.hosts[host].etcd = None;
                 self.boot(host);
             }
             Renumber => self.renumber(host),
-            RenumberAll => (0..count).for_each(|host| self.renumber(host)),
-            Swap => {
-                let numbers = (
-                    self.world.hosts[host].number,
-                    self.world.hosts[other].number,
-                );
-                (
-                    self.world.hosts[other].number,
-                    self.world.hosts[host].number,
-                ) = numbers;
+            RenumberAll => (0..self.agents.len()).for_each(|host| self.renumber(host)),
+            Swap => self.swap_addresses(host, other),
+            NewIdentity => {
+                for host in &mut self.world.hosts {
+                    host.identity.0 += 1;
+                }
             }
-            NewIdentity => self
-                .world
-                .hosts
-                .iter_mut()
-                .for_each(|host| host.identity.0 += 1),
             Leave => {
                 self.history.asked_to_leave[host] = true;
                 self.ask(host, Operation::Leave);
             }
-            Remove => {
-                self.history.asked_to_leave[other] = true;
-                self.world
-                    .entry(other)
-                    .map(|entry| entry.id)
-                    .into_iter()
-                    .for_each(|it| self.ask(host, Operation::Remove(it)));
-            }
+            Remove => self.ask_to_remove(host, other),
             Restart => self.ask(host, Operation::Restart),
             Forfeit => self.ask(host, Operation::Forfeit),
-            Compact => self
-                .world
-                .hosts
-                .iter_mut()
-                .filter(|it| !it.is_defragmenting())
-                .for_each(|it| it.database = Fragmentation::Wasteful),
-            // A careless operator, who does not look whether the other nodes are really down.
-            Recover if self.world.founded.is_some() => {
-                let from_snapshot = self.random.bool();
-                let recovery = Recovery {
-                    from_snapshot,
-                    is_dry_run: false,
-                    is_forced: false,
-                };
-                self.ask(host, Operation::Recover(recovery));
-                self.ask(other, Operation::Recover(recovery));
-            }
-            Recover => {}
+            Compact => self.compact(),
+            Recover => self.recover_carelessly(host, other),
         }
-        self.history.last_fault = self.now;
-        self.world.elect().map(|()| self.note_health())
+    }
+
+    fn freeze(&mut self, host: usize) {
+        let until = self.now + Duration::from_secs(self.random.u64(..30));
+        if let Some(agent) = &mut self.agents[host] {
+            agent.frozen_until = until;
+        }
+    }
+
+    /// etcd's data goes, and the agent's own state stays.
+    fn lose_data(&mut self, host: usize) {
+        let membership = self.world.hosts[host].stored.role.membership();
+        if membership.is_some_and(|membership| membership.has_data) {
+            self.history.wipes += 1;
+            self.kill_etcd(host);
+            self.world.hosts[host].data = Data::Empty;
+        }
+    }
+
+    fn isolate(&mut self, host: usize) {
+        for blocked in &mut self.world.blocked {
+            *blocked |= 1 << host;
+        }
+        self.world.blocked[host] = u8::MAX;
+    }
+
+    fn swap_addresses(&mut self, host: usize, other: usize) {
+        let number = self.world.hosts[host].number;
+        self.world.hosts[host].number = self.world.hosts[other].number;
+        self.world.hosts[other].number = number;
+    }
+
+    /// A compaction leaves each database with space to give back.
+    fn compact(&mut self) {
+        for host in &mut self.world.hosts {
+            if !host.is_defragmenting() {
+                host.database = Fragmentation::Wasteful;
+            }
+        }
+    }
+
+    fn ask_to_remove(&mut self, host: usize, subject: usize) {
+        self.history.asked_to_leave[subject] = true;
+        let member = self.world.entry(subject).map(|entry| entry.id);
+        if let Some(member) = member {
+            self.ask(host, Operation::Remove(member));
+        }
+    }
+
+    /// An operator asks two nodes to recover, and does not look whether the others are really down.
+    fn recover_carelessly(&mut self, host: usize, other: usize) {
+        if self.world.founded.is_none() {
+            return;
+        }
+        let recovery = Recovery {
+            from_snapshot: self.random.bool(),
+            is_dry_run: false,
+            is_forced: false,
+        };
+        self.ask(host, Operation::Recover(recovery));
+        self.ask(other, Operation::Recover(recovery));
     }
 
     pub(super) fn ask(&mut self, host: usize, operation: Operation) {
-        if let Some(agent) = self.agents[host]
-            .as_mut()
-            .filter(|agent| agent.request.is_none())
+        if let Some(agent) = &mut self.agents[host]
+            && agent.request.is_none()
         {
             agent.has_removed = false;
             agent.request = Some(Request {
@@ -147,6 +160,7 @@ impl Simulation {
         }
     }
 
+    /// If every node that knows of the cluster is wiped, the rest do found another. That is a stated limit, so no schedule goes that far.
     pub(super) fn may_wipe(&self) -> bool {
         self.history.wipes + 1 < self.size
     }
@@ -165,27 +179,21 @@ impl Simulation {
     }
 
     fn renumber(&mut self, host: usize) {
-        self.world.hosts[host].number = self
-            .world
-            .hosts
-            .iter()
-            .map(|host| host.number)
-            .max()
-            .unwrap()
-            + 1;
+        let highest = self.world.hosts.iter().map(|host| host.number).max();
+        self.world.hosts[host].number = highest.unwrap() + 1;
     }
 
     fn reconnect(&mut self) {
         self.world.blocked = [0; 8];
-        self.world
-            .hosts
-            .iter_mut()
-            .for_each(|host| host.has_address = true);
+        for host in &mut self.world.hosts {
+            host.has_address = true;
+        }
     }
 
     pub(super) fn mend(&mut self) -> Result<(), Broken> {
         self.trace(format_args!("Mend"));
-        (self.is_faulty, self.history.last_fault) = (false, self.now);
+        self.is_faulty = false;
+        self.history.last_fault = self.now;
         self.reconnect();
         for host in 0..self.agents.len() {
             match &mut self.agents[host] {
