@@ -39,7 +39,7 @@ enum Deed {
     Terminate,
 }
 
-/// Each schedule draws on a few of these, so that their deeds meet each other often.
+/// Each schedule draws on a few themes, so that their deeds meet each other often.
 const THEMES: [&[Deed]; 6] = {
     use {Deed::*, Nature::*};
     [
@@ -72,8 +72,9 @@ pub(super) struct Operator {
     released: u8,
     /// Tells each new setup from the earlier ones.
     serial: u64,
-    /// The steps of the CA's replacement that every node begins on, and is to end on.
+    /// The step of the CA's replacement that every node begins on.
     first_ca_step: usize,
+    /// The step that every node is to end on, once the operator has chosen it.
     last_ca_step: Option<usize>,
     pub is_terminating: [bool; 8],
     /// A machine whose agent has said that it may be reset, or taken away.
@@ -94,7 +95,7 @@ impl Operator {
         let themes = random.choice([0, 0, 1, 2, 3]).unwrap();
         let mut deeds = Vec::new();
         for _ in 0..themes {
-            // Bad setups are what trials are for.
+            // The theme of bad setups is the likeliest, since trials exist to catch them.
             let theme = random.choice([0, 1, 1, 1, 2, 3, 4, 5]).unwrap();
             deeds.extend(THEMES[theme]);
         }
@@ -171,74 +172,90 @@ fn is_sound(setup: &Setup) -> bool {
 }
 
 impl Simulation {
-    /// None of this is a machine's failure, so none of it excuses a lost quorum.
+    /// The operator does one deed. A deed is no machine's failure, so it excuses no lost quorum.
     pub(super) fn meddle(&mut self) -> Result<(), Broken> {
         let Some(deed) = self.random.choice(&self.operator.deeds).copied() else {
             return Ok(());
         };
         let host = self.random.usize(..self.agents.len());
         // Most changes go to every node, and some to a few.
-        let reach = if self.random.u8(..4) > 0 {
-            u8::MAX
-        } else {
+        let reach = if self.one_in(4) {
             self.random.u8(..)
+        } else {
+            u8::MAX
         };
         let hosts: Vec<usize> = (0..self.agents.len())
             .filter(|host| reach & 1 << host != 0)
             .collect();
         self.trace(format_args!("{deed:?} {host} ({hosts:?})"));
-        let cluster = self.world.hosts[host].running_as().map(|(id, _)| id);
-        match (deed, cluster) {
-            (Deed::GoodFlag, _) => self.configure(&hosts, |setup, serial| {
+        self.perform(deed, host, &hosts);
+        Ok(())
+    }
+
+    /// A request goes to `host`, and a change of config to `hosts`.
+    fn perform(&mut self, deed: Deed, host: usize, hosts: &[usize]) {
+        match deed {
+            Deed::GoodFlag => self.configure(hosts, |setup, serial| {
                 setups::with_flag(setup, "snapshot-count", serial)
             }),
-            (Deed::Install(nature), _) => {
-                self.configure(&hosts, |setup, serial| nature.given_to(setup, serial))
+            Deed::Install(nature) => {
+                self.configure(hosts, |setup, serial| nature.given_to(setup, serial))
             }
-            (Deed::AskAgain, _) => self.ask_again(host),
-            (Deed::NextCaStep, _) => {
+            Deed::AskAgain => self.ask_again(host),
+            Deed::NextCaStep => {
                 let lowest = self.world.hosts.iter().map(ca_step).min().unwrap();
-                self.offer_ca_step(&hosts, (lowest + 1).min(CA_STEPS.len() - 1));
+                self.offer_ca_step(hosts, (lowest + 1).min(CA_STEPS.len() - 1));
             }
-            (Deed::AnyCaStep, _) => {
+            Deed::AnyCaStep => {
                 let step = self.random.usize(..CA_STEPS.len());
-                self.offer_ca_step(&hosts, step);
+                self.offer_ca_step(hosts, step);
             }
-            (Deed::ToggleAuthentication, Some(id)) if self.world.serves(host) => {
-                self.world.cluster_mut(id).denies_agents ^= true;
-            }
-            (Deed::ForceRecovery, Some(_)) => {
-                let is_forced = self.random.bool();
-                let from_snapshot = self.random.bool();
-                self.ask(
-                    host,
-                    Operation::Recover(Recovery {
-                        from_snapshot,
-                        is_dry_run: false,
-                        is_forced,
-                    }),
-                );
-            }
-            (Deed::FillDatabase, _) => self.world.database_bytes = FULL_DATABASE,
-            (Deed::RaiseQuota, _) => self.raise_quota(&hosts),
-            (Deed::AbandonUnknownTurn, Some(id)) if self.world.serves(host) => {
-                self.abandon_unknown_turn(id)
-            }
-            (Deed::Defragment, _) => self.ask(host, Operation::Defragment),
-            (Deed::Reboot, _) => self.ask(host, Operation::Reboot),
-            (Deed::Vacate | Deed::Terminate, _)
-                if self.may_wipe() && self.world.founded.is_some() =>
-            {
-                self.history.wipes += 1;
-                self.history.asked_to_leave[host] = true;
-                match deed {
-                    Deed::Vacate => self.ask(host, Operation::Vacate),
-                    _ => self.operator.is_terminating[host] = true,
+            Deed::ToggleAuthentication => {
+                if let Some(id) = self.served_cluster(host) {
+                    self.world.cluster_mut(id).denies_agents ^= true;
                 }
             }
-            _ => {}
+            Deed::ForceRecovery => self.recover_beside_etcd(host),
+            Deed::FillDatabase => self.world.database_bytes = FULL_DATABASE,
+            Deed::RaiseQuota => self.raise_quota(hosts),
+            Deed::AbandonUnknownTurn => {
+                if let Some(id) = self.served_cluster(host) {
+                    self.abandon_unknown_turn(id);
+                }
+            }
+            Deed::Defragment => self.ask(host, Operation::Defragment),
+            Deed::Reboot => self.ask(host, Operation::Reboot),
+            Deed::Vacate | Deed::Terminate if !self.may_wipe() || self.world.founded.is_none() => {}
+            Deed::Vacate => {
+                self.note_departure(host);
+                self.ask(host, Operation::Vacate);
+            }
+            Deed::Terminate => {
+                self.note_departure(host);
+                self.operator.is_terminating[host] = true;
+            }
         }
-        Ok(())
+    }
+
+    /// Asks a node whose etcd runs to recover, with force or without.
+    fn recover_beside_etcd(&mut self, host: usize) {
+        if self.world.hosts[host].running_as().is_none() {
+            return;
+        }
+        let is_forced = self.random.bool();
+        let from_snapshot = self.random.bool();
+        let recovery = Recovery {
+            from_snapshot,
+            is_dry_run: false,
+            is_forced,
+        };
+        self.ask(host, Operation::Recover(recovery));
+    }
+
+    /// A machine that is to be taken away counts as a wipe from now on.
+    fn note_departure(&mut self, host: usize) {
+        self.history.wipes += 1;
+        self.history.asked_to_leave[host] = true;
     }
 
     fn configure(&mut self, hosts: &[usize], change: impl Fn(&Setup, u64) -> Setup) {
@@ -317,14 +334,20 @@ impl Simulation {
             Review::Undecided => return Ok(()),
             Review::Refused(_) => {
                 self.events.insert(Event::CaStepRefused);
-                agent.offer.take_if(|offer| !offer.keeps_asking);
+                if !offer.keeps_asking {
+                    agent.offer = None;
+                }
                 return Ok(());
             }
             Review::Accepted { .. } => agent.offer = None,
         }
+        self.adopt_trust(host, trust)
+    }
 
+    /// Puts an accepted list of CAs into a host's config, and judges the effect.
+    fn adopt_trust(&mut self, host: usize, trust: Vec<Token>) -> Result<(), Broken> {
         let guarded = self.guarded_cluster(host);
-        let is_new_issuer = own.wanted.trust.first() != trust.first();
+        let is_new_issuer = self.world.hosts[host].wanted.trust.first() != trust.first();
         if is_new_issuer && guarded.is_some() {
             self.events.insert(Event::CaIssuerChanged);
         }
@@ -374,68 +397,64 @@ impl Simulation {
             return Ok(());
         }
         let all: Vec<usize> = (0..self.agents.len()).collect();
-        if self.random.u8(..12) == 0 {
-            self.world
-                .clusters
-                .iter_mut()
-                .for_each(|cluster| cluster.denies_agents = false);
+        if self.one_in(12) {
+            for cluster in &mut self.world.clusters {
+                cluster.denies_agents = false;
+            }
         }
         if self.operator.replaces_ca() {
             self.align_cas();
         }
-        let has_alarm = self
-            .world
-            .clusters
-            .iter()
-            .any(|cluster| cluster.roster.no_space);
-        if has_alarm
-            && self
-                .world
-                .hosts
-                .iter()
-                .any(|host| host.wanted.quota() <= FULL_DATABASE)
-        {
+        let has_small_quota = |host: &Host| host.wanted.quota() <= FULL_DATABASE;
+        if self.has_alarm() && self.world.hosts.iter().any(has_small_quota) {
             self.raise_quota(&all);
         }
-        // A sound setup has a mark if its etcd was killed.
-        for host in &all {
-            let report = self.agents[*host]
-                .as_ref()
-                .and_then(|agent| agent.report.as_ref());
-            let wanted = &self.world.hosts[*host].wanted;
-            if is_sound(wanted)
-                && report.is_some_and(|report| report.marks.failure_of(wanted).is_some())
-            {
-                self.ask_again(*host);
-            }
-        }
+        self.retry_sound_setups();
         if waited < PATIENCE {
             return Ok(());
         }
 
-        // The last voter can never leave. What the cloud does to it then is a wipe like any other.
+        // The operator calls off terminations, since the last voter can never leave. To take it away regardless would be a wipe like any other.
         self.operator.is_terminating = [false; 8];
-        let has_no_way_back =
-            |host: &Host| !host.stored.rollout.kept.as_ref().is_some_and(is_sound);
-        let is_stuck =
-            |host: &Host| has_alarm || self.operator.replaces_ca() || has_no_way_back(host);
-        if self
-            .world
-            .hosts
-            .iter()
-            .any(|host| !is_sound(&host.wanted) && is_stuck(host))
-        {
+        if self.needs_corrected_config() {
             self.trace(format_args!("The operator corrects the config"));
             self.configure(&all, |setup, serial| Nature::Sound.given_to(setup, serial));
             self.events.insert(Event::ConfigCorrected);
         }
-        if has_alarm || all.iter().any(|host| self.world.refuses_writes(*host)) {
+        if self.has_alarm() || all.iter().any(|host| self.world.refuses_writes(*host)) {
             self.remove_lost_voter();
         }
         if waited > 4 * PATIENCE {
             self.reboot_rejected_nodes()?;
         }
         Ok(())
+    }
+
+    fn has_alarm(&self) -> bool {
+        self.world
+            .clusters
+            .iter()
+            .any(|cluster| cluster.roster.no_space)
+    }
+
+    /// A sound setup has a mark if its etcd was killed while on trial.
+    fn retry_sound_setups(&mut self) {
+        for host in 0..self.agents.len() {
+            let wanted = &self.world.hosts[host].wanted;
+            let is_marked = |agent: &Agent| agent.has_marked(wanted);
+            if is_sound(wanted) && self.agents[host].as_ref().is_some_and(is_marked) {
+                self.ask_again(host);
+            }
+        }
+    }
+
+    /// A bad setup must go if it holds up a new quota or CA, or if its host has kept no sound one.
+    fn needs_corrected_config(&self) -> bool {
+        let is_change_due = self.has_alarm() || self.operator.replaces_ca();
+        self.world.hosts.iter().any(|host| {
+            let has_way_back = host.stored.rollout.kept.as_ref().is_some_and(is_sound);
+            !is_sound(&host.wanted) && (is_change_due || !has_way_back)
+        })
     }
 
     /// An agent that its own etcd rejects cannot tell whether a silent voter makes a quorum with it, so it restarts
