@@ -6,7 +6,7 @@ use super::{Agent, Simulation};
 use crate::{
     model::*,
     plan::{Call, Step},
-    world::{Broken, Fragmentation},
+    world::{Broken, Fragmentation, Host},
 };
 
 /// Longer than any result that a planner still acts on.
@@ -93,10 +93,17 @@ impl Simulation {
         self.history.turn_began.max(agent.claimed)
     }
 
+    /// The cluster that this host serves in.
+    pub(super) fn served_cluster(&self, host: usize) -> Option<ClusterId> {
+        let (id, _) = self.world.hosts[host].running_as()?;
+        self.world.serves(host).then_some(id)
+    }
+
     /// The cluster of three voters or more that this host serves in. No agent may take its quorum away.
     pub(super) fn guarded_cluster(&self, host: usize) -> Option<ClusterId> {
-        let (id, _) = self.world.hosts[host].running_as()?;
-        (self.world.serves(host) && self.world.roster(id)?.voters().count() >= 3).then_some(id)
+        let id = self.served_cluster(host)?;
+        let voters = self.world.roster(id)?.voters().count();
+        (voters >= 3).then_some(id)
     }
 
     /// Whether a host has served for so long that every agent that reaches it knows.
@@ -141,9 +148,9 @@ impl Simulation {
     ) -> Result<(), Broken> {
         let is_flawless = |host: usize| self.has_been_flawless(host);
         let holder = |member: MemberId| {
-            (0..self.agents.len()).find(|it| {
+            (0..self.agents.len()).find(|other| {
                 self.world
-                    .entry(*it)
+                    .entry(*other)
                     .is_some_and(|entry| entry.id == member)
             })
         };
@@ -190,157 +197,178 @@ impl Simulation {
         }
     }
 
+    /// How the schedule has ended, if it has.
     pub(super) fn ending(&self) -> Option<Ending> {
         let world = &self.world;
-        // Long enough for an agent to do harm, or to mend what it can.
-        let has_waited =
-            self.now - self.history.last_fault.max(self.history.last_recovery) > 3 * LONG_ENOUGH;
-        let clusters = || world.founded.iter().chain(&world.recovered).copied();
-        let working: Vec<ClusterId> = clusters()
-            .filter(|id| world.quorum_of(*id).next().is_some())
+        // A bad ending counts only once the agents have had time to do harm, or to mend what they can.
+        let last_upset = self.history.last_fault.max(self.history.last_recovery);
+        let has_waited = self.now - last_upset > 3 * LONG_ENOUGH;
+        let working: Vec<ClusterId> = world
+            .established()
+            .filter(|id| world.has_quorum(*id))
             .collect();
-        // A successor that has lost its quorum holds its members for ever, beside any older cluster that has one.
-        let is_stranded = |host: &crate::world::Host| {
-            let own = host
-                .stored
-                .role
-                .membership()
-                .map(|membership| membership.cluster);
-            own.is_some_and(|own| {
-                working
-                    .iter()
-                    .any(|it| *it != own && !world.roster(*it).unwrap().supersedes.contains(&own))
-            })
-        };
-        if !world.recovered.is_empty() && (working.len() > 1 || world.hosts.iter().any(is_stranded))
-        {
-            let is_told = self
-                .agents
-                .iter()
-                .flatten()
-                .any(|agent| agent.code == Some(Code::SplitCluster) || agent.warns_of_split);
+        if self.is_split(&working) {
+            let tells_of_split =
+                |agent: &Agent| agent.code == Some(Code::SplitCluster) || agent.warns_of_split;
+            let is_told = self.agents.iter().flatten().any(tells_of_split);
             return (has_waited && is_told).then_some(Ending::Split);
         }
-        if working.is_empty()
-            && clusters()
-                .map(Some)
-                .chain(world.founded.is_none().then_some(None))
-                .all(|id| self.is_quorum_lost(id))
-        {
-            let is_retired = world
-                .hosts
-                .iter()
-                .all(|host| matches!(host.stored.role, Role::Retired { .. }));
-            return has_waited.then_some(if world.founded.is_none() || is_retired {
+        if working.is_empty() && self.is_every_quorum_lost() {
+            let needs_reset = world.founded.is_none() || world.hosts.iter().all(Host::is_retired);
+            let ending = if needs_reset {
                 Ending::NeedsReset
             } else {
                 Ending::QuorumLost
-            });
+            };
+            return has_waited.then_some(ending);
         }
         let roster = world.roster(*working.first()?)?;
-        let available = world
-            .hosts
-            .iter()
-            .filter(|host| !matches!(host.stored.role, Role::Retired { .. }))
-            .count();
+        if !self.is_whole(roster) || !self.is_quiet(roster) {
+            return None;
+        }
+        if world.recovered.contains(&roster.cluster) {
+            Some(Ending::Recovered)
+        } else {
+            Some(Ending::Converged)
+        }
+    }
+
+    /// Whether a recovery has left the hosts in different clusters. `working` are those with a quorum.
+    fn is_split(&self, working: &[ClusterId]) -> bool {
+        let world = &self.world;
+        if world.recovered.is_empty() {
+            return false;
+        }
+        // A successor that has lost its quorum holds its members for ever, beside any older cluster that has one.
+        let is_stranded = |host: &Host| {
+            let Some(membership) = host.stored.role.membership() else {
+                return false;
+            };
+            let own = membership.cluster;
+            working.iter().any(|other| {
+                *other != own && !world.roster(*other).unwrap().supersedes.contains(&own)
+            })
+        };
+        working.len() > 1 || world.hosts.iter().any(is_stranded)
+    }
+
+    /// Whether the cluster has all the voters that it can have.
+    fn is_whole(&self, roster: &Roster) -> bool {
+        let world = &self.world;
+        let available = world.hosts.iter().filter(|host| !host.is_retired()).count();
         let serving: Vec<usize> = (0..world.hosts.len())
             .filter(|host| world.serves(*host))
             .collect();
-        let is_tidy = |host: &usize| {
-            let is_restarted = self.agents[*host]
-                .iter()
-                .flat_map(|agent| &agent.report)
-                .all(|it| !it.restart_pending);
-            is_restarted
-                && self.has_right_setup(*host)
-                && world.hosts[*host].database != Fragmentation::Defragmenting
-                && world.entry(*host).unwrap().peer_urls
-                    == Url::peers(&[world.hosts[*host].address()])
-        };
         // A dead voter stays listed until a node waits for its place. Until then it holds its URL, and delays restarts.
-        let is_whole = match roster.members.len() == serving.len() {
-            true => serving.len() == self.size.min(available) && serving.iter().all(is_tidy),
-            false => serving.len() == available,
-        };
-        let is_quiet = !roster.no_space
-            && roster.intent.is_none()
-            && roster.learners().next().is_none()
-            && self.late.is_empty();
-        (is_whole && is_quiet && self.agents.iter().flatten().all(|agent| agent.is_settled))
-            .then_some(if world.recovered.contains(&roster.cluster) {
-                Ending::Recovered
-            } else {
-                Ending::Converged
-            })
+        if roster.members.len() != serving.len() {
+            return serving.len() == available;
+        }
+        serving.len() == self.size.min(available) && serving.iter().all(|host| self.is_tidy(*host))
     }
 
-    fn is_quorum_lost(&self, cluster: Option<ClusterId>) -> bool {
+    /// Whether a serving voter has no restart, trial, defragmentation or move left to do.
+    fn is_tidy(&self, host: usize) -> bool {
+        let own = &self.world.hosts[host];
+        let report = self.agents[host]
+            .as_ref()
+            .and_then(|agent| agent.report.as_ref());
+        report.is_none_or(|report| !report.restart_pending)
+            && self.has_right_setup(host)
+            && own.database != Fragmentation::Defragmenting
+            && self.world.entry(host).unwrap().peer_urls == Url::peers(&[own.address()])
+    }
+
+    fn is_quiet(&self, roster: &Roster) -> bool {
+        !roster.no_space
+            && roster.intent.is_none()
+            && roster.learners().next().is_none()
+            && self.late.is_empty()
+            && self.agents.iter().flatten().all(|agent| agent.is_settled)
+    }
+
+    fn is_every_quorum_lost(&self) -> bool {
+        self.world.established().all(|id| self.is_quorum_lost(id))
+            && (self.world.founded.is_some() || self.is_founding_doomed())
+    }
+
+    fn is_quorum_lost(&self, id: ClusterId) -> bool {
         let world = &self.world;
         // While a successor's member exists, the former members rightly start no etcd, whatever data they have.
-        let mut memberships = world
+        let has_successor = world
             .hosts
             .iter()
-            .filter_map(|host| host.stored.role.membership());
-        if cluster.is_some_and(|id| memberships.any(|it| it.supersedes.contains(&id))) {
+            .filter_map(|host| host.stored.role.membership())
+            .any(|membership| membership.supersedes.contains(&id));
+        if has_successor {
             return true;
         }
-        // Until a cluster has had a quorum, its charter says who the voters are.
-        let charters = || {
-            world
-                .hosts
-                .iter()
-                .filter_map(|host| Some((host, host.stored.role.charter()?.0)))
+        let Some(roster) = world.roster(id) else {
+            return self.is_founding_doomed();
         };
-        let can_start = |host: &crate::world::Host, charter: &Charter| {
-            charter.founder(host.stored.node).is_some()
-                && (host.stored.role.membership().is_none() || host.data != Data::Empty)
+        let has_data = |host: usize| {
+            let cluster = world.hosts[host].stored.role.cluster();
+            world.is_voter(host) && cluster.is_none_or(|cluster| cluster == id)
         };
-        let Some(roster) = cluster.and_then(|id| world.roster(id)) else {
-            let is_doomed = |charter: &Charter| {
-                charters()
-                    .filter(|(host, it)| *it == charter && can_start(host, charter))
-                    .count()
-                    < majority(charter.founders.len())
-            };
-            // A founder that has lost its data has held a cluster, and no longer knows the charter that it sealed.
-            let has_forgotten = world.hosts.iter().any(|host| {
-                matches!(
-                    host.stored.role,
-                    Role::Outsider { .. } | Role::Retired { .. }
-                )
-            });
-            let is_sealed = world
-                .hosts
-                .iter()
-                .any(|host| matches!(host.stored.role.charter(), Some((_, Stage::Sealed))));
-            let are_all_doomed =
-                charters().next().is_some() && charters().all(|(_, it)| is_doomed(it));
-            return self.history.wipes > 0 && (are_all_doomed || (has_forgotten && !is_sealed));
-        };
-        let has_data = (0..world.hosts.len())
-            .filter(|host| {
-                world.is_voter(*host)
-                    && world.hosts[*host]
-                        .stored
-                        .role
-                        .cluster()
-                        .is_none_or(|it| it == roster.cluster)
-            })
+        let with_data = (0..world.hosts.len())
+            .filter(|host| has_data(*host))
             .count();
-        let has_data = has_data
-            + world
-                .hosts
-                .iter()
-                .filter(|it| {
-                    it.stored
-                        .role
-                        .membership()
-                        .is_some_and(|own| own.cluster == roster.cluster && own.data() == it.staged)
-                })
-                .count();
-        let unstarted = charters()
-            .filter(|(host, it)| host.stored.role.membership().is_none() && can_start(host, it))
+        let staged = world
+            .hosts
+            .iter()
+            .filter(|host| has_staged_membership(host, id))
             .count();
-        has_data + unstarted < majority(roster.voters().count())
+        let unstarted = world
+            .hosts
+            .iter()
+            .filter(|host| is_unstarted_founder(host))
+            .count();
+        with_data + staged + unstarted < majority(roster.voters().count())
     }
+
+    /// Until a cluster has had a quorum, its charter says who the voters are.
+    fn is_founding_doomed(&self) -> bool {
+        let hosts = &self.world.hosts;
+        let is_doomed = |charter: &Charter| {
+            let able = hosts
+                .iter()
+                .filter(|host| charter_of(host) == Some(charter) && can_start(host, charter))
+                .count();
+            able < majority(charter.founders.len())
+        };
+        let charters = || hosts.iter().filter_map(charter_of);
+        let are_all_doomed = charters().next().is_some() && charters().all(is_doomed);
+        // A founder that has lost its data has held a cluster, and no longer knows the charter that it sealed.
+        let has_forgotten = hosts.iter().any(|host| {
+            matches!(
+                host.stored.role,
+                Role::Outsider { .. } | Role::Retired { .. }
+            )
+        });
+        let is_sealed = hosts
+            .iter()
+            .any(|host| matches!(host.stored.role.charter(), Some((_, Stage::Sealed))));
+        self.history.wipes > 0 && (are_all_doomed || (has_forgotten && !is_sealed))
+    }
+}
+
+fn charter_of(host: &Host) -> Option<&Charter> {
+    let (charter, _) = host.stored.role.charter()?;
+    Some(charter)
+}
+
+/// Whether a host is one of a charter's founders, and has lost no data.
+fn can_start(host: &Host, charter: &Charter) -> bool {
+    charter.founder(host.stored.node).is_some()
+        && (host.stored.role.membership().is_none() || host.data != Data::Empty)
+}
+
+fn is_unstarted_founder(host: &Host) -> bool {
+    host.stored.role.membership().is_none()
+        && charter_of(host).is_some_and(|charter| can_start(host, charter))
+}
+
+/// Whether a host is a member of a recovered cluster, with its data yet to be put in place.
+fn has_staged_membership(host: &Host, id: ClusterId) -> bool {
+    let membership = host.stored.role.membership();
+    membership.is_some_and(|own| own.cluster == id && own.data() == host.staged)
 }
