@@ -66,7 +66,7 @@ impl Simulation {
     ) -> Result<(), Broken> {
         match step {
             Step::StopVoter(checked) => {
-                if agent.report.as_ref().is_some_and(Report::claims_turn) {
+                if agent.claims_turn() {
                     self.events.insert(Event::TurnWithoutKey);
                 }
                 if matches!(checked.change(), Change::Restart { urgent: true, .. }) {
@@ -155,18 +155,15 @@ impl Simulation {
         if launch.trial.is_some() && !self.trials.tried.contains(&launch.setup) {
             self.trials.tried.push(launch.setup.clone());
         }
-        // A member with nothing kept has nothing else to run, and trust does not always go back.
+        // A member with nothing kept has nothing else to run.
         let Some(kept) = &own.stored.rollout.kept else {
             return Ok(());
         };
-        if (kept.binary, &kept.flags) == (launch.setup.binary, &launch.setup.flags) {
+        // Trust does not always go back, so only the binary and the flags are compared.
+        if kept.binary == launch.setup.binary && kept.flags == launch.setup.flags {
             return Ok(());
         }
-        if agent
-            .report
-            .as_ref()
-            .is_some_and(|report| report.marks.failure_of(&launch.setup).is_some())
-        {
+        if agent.has_marked(&launch.setup) {
             return Err("every change is a trial: an agent tried a setup whose mark it held");
         }
         if Nature::of(&launch.setup) == Nature::UnknownFlag {
@@ -189,14 +186,18 @@ impl Simulation {
 
     fn judge_kept(&mut self, host: usize) -> Result<(), Broken> {
         let own = &self.world.hosts[host];
-        let (Some(setup), Some((id, _))) = (own.on_trial(), own.running_as()) else {
+        let Some(setup) = own.on_trial() else {
+            return Ok(());
+        };
+        let Some((id, _)) = own.running_as() else {
             return Ok(());
         };
         let is_alarmed = self.world.roster(id).is_some_and(|roster| roster.no_space);
         let is_denied = self.world.denies_agents(id);
-        // Only a write shows that writes are refused. And a member that has kept a bad setup takes it along.
+        // Only a write shows that a setup refuses writes.
         let is_unnoticeable =
             Nature::of(setup) == Nature::RefusesWrites && self.history.has_barred_writes;
+        // A member that has kept a bad setup carries its flaw into the next one.
         let was_kept = own
             .stored
             .rollout
@@ -207,10 +208,12 @@ impl Simulation {
             return Err("every change is a trial: a bad setup passed");
         }
         self.events.insert(Event::TrialPassed);
-        self.events
-            .extend(is_alarmed.then_some(Event::TrialPassedUnderAlarm));
-        self.events
-            .extend(is_denied.then_some(Event::TrialPassedWhileDenied));
+        if is_alarmed {
+            self.events.insert(Event::TrialPassedUnderAlarm);
+        }
+        if is_denied {
+            self.events.insert(Event::TrialPassedWhileDenied);
+        }
         Ok(())
     }
 
@@ -291,7 +294,7 @@ impl Simulation {
         is_failing && roster.is_some_and(|roster| roster.voters().count() == 1)
     }
 
-    /// A sound setup has reached this voter and passed there. In place of a bad one it runs what it had kept.
+    /// Whether a voter runs a sound setup that it has kept: the wanted one, unless that is bad.
     pub(super) fn has_right_setup(&self, host: usize) -> bool {
         let own = &self.world.hosts[host];
         let Some(launch) = &own.etcd else {
