@@ -1,3 +1,5 @@
+//! Runs the simulator on many seeds, and checks that the schedules exercise enough.
+
 use std::{
     collections::BTreeMap,
     env,
@@ -8,7 +10,7 @@ use std::{
     thread,
 };
 
-use proof::simulator::{Ending, Event, Simulation};
+use proof::simulator::{Ending, Event, Simulation, Trace};
 
 /// How many schedules in 10,000 must exercise each thing. These are about half of what they are today.
 const FLOORS: &[(Event, u64)] = &[
@@ -53,25 +55,23 @@ fn setting(name: &str) -> Option<u64> {
 
 /// Stops early once `enough` schedules have broken a promise.
 fn run(count: u64, enough: u64) -> Tally {
-    let (next, failures, tally) = (
-        AtomicU64::new(0),
-        AtomicU64::new(0),
-        Mutex::new(Tally::default()),
-    );
+    let next = AtomicU64::new(0);
+    let failures = AtomicU64::new(0);
+    let tally = Mutex::new(Tally::default());
     let work = || {
         while failures.load(Ordering::Relaxed) < enough {
             let seed = next.fetch_add(1, Ordering::Relaxed);
             if seed >= count {
                 break;
             }
-            let result = Simulation::run(seed, false);
+            let result = Simulation::run(seed, Trace::Off);
             let mut tally = tally.lock().unwrap();
             match result {
                 Ok((ending, events)) => {
                     *tally.endings.entry(ending).or_default() += 1;
-                    events
-                        .into_iter()
-                        .for_each(|event| *tally.events.entry(event).or_default() += 1);
+                    for event in events {
+                        *tally.events.entry(event).or_default() += 1;
+                    }
                 }
                 Err(promise) => {
                     tally.broken.entry(promise).or_default().push(seed);
@@ -93,7 +93,8 @@ fn run(count: u64, enough: u64) -> Tally {
 #[test]
 fn fault_schedules_keep_the_promises_and_converge() {
     if let Some(seed) = setting("SEED") {
-        return println!("{:?}", Simulation::run(seed, true).unwrap());
+        println!("{:?}", Simulation::run(seed, Trace::On).unwrap());
+        return;
     }
     let count = setting("SCHEDULES").unwrap_or(10_000);
     let Tally {

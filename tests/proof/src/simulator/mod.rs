@@ -143,6 +143,13 @@ struct LateCall {
     checked: Duration,
 }
 
+/// Whether a run prints every fault and every step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trace {
+    Off,
+    On,
+}
+
 pub struct Simulation {
     random: Rng,
     is_traced: bool,
@@ -162,16 +169,16 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Also returns what the schedule has exercised. With `is_traced`, it prints every fault and every step.
-    pub fn run(seed: u64, is_traced: bool) -> Result<(Ending, BTreeSet<Event>), Broken> {
-        let mut simulation = Simulation::new(seed, is_traced);
+    /// Runs the schedule of a seed. Returns how it ended, and what it has exercised.
+    pub fn run(seed: u64, trace: Trace) -> Result<(Ending, BTreeSet<Event>), Broken> {
+        let mut simulation = Simulation::new(seed, trace);
         simulation.suffer()?;
         let ending = simulation.converge()?;
         simulation.note_ending();
         Ok((ending, simulation.events))
     }
 
-    fn new(seed: u64, is_traced: bool) -> Simulation {
+    fn new(seed: u64, trace: Trace) -> Simulation {
         let mut random = Rng::with_seed(seed);
         let Shape { hosts: count, size } = random.choice(SHAPES).unwrap();
         let operator = operator::Operator::new(&mut random);
@@ -182,7 +189,7 @@ impl Simulation {
         let world = World::new((1..=count).map(new_host).collect());
         let mut simulation = Simulation {
             random,
-            is_traced,
+            is_traced: trace == Trace::On,
             now: Duration::ZERO,
             is_faulty: true,
             size,
