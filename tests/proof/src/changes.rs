@@ -1,8 +1,9 @@
 //! Every interleaving of changes to a cluster of three voters and a spare, within bounds.
 //!
-//! Deciding on a step and its taking effect are separate, with anything in between. A call may also outlive its caller's
-//! patience, or its caller, and land later. Every wait, such as `replaceAfter`, may have run out at any time, except
-//! that a turn and its late calls are over before anyone gives up on them. etcd's own check notices nothing.
+//! Deciding on a step and its taking effect are separate, with anything in between. A call may also
+//! outlive its caller's patience, or its caller, and land later. Every wait, such as
+//! `replaceAfter`, may have run out at any time, except that a turn and its late calls are over
+//! before anyone gives up on them. etcd's own check notices nothing.
 
 use std::time::Duration;
 
@@ -195,7 +196,8 @@ impl State {
         &self.world.clusters[0].roster
     }
 
-    /// Each running agent's report. A report depends on which agents answer at all, so this takes two passes.
+    /// Each running agent's report. A report depends on which agents answer at all, so this takes
+    /// two passes.
     fn reports(&self) -> Vec<Option<Report>> {
         let mut reports: Vec<Option<Report>> = vec![None; HOSTS];
         for _ in 0..2 {
@@ -262,7 +264,8 @@ impl State {
         planner.next(stored, &seen)
     }
 
-    /// A new revision only needs to differ from those still in use. Taking the lowest keeps the states few.
+    /// A new revision only needs to differ from those still in use. Taking the lowest keeps the
+    /// states few.
     fn lowest_unused_revision(&self) -> i64 {
         let is_used = |number: i64| {
             self.in_flight().any(|step| match call_of(step) {
@@ -320,7 +323,8 @@ impl State {
         self.world.elect()
     }
 
-    /// A store, a start or a discard takes effect at once, since no other agent can tell when it happens.
+    /// A store, a start or a discard takes effect at once, since no other agent can tell when it
+    /// happens.
     fn decide(&mut self, node: usize, step: Step) -> Result<(), Broken> {
         match step {
             Step::Store(stored) => {

@@ -1,4 +1,5 @@
-//! etcd's membership rules, and the keys that agents write. `tests/conformance.rs` holds them against real etcd.
+//! etcd's membership rules, and the keys that agents write. `tests/conformance.rs` holds them
+//! against real etcd.
 
 use crate::{
     model::{Change, Claim, ClusterId, Intent, Member, MemberId, Revision, Roster, Url, majority},
@@ -67,7 +68,8 @@ impl Cluster {
         }
     }
 
-    /// Records that a member has reached a quorum. All members get the same name, since nothing may depend on names.
+    /// Records that a member has reached a quorum. All members get the same name, since nothing may
+    /// depend on names.
     pub fn publish(&mut self, id: MemberId) {
         for member in &mut self.roster.members {
             if member.id == id && !member.has_started() {

@@ -1,7 +1,8 @@
 //! Every interleaving of founding, within bounds.
 //!
-//! Before each step a node hears from each other node its current report, nothing, or a report that was delayed. The
-//! planner starts afresh for each step, so the agent crashes between any two. etcd's ports never answer.
+//! Before each step a node hears from each other node its current report, nothing, or a report that
+//! was delayed. The planner starts afresh for each step, so the agent crashes between any two.
+//! etcd's ports never answer.
 
 use stateright::{Model, Property};
 
@@ -17,7 +18,8 @@ pub struct Founding {
     pub views: Vec<Vec<usize>>,
     /// `None` for manual founding.
     pub size: Option<usize>,
-    /// The nodes that are sent a bootstrap. They reach each other, since a bootstrap overrides silence.
+    /// The nodes that are sent a bootstrap. They reach each other, since a bootstrap overrides
+    /// silence.
     pub bootstraps: Vec<usize>,
     pub wipes: u8,
     pub has_delay: bool,
@@ -77,7 +79,8 @@ pub enum Action {
 }
 
 impl State {
-    /// The charters under which a majority of the founders have started, so that a write may have been acknowledged.
+    /// The charters under which a majority of the founders have started, so that a write may have
+    /// been acknowledged.
     fn founded(&self) -> impl Iterator<Item = Token> {
         let groups = self.started.chunk_by(|a, b| a.charter == b.charter);
         groups

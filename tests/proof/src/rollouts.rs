@@ -1,8 +1,10 @@
-//! Every interleaving of a rollout to three voters, within bounds: trials, and turns while an alarm comes and goes.
+//! Every interleaving of a rollout to three voters, within bounds: trials, and turns while an alarm
+//! comes and goes.
 //!
-//! An agent's report is part of the state, so others act on what it last said, and a delay keeps an older one in one
-//! agent's hands. Deciding on a stop or a call and its taking effect are separate, with anything in between. An agent
-//! with nothing to do may find that things have stood as they are for longer than a soak, or than its patience.
+//! An agent's report is part of the state, so others act on what it last said, and a delay keeps an
+//! older one in one agent's hands. Deciding on a stop or a call and its taking effect are separate,
+//! with anything in between. An agent with nothing to do may find that things have stood as they
+//! are for longer than a soak, or than its patience.
 
 mod planning;
 mod properties;
@@ -41,7 +43,8 @@ struct Agent {
     pending: Option<Pending>,
 }
 
-/// The part of a report that does not follow from the world. It is also what the planner has to remember.
+/// The part of a report that does not follow from the world. It is also what the planner has to
+/// remember.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Said {
     wants_turn: bool,

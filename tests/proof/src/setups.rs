@@ -6,7 +6,8 @@ const UNKNOWN_FLAG: &str = "snapshot-cuont";
 const FATAL_FLAG: &str = "heartbeat-interval";
 const STIFLING_FLAG: &str = "max-request-bytes";
 
-/// How etcd behaves on a setup. The planner cannot tell natures apart before it has tried them, except for an unknown flag.
+/// How etcd behaves on a setup. The planner cannot tell natures apart before it has tried them,
+/// except for an unknown flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Nature {
     Sound,
@@ -61,7 +62,8 @@ impl Nature {
         )
     }
 
-    /// The same quota and CAs, with a binary or a flag of this nature. Different serials give different setups.
+    /// The same quota and CAs, with a binary or a flag of this nature. Different serials give
+    /// different setups.
     pub fn given_to(self, setup: &Setup, serial: u64) -> Setup {
         let mut next = setup.clone();
         next.flags

@@ -1,4 +1,5 @@
-//! Hosts, a network and etcd, as far as a planner can observe or change them. It has no clock and no randomness.
+//! Hosts, a network and etcd, as far as a planner can observe or change them. It has no clock and
+//! no randomness.
 
 mod calls;
 mod election;
@@ -35,7 +36,8 @@ pub struct World {
     pub have_run: Vec<(ClusterId, MemberId)>,
     /// The cluster that has had a quorum, and so may have acknowledged writes.
     pub founded: Option<ClusterId>,
-    /// The clusters that operators' recoveries have made, oldest first. Only these may have a quorum beside the founded one.
+    /// The clusters that operators' recoveries have made, oldest first. Only these may have a
+    /// quorum beside the founded one.
     pub recovered: Vec<ClusterId>,
     /// For each host whose etcd is within a quorum, the leader that it follows.
     pub leaders: [Option<u8>; 8],

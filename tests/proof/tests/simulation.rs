@@ -12,7 +12,8 @@ use std::{
 
 use proof::simulator::{Ending, Event, Simulation, Trace};
 
-/// How many schedules in 10,000 must exercise each thing. These are about half of what they are today.
+/// How many schedules in 10,000 must exercise each thing. These are about half of what they are
+/// today.
 const FLOORS: &[(Event, u64)] = &[
     (Event::WriteAcknowledged, 5000),
     (Event::TrialPassed, 1900),
@@ -88,8 +89,8 @@ fn run(count: u64, enough: u64) -> Tally {
     tally.into_inner().unwrap()
 }
 
-/// `SEED=7` replays one schedule with a trace. `SCHEDULES=1000000` runs more of them, and `FAILURES=1` stops at the
-/// first that fails.
+/// `SEED=7` replays one schedule with a trace. `SCHEDULES=1000000` runs more of them, and
+/// `FAILURES=1` stops at the first that fails.
 #[test]
 fn fault_schedules_keep_the_promises_and_converge() {
     if let Some(seed) = setting("SEED") {

@@ -1,4 +1,5 @@
-//! Runs an agent's planner on a state. A state holds no planner, so its memory is rebuilt each time.
+//! Runs an agent's planner on a state. A state holds no planner, so its memory is rebuilt each
+//! time.
 
 use super::{Action, Said, State, VOTERS};
 use crate::{
@@ -10,7 +11,8 @@ use crate::{
 /// When each agent took the key or claimed the turn, if it has.
 const ACTED: u64 = 100;
 const NOW: u64 = ACTED + 1;
-/// Longer than a soak and than an agent's patience, and shorter than it takes to give up on a key or on a trial.
+/// Longer than a soak and than an agent's patience, and shorter than it takes to give up on a key
+/// or on a trial.
 const LATER: u64 = NOW + 22;
 const POLICY: Policy = Policy {
     size: Some(VOTERS),
@@ -115,7 +117,8 @@ impl State {
             && self.agents.iter().all(|agent| agent.pending.is_none())
     }
 
-    /// Plans once, and again after a write of a soak. Such a write changes nothing that another agent sees, so it gets no state of its own.
+    /// Plans once, and again after a write of a soak. Such a write changes nothing that another
+    /// agent sees, so it gets no state of its own.
     fn plan(&self, node: usize, planner: &mut Planner, now: Moment) -> Outcome {
         let seen = observe(&self.world, node, now, |other| self.heard(node, other, now));
         let stored = &self.world.hosts[node].stored;

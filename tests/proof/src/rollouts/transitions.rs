@@ -17,7 +17,8 @@ impl State {
             Action::TakeEffect(node) => return self.take_effect(node),
             Action::DieLate(node) => {
                 self.world.hosts[node].exit();
-                // Only after an outage can two voters be on trial, and either's end may then follow the other's check.
+                // Only after an outage can two voters be on trial, and either's end may then follow
+                // the other's check.
                 if self.has_tried_cure {
                     self.note_failure();
                 }

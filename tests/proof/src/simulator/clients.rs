@@ -1,7 +1,8 @@
-//! Clients that write to every cluster that has a quorum, and the promise that no acknowledged write is lost.
+//! Clients that write to every cluster that has a quorum, and the promise that no acknowledged
+//! write is lost.
 //!
-//! A member's log is the number of the last write that it holds. Each cluster is judged by itself, since only an
-//! operator makes a successor, and accepts its losses.
+//! A member's log is the number of the last write that it holds. Each cluster is judged by itself,
+//! since only an operator makes a successor, and accepts its losses.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +32,8 @@ impl Clients {
 }
 
 impl Simulation {
-    /// One write through each cluster's voter. It reaches a bare majority for certain, and the rest by chance.
+    /// One write through each cluster's voter. It reaches a bare majority for certain, and the rest
+    /// by chance.
     pub(super) fn write(&mut self) -> Result<(), Broken> {
         for index in 0..self.world.clusters.len() {
             let id = self.world.clusters[index].roster.cluster;
@@ -96,7 +98,8 @@ impl Simulation {
         Ok(latest)
     }
 
-    /// No data goes unasked that has the last copy of a write, unless a fault has destroyed the others.
+    /// No data goes unasked that has the last copy of a write, unless a fault has destroyed the
+    /// others.
     pub(super) fn judge_discard(&self, host: usize, reason: Discard) -> Result<(), Broken> {
         let Data::Member { cluster, .. } = self.world.hosts[host].data else {
             return Ok(());

@@ -160,7 +160,8 @@ impl Simulation {
         }
     }
 
-    /// If every node that knows of the cluster is wiped, the rest do found another. That is a stated limit, so no schedule goes that far.
+    /// If every node that knows of the cluster is wiped, the rest do found another. That is a
+    /// stated limit, so no schedule goes that far.
     pub(super) fn may_wipe(&self) -> bool {
         self.history.wipes + 1 < self.size
     }

@@ -1,4 +1,5 @@
-//! Whole lives of clusters of up to seven hosts, from a seed: faults, then a mended network, then convergence.
+//! Whole lives of clusters of up to seven hosts, from a seed: faults, then a mended network, then
+//! convergence.
 
 mod clients;
 mod faults;
@@ -213,7 +214,8 @@ impl Simulation {
         simulation
     }
 
-    /// Some schedules strike during founding, and some once there is a cluster. A busy operator gets more time and fewer faults, since a rollout is slow and gets nowhere among too many.
+    /// Some schedules strike during founding, and some once there is a cluster. A busy operator
+    /// gets more time and fewer faults, since a rollout is slow and gets nowhere among too many.
     fn draw_pace(&mut self) -> Pace {
         if self.operator.is_idle() {
             Pace {
@@ -310,7 +312,8 @@ impl Simulation {
             1500
         };
         self.now += Duration::from_millis(millis);
-        // Each step of an agent moves the clock on, but what is due in a round is fixed at its start.
+        // Each step of an agent moves the clock on, but what is due in a round is fixed at its
+        // start.
         let began = self.now;
         self.land_late_calls()?;
         let mut order: Vec<usize> = (0..self.agents.len()).collect();

@@ -136,8 +136,9 @@ impl Operator {
         self.released & 1 << host != 0
     }
 
-    /// A released agent neither sends the newer fields nor reads them. Only that is modelled: behind the wire it is
-    /// today's planner, with trials of its own, where a real one would restart on any config and never go back.
+    /// A released agent neither sends the newer fields nor reads them. Only that is modelled:
+    /// behind the wire it is today's planner, with trials of its own, where a real one would
+    /// restart on any config and never go back.
     pub fn on_the_wire(&self, report: Report, sender: usize, receiver: usize) -> Report {
         if !self.is_released(sender) && !self.is_released(receiver) {
             return report;
@@ -354,7 +355,8 @@ impl Simulation {
         let served = self.world.leaders;
         self.world.hosts[host].wanted.trust = trust;
         self.world.elect()?;
-        // A released agent does not say what it trusts, so beside one the order of the steps is the operator's duty.
+        // A released agent does not say what it trusts, so beside one the order of the steps is the
+        // operator's duty.
         let is_checkable =
             self.operator.released == 0 && self.now - self.history.last_failure() > LONG_ENOUGH / 2;
         if is_checkable
@@ -391,7 +393,8 @@ impl Simulation {
         self.world.elect()
     }
 
-    /// What the operator does on a mended network. A bad setup stays in the config wherever there is a way back.
+    /// What the operator does on a mended network. A bad setup stays in the config wherever there
+    /// is a way back.
     pub(super) fn tidy_up(&mut self, waited: Duration) -> Result<(), Broken> {
         if self.operator.is_idle() {
             return Ok(());
@@ -414,7 +417,8 @@ impl Simulation {
             return Ok(());
         }
 
-        // The operator calls off terminations, since the last voter can never leave. To take it away regardless would be a wipe like any other.
+        // The operator calls off terminations, since the last voter can never leave. To take it
+        // away regardless would be a wipe like any other.
         self.operator.is_terminating = [false; 8];
         if self.needs_corrected_config() {
             self.trace(format_args!("The operator corrects the config"));
@@ -457,8 +461,9 @@ impl Simulation {
         })
     }
 
-    /// An agent that its own etcd rejects cannot tell whether a silent voter makes a quorum with it, so it restarts
-    /// nothing. Where that voter is gone for good, only a reboot brings in the corrected CA.
+    /// An agent that its own etcd rejects cannot tell whether a silent voter makes a quorum with
+    /// it, so it restarts nothing. Where that voter is gone for good, only a reboot brings in the
+    /// corrected CA.
     fn reboot_rejected_nodes(&mut self) -> Result<(), Broken> {
         for host in 0..self.agents.len() {
             let own = &self.world.hosts[host];
@@ -502,7 +507,8 @@ impl Simulation {
         }
     }
 
-    /// While no key can be written the agents replace no voter, and the restart that is the cure needs them all.
+    /// While no key can be written the agents replace no voter, and the restart that is the cure
+    /// needs them all.
     fn remove_lost_voter(&mut self) {
         let host = self.random.usize(..self.agents.len());
         let Some((cluster, _)) = self.world.hosts[host].running_as() else {

@@ -1,4 +1,5 @@
-//! Recoveries: the work behind them, the operator who repairs a lost quorum, and what they must not do.
+//! Recoveries: the work behind them, the operator who repairs a lost quorum, and what they must not
+//! do.
 
 use std::time::Duration;
 
@@ -86,7 +87,8 @@ impl Simulation {
         self.world.elect()
     }
 
-    /// The operator asks nodes at random to recover, and leaves it to them to refuse. A snapshot is the last resort.
+    /// The operator asks nodes at random to recover, and leaves it to them to refuse. A snapshot is
+    /// the last resort.
     pub(super) fn repair(&mut self) {
         let is_waiting = self
             .agents
@@ -106,14 +108,16 @@ impl Simulation {
         self.ask(host, Operation::Recover(recovery));
     }
 
-    /// Whether an operator has forced `host` to recover, and the etcd on `other` turns its agent away.
+    /// Whether an operator has forced `host` to recover, and the etcd on `other` turns its agent
+    /// away.
     pub(super) fn is_forced_past(&self, host: usize, agent: &Agent, other: usize) -> bool {
         let is_rebuffed = agent.peers[other].client_rebuff().is_some();
         let tls_failure = self.world.hosts[host].tls_failure(&self.world.hosts[other]);
         agent.is_forced_to_recover() && (is_rebuffed || tls_failure.is_some())
     }
 
-    /// Judges the step that decides a recovery by the hosts that its agent has been able to ask since the request.
+    /// Judges the step that decides a recovery by the hosts that its agent has been able to ask
+    /// since the request.
     pub(super) fn judge_recovery(
         &self,
         host: usize,

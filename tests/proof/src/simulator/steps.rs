@@ -22,7 +22,8 @@ enum Delivery {
 }
 
 impl Simulation {
-    /// Takes an agent that is out of `self.agents`, and puts it back unless it has rebooted its host.
+    /// Takes an agent that is out of `self.agents`, and puts it back unless it has rebooted its
+    /// host.
     pub(super) fn run_agent(&mut self, host: usize, mut agent: Agent) -> Result<(), Broken> {
         self.work_on_staging(host, &mut agent);
         self.probe(host, &mut agent);
@@ -114,7 +115,8 @@ impl Simulation {
         Ok(plan)
     }
 
-    /// Neither of two successors of one cluster supersedes the other, so agents tell of that split in a warning, not in a blocker.
+    /// Neither of two successors of one cluster supersedes the other, so agents tell of that split
+    /// in a warning, not in a blocker.
     fn warns_of_split(&self, host: usize, agent: &Agent, seen: &Observation) -> bool {
         if self.world.recovered.len() <= 1 {
             return false;

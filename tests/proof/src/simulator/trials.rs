@@ -245,8 +245,8 @@ impl Simulation {
         Ok(())
     }
 
-    /// Beside a released agent a CA step can go in too early. A member that it cuts off does not serve while the others
-    /// do, and that fails any trial.
+    /// Beside a released agent a CA step can go in too early. A member that it cuts off does not
+    /// serve while the others do, and that fails any trial.
     fn is_cut_off_by_ca(&self, setup: &Setup) -> bool {
         let running = || self.world.hosts.iter().filter(|host| host.etcd.is_some());
         let is_at_odds = |own: &Host| {
@@ -259,7 +259,8 @@ impl Simulation {
                 .any(is_at_odds)
     }
 
-    /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is a machine's failure.
+    /// A trial that began in full health must leave a quorum when it ends badly. Any other exit is
+    /// a machine's failure.
     pub(super) fn judge_late_death(
         &mut self,
         host: usize,

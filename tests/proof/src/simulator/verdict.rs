@@ -1,4 +1,5 @@
-//! The promises that depend on time, and what it means to have converged. The world checks the others.
+//! The promises that depend on time, and what it means to have converged. The world checks the
+//! others.
 
 use std::time::Duration;
 
@@ -25,7 +26,8 @@ pub(super) struct History {
     pub repairs: usize,
     pub interruptions: usize,
     pub asked_to_leave: [bool; 8],
-    /// Since when each host has been a serving voter at its registered address that every other voter reaches.
+    /// Since when each host has been a serving voter at its registered address that every other
+    /// voter reaches.
     flawless_since: [Option<Duration>; 8],
     /// Since when each host has been a voter within a quorum.
     serving_since: [Option<Duration>; 8],
@@ -40,7 +42,8 @@ pub enum Ending {
     Split,
     /// Most founders were wiped during founding, or every node retired. Only a reset repairs that.
     NeedsReset,
-    /// The faults destroyed the data of half the voters or more. It is no ending: the operator recovers.
+    /// The faults destroyed the data of half the voters or more. It is no ending: the operator
+    /// recovers.
     QuorumLost,
 }
 
@@ -99,7 +102,8 @@ impl Simulation {
         self.world.serves(host).then_some(id)
     }
 
-    /// The cluster of three voters or more that this host serves in. No agent may take its quorum away.
+    /// The cluster of three voters or more that this host serves in. No agent may take its quorum
+    /// away.
     pub(super) fn guarded_cluster(&self, host: usize) -> Option<ClusterId> {
         let id = self.served_cluster(host)?;
         let voters = self.world.roster(id)?.voters().count();
@@ -200,7 +204,8 @@ impl Simulation {
     /// How the schedule has ended, if it has.
     pub(super) fn ending(&self) -> Option<Ending> {
         let world = &self.world;
-        // A bad ending counts only once the agents have had time to do harm, or to mend what they can.
+        // A bad ending counts only once the agents have had time to do harm, or to mend what they
+        // can.
         let last_upset = self.history.last_fault.max(self.history.last_recovery);
         let has_waited = self.now - last_upset > 3 * LONG_ENOUGH;
         let working: Vec<ClusterId> = world
@@ -233,13 +238,15 @@ impl Simulation {
         }
     }
 
-    /// Whether a recovery has left the hosts in different clusters. `working` are those with a quorum.
+    /// Whether a recovery has left the hosts in different clusters. `working` are those with a
+    /// quorum.
     fn is_split(&self, working: &[ClusterId]) -> bool {
         let world = &self.world;
         if world.recovered.is_empty() {
             return false;
         }
-        // A successor that has lost its quorum holds its members for ever, beside any older cluster that has one.
+        // A successor that has lost its quorum holds its members for ever, beside any older cluster
+        // that has one.
         let is_stranded = |host: &Host| {
             let Some(membership) = host.stored.role.membership() else {
                 return false;
@@ -259,7 +266,8 @@ impl Simulation {
         let serving: Vec<usize> = (0..world.hosts.len())
             .filter(|host| world.serves(*host))
             .collect();
-        // A dead voter stays listed until a node waits for its place. Until then it holds its URL, and delays restarts.
+        // A dead voter stays listed until a node waits for its place. Until then it holds its URL,
+        // and delays restarts.
         if roster.members.len() != serving.len() {
             return serving.len() == available;
         }
@@ -293,7 +301,8 @@ impl Simulation {
 
     fn is_quorum_lost(&self, id: ClusterId) -> bool {
         let world = &self.world;
-        // While a successor's member exists, the former members rightly start no etcd, whatever data they have.
+        // While a successor's member exists, the former members rightly start no etcd, whatever
+        // data they have.
         let has_successor = world
             .hosts
             .iter()
@@ -337,7 +346,8 @@ impl Simulation {
         };
         let charters = || hosts.iter().filter_map(charter_of);
         let are_all_doomed = charters().next().is_some() && charters().all(is_doomed);
-        // A founder that has lost its data has held a cluster, and no longer knows the charter that it sealed.
+        // A founder that has lost its data has held a cluster, and no longer knows the charter that
+        // it sealed.
         let has_forgotten = hosts.iter().any(|host| {
             matches!(
                 host.stored.role,

@@ -4,7 +4,8 @@ use super::{Broken, World};
 use crate::model::*;
 
 impl World {
-    /// Lets etcd react to whatever has changed: a leader stays while it can, and the next is the first who can.
+    /// Lets etcd react to whatever has changed: a leader stays while it can, and the next is the
+    /// first who can.
     pub fn elect(&mut self) -> Result<(), Broken> {
         let earlier = std::mem::take(&mut self.leaders);
         let incumbents = earlier.into_iter().flatten().map(usize::from);

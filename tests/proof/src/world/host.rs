@@ -51,7 +51,8 @@ impl Host {
         }
     }
 
-    /// Gives this host the data and the running etcd of a voter that has served on its wanted setup.
+    /// Gives this host the data and the running etcd of a voter that has served on its wanted
+    /// setup.
     pub(super) fn become_proven_voter(&mut self, cluster: ClusterId, member: MemberId) {
         let membership = Membership {
             cluster,
@@ -131,7 +132,8 @@ impl Host {
         }
     }
 
-    /// Certificates come from the config's issuer, and etcd goes by the trust that it was started with.
+    /// Certificates come from the config's issuer, and etcd goes by the trust that it was started
+    /// with.
     pub(super) fn etcd_accepts(&self, other: &Host) -> bool {
         self.etcd
             .as_ref()
