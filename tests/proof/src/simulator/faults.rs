@@ -17,10 +17,29 @@ macro_rules! faults {
     };
 }
 
+// Each fault, and its weight in the draw.
 faults! {
-    KillAgent: 1, Freeze: 1, KillEtcd: 1, PowerCut: 2, Boot: 2, Wipe: 2, LoseData: 1, Isolate: 1, OneWay: 1, Reconnect: 1,
-    LateAddress: 1, Renumber: 1, RenumberAll: 1, Swap: 1, NewIdentity: 1, Compact: 1, Leave: 1, Remove: 1, Restart: 1,
-    Forfeit: 1, Recover: 2
+    KillAgent: 1,
+    Freeze: 1,
+    KillEtcd: 1,
+    PowerCut: 2,
+    Boot: 2,
+    Wipe: 2,
+    LoseData: 1,
+    Isolate: 1,
+    OneWay: 1,
+    Reconnect: 1,
+    LateAddress: 1,
+    Renumber: 1,
+    RenumberAll: 1,
+    Swap: 1,
+    NewIdentity: 1,
+    Compact: 1,
+    Leave: 1,
+    Remove: 1,
+    Restart: 1,
+    Forfeit: 1,
+    Recover: 2
 }
 
 impl Simulation {
