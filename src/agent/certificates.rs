@@ -60,9 +60,9 @@ impl Subject {
 
         Subject {
             name: names.short.clone(),
-            etcd_sans: sorted_union(&common, &config.quorum.extra_sans),
+            etcd_sans: sorted_union(&common, &config.quorum.certificates.extra_sans),
             api_sans: sorted_union(&common, &config.api_sans),
-            lifetime: config.quorum.certificate_lifetime,
+            lifetime: config.quorum.certificates.lifetime,
             etcd_ca: config.etcd_ca.clone(),
             machine_ca: config.machine_ca.clone(),
             machine_cas: config.machine_cas(),
@@ -110,7 +110,7 @@ pub enum ClientGroupError {
 
 /// The ID of `certificates.clientGroup`, if this agent can give a file to that group.
 pub fn client_group(config: &Config) -> Result<Option<u32>, ClientGroupError> {
-    let Some(name) = &config.quorum.client_group else {
+    let Some(name) = &config.quorum.certificates.client_group else {
         return Ok(None);
     };
     let Some(group) = group_id(name) else {

@@ -7,7 +7,7 @@ mod hetzner;
 pub mod http;
 mod imds;
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
 
 pub use error::CloudError;
 pub use imds::InstanceRole;

@@ -101,7 +101,9 @@ fn no_modules_of_one_folder_import_each_other_in_a_circle() {
 fn the_core_has_no_runtime_no_io_and_no_clock() {
     let manifest = include_str!("../../crates/core/Cargo.toml");
     let (_, dependencies) = manifest.split_once("[dependencies]\n").unwrap();
-    let names = dependencies.lines().map_while(|line| line.split_once(" = "));
+    let names = dependencies
+        .lines()
+        .map_while(|line| line.split_once(" = "));
     let names = Vec::from_iter(names.map(|(name, _)| name));
     assert_eq!(names, ["serde", "thiserror"]);
 

@@ -55,7 +55,7 @@ pub async fn serve(sources: Sources, warnings: Warnings) {
 }
 
 fn wanted_socket(config: Option<&Config>) -> Option<SocketAddr> {
-    config?.quorum.metrics
+    config?.quorum.metrics.listen
 }
 
 async fn serve_on(socket: Option<SocketAddr>, sources: &Arc<Sources>, warnings: &Warnings) {
