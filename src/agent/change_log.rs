@@ -39,7 +39,8 @@ impl ChangeLog {
             }
             None => {}
             Some(blocker) => {
-                if self.is_news(&format!("{phase} {}", blocker.message)) {
+                let line = format!("{phase} {}", blocker.message);
+                if self.is_news(&line) {
                     tracing::info!(%phase, code = %blocker.code, reason = blocker.message, "waiting");
                 }
             }

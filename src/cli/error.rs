@@ -5,7 +5,7 @@ use std::{io, path::PathBuf, time::Duration};
 use super::{client::CallError, destination::ConnectError};
 use crate::{
     backup::BackupError, config::Problem, daemon::StartError, disk::DiskError, model::Blocker,
-    net::Host, pki::PkiError,
+    net::Host, pki::PkiError, platform::UserDataError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +61,10 @@ pub enum CliError {
 
     // `recover`.
     #[error("{}: {cause}", path.display())]
-    CheckSnapshot { path: PathBuf, cause: BackupError },
+    CheckSnapshot {
+        path: PathBuf,
+        cause: Box<BackupError>,
+    },
     #[error(transparent)]
     UnreadableHoldings(serde_json::Error),
     #[error(transparent)]
@@ -88,8 +91,8 @@ pub enum CliError {
     MissingToken { variable: &'static str },
     #[error("no valid config results: {0}")]
     InvalidGeneratedConfig(Problem),
-    #[error("{reason}")]
-    InvalidConfigUrl { reason: String },
+    #[error(transparent)]
+    InvalidConfigUrl(UserDataError),
     #[error("the user data would be over 16 KB; give --config-url")]
     UserDataTooLarge,
     #[error("the etcd CA has expired")]

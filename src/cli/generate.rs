@@ -179,9 +179,7 @@ pub fn print_pointer(file: &Path, url: &str) -> Result<(), CliError> {
 /// User data that tells a node to fetch this config from the URL, and to check its hash.
 fn pointer(config: &[u8], url: &str) -> Result<String, CliError> {
     let hash = platform::sha256(config);
-    let pointer = Pointer::new(url, Some(&hash)).map_err(|error| CliError::InvalidConfigUrl {
-        reason: error.to_string(),
-    })?;
+    let pointer = Pointer::new(url, Some(&hash)).map_err(CliError::InvalidConfigUrl)?;
     Ok(pointer.text())
 }
 

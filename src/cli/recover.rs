@@ -88,7 +88,7 @@ async fn checked_source(options: &Options) -> Result<Option<Source>, CliError> {
         Ok(ending) => Ok(Some(Source::Uploaded(ending))),
         Err(cause) => Err(CliError::CheckSnapshot {
             path: path.to_owned(),
-            cause,
+            cause: Box::new(cause),
         }),
     }
 }

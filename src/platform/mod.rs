@@ -17,7 +17,7 @@ use clap::ValueEnum;
 pub use cmdline::Cmdline;
 pub use error::PlatformError;
 pub use facts::Facts;
-pub use user_data::{Pointer, UserData, sha256};
+pub use user_data::{Pointer, UserData, UserDataError, sha256};
 
 use crate::{
     cloud::{Cloud, Overrides},
