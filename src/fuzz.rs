@@ -74,7 +74,8 @@ fn parse_pem(input: &[u8]) {
     let _ = pki::private_key(input);
 }
 
-/// Reading from memory cannot fail, so an error would mean that damage was taken for a disk's fault.
+/// Reading from memory cannot fail, so an error would mean that damage was taken for a disk's
+/// fault.
 fn parse_wal(input: &[u8]) {
     wal::scan(Cursor::new(input)).expect("a scan");
     wal::last_commit(Cursor::new(input)).expect("a search for the commit index");

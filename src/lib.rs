@@ -1,5 +1,5 @@
-//! quorumd forms and heals an etcd cluster. Its interfaces are the command line, the config and the gRPC API: this
-//! library exports only the program's entry point.
+//! quorumd forms and heals an etcd cluster. Its interfaces are the command line, the config and the
+//! gRPC API: this library exports only the program's entry point.
 
 mod agent;
 mod api;

@@ -1,4 +1,5 @@
-//! What every TCP server of the agent needs: a port that may be taken for now, and a limit on idle sockets.
+//! What every TCP server of the agent needs: a port that may be taken for now, and a limit on idle
+//! sockets.
 
 use std::{collections::VecDeque, io, time::Duration};
 
@@ -42,7 +43,8 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-/// A limited number of tasks, of which the oldest makes way for a new one. So idle sockets cannot lock anyone out.
+/// A limited number of tasks, of which the oldest makes way for a new one. So idle sockets cannot
+/// lock anyone out.
 pub struct NewestTasks<T> {
     tasks: JoinSet<T>,
     oldest_first: VecDeque<AbortHandle>,
@@ -68,7 +70,8 @@ impl<T: Send + 'static> NewestTasks<T> {
         }
     }
 
-    /// Waits for a task to finish by itself. The owner has to keep calling this, or the results pile up.
+    /// Waits for a task to finish by itself. The owner has to keep calling this, or the results
+    /// pile up.
     pub async fn next_result(&mut self) -> T {
         while let Some(ended) = self.tasks.join_next().await {
             if let Ok(result) = ended {

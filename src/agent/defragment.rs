@@ -35,7 +35,8 @@ impl Defragmenter {
         }
     }
 
-    /// An operator who asked for it gets the answer from the work itself, so that other commands need not wait for it.
+    /// An operator who asked for it gets the answer from the work itself, so that other commands
+    /// need not wait for it.
     pub fn start(&mut self, operator: Option<oneshot::Sender<Answer>>) {
         let etcd = self.etcd.clone();
         self.job.start(async move {

@@ -107,7 +107,8 @@ impl Agent {
         self.network.probes.forget_own();
 
         started.map_err(|error| {
-            // It counts as a failed run, so that the planner goes on with other things during the back-off.
+            // It counts as a failed run, so that the planner goes on with other things during the
+            // back-off.
             let reason = format!("it cannot be started: {error}");
             self.etcd.process.back_off(reason, self.clock.now());
             StepError::Reported

@@ -1,4 +1,5 @@
-//! A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy loop.
+//! A step that failed. Steps of its kind wait a moment, so that a failure does not become a busy
+//! loop.
 
 use std::{mem::discriminant, time::Duration};
 

@@ -1,4 +1,5 @@
-//! Work that takes too long for the loop. The loop starts it, and collects its result on a later tick.
+//! Work that takes too long for the loop. The loop starts it, and collects its result on a later
+//! tick.
 
 use tokio::task::JoinSet;
 

@@ -1,6 +1,7 @@
 //! The loop: refresh, observe, plan, publish, act. An event only means "look again".
 //!
-//! [`Agent`] holds the parts, and each stage of a tick has a file: `refresh`, `observe`, `publish` and `execute`.
+//! [`Agent`] holds the parts, and each stage of a tick has a file: `refresh`, `observe`, `publish`
+//! and `execute`.
 
 mod certificates;
 mod change_log;
@@ -273,7 +274,8 @@ impl Agent {
         recovery: Recovery,
         reply: oneshot::Sender<Answer>,
     ) {
-        // A node that cannot restore at all says so before the operator confirms, or etcd is stopped.
+        // A node that cannot restore at all says so before the operator confirms, or etcd is
+        // stopped.
         if let Some(binary) = self.etcd.setups.installed()
             && let Err(error) = offline::restorer(binary)
         {
@@ -314,7 +316,8 @@ impl Agent {
     }
 }
 
-/// With no step to take, the loop waits for its pace, or less if etcd may be started again before that.
+/// With no step to take, the loop waits for its pace, or less if etcd may be started again before
+/// that.
 fn idle_pause(seen: &Observation, pace: Pace) -> Duration {
     match seen.local.process {
         Process::Stopped { retry_at } if retry_at > seen.now => {

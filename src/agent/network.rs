@@ -64,7 +64,8 @@ impl Network {
         self.reprobe();
     }
 
-    /// Chooses the addresses to advertise and to listen on. Those that are registered or in use are kept if possible.
+    /// Chooses the addresses to advertise and to listen on. Those that are registered or in use are
+    /// kept if possible.
     pub fn place(
         &mut self,
         config: &Config,

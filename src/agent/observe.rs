@@ -58,8 +58,8 @@ impl Agent {
             defragmenting: refreshed.is_defragmenting,
             snapshotting: backup::is_streaming(),
             committed: etcd.committed(),
-            // The refresh collected the work's outcome before this reads the disk, so work that is seen to be done has
-            // its data seen too.
+            // The refresh collected the work's outcome before this reads the disk, so work that is
+            // seen to be done has its data seen too.
             staged: etcd.data_dir.staged(),
             staging: self.staging(),
         }

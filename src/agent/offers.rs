@@ -28,7 +28,8 @@ pub struct Applied {
     pub reply: ApplyReply,
 }
 
-/// A config that nobody waits for. It stays until the cluster is ready for it, or another config comes.
+/// A config that nobody waits for. It stays until the cluster is ready for it, or another config
+/// comes.
 pub struct Reloaded {
     pub config: Config,
     pub received: Moment,

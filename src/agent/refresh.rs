@@ -1,4 +1,5 @@
-//! Brings the agent up to date before it observes: the process, the certificates and the hosts to probe.
+//! Brings the agent up to date before it observes: the process, the certificates and the hosts to
+//! probe.
 //!
 //! Every side effect of looking at the world is here, so that `observe` has none.
 
@@ -83,7 +84,8 @@ impl Agent {
             .refresh_data(remembered, self.outputs.reports_serving(), now);
     }
 
-    /// Returns true for one tick after the start, however quick the work was, so that the planner always sees it.
+    /// Returns true for one tick after the start, however quick the work was, so that the planner
+    /// always sees it.
     fn refresh_defragmentation(&mut self) -> bool {
         let was_busy = self.defragmenter.is_busy();
         if let Some(has_worked) = self.defragmenter.collect() {
@@ -94,7 +96,8 @@ impl Agent {
         was_busy
     }
 
-    /// The certificates cover every address that is held, and the registered ones until their update commits.
+    /// The certificates cover every address that is held, and the registered ones until their
+    /// update commits.
     fn renew_certificates(
         &mut self,
         held: &[Address],
@@ -143,7 +146,8 @@ impl Agent {
     fn discover(&mut self, held: &[Address], now: Moment) -> Discovery {
         let role = &self.store.stored().role;
         let callers = self.inputs.callers.take();
-        // A retired node asks nobody, unless its machine's end waits for another node to take its place.
+        // A retired node asks nobody, unless its machine's end waits for another node to take its
+        // place.
         if matches!(role, Role::Retired { .. }) && !*self.inputs.is_terminating.borrow() {
             self.network.probes.follow(Vec::new());
             return Discovery::default();
@@ -166,7 +170,8 @@ impl Agent {
     }
 }
 
-/// The known members, the agents that have called, and a charter's founders until there are members.
+/// The known members, the agents that have called, and a charter's founders until there are
+/// members.
 fn leads(role: &Role, outlook: &Outlook, callers: &[Caller]) -> Vec<Lead> {
     let mut leads = Vec::new();
     for (member, _) in &outlook.members {

@@ -30,8 +30,8 @@ impl Settings {
         identity(&self.config, &self.names)
     }
 
-    /// Hashes all that etcd is started with. It must come out the same in every release, or replacing the agent alone
-    /// would restart etcd.
+    /// Hashes all that etcd is started with. It must come out the same in every release, or
+    /// replacing the agent alone would restart etcd.
     pub fn launch_hash(&self, binary: &Binary, flags: &ExtraArgs, trusted_pem: &str) -> Token {
         let binary = (
             binary.path.to_string_lossy(),

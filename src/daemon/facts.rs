@@ -1,4 +1,5 @@
-//! Keeps what the platform says of this host, such as its name and its network, current and on disk.
+//! Keeps what the platform says of this host, such as its name and its network, current and on
+//! disk.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,5 +1,5 @@
-//! A node that has no config. It asks its platform for one. If that certainly has none, and the node has nothing to
-//! lose, it takes one from anyone.
+//! A node that has no config. It asks its platform for one. If that certainly has none, and the
+//! node has nothing to lose, it takes one from anyone.
 
 use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, time::Duration};
 

@@ -107,7 +107,8 @@ pub async fn run(options: Options) -> Result<(), StartError> {
     }
 }
 
-/// Makes the state partition on the disk that the config names, and ends. It waits for a config if there is none.
+/// Makes the state partition on the disk that the config names, and ends. It waits for a config if
+/// there is none.
 pub async fn install(options: InstallOptions) -> Result<(), StartError> {
     let mut signals = Signals::install().map_err(StartError::Signals)?;
     let platform = Arc::new(Platform::new(options.platform, &options.paths)?);
@@ -148,7 +149,8 @@ async fn power_down(
     }
     tracing::info!(?erase, ?power, "taking the machine down");
 
-    // talosctl takes this event to mean that the work is done, so it comes after the work and before the switch.
+    // talosctl takes this event to mean that the work is done, so it comes after the work and
+    // before the switch.
     let actor = actor.to_string();
     outputs
         .events

@@ -35,7 +35,8 @@ pub struct Startup {
     pub manages_network: bool,
 }
 
-/// What exists with or without a config. Dropping it ends the API and the tasks, and gives up the lock.
+/// What exists with or without a config. Dropping it ends the API and the tasks, and gives up the
+/// lock.
 pub struct Daemon {
     pub source: ConfigSource,
     pub store: Store,
@@ -72,8 +73,8 @@ impl Daemon {
         let node = store.stored().node;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
 
-        // The config and the facts are known before the network's files are written. Otherwise a restart would take
-        // those files away for a moment.
+        // The config and the facts are known before the network's files are written. Otherwise a
+        // restart would take those files away for a moment.
         let outputs = Outputs::new(Status::starting(node));
         outputs
             .config

@@ -240,7 +240,8 @@ impl DataDir {
         disk::make_dir(&self.path, 0o700)?;
         let Some(owner) = owner else { return Ok(()) };
 
-        // The trailing dot follows a symbolic link to the directory. Links below it are not followed.
+        // The trailing dot follows a symbolic link to the directory. Links below it are not
+        // followed.
         let mut pending = vec![self.path.join("."), self.member()];
         while let Some(path) = pending.pop() {
             let Some(metadata) = optional(fs::symlink_metadata(&path)).at("inspect", &path)? else {

@@ -1,5 +1,5 @@
-//! Tells the planner when Auto Scaling is about to terminate this instance, and completes the hook once the planner
-//! allows.
+//! Tells the planner when Auto Scaling is about to terminate this instance, and completes the hook
+//! once the planner allows.
 
 use std::{sync::Arc, time::Duration};
 
@@ -64,7 +64,8 @@ impl TerminationHook {
     }
 
     async fn wait_until_allowed(&mut self) {
-        // A node with no config has no member that runs, and if a config comes the node retires by itself.
+        // A node with no config has no member that runs, and if a config comes the node retires by
+        // itself.
         while self.config.borrow().is_some() {
             let verdict = self.verdict.borrow_and_update().clone();
             match verdict {

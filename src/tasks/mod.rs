@@ -1,4 +1,5 @@
-//! What runs beside the agent's loop. A task is handed the channels that it uses, and nothing else of the agent.
+//! What runs beside the agent's loop. A task is handed the channels that it uses, and nothing else
+//! of the agent.
 
 pub mod autoscaling;
 pub mod metrics;

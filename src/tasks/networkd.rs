@@ -42,8 +42,8 @@ pub async fn follow(
     mut facts: watch::Receiver<Facts>,
     warnings: Warnings,
 ) {
-    // The files that the services were last told of. They are told once in any case, since the last agent may have
-    // died before it told them.
+    // The files that the services were last told of. They are told once in any case, since the last
+    // agent may have died before it told them.
     let mut told: Option<Files> = None;
     loop {
         let configured = match config.borrow_and_update().as_ref() {
@@ -100,7 +100,8 @@ async fn set_up(
     Ok(())
 }
 
-/// Returns whether anything changed. A file that is the same is not touched, since networkd would set its link up anew.
+/// Returns whether anything changed. A file that is the same is not touched, since networkd would
+/// set its link up anew.
 fn write_changed(folder: &Path, files: &Files) -> Result<bool, DiskError> {
     let mut has_changed = false;
     for (name, content) in files {

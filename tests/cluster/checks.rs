@@ -7,7 +7,8 @@ use rustix::process::Signal;
 
 use crate::in_lab;
 
-/// Waits until the node gives this reason for not restarting, and demands that its etcd goes on serving.
+/// Waits until the node gives this reason for not restarting, and demands that its etcd goes on
+/// serving.
 #[track_caller]
 pub fn holds_back(node: &Node, reason: &str, change: impl FnOnce()) {
     let pid = node.etcd_pid();

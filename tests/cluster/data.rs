@@ -88,7 +88,8 @@ fn power_may_fail_at_any_point_of_a_first_start() {
         for (index, stage) in stages.iter().enumerate() {
             let lib = node.root.join("var/lib");
             node.start(&config);
-            // Poll without sleeping, since some stages last a millisecond. If one is missed, cut at the next.
+            // Poll without sleeping, since some stages last a millisecond. If one is missed, cut at
+            // the next.
             while !stages[index..].iter().any(|stage| lib.join(stage).exists()) {
                 assert!(node.is_on());
             }

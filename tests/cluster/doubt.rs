@@ -14,7 +14,8 @@ fn other_ca() -> Ca {
     Ca::new("stranger", &rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-/// Waits until the node has no quorum of its own, and gives this cause for one port of the other host.
+/// Waits until the node has no quorum of its own, and gives this cause for one port of the other
+/// host.
 #[track_caller]
 fn is_stranded_and_sees(node: &Node, other: &Node, port: u16, cause: &str) {
     let endpoint = format!("{}:{port}", other.address());
@@ -74,7 +75,8 @@ fn a_member_with_another_etcd_ca_refuses_recovery_and_takes_the_right_config() {
         node.power_cut();
         node.start(&config);
         node.waits_for("wrong-ca", "");
-        // The other agents share this node's machine CA, so they can tell it that they have a quorum.
+        // The other agents share this node's machine CA, so they can tell it that they have a
+        // quorum.
         node.cli("recover --yes --force").fails_with("has a quorum");
 
         fs::write(&config, right).unwrap();

@@ -101,7 +101,8 @@ fn two_wiped_nodes_of_three_found_nothing() {
             .iter()
             .for_each(|node| node.waits_for("no-quorum", "no quorum"));
         nodes[0].cli("bootstrap").fails_with("already exists");
-        // The nodes have now seen the cluster, so they remember it even when its last member is gone.
+        // The nodes have now seen the cluster, so they remember it even when its last member is
+        // gone.
         nodes[2].wipe();
         nodes[2].start(&config);
         nodes[2].waits_for("cluster-exists", "has held or seen");

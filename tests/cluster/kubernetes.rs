@@ -98,7 +98,8 @@ fn the_api_server_reads_a_renewed_certificate_when_it_reconnects() {
             });
         };
         create("before");
-        // Each renewal comes at half of the lifetime, so after three the first certificate has expired.
+        // Each renewal comes at half of the lifetime, so after three the first certificate has
+        // expired.
         let mut seen = std::collections::BTreeSet::new();
         eventually("three renewals", || {
             seen.insert(fs::read(pki.join("client.crt")).unwrap());

@@ -11,8 +11,8 @@ use crate::{
 
 const REFUSAL: &str = "needs every voter healthy";
 
-/// Makes a folder that holds only a stand-in for systemctl. Returns the folder, and the file that records the
-/// stand-in's arguments.
+/// Makes a folder that holds only a stand-in for systemctl. Returns the folder, and the file that
+/// records the stand-in's arguments.
 fn stub_systemctl(lab: &Lab) -> (PathBuf, PathBuf) {
     let folder = lab.dir.join("stubs");
     let calls = lab.dir.join("systemctl-calls");

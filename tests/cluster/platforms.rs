@@ -1,4 +1,5 @@
-//! The sources of a config outside a cloud. `make image-test` has them on real volumes and under real systemd.
+//! The sources of a config outside a cloud. `make image-test` has them on real volumes and under
+//! real systemd.
 
 use std::{
     fs,

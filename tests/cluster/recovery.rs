@@ -43,7 +43,8 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
         assert_ne!(settle(&cluster.nodes), cluster.id);
         cluster.writer.check(&cluster.nodes);
         for node in &cluster.nodes {
-            // A join that began while the peer port was blocked leaves an `-unused` folder, which never held a write.
+            // A join that began while the peer port was blocked leaves an `-unused` folder, which
+            // never held a write.
             let mut kept = node.set_aside();
             kept.retain(|name| !name.ends_with("-unused"));
             assert_eq!(kept, ["0001-superseded"]);
@@ -61,7 +62,8 @@ fn only_the_node_that_is_furthest_ahead_recovers_and_the_others_follow() {
 #[test]
 fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step() {
     in_lab(|lab| {
-        // With this flag etcd commits its database only when asked, so the last writes are in the log alone.
+        // With this flag etcd commits its database only when asked, so the last writes are in the
+        // log alone.
         let etcd = format!(
             "advertisedSubnets: [{}]\nextraArgs: {{backend-batch-interval: 1h}}",
             lab::SUBNET
@@ -109,7 +111,8 @@ fn writes_that_are_only_in_the_log_survive_and_so_does_a_power_cut_at_any_step()
                 .stdout(Stdio::null())
                 .spawn()
                 .unwrap();
-            // Poll without sleeping, since some stages last only a moment. If one is missed, cut at the next.
+            // Poll without sleeping, since some stages last only a moment. If one is missed, cut at
+            // the next.
             while !stages[index..]
                 .iter()
                 .any(|stage| lib.join("etcd").join(stage).exists())

@@ -99,7 +99,8 @@ fn etcd_is_upgraded_under_writes_and_not_downgraded() {
         cluster.nodes[0].warns("would be a downgrade");
         assert!(runs_3_5(&cluster.nodes[0]));
 
-        // With no quorum to ask and no state of the agent's, the data itself says which version it is.
+        // With no quorum to ask and no state of the agent's, the data itself says which version it
+        // is.
         cluster.nodes.iter_mut().for_each(Node::power_cut);
         fs::remove_dir_all(cluster.nodes[0].root.join("var/lib/quorumd")).unwrap();
         for node in &cluster.nodes[1..] {

@@ -58,7 +58,8 @@ fn talosctl_inspects_and_maintains_etcd() {
 
         node.talosctl("etcd downgrade validate 3.5.1")
             .fails_with("MAJOR.MINOR");
-        // The next two errors come from etcd itself, since its downgrade API goes no lower than 3.5.
+        // The next two errors come from etcd itself, since its downgrade API goes no lower than
+        // 3.5.
         node.talosctl("etcd downgrade validate 3.5")
             .fails_with("invalid downgrade target version");
         node.talosctl("etcd downgrade cancel")
@@ -303,7 +304,8 @@ fn maintenance_mode_takes_one_config_and_never_opens_over_data() {
         node.waits_for("no-config", "holds etcd data");
         assert!(TcpStream::connect((node.address(), 50000)).is_err());
 
-        // The node also refuses a config if its data turns up only later, as on a volume that is mounted late.
+        // The node also refuses a config if its data turns up only later, as on a volume that is
+        // mounted late.
         node.power_cut();
         let data = node.root.join("var/lib/etcd");
         let away = lab.dir.join("away");
@@ -372,7 +374,8 @@ fn apply_config_validates_first_and_restarts_only_if_it_must() {
                     .put("probe", "")
                     .and(ensure(node.has_flag("7777") == wanted, ()))
             });
-            // A start uses the flags that last served, so only the end of any trial shows which config counts.
+            // A start uses the flags that last served, so only the end of any trial shows which
+            // config counts.
             node.cli("status --wait 120s --cluster").succeeds();
             assert_eq!(node.has_flag("7777"), wanted);
         };
@@ -479,7 +482,8 @@ fn members_are_found_through_the_kubernetes_api() {
         nodes[0].waits_for("needs-bootstrap", "");
         nodes[0].talosctl("bootstrap").succeeds();
 
-        // As behind a load balancer, the API server has an address at which nothing else of its node answers.
+        // As behind a load balancer, the API server has an address at which nothing else of its
+        // node answers.
         let _server = ApiServer::start(
             lab,
             &ca,

@@ -32,7 +32,8 @@ fn found(lab: &Arc<Lab>, seconds: u64) -> (Cluster, Installation) {
     (cluster, installation)
 }
 
-/// Waits until every node is a healthy voter that tells of a failed trial, with each of these texts.
+/// Waits until every node is a healthy voter that tells of a failed trial, with each of these
+/// texts.
 #[track_caller]
 fn all_report_failure(cluster: &Cluster, texts: &[&str]) {
     for node in &cluster.nodes {
@@ -303,7 +304,8 @@ fn a_new_binary_with_no_way_back_starts_on_the_flags_that_served() {
         cluster.reload(&config(lab, REFUSED_VALUE, 1));
         all_report_failure(&cluster, &["heartbeat-interval"]);
 
-        // Simulate a replaced OS: etcd is a new build, and the agents' copies of the old one are gone.
+        // Simulate a replaced OS: etcd is a new build, and the agents' copies of the old one are
+        // gone.
         cluster.nodes.iter_mut().for_each(Node::power_cut);
         installation.install("next", Build::Good);
         for node in &mut cluster.nodes {
@@ -319,7 +321,8 @@ fn a_new_binary_with_no_way_back_starts_on_the_flags_that_served() {
 fn a_ca_that_etcd_cannot_read_comes_back_out_and_stays_out_of_later_starts() {
     in_lab(|lab| {
         let (mut cluster, _installation) = found(lab, 1);
-        // Go refuses a certificate that has an extension twice. rustls accepts it if the extension is unknown to it.
+        // Go refuses a certificate that has an extension twice. rustls accepts it if the extension
+        // is unknown to it.
         let twice = vec![rcgen::CustomExtension::from_oid_content(&[2, 25, 1], vec![5, 0]); 2];
         let odd = Ca::with("etcd next", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
             params.custom_extensions = twice

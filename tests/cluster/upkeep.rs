@@ -28,7 +28,8 @@ fn with_quota(lab: &Arc<Lab>, more: &str) -> Cluster {
     cluster
 }
 
-/// When a member's database was last rewritten. etcd makes a new file, fills it, and renames it over the old one.
+/// When a member's database was last rewritten. etcd makes a new file, fills it, and renames it
+/// over the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rewrite {
     began: SystemTime,
@@ -46,7 +47,8 @@ pub fn last_rewrite(node: &Node) -> Rewrite {
     Rewrite { began, ended }
 }
 
-/// Demands that, from this revision on, each member took a turn to be defragmented, and that no two were at once.
+/// Demands that, from this revision on, each member took a turn to be defragmented, and that no two
+/// were at once.
 pub fn each_was_defragmented_in_turn(cluster: &Cluster, from: u64) {
     let intents = eventually("the intent's history", || {
         cluster.nodes[0].etcd.history("/quorumd/intent", from)
@@ -88,7 +90,8 @@ fn members_are_defragmented_one_at_a_time_in_full_health_and_the_leader_last() {
         (0..40)
             .for_each(|number| eventually("ballast", || cluster.nodes[0].etcd.add_ballast(number)));
         cluster.nodes[0].etcd.drop_ballast();
-        // The leader waits only for members that are due, so all have to be due before any may begin.
+        // The leader waits only for members that are due, so all have to be due before any may
+        // begin.
         for node in &cluster.nodes {
             eventually("the compaction has freed the file", || {
                 // etcd counts a page as free only after a later transaction.

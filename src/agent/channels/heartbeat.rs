@@ -49,8 +49,8 @@ impl Liveness {
         latest.is_none_or(|began| began.elapsed() < LONGEST_TICK)
     }
 
-    /// Wakes the loop. Returns once the status is from an observation that began after this call, or the loop is too
-    /// busy for one.
+    /// Wakes the loop. Returns once the status is from an observation that began after this call,
+    /// or the loop is too busy for one.
     pub async fn wait_for_fresh_status(&self, wake: &Arc<Notify>) {
         if self.0.borrow().latest.is_none() {
             return;

@@ -1,7 +1,8 @@
-//! The channels between the loop and what runs beside it. Each side only publishes, and none waits for another.
+//! The channels between the loop and what runs beside it. Each side only publishes, and none waits
+//! for another.
 //!
-//! Only the loop, or maintenance mode before it, holds [`Outputs`]. Everything else is handed the receiving ends that
-//! it uses, so a task's arguments say all that it can touch.
+//! Only the loop, or maintenance mode before it, holds [`Outputs`]. Everything else is handed the
+//! receiving ends that it uses, so a task's arguments say all that it can touch.
 
 mod callers;
 mod commands;

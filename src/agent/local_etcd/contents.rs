@@ -1,4 +1,5 @@
-//! Reads from a member's files how far they go and which etcd may open them, and only while that is in question.
+//! Reads from a member's files how far they go and which etcd may open them, and only while that is
+//! in question.
 
 use std::time::{Duration, SystemTime};
 
@@ -34,7 +35,8 @@ struct Measurement {
     committed: Option<u64>,
 }
 
-/// The search for the last v2 request in one member's log. It reads the whole log, so it runs beside the loop.
+/// The search for the last v2 request in one member's log. It reads the whole log, so it runs
+/// beside the loop.
 struct LogScan {
     data: Data,
     job: Job<Finding>,
@@ -77,7 +79,8 @@ impl DataReader {
         };
     }
 
-    /// The version of the data: from its files while etcd is stopped, and otherwise as a quorum last gave it.
+    /// The version of the data: from its files while etcd is stopped, and otherwise as a quorum
+    /// last gave it.
     pub fn release(&self, remembered: Option<Release>) -> Option<Release> {
         self.stopped_release.or(remembered)
     }
@@ -143,7 +146,8 @@ impl DataReader {
         self.quiet_since = now;
     }
 
-    /// Reading a WAL segment takes a while, so it is done at most once a second, and only after a write.
+    /// Reading a WAL segment takes a while, so it is done at most once a second, and only after a
+    /// write.
     pub async fn measure_committed(&mut self, now: Moment) {
         if now.since(self.quiet_since) < MEASURE_AFTER {
             return;

@@ -22,7 +22,8 @@ use crate::{
     plan::{Route, Start},
 };
 
-/// etcd takes about a second to close its connections, and up to seven if it is looking for a leader.
+/// etcd takes about a second to close its connections, and up to seven if it is looking for a
+/// leader.
 pub const VOTER_GRACE: Duration = Duration::from_secs(10);
 /// For an etcd that does not serve, and so has no client to finish with.
 pub const STALLED_GRACE: Duration = Duration::from_secs(2);
@@ -89,7 +90,8 @@ impl LocalEtcd {
         ca_expires.is_some_and(|end| end < SystemTime::now())
     }
 
-    /// The last entry that the log on disk knows to be committed. It is measured only while no quorum answers.
+    /// The last entry that the log on disk knows to be committed. It is measured only while no
+    /// quorum answers.
     pub fn committed(&self) -> Option<u64> {
         self.reader.committed()
     }
@@ -214,7 +216,8 @@ impl LocalEtcd {
         Ok(Trust { file, pem })
     }
 
-    /// The relay lives exactly as long as the etcd that was told to use it, including one that was adopted.
+    /// The relay lives exactly as long as the etcd that was told to use it, including one that was
+    /// adopted.
     pub async fn tend_relay(&mut self, routes: &[Route]) {
         match (self.process.relay_port(), &self.relay) {
             (None, _) => self.relay = None,

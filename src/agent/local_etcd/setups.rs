@@ -1,4 +1,5 @@
-//! Turns the installed binary and the config into a setup for the planner, and finds the binary of any setup.
+//! Turns the installed binary and the config into a setup for the planner, and finds the binary of
+//! any setup.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,13 +10,15 @@ use crate::{
     paths::Paths,
 };
 
-/// After a first launch serves, its binary is left alone for this long, since the other founders may need the CPU.
+/// After a first launch serves, its binary is left alone for this long, since the other founders
+/// may need the CPU.
 const HASH_DELAY: Duration = Duration::from_secs(1);
 
 /// What is known of the installed, the running and the kept binary.
 pub struct Setups {
     pub binaries: Binaries,
-    /// Why the installed binary refuses the config's flags. It is asked only when they would be a change.
+    /// Why the installed binary refuses the config's flags. It is asked only when they would be a
+    /// change.
     pub flag_refusal: Option<String>,
     /// The running etcd's binary, until its hash is known.
     unhashed: Option<Binary>,
@@ -118,7 +121,8 @@ impl Setups {
         };
     }
 
-    /// An etcd whose agent recorded no hash runs the installed binary, if nothing has changed since it started.
+    /// An etcd whose agent recorded no hash runs the installed binary, if nothing has changed since
+    /// it started.
     fn recognize_adopted(&mut self, process: &mut Supervisor, settings: &Settings) {
         let Some(running) = process.particulars() else {
             self.unhashed = None;

@@ -57,7 +57,8 @@ impl Probes {
         self.hosts.remove(&OWN_ETCD);
     }
 
-    /// A faster pace cuts short the pauses that are under way. A slower one applies from the next pause.
+    /// A faster pace cuts short the pauses that are under way. A slower one applies from the next
+    /// pause.
     pub fn set_pace(&mut self, pace: Pace) {
         let is_faster = pace.overtakes(&self.pace);
         self.pace = pace;
@@ -148,7 +149,8 @@ impl Watched {
         self.prober.findings.borrow()
     }
 
-    /// Takes what discovery now says of the host. The tasks start anew only if its ports have changed.
+    /// Takes what discovery now says of the host. The tasks start anew only if its ports have
+    /// changed.
     fn update(&mut self, candidate: Candidate) {
         let known = &self.prober.candidate;
         let has_same_ports = known.client_port() == candidate.client_port()

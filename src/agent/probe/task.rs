@@ -51,7 +51,8 @@ pub struct Prober {
     /// Any change to it means "ask now".
     pub pace: watch::Receiver<Pace>,
     pub links: ProbeLinks,
-    /// The next answer was asked for out of turn, so the planner wants it even if it is the same as the last.
+    /// The next answer was asked for out of turn, so the planner wants it even if it is the same as
+    /// the last.
     pub is_awaited: bool,
 }
 
@@ -220,7 +221,8 @@ impl Prober {
         }
     }
 
-    /// Keeps an answer in its port's place. The loop is woken unless it is a repeat that nothing waits for.
+    /// Keeps an answer in its port's place. The loop is woken unless it is a repeat that nothing
+    /// waits for.
     fn record<T>(
         &mut self,
         port: fn(&mut Peer) -> &mut Option<Probe<T>>,
@@ -252,9 +254,9 @@ impl Prober {
         }
     }
 
-    /// How long to leave a port alone: twice what its answer took. A listener that is slow is short of CPU, and more
-    /// handshakes would starve the etcd that is waited for. The client port gets no relief, since it is mute by design
-    /// while there is no quorum.
+    /// How long to leave a port alone: twice what its answer took. A listener that is slow is short
+    /// of CPU, and more handshakes would starve the etcd that is waited for. The client port gets
+    /// no relief, since it is mute by design while there is no quorum.
     fn relief<T>(&self, asked: Moment, result: &Result<T, Failure>) -> Duration {
         match result {
             Err(failure) if !failure.listening => Duration::ZERO,
@@ -274,8 +276,8 @@ impl Prober {
         }
     }
 
-    /// Pauses for longer while the host's agent vouches for its etcd. A handshake and a read cost etcd more than a
-    /// report costs its agent, most of all while etcd starts.
+    /// Pauses for longer while the host's agent vouches for its etcd. A handshake and a read cost
+    /// etcd more than a report costs its agent, most of all while etcd starts.
     async fn pause_for_etcd(&mut self, asked: Moment, at_least: Duration) {
         let mut findings = self.findings.subscribe();
         self.pause(at_least).await;
@@ -299,7 +301,8 @@ fn advertised_address(own: Option<&Report>) -> String {
     address.map(ToString::to_string).unwrap_or_default()
 }
 
-/// Returns when this node's report has changed in a way that the other agent should hear of at once.
+/// Returns when this node's report has changed in a way that the other agent should hear of at
+/// once.
 async fn urgent_news(own_report: &mut watch::Receiver<Option<Report>>, other: Option<&Report>) {
     while own_report.changed().await.is_ok() {
         let can_wait = match (own_report.borrow().as_ref(), other) {

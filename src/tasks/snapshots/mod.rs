@@ -1,6 +1,7 @@
 //! Scheduled snapshots. Each voter keeps its own on disk, and one member uploads for each interval.
 //!
-//! The two duties run beside the agent's loop and beside each other, so a slow or failing store holds up nothing.
+//! The two duties run beside the agent's loop and beside each other, so a slow or failing store
+//! holds up nothing.
 
 mod local;
 mod round;
@@ -51,7 +52,8 @@ impl Scheduler {
         );
     }
 
-    /// The duty for one store. An upload is tried as soon as `local_done` says that there may be a new file.
+    /// The duty for one store. An upload is tried as soon as `local_done` says that there may be a
+    /// new file.
     async fn keep(&self, store: SnapshotStore, local_done: &Notify) {
         let started = Instant::now();
         let mut config = self.config.clone();

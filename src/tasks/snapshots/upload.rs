@@ -1,7 +1,8 @@
 //! One upload for each interval, by whichever member claims it first.
 //!
-//! The claim is a key in etcd: the interval, the member, and `verified` once the object has been read back. An object
-//! counts only then, so one that a member left unverified is read back by the next.
+//! The claim is a key in etcd: the interval, the member, and `verified` once the object has been
+//! read back. An object counts only then, so one that a member left unverified is read back by the
+//! next.
 
 use std::{fmt, time::Duration};
 
@@ -47,7 +48,8 @@ impl UploadClaim {
         })
     }
 
-    /// A claim to the next interval is from a clock that is a little ahead. One that is further off blocks nobody.
+    /// A claim to the next interval is from a clock that is a little ahead. One that is further off
+    /// blocks nobody.
     fn is_current(&self, round: &Round) -> bool {
         self.interval == round.interval || self.interval == round.interval + 1
     }
@@ -188,7 +190,8 @@ async fn upload_and_verify(
 }
 
 async fn upload(round: &Round<'_>, bucket: &Bucket, etcd: &Channel) -> Result<Name, BackupError> {
-    // A slow store would keep etcd from reusing its pages, so the copy on disk is the better source.
+    // A slow store would keep etcd from reusing its pages, so the copy on disk is the better
+    // source.
     let (name, snapshot) = match on_disk(round) {
         Some(name) => (name, round.folder().open(&name.to_string())?),
         None => round.take(etcd).await?,
@@ -210,8 +213,9 @@ async fn delete_surplus(
     Ok(())
 }
 
-/// Writes a claim, or with `None` deletes the key, if the key is still at `revision`. Returns whether this node was
-/// first. Under NOSPACE no key can be written, and the leader counts as first.
+/// Writes a claim, or with `None` deletes the key, if the key is still at `revision`. Returns
+/// whether this node was first. Under NOSPACE no key can be written, and the leader counts as
+/// first.
 async fn write_claim(
     round: &Round<'_>,
     etcd: &Channel,

@@ -1,5 +1,5 @@
-//! quorumd beside bare etcd, in one run: `make bench`, or some of it with `CASES="joining wiped"`. It prints figures and
-//! judges none, so use a quiet machine.
+//! quorumd beside bare etcd, in one run: `make bench`, or some of it with `CASES="joining wiped"`.
+//! It prints figures and judges none, so use a quiet machine.
 
 use std::{
     env,
@@ -208,7 +208,8 @@ fn wiped(lab: &Arc<Lab>, nodes: &mut [Node]) {
     nodes.iter_mut().for_each(|node| node.start(&config));
     for index in (0..3).cycle().take(9) {
         settle(&*nodes);
-        // etcd refuses changes for 5 s after a voter connects, and a real wipe comes later than that.
+        // etcd refuses changes for 5 s after a voter connects, and a real wipe comes later than
+        // that.
         sleep(Duration::from_secs(6));
         nodes[index].wipe();
         times.push(seconds(|| {
@@ -267,7 +268,8 @@ fn rolling(lab: &Arc<Lab>, nodes: &mut [Node]) {
 fn longest_gap(nodes: &mut [Node], work: impl FnOnce(&mut [Node])) -> f64 {
     // What follows a founding, such as the copy of the binary, is no part of a restart.
     sleep(Duration::from_secs(5));
-    // Several writers for each member, since a write that meets a change of leader hangs until it times out.
+    // Several writers for each member, since a write that meets a change of leader hangs until it
+    // times out.
     let pulse = Pulse::start(&*nodes, 3, Duration::from_millis(25));
     work(nodes);
     1000.0 * pulse.longest_gap().as_secs_f64()

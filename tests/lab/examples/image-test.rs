@@ -1,4 +1,5 @@
-//! Boots the image under software emulation: `make image-test`, or some of it with `CASES="forms pxe"`.
+//! Boots the image under software emulation: `make image-test`, or some of it with `CASES="forms
+//! pxe"`.
 
 use std::{
     collections::BTreeSet,
@@ -55,7 +56,8 @@ fn config(lab: &Lab, quorum: &str) -> String {
     lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), quorum)
 }
 
-/// Waits until the real etcdctl shows exactly these guests as healthy voters. Returns the cluster's ID.
+/// Waits until the real etcdctl shows exactly these guests as healthy voters. Returns the cluster's
+/// ID.
 fn settle(guests: &[Guest]) -> u64 {
     let lab = &guests[0].lab;
     let identity = lab.etcd_ca.issue(&[HUB], |_| {});
@@ -308,7 +310,8 @@ fn has_valid_units(guest: &Guest) {
     );
 }
 
-/// Boots from the kernel and the initrd, with the config at a URL and the state on `machine.install.disk`.
+/// Boots from the kernel and the initrd, with the config at a URL and the state on
+/// `machine.install.disk`.
 fn pxe(lab: &Lab, image: &Image) {
     let mut guest = image.guest(4, Hardware::VIRTIO);
     let disk = File::create(&guest.disk).unwrap();
@@ -354,7 +357,8 @@ fn pxe(lab: &Lab, image: &Image) {
     assert_eq!(guest.until("a read", || guest.etcd.get("kept")).len(), 1);
 }
 
-/// Boots with no config, then applies one with a static address on a bond and a VLAN, then resets the node.
+/// Boots with no config, then applies one with a static address on a bond and a VLAN, then resets
+/// the node.
 fn maintenance(lab: &Lab, image: &Image) {
     let mut guest = image.guest(5, Hardware::VIRTIO);
     [2, 3]
@@ -419,7 +423,8 @@ fn maintenance(lab: &Lab, image: &Image) {
     );
 }
 
-/// Writes the platform and the URLs of its mocks into the kernel's command line on the guest's disk.
+/// Writes the platform and the URLs of its mocks into the kernel's command line on the guest's
+/// disk.
 fn set_platform(guest: &Guest, platform: &str, urls: &[(&str, String)]) {
     let mut command = Command::new(concat!(
         env!("CARGO_MANIFEST_DIR"),
@@ -471,7 +476,8 @@ fn clouds(lab: &Lab, image: &Image) {
     {
         set_platform(guest, platform, urls);
         guest.give_private_nic(2);
-        // AWS's time server is on a metadata address, which no guest may try, even on a network with no way out.
+        // AWS's time server is on a metadata address, which no guest may try, even on a network
+        // with no way out.
         guest.give_credential(
             "systemd.unit-dropin.systemd-timesyncd.service",
             "[Unit]\nConditionPathExists=/nowhere\n",

@@ -122,7 +122,8 @@ fn upgrade(cluster: &Cluster, installation: &Installation) {
     watch.saw_one_down_at_most();
 }
 
-/// No empty member can start while a downgrade is enabled, so the others join only if it was cancelled.
+/// No empty member can start while a downgrade is enabled, so the others join only if it was
+/// cancelled.
 fn recover_during_a_downgrade(cluster: &mut Cluster) {
     cluster.nodes[0].etcd.set_downgrade(Some("3.5"));
     cluster.quiesce(0);

@@ -1,5 +1,6 @@
-//! Stand-ins for the two clouds. Hetzner's API and both metadata services are written from their documented shapes. EC2,
-//! Auto Scaling, IAM and S3 are moto, behind a mock that adds faults and the one call that moto lacks.
+//! Stand-ins for the two clouds. Hetzner's API and both metadata services are written from their
+//! documented shapes. EC2, Auto Scaling, IAM and S3 are moto, behind a mock that adds faults and
+//! the one call that moto lacks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -288,7 +289,8 @@ impl Aws {
         ]
     }
 
-    /// Launches an instance into the Auto Scaling group. It has the cluster's tag unless it is a stranger.
+    /// Launches an instance into the Auto Scaling group. It has the cluster's tag unless it is a
+    /// stranger.
     pub fn launch(&self, host: u8, is_stranger: bool) {
         let tag = format!(
             "TagSpecification.1.ResourceType=instance&TagSpecification.1.Tag.1.Key=cluster&TagSpecification.1.Tag.1.Value={}",
@@ -306,8 +308,8 @@ impl Aws {
         self.account.lock().unwrap().instances.insert(host, id);
     }
 
-    /// Ends an instance; `verb` is `Stop` or `Terminate`. The instance leaves its group first, or moto would launch
-    /// another.
+    /// Ends an instance; `verb` is `Stop` or `Terminate`. The instance leaves its group first, or
+    /// moto would launch another.
     pub fn end(&self, host: u8, verb: &str) {
         let id = self.account.lock().unwrap().instances[&host].clone();
         if action("autoscaling", "DescribeAutoScalingInstances").contains(&id) {
@@ -327,8 +329,8 @@ impl Aws {
         ask_moto("s3", &format!("PUT /{bucket}/{key}"), content);
     }
 
-    /// Sets whether moto checks each signature and the role's rights. While it does, the lab can make no calls of its
-    /// own.
+    /// Sets whether moto checks each signature and the role's rights. While it does, the lab can
+    /// make no calls of its own.
     pub fn check_signatures(&self, is_on: bool) {
         self.account.lock().unwrap().is_checking = is_on;
         ask_moto(

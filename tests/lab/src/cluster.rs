@@ -130,7 +130,8 @@ fn write(lane: usize, ledger: &Weak<Mutex<Ledger>>) {
             let mut ledger = ledger.lock().unwrap();
             if result.is_ok() {
                 ledger.acknowledged.insert(key);
-                // Each write costs a TLS handshake. Slow down, or those take all of an emulated guest's CPU.
+                // Each write costs a TLS handshake. Slow down, or those take all of an emulated
+                // guest's CPU.
                 pause = pause.max(started.elapsed() * 4).min(Duration::from_secs(5));
             }
             ledger.in_flight -= 1;
@@ -180,7 +181,8 @@ impl Cluster {
         self.nodes.iter().for_each(|node| node.signal(Signal::HUP));
     }
 
-    /// Waits until the condition holds of every host and no change is under way, then checks that the cluster is whole.
+    /// Waits until the condition holds of every host and no change is under way, then checks that
+    /// the cluster is whole.
     #[track_caller]
     pub fn rolls_until(&self, is_done: impl Fn(&Node) -> bool) {
         eventually("every member has the change", || {
@@ -197,7 +199,8 @@ impl Cluster {
         self.nodes.each_ref().map(Node::etcd_pid)
     }
 
-    /// Waits until these are the voters, then checks that the cluster has its old ID and every acknowledged write.
+    /// Waits until these are the voters, then checks that the cluster has its old ID and every
+    /// acknowledged write.
     #[track_caller]
     pub fn becomes<'a>(&self, voters: impl IntoIterator<Item = &'a Node> + Clone) {
         assert_eq!(settle(voters.clone()), self.id, "this is another cluster");
@@ -215,7 +218,8 @@ impl Cluster {
         );
     }
 
-    /// Stops the writer, and waits until one host knows of every write. A recovery there then has to keep them all.
+    /// Stops the writer, and waits until one host knows of every write. A recovery there then has
+    /// to keep them all.
     pub fn quiesce(&self, survivor: usize) {
         self.writer.pause();
         eventually("a last write", || {

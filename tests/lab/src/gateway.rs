@@ -218,7 +218,8 @@ impl Gateway {
         .map(drop)
     }
 
-    /// Writes ballast until etcd refuses it for its quota. The values are small, so that few pages are left free.
+    /// Writes ballast until etcd refuses it for its quota. The values are small, so that few pages
+    /// are left free.
     pub fn fill(&self) {
         for number in 0.. {
             let key = BASE64_STANDARD.encode(format!("ballast/{number}"));

@@ -1,4 +1,5 @@
-//! QEMU guests that boot the image, with taps on the lab's two bridges. Their DNS and NTP are the lab's own address.
+//! QEMU guests that boot the image, with taps on the lab's two bridges. Their DNS and NTP are the
+//! lab's own address.
 
 use std::{
     fs::{self, File},
@@ -17,7 +18,8 @@ use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, ip, run, within};
 
 /// An emulated boot takes about a minute, and several at once take longer.
 const PATIENCE: Duration = Duration::from_secs(600);
-/// The unit that gives the tests a shell in a guest. The image has no login, but the hypervisor can add a unit.
+/// The unit that gives the tests a shell in a guest. The image has no login, but the hypervisor can
+/// add a unit.
 const SHELL_UNIT: &str = "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
 
 /// The built image, and the DHCP server for its guests.
@@ -59,7 +61,8 @@ pub struct Guest {
 
 impl Image {
     pub fn new(lab: &Arc<Lab>, accelerator: &'static str) -> Image {
-        // As on Hetzner, a private address is a /32, and everything else is reached through the gateway.
+        // As on Hetzner, a private address is a /32, and everything else is reached through the
+        // gateway.
         fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
         let mut settings = format!(
             "no-resolv\nno-hosts\nno-ping\nuser=root\nleasefile-ro\nbind-interfaces\ninterface=private\ninterface=public\n\
@@ -225,7 +228,8 @@ impl Guest {
         ]);
     }
 
-    /// Gives the guest a private NIC from its next boot on. `nic` is 2 for the first and 3 for a second.
+    /// Gives the guest a private NIC from its next boot on. `nic` is 2 for the first and 3 for a
+    /// second.
     pub fn give_private_nic(&mut self, nic: u8) {
         let device = format!(
             "{},netdev=nic{nic},mac={},romfile=",
@@ -321,7 +325,8 @@ impl Guest {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap()).into_owned()
     }
 
-    /// Waits until the check passes. Gives up at once if a unit fails, since the boot may then never finish.
+    /// Waits until the check passes. Gives up at once if a unit fails, since the boot may then
+    /// never finish.
     #[track_caller]
     pub fn until<T>(&self, what: &str, mut check: impl FnMut() -> Checked<T>) -> T {
         let result = within(PATIENCE, || {
@@ -377,7 +382,8 @@ impl Guest {
             socket
                 .set_read_timeout(Some(Duration::from_secs(60)))
                 .unwrap();
-            // The terminal echoes this line. The quotes split BEGIN and END, so that the echo does not match them.
+            // The terminal echoes this line. The quotes split BEGIN and END, so that the echo does
+            // not match them.
             writeln!(
                 socket,
                 "echo BEG''IN; {{ {line}; }} 2>&1 | cat; echo; echo E''ND"

@@ -30,7 +30,8 @@ pub struct Launch {
     pub at: Duration,
 }
 
-/// One path that several hosts run etcd from. Its content is replaced as a package manager would do it.
+/// One path that several hosts run etcd from. Its content is replaced as a package manager would do
+/// it.
 pub struct Installation {
     pub path: PathBuf,
     lab: Arc<Lab>,
@@ -64,7 +65,8 @@ impl Installation {
         installation
     }
 
-    /// Installs a build. Its name is part of the script, so that builds with different names are different binaries.
+    /// Installs a build. Its name is part of the script, so that builds with different names are
+    /// different binaries.
     pub fn install(&self, name: &str, build: Build) {
         let real = self.lab.tool("etcd-3.5/etcd").display().to_string();
         let ledger = self.ledger.display();
@@ -138,7 +140,8 @@ fn parse_launch(line: &str) -> Launch {
     }
 }
 
-/// Shell that refuses a flag which 3.6 has dropped, and hides from the real etcd those which 3.6 has added.
+/// Shell that refuses a flag which 3.6 has dropped, and hides from the real etcd those which 3.6
+/// has added.
 fn flags_of(version: &str) -> &'static str {
     if version.starts_with("3.5.") {
         return "";

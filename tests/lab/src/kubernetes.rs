@@ -16,7 +16,8 @@ pub struct ApiServer {
 }
 
 impl ApiServer {
-    /// `pki` holds `ca.crt`, `client.crt` and `client.key`. The server claims to be at `advertised`.
+    /// `pki` holds `ca.crt`, `client.crt` and `client.key`. The server claims to be at
+    /// `advertised`.
     pub fn start(
         lab: &Lab,
         ca: &Ca,

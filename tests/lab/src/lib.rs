@@ -1,4 +1,5 @@
-//! Hosts in network namespaces, on two bridges with no route out, that run the real agent and real etcd.
+//! Hosts in network namespaces, on two bridges with no route out, that run the real agent and real
+//! etcd.
 //!
 //! The lab shares no code with quorumd. It judges a cluster by etcd's own JSON gateway.
 
@@ -110,8 +111,8 @@ impl Lab {
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let source = self.file(name, format!("#!/bin/sh\n{body}\n"));
         let script = source.with_extension("sh");
-        // `cp` makes the script, since a file that this process wrote may still be open in another thread's child, and
-        // then cannot be run.
+        // `cp` makes the script, since a file that this process wrote may still be open in another
+        // thread's child, and then cannot be run.
         run(Command::new("cp").arg(source).arg(&script)).succeeds();
         fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
         script
@@ -125,7 +126,8 @@ impl Lab {
         )
     }
 
-    /// The text of a machine config, with `etcd` under `cluster.etcd` and `quorum` in its `QuorumConfig`.
+    /// The text of a machine config, with `etcd` under `cluster.etcd` and `quorum` in its
+    /// `QuorumConfig`.
     pub fn config_text(&self, etcd: &str, quorum: &str) -> String {
         let machine_ca = self.machine_ca.as_yaml();
         let etcd_ca = self.etcd_ca.as_yaml();

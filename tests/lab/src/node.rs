@@ -103,7 +103,8 @@ impl Node {
         ip(&format!("link set {}eth1 nomaster", self.netns));
     }
 
-    /// Stops this host from connecting to these ports of the other host. The other direction still works.
+    /// Stops this host from connecting to these ports of the other host. The other direction still
+    /// works.
     pub fn block(&self, other: IpAddr, ports: &str) {
         run(self.command("ip").args(
             format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' '),
@@ -122,7 +123,8 @@ impl Node {
         let mut command = Command::new(program.as_ref());
         let enter = move || {
             move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))?;
-            // SAFETY: only unsharing the table of descriptors can invalidate what other threads hold.
+            // SAFETY: only unsharing the table of descriptors can invalidate what other threads
+            // hold.
             unsafe { unshare_unsafe(UnshareFlags::NEWUTS) }?;
             Ok(rustix::system::sethostname(hostname.as_bytes())?)
         };
@@ -179,7 +181,8 @@ impl Node {
         self.process.take().unwrap().wait().unwrap()
     }
 
-    /// Whether the main process was started and has not been seen to end. It panics if that ended by itself.
+    /// Whether the main process was started and has not been seen to end. It panics if that ended
+    /// by itself.
     pub fn is_on(&mut self) -> bool {
         let ended = self
             .process
@@ -206,7 +209,8 @@ impl Node {
         self.etcd_proc("cmdline").contains(text)
     }
 
-    /// A file of the etcd process in `/proc`, with a line for each NUL. Empty while there is no such process.
+    /// A file of the etcd process in `/proc`, with a line for each NUL. Empty while there is no
+    /// such process.
     pub fn etcd_proc(&self, file: &str) -> String {
         let text = self
             .etcd_pid()
@@ -218,7 +222,8 @@ impl Node {
         self.etcd_pid().map(|pid| kill_process(pid, Signal::KILL));
     }
 
-    /// Kills the host's processes without waiting, so that several hosts can lose power at one moment.
+    /// Kills the host's processes without waiting, so that several hosts can lose power at one
+    /// moment.
     pub fn kill_all(&self) {
         self.pids()
             .into_iter()
@@ -269,7 +274,8 @@ impl Node {
             .args(words.split_whitespace()))
     }
 
-    /// etcdctl, as the user `root`. The JSON gateway cannot name a user once etcd's authentication is on.
+    /// etcdctl, as the user `root`. The JSON gateway cannot name a user once etcd's authentication
+    /// is on.
     pub fn etcdctl(&self, words: &str) -> Ran {
         let lab = &self.lab;
         let ca = &lab.etcd_ca;
@@ -431,7 +437,8 @@ impl Node {
     }
 }
 
-/// The processes in a network namespace. The lab has its own PID namespace, so they are all processes that it started.
+/// The processes in a network namespace. The lab has its own PID namespace, so they are all
+/// processes that it started.
 fn pids_in(netns: &str) -> Vec<Pid> {
     let own = fs::metadata(format!("/run/netns/{netns}")).unwrap().ino();
     let all = fs::read_dir("/proc")
@@ -444,7 +451,8 @@ fn pids_in(netns: &str) -> Vec<Pid> {
     .collect()
 }
 
-/// The etcd server in a network namespace. An etcd that is only being asked about its flags does not count.
+/// The etcd server in a network namespace. An etcd that is only being asked about its flags does
+/// not count.
 pub(crate) fn etcd_in(netns: &str) -> Option<Pid> {
     pids_in(netns).into_iter().find(|pid| {
         let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! SeaweedFS, as a real S3 server. Only its S3 ports are on the private bridge, and the rest is on loopback.
+//! SeaweedFS, as a real S3 server. Only its S3 ports are on the private bridge, and the rest is on
+//! loopback.
 
 use std::{
     fs::{self, File},
@@ -11,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{Ca, HUB, Lab, ensure, eventually, http};
 
-/// SeaweedFS's filer. The lab reads objects through it, and so not through the S3 API that the agent uses.
+/// SeaweedFS's filer. The lab reads objects through it, and so not through the S3 API that the
+/// agent uses.
 const FILER: &str = "127.0.0.1:8888";
 
 pub struct S3 {
@@ -36,7 +38,8 @@ impl S3 {
             ("key.file", identity.key),
         ];
         fs::create_dir(&data).unwrap();
-        // SeaweedFS keeps sockets under fixed names in /tmp, where two labs would collide. So it gets its own /tmp.
+        // SeaweedFS keeps sockets under fixed names in /tmp, where two labs would collide. So it
+        // gets its own /tmp.
         let script = r#"mkdir /run/lab && mount -n --rbind .. /run/lab && mount -n -t tmpfs tmpfs /tmp && cd /run/lab/s3 && exec "$@""#;
         let inside =
             |path: PathBuf| Path::new("/run/lab").join(path.strip_prefix(&lab.dir).unwrap());

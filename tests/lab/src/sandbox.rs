@@ -1,4 +1,5 @@
-//! Runs the current program again in namespaces of its own. When it ends there, the kernel ends all that it started.
+//! Runs the current program again in namespaces of its own. When it ends there, the kernel ends all
+//! that it started.
 
 use std::{
     env, fs,
@@ -36,7 +37,8 @@ pub fn test(quorumd: &str, body: impl FnOnce(&Arc<Lab>)) {
     );
 }
 
-/// The body of a program whose first argument is the quorumd binary. It is stopped after `limit` seconds.
+/// The body of a program whose first argument is the quorumd binary. It is stopped after `limit`
+/// seconds.
 pub fn program(limit: u64, body: impl FnOnce(&Arc<Lab>)) -> ExitCode {
     let quorumd = env::args()
         .nth(1)

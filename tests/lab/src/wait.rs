@@ -36,8 +36,8 @@ pub fn eventually<T>(what: &str, check: impl FnMut() -> Checked<T>) -> T {
     }
 }
 
-/// Panics if the check fails at any time in so many seconds. For things that must not happen, where there is no event
-/// to wait for.
+/// Panics if the check fails at any time in so many seconds. For things that must not happen, where
+/// there is no event to wait for.
 #[track_caller]
 pub fn throughout(what: &str, seconds: u64, mut check: impl FnMut() -> Checked) {
     if let Ok(seen) = within(Duration::from_secs(seconds), || {

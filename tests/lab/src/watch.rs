@@ -41,7 +41,8 @@ impl Drop for Background {
     }
 }
 
-/// Counts how many members are down at once. A member is down from the end of its process until the next one serves.
+/// Counts how many members are down at once. A member is down from the end of its process until the
+/// next one serves.
 pub struct Watch {
     most_down: Arc<Mutex<Vec<String>>>,
     background: Background,
@@ -85,7 +86,8 @@ impl Watch {
         let most_down = watch.most_down.clone();
         watch.background.repeat(Duration::from_millis(20), move || {
             let mut down: Vec<&mut Watched> = members.iter_mut().collect();
-            // Check twice, since one pass is not a snapshot: a member may come back while the next is being checked.
+            // Check twice, since one pass is not a snapshot: a member may come back while the next
+            // is being checked.
             down.retain_mut(|member| member.is_down());
             down.retain_mut(|member| member.is_down());
             let mut most_down = most_down.lock().unwrap();
@@ -108,8 +110,8 @@ impl Watch {
     }
 }
 
-/// Measures the longest time in which no member acknowledged a write. Its connections are kept alive, so that the
-/// figure holds no handshakes.
+/// Measures the longest time in which no member acknowledged a write. Its connections are kept
+/// alive, so that the figure holds no handshakes.
 pub struct Pulse {
     beats: Arc<Mutex<Beats>>,
     background: Background,
@@ -131,7 +133,8 @@ impl Beats {
 }
 
 impl Pulse {
-    /// Each member gets `lanes` writers, which rest for `pause` after each write. Returns once one is acknowledged.
+    /// Each member gets `lanes` writers, which rest for `pause` after each write. Returns once one
+    /// is acknowledged.
     pub fn start<'a>(
         nodes: impl IntoIterator<Item = &'a Node>,
         lanes: usize,

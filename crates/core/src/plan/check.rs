@@ -57,8 +57,8 @@ pub(super) fn foresee(context: &Context, roster: &Roster, change: &Change) -> Re
     hold::check(context, change)
 }
 
-/// For a turn without the key. No agent can then vouch for its voter, so only this agent's own
-/// reads count.
+/// The forecast for a turn without the key. No agent can then vouch for its voter, so only this
+/// agent's own reads count.
 pub(super) fn foresee_by_reads(
     context: &Context,
     roster: &Roster,
@@ -72,7 +72,7 @@ pub(super) fn foresee_by_reads(
     })
 }
 
-/// For an agent that has no read.
+/// The forecast of an agent that cannot read the cluster, and has only the others' reports.
 pub(super) fn foresee_by_reports(context: &Context, change: &Change) -> Result<(), Blocker> {
     judge(context.members(), change, |voter| {
         is_reported_live(context, change, voter, context.recently())

@@ -4,7 +4,7 @@ use super::{context::Context, cure, moved, setup, trial};
 use crate::model::{Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement};
 
 pub(super) enum Restart {
-    /// No quorum counts on this member.
+    /// Without a turn: the member is outside a quorum, is the only voter, or runs on an expired CA.
     Now,
     ForCure(Permit),
     InTurn(Change),

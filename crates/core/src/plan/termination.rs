@@ -6,7 +6,7 @@ use crate::model::{Change, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Termination {
-    /// With what it waits for.
+    /// The text says what the node waits for.
     Waiting(String),
     Allowed,
 }

@@ -14,7 +14,7 @@ pub(super) enum Outcome<'a> {
         /// What failed where, and why.
         account: String,
     },
-    /// It did not help, and nothing shows that the setup is at fault.
+    /// The setup was tried as a cure and did not help, and nothing shows that it is at fault.
     Inconclusive { setup: &'a Setup },
 }
 

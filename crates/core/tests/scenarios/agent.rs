@@ -1,4 +1,5 @@
-//! One agent: the real planner, with a clock of its own, carrying out its steps in the made-up world.
+//! One agent: the real planner, with a clock of its own, carrying out its steps in the made-up
+//! world.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What the made-up world does not model about a node, and how a real agent tells the planner of it.
+//! What the made-up world does not model about a node, and how a real agent tells the planner of
+//! it.
 
 use proof::setups::Nature;
 use quorumd_core::{

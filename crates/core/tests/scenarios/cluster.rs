@@ -18,7 +18,8 @@ use crate::{
     script,
 };
 
-/// How long `soon` may take. It is well below `replaceAfter`, so that nothing is mended by accident.
+/// How long `soon` may take. It is well below `replaceAfter`, so that nothing is mended by
+/// accident.
 pub const SOON: Duration = Duration::from_secs(120);
 pub const FIRST_CA: Token = Token(1);
 

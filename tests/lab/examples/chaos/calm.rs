@@ -42,8 +42,9 @@ impl Vigil {
 }
 
 impl Run {
-    /// Up to three changes, of which only the last may be bad. That one stays until it has been judged. One voter
-    /// may be cut off, before the changes or after that verdict, since a member may be on trial at any other time.
+    /// Up to three changes, of which only the last may be bad. That one stays until it has been
+    /// judged. One voter may be cut off, before the changes or after that verdict, since a member
+    /// may be on trial at any other time.
     pub fn calm_burst(&mut self, most: u64) -> Burst {
         let has_blip = most > 1 && self.random.u8(..3) == 0;
         let length = self.random.u64(1..=3).min(most - u64::from(has_blip));

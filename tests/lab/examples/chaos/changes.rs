@@ -2,7 +2,8 @@
 
 use lab::{Build, Installation, Node};
 
-/// The soak outlasts a build that dies late, since a trial cannot catch a death that comes after it.
+/// The soak outlasts a build that dies late, since a trial cannot catch a death that comes after
+/// it.
 pub const SOAK_SECONDS: u64 = 3;
 const LIFE_SECONDS: u64 = 2;
 

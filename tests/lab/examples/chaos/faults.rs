@@ -62,8 +62,9 @@ impl Run {
         while (burst.len() as u64) < length {
             let fault = self.choose_fault();
             let index = self.random.usize(..4);
-            // Losing two disks of three, or one of two, loses quorum for good, which no agent may repair unasked. After
-            // another fault the cluster may be in the middle of a replacement, so a wipe only ever comes first.
+            // Losing two disks of three, or one of two, loses quorum for good, which no agent may
+            // repair unasked. After another fault the cluster may be in the middle of a
+            // replacement, so a wipe only ever comes first.
             if fault == Fault::Wipe && !burst.is_empty() {
                 continue;
             }
@@ -87,7 +88,8 @@ impl Run {
         let mut voters = self.voters.clone();
         let cluster = self.cluster;
         self.random.shuffle(&mut voters);
-        // A write that the lost nodes acknowledged last may be lost with them. The survivor hears of all earlier ones.
+        // A write that the lost nodes acknowledged last may be lost with them. The survivor hears
+        // of all earlier ones.
         let survivor = voters[0];
         for (index, lost) in voters[1..].iter().enumerate() {
             if self.random.bool() {

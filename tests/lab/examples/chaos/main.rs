@@ -1,9 +1,9 @@
 //! Seeded faults against real etcd, under a writer: `make chaos FAULTS=200 SEED=1`.
 //!
-//! Three voters and a spare take bursts of overlapping faults and of changes, good and bad. After each burst everything
-//! is mended, and the run fails unless the same cluster, or after a recovery its successor, converges with every
-//! acknowledged write. Some bursts hold only changes, and those must cause no outage.
-//! The seed fixes the faults, not their exact timing.
+//! Three voters and a spare take bursts of overlapping faults and of changes, good and bad. After
+//! each burst everything is mended, and the run fails unless the same cluster, or after a recovery
+//! its successor, converges with every acknowledged write. Some bursts hold only changes, and those
+//! must cause no outage. The seed fixes the faults, not their exact timing.
 
 mod calm;
 mod changes;

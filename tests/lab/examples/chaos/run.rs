@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use crate::changes::{SOAK_SECONDS, Setup};
 
-/// A member that misses a move may wait 170 s for etcd to give up a dead connection, and restarts follow that.
+/// A member that misses a move may wait 170 s for etcd to give up a dead connection, and restarts
+/// follow that.
 pub const CONVERGENCE: Duration = Duration::from_secs(240);
 /// Idle agents take some seconds to notice a mended binary, and to hear that the others have.
 const RETRY_AFTER: Duration = Duration::from_secs(12);
@@ -56,7 +57,8 @@ impl Run {
         self.voters.iter().map(|index| &self.nodes[*index])
     }
 
-    /// Gives every node the config of this moment. An unchanged one is not sent, since that would ask for another try.
+    /// Gives every node the config of this moment. An unchanged one is not sent, since that would
+    /// ask for another try.
     pub fn publish_config(&mut self) {
         let number = |node: &Node| {
             node.address()
@@ -77,8 +79,8 @@ impl Run {
             return;
         }
         fs::rename(lab.file("config.yaml", text), &self.config).unwrap();
-        // Only an agent that answers is signalled. One that is still starting may not handle signals yet, and is about
-        // to read the config anyway.
+        // Only an agent that answers is signalled. One that is still starting may not handle
+        // signals yet, and is about to read the config anyway.
         for node in &mut self.nodes {
             if node.is_on() && within(Duration::from_secs(30), || node.status()).is_ok() {
                 node.signal(Signal::HUP);
@@ -100,8 +102,8 @@ impl Run {
         }
     }
 
-    /// Waits for a mended cluster. A kill during a trial marks even a good setup, so the operator then asks for
-    /// another try. Returns how often that was.
+    /// Waits for a mended cluster. A kill during a trial marks even a good setup, so the operator
+    /// then asks for another try. Returns how often that was.
     pub fn converge(&mut self) -> u64 {
         let mut retries = 0;
         let mut unmarked_at = Instant::now();
@@ -124,7 +126,8 @@ impl Run {
         retries
     }
 
-    /// The cluster's ID and its voters, once there are three on the good setup with nothing pending, and one spare.
+    /// The cluster's ID and its voters, once there are three on the good setup with nothing
+    /// pending, and one spare.
     fn converged(&self, statuses: &[Value]) -> Checked<(u64, Vec<usize>)> {
         let has_setup = self
             .nodes

@@ -1,4 +1,5 @@
-//! While the NOSPACE alarm is raised, turns go through the reports, and nothing stands in the way of its cure.
+//! While the NOSPACE alarm is raised, turns go through the reports, and nothing stands in the way
+//! of its cure.
 
 use proof::{
     model::*,

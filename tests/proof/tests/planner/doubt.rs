@@ -15,7 +15,8 @@ fn denied() -> Scene {
     scene
 }
 
-/// No quorum answers, and the only thing to be heard of the other voters is one failure on an agent's port.
+/// No quorum answers, and the only thing to be heard of the other voters is one failure on an
+/// agent's port.
 fn alone_beside(cause: Cause) -> Scene {
     let mut scene = Scene::voter();
     scene.switch_off(LEADER);

@@ -1,4 +1,5 @@
-//! Single cases for the planner, each of which reads as a story. The simulator and the model checks cover the rest.
+//! Single cases for the planner, each of which reads as a story. The simulator and the model checks
+//! cover the rest.
 
 mod alarms;
 mod doubt;

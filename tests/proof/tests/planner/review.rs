@@ -1,4 +1,5 @@
-//! Which configs a node takes. Each step of a CA's replacement is checked against what the voters run.
+//! Which configs a node takes. Each step of a CA's replacement is checked against what the voters
+//! run.
 
 use proof::{model::*, plan::Review, setups};
 

@@ -1,4 +1,5 @@
-//! One real planner in a made-up cluster, whose other agents do nothing and report what a test tells them to.
+//! One real planner in a made-up cluster, whose other agents do nothing and report what a test
+//! tells them to.
 
 use std::time::Duration;
 

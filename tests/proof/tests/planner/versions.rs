@@ -1,4 +1,5 @@
-//! Which etcd may follow which. These releases cannot all be installed, so their rules are tested only here.
+//! Which etcd may follow which. These releases cannot all be installed, so their rules are tested
+//! only here.
 
 use proof::{
     model::*,
@@ -189,7 +190,8 @@ fn a_recovered_cluster_starts_on_no_newer_etcd_than_the_installed_one() {
     let mut scene = change("3.6.14", "3.5.30");
     scene.switch_off(LEADER);
     scene.switch_off(FOLLOWER);
-    let (cluster, member) = (ClusterId(2), MemberId(1));
+    let cluster = ClusterId(2);
+    let member = MemberId(1);
     scene.given(move |seen| {
         seen.local.staging = Staging::Done {
             cluster,

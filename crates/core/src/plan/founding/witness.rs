@@ -58,7 +58,7 @@ pub(super) fn may_follow_seal(context: &Context, charter: &Charter, stage: Stage
 fn may_take_back_renunciation(context: &Context, charter: &Charter) -> bool {
     let sealed_followers = charters::founders_at(context, charter, Stage::Sealed)
         .filter(|founder| founder.node != charter.ballot.proposer);
-    // This node would be one more.
+    // The proposer seals first, so it counts whether or not it is heard.
     let committed = sealed_followers.count() + 1;
     let founders = charter.founders.len();
     committed + majority(founders) > founders

@@ -28,7 +28,7 @@ use crate::model::{
     reason = "one lives for the length of a plan"
 )]
 enum Progress {
-    /// With what it waits for.
+    /// The text says what the recovery waits for.
     Wait(String),
     Act(Step),
     /// The new cluster is this node's, and the usual rules start it.
@@ -116,7 +116,7 @@ fn rehearsal(context: &Context) -> String {
     )
 }
 
-/// For when every host has been asked, and nothing stands against the recovery.
+/// The next step, once every host has been asked and nothing stands against the recovery.
 fn next_step(
     context: &Context,
     recovery: Recovery,

@@ -29,7 +29,7 @@ enum Standing {
     Granted,
 }
 
-/// For an agent that reads the cluster, and cannot write to it.
+/// The turn of an agent that reads the cluster, and cannot write to it.
 pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> Turn {
     let roster = read.roster;
     if context.stored.role.membership().is_none() || change.needs_key() {
@@ -55,8 +55,8 @@ pub(super) fn without_writes(context: &Context, read: Read, change: &Change) -> 
     }
 }
 
-/// For an agent that its own etcd turns away, and that has no read. All that it can do is restart,
-/// which may be the cure.
+/// The turn of an agent that its own etcd turns away, and that has no read. All that it can do is
+/// restart, which may be the cure.
 pub(super) fn without_reads(context: &Context, change: &Change) -> Turn {
     if context.own_rebuff().is_none() || !matches!(change, Change::Restart { .. }) {
         return Turn::Idle;
