@@ -62,9 +62,10 @@ impl Defragmenter {
 
     /// If a defragmentation has just ended, returns whether it worked.
     pub fn collect(&mut self) -> Option<bool> {
-        self.last_error = self.job.take_result()?.err();
-        let failure = self.last_error.as_ref().map(ToString::to_string);
-        tracing::info!(failure, "the defragmentation is over");
+        let ended = self.job.take_result()?;
+        let result = ended.as_ref().map_err(ToString::to_string);
+        tracing::info!(?result, "the defragmentation is over");
+        self.last_error = ended.err();
         Some(self.last_error.is_none())
     }
 

@@ -104,7 +104,9 @@ impl Agent {
             routes: &self.outlook.routes,
         };
         let started = self.etcd.start(order, &self.settings, self.clock).await;
-        self.network.probes.forget_own();
+        if started.is_ok() {
+            self.network.probes.forget_own();
+        }
 
         started.map_err(|error| {
             // It counts as a failed run, so that the planner goes on with other things during the

@@ -5,7 +5,7 @@ use std::{collections::HashSet, io, net::IpAddr, sync::Arc};
 use tokio::sync::watch;
 
 use super::{
-    channels::{Caller, Wake},
+    channels::{PeerCall, Wake},
     clock::Clock,
     probe::{ProbeLinks, Probes},
 };
@@ -118,7 +118,7 @@ impl Network {
     }
 
     /// An agent that has called with news is asked for its report at once.
-    pub fn ask_for_news(&mut self, callers: &[Caller], now: Moment) {
+    pub fn ask_for_news(&mut self, callers: &[PeerCall], now: Moment) {
         for caller in callers.iter().filter(|caller| caller.has_news) {
             self.changed_at = now;
             self.probes.poke(caller.address);

@@ -8,7 +8,7 @@ use std::{mem, sync::Arc, time::SystemTime};
 use super::{
     Agent,
     certificates::Subject,
-    channels::Caller,
+    channels::PeerCall,
     clock::date,
     network::{self, Search},
     settings::host_names,
@@ -35,16 +35,16 @@ pub struct Refreshed {
 
 impl Agent {
     pub(super) async fn refresh(&mut self) -> Refreshed {
-        let stored = self.store.stored();
-        let facts = self.inputs.facts.borrow().clone();
-        self.settings.names = host_names(&self.settings.config, &facts, stored.node);
+        self.refresh_names();
         let has_quorum = self.outlook.leader.is_some();
         self.etcd
-            .refresh_files(&self.settings, stored, has_quorum, self.clock.now())
+            .refresh_files(&self.settings, self.store.stored(), has_quorum, self.clock)
             .await;
 
         // Nothing below waits, so all of it is of one moment.
         let now = self.clock.now();
+        // The platform may have given the host's name during that wait.
+        self.refresh_names();
         self.refresh_etcd(now);
         if let Some(recovering) = self.recovering() {
             recovering.refresh();
@@ -54,14 +54,24 @@ impl Agent {
         let registered = registered_urls(self.store.stored(), &self.outlook).to_vec();
         let running = self.etcd.process.launch().map(|launch| &launch.placement);
         let config = &self.settings.config;
+        let placement = self.network.place(config, &held, &registered, running);
+        // The certificates come before discovery, whose probes need them.
+        let certificate_fault = self.renew_certificates(&held, &registered, now).err();
+        let discovery = self.discover(&held, now);
+        let is_defragmenting = self.refresh_defragmentation();
         Refreshed {
             now,
-            placement: self.network.place(config, &held, &registered, running),
-            certificate_fault: self.renew_certificates(&held, &registered, now).err(),
-            discovery: self.discover(&held, now),
-            is_defragmenting: self.refresh_defragmentation(),
+            placement,
+            certificate_fault,
+            discovery,
+            is_defragmenting,
             asks_again: mem::take(&mut self.offers.asks_again),
         }
+    }
+
+    fn refresh_names(&mut self) {
+        let facts = self.inputs.facts.borrow();
+        self.settings.names = host_names(&self.settings.config, &facts, self.store.stored().node);
     }
 
     fn refresh_etcd(&mut self, now: Moment) {
@@ -172,7 +182,7 @@ impl Agent {
 
 /// The known members, the agents that have called, and a charter's founders until there are
 /// members.
-fn leads(role: &Role, outlook: &Outlook, callers: &[Caller]) -> Vec<Lead> {
+fn leads(role: &Role, outlook: &Outlook, callers: &[PeerCall]) -> Vec<Lead> {
     let mut leads = Vec::new();
     for (member, _) in &outlook.members {
         leads.extend(Lead::to_member(member));

@@ -28,7 +28,7 @@ impl PendingRequest {
         reply: oneshot::Sender<Answer>,
         now: Moment,
     ) -> PendingRequest {
-        tracing::info!(?operation, "an operator's request");
+        tracing::info!(ask = ?operation, "an operator's request");
         PendingRequest {
             request: Request {
                 operation,

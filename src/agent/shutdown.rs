@@ -35,7 +35,7 @@ impl Agent {
                 .await
                 .is_ok()
         {
-            tracing::info!(%transferee, "handed over leadership");
+            tracing::info!(successor = %transferee, "handed over leadership");
         }
         self.stop_etcd(grace, None).await;
         tracing::info!("stopped");

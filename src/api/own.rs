@@ -6,7 +6,7 @@ use tonic::Status;
 use super::{messages::Messages, method::Call};
 use crate::{
     agent::{
-        channels::{Caller, REPORT_FORMAT},
+        channels::{PeerCall, REPORT_FORMAT},
         wall_millis,
     },
     model::Operation,
@@ -21,7 +21,7 @@ use crate::{
 /// Gives another agent this node's report, and takes its address as a hint for discovery.
 pub async fn describe(call: Call, request: DescribeRequest) -> Result<Description, Status> {
     if let Some(Host::Address(address)) = Host::parse_node(&request.address) {
-        call.node.callers.note(Caller {
+        call.node.callers.note(PeerCall {
             address,
             has_news: request.has_news,
         });

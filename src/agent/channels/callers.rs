@@ -11,7 +11,7 @@ const MAX_CALLERS: usize = 64;
 /// How long an agent that has called stays a hint.
 const MEMORY: Duration = Duration::from_secs(60);
 
-pub struct Caller {
+pub struct PeerCall {
     pub address: IpAddr,
     /// Its report has changed since the loop last asked for the callers.
     pub has_news: bool,
@@ -37,7 +37,7 @@ impl Callers {
         }
     }
 
-    pub fn note(&self, caller: Caller) {
+    pub fn note(&self, caller: PeerCall) {
         self.calls.send_modify(|calls| {
             let earlier = calls.get(&caller.address);
             // A first call is news too, and so is one whose earlier news the loop has yet to take.
@@ -53,12 +53,12 @@ impl Callers {
     }
 
     /// Every recent caller. Its news counts as heard from now on.
-    pub fn take(&self) -> Vec<Caller> {
+    pub fn take(&self) -> Vec<PeerCall> {
         let mut callers = Vec::new();
         self.calls.send_modify(|calls| {
             calls.retain(|_, call| call.at.elapsed() < MEMORY);
             for (address, call) in calls {
-                callers.push(Caller {
+                callers.push(PeerCall {
                     address: *address,
                     has_news: mem::take(&mut call.has_news),
                 });

@@ -12,7 +12,7 @@ mod own_etcd;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use callers::{Caller, Callers};
+pub use callers::{Callers, PeerCall};
 pub use commands::{ApplyError, ApplyReply, Command, Commands, Inbox, NewConfig, Stopping};
 pub use events::{Event, EventKind};
 pub use heartbeat::{Heartbeat, Liveness};

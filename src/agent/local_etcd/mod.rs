@@ -107,11 +107,14 @@ impl LocalEtcd {
         settings: &Settings,
         stored: &Stored,
         has_quorum: bool,
-        now: Moment,
+        clock: Clock,
     ) {
         self.setups
-            .refresh(&mut self.process, settings, &stored.rollout, now)
+            .refresh(&mut self.process, settings, &stored.rollout, clock.now())
             .await;
+
+        // The time that the binaries took must not count as time without a quorum.
+        let now = clock.now();
         if has_quorum || !self.has_member_data() {
             self.reader.forget_committed(now);
         }
