@@ -24,6 +24,7 @@ impl<T: Send + 'static> Job<T> {
         let wake = self.wake.clone();
         self.task.spawn(async move {
             let result = work.await;
+            // The runtime has one thread, so the loop cannot run before this task has ended.
             wake.notify_one();
             result
         });

@@ -179,6 +179,7 @@ impl Agent {
     pub async fn run(mut self, mut inbox: Inbox, mut signals: Signals) -> Stopped {
         while self.power_action.is_none() {
             let pause = self.tick().await;
+            // A step may ask for a power action here, and a command may below.
             if self.power_action.is_some() {
                 break;
             }
@@ -298,6 +299,7 @@ impl Agent {
             return;
         };
         if pending.is_abandoned_pause() {
+            // Nobody waits for the answer, so the request is dropped.
             return;
         }
         let Some(answer) = pending.answer_from(seen, plan) else {

@@ -42,13 +42,15 @@ async fn admit(
 
     // The local socket is not counted, since it is the way in when everything else is taken.
     let is_counted = method.traffic != Traffic::Peer && !caller.is_local();
+    let permit = if is_counted {
+        Some(Arc::new(limits::count_call()?))
+    } else {
+        None
+    };
     let admitted = Admitted {
         method,
         call: Call { node, caller },
-        permit: is_counted
-            .then(limits::count_call)
-            .transpose()?
-            .map(Arc::new),
+        permit,
     };
 
     if method.shape == Shape::Upload {
@@ -67,7 +69,8 @@ async fn admit(
 struct Admitted {
     method: &'static Method,
     call: Call,
-    /// Held until the last message of the reply has gone.
+    /// Held until the last message of the reply has gone. It is shared because tonic wants a
+    /// service that could be called again.
     permit: Option<Arc<Permit>>,
 }
 

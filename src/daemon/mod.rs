@@ -63,6 +63,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         manages_network: options.manages_network,
     })?;
 
+    // The loop takes parts of `daemon`. The rest keeps the lock and the API until this returns.
     let purpose = Purpose::Run {
         etcd: &options.etcd,
     };

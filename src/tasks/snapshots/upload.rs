@@ -103,8 +103,9 @@ impl Uploads {
             if must_wait || (stored.is_none() && awaits_local_snapshot(round)) {
                 return Ok(());
             }
-            let has_claimed = write_claim(round, &etcd, revision, Some(UploadClaim::own(round)));
-            if !has_claimed.await? {
+            let own_claim = Some(UploadClaim::own(round));
+            let has_claimed = write_claim(round, &etcd, revision, own_claim).await?;
+            if !has_claimed {
                 return Ok(());
             }
             let name = self
