@@ -106,9 +106,13 @@ impl Node {
     /// Stops this host from connecting to these ports of the other host. The other direction still
     /// works.
     pub fn block(&self, other: IpAddr, ports: &str) {
-        run(self.command("ip").args(
-            format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable").split(' '),
-        ));
+        let rule = format!("rule add pref 7 to {other} ipproto tcp dport {ports} unreachable");
+        let added = run(self.command("ip").args(rule.split(' ')));
+        // A chaos run may block the same ports twice.
+        assert!(
+            added.ok || added.stderr.contains("File exists"),
+            "{added:?}"
+        );
     }
 
     pub fn reconnect(&self) {
