@@ -165,8 +165,7 @@ fn on_by_default<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> 
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
-    /// How long a new etcd binary, flag or CA serves on one member before it goes to the next. At
-    /// least 1s.
+    /// How long a new etcd binary, flag or CA serves on one member before it goes to the next. At least 1s.
     #[serde(deserialize_with = "soak")]
     #[cfg_attr(test, schemars(with = "Option<String>", extend("default" = "10s")))]
     pub soak: Duration,
