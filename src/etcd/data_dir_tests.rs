@@ -4,8 +4,10 @@ use super::*;
 use crate::model::{ClusterId, MemberId};
 
 const FIRST: &str = "member/wal/0000000000000000-0000000000000000.wal";
-/// Member 5 of cluster 7.
-const METADATA: &[u8] = &[0x08, 1, 0x1a, 4, 0x08, 5, 0x10, 7];
+/// A checksum, and member 5 of cluster 7.
+const METADATA: &[u8] = &[
+    0x08, 1, 0x10, 0xaf, 0x96, 0xce, 0xf5, 0x6, 0x1a, 4, 0x08, 5, 0x10, 7,
+];
 const HARD_STATE: &[u8] = &[0x08, 3, 0x1a, 2, 0x08, 1];
 
 /// The records in their frames, and then the zeros that end a segment.

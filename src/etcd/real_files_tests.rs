@@ -1,12 +1,16 @@
 //! What is read from etcd's files without etcd, held against files that real etcd wrote.
 
-use std::fs::File;
+use std::{
+    fs::{self, File},
+    io::Cursor,
+};
 
 use lab::{Bare, Checked, Node, ensure, eventually, settle};
 use serde_json::json;
 
-use super::{Backend, DataDir};
+use super::{Backend, DataDir, wal};
 use crate::{
+    disk,
     model::{MemberId, Revision},
     paths::Paths,
 };
@@ -100,5 +104,35 @@ fn the_log_gives_the_v2_requests_of_each_start_and_no_other_write() {
         node.spawn(&mut command);
         settle([&node]);
         assert!(data_dir.last_v2_entry().unwrap() > Some(snapshot));
+    });
+}
+
+#[test]
+fn no_flipped_bit_in_any_segment_gives_another_identity() {
+    lab::test("", |lab| {
+        let mut nodes = lab.nodes([1]);
+        Bare::cluster(&mut nodes);
+        let node = &nodes[0];
+        let member = MemberId(node.member_id());
+        // A later segment's checksum goes on from that of the one before it.
+        let segments = eventually("a second segment", || {
+            node.etcd.add_ballast(0)?;
+            let mut files = disk::entries(&node.root.join("var/lib/etcd/member/wal")).unwrap();
+            files.retain(|file| file.extension().is_some_and(|ending| ending == "wal"));
+            ensure(files.len() > 1, &files).map(|()| files)
+        });
+
+        for segment in segments {
+            let mut bytes = fs::read(segment).unwrap();
+            let identity_in = |bytes: &[u8]| wal::scan(Cursor::new(bytes)).unwrap().identity;
+            let whole = identity_in(&bytes).expect("a whole segment has an identity");
+            assert_eq!(whole.member, member);
+            for bit in 0..64 * 8 {
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                let read = identity_in(&bytes);
+                assert!(read.is_none_or(|read| read == whole), "bit {bit}");
+                bytes[bit / 8] ^= 1 << (bit % 8);
+            }
+        }
     });
 }

@@ -6,6 +6,7 @@
 
 use std::io::{self, BufReader, Read, Seek};
 
+use crc::{CRC_32_ISCSI, Crc};
 use prost::Message;
 
 use crate::model::{ClusterId, MemberId};
@@ -14,6 +15,7 @@ use crate::model::{ClusterId, MemberId};
 const METADATA: i64 = 1;
 const ENTRY: i64 = 2;
 const HARD_STATE: i64 = 3;
+const CHECKSUM: i64 = 4;
 
 /// Longer records are clients' writes, and are skipped.
 const MAX_READ: u64 = 2048;
@@ -23,6 +25,9 @@ const V2_METHODS: [&str; 5] = ["PUT", "POST", "DELETE", "QGET", "SYNC"];
 struct Record {
     #[prost(int64, tag = 1)]
     kind: i64,
+    /// The CRC-32C of the data of every record so far, in this segment and the earlier ones.
+    #[prost(uint32, tag = 2)]
+    crc: u32,
     #[prost(bytes = "vec", tag = 3)]
     data: Vec<u8>,
 }
@@ -68,6 +73,7 @@ pub struct Identity {
 /// What the start of a segment says.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Segment {
+    /// `None` too if the record's checksum does not match.
     pub identity: Option<Identity>,
     /// It has recorded a term, so the member may have voted.
     pub has_state: bool,
@@ -79,6 +85,7 @@ pub struct Segment {
 pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
     let mut reader = BufReader::new(file);
     let mut segment = Segment::default();
+    let mut earlier_crc = 0;
     while !segment.has_state {
         let record = match next_record(&mut reader) {
             Ok(Some(record)) => record,
@@ -90,7 +97,8 @@ pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
             Err(error) => return Err(error),
         };
         match record.kind {
-            METADATA => segment.identity = identity_in(&record.data),
+            CHECKSUM => earlier_crc = record.crc,
+            METADATA => segment.identity = identity_in(&record, earlier_crc),
             HARD_STATE => segment.has_state = true,
             _ => {}
         }
@@ -98,12 +106,24 @@ pub fn scan(file: impl Read + Seek) -> io::Result<Segment> {
     Ok(segment)
 }
 
-fn identity_in(data: &[u8]) -> Option<Identity> {
-    let metadata = Metadata::decode(data).ok()?;
+/// A damaged ID would pass for that of another member, or of one that was removed.
+fn identity_in(record: &Record, earlier_crc: u32) -> Option<Identity> {
+    if continued_crc(earlier_crc, &record.data) != record.crc {
+        return None;
+    }
+    let metadata = Metadata::decode(&record.data[..]).ok()?;
     Some(Identity {
         cluster: ClusterId(metadata.cluster),
         member: MemberId(metadata.member),
     })
+}
+
+/// The checksum after more data, given the finished checksum of all that came before it.
+fn continued_crc(earlier: u32, data: &[u8]) -> u32 {
+    static CASTAGNOLI: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+    let mut digest = CASTAGNOLI.digest_with_initial((!earlier).reverse_bits());
+    digest.update(data);
+    digest.finalize()
 }
 
 /// The commit index in a segment's last record of raft's state. Every segment begins with one.
