@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, OpenOptions, Permissions},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -22,6 +22,31 @@ pub struct DiskError {
 pub struct Owner {
     pub user: Option<u32>,
     pub group: Option<u32>,
+}
+
+/// Changes whenever a file is replaced or written to.
+#[derive(Clone, PartialEq)]
+pub struct Stamp {
+    pub path: PathBuf,
+    inode: u64,
+    pub size: u64,
+    ctime: i64,
+    ctime_nsec: i64,
+}
+
+impl Stamp {
+    /// `None` unless the path leads to a regular file.
+    pub fn of(path: &Path) -> Option<Stamp> {
+        let path = std::path::absolute(path).ok()?;
+        let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
+        Some(Stamp {
+            path,
+            inode: file.ino(),
+            size: file.size(),
+            ctime: file.ctime(),
+            ctime_nsec: file.ctime_nsec(),
+        })
+    }
 }
 
 pub trait At<T> {

@@ -17,7 +17,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::{
     config::Config,
-    disk::{self, Owner},
+    disk::{self, Owner, Stamp},
     model::Moment,
     net::{Host, HostNames},
     pki::{Authority, CA_FILE, Credentials, Identity, Leaf, NODE_ROLE, PkiError, kept_or_new_key},
@@ -25,6 +25,16 @@ use crate::{
 
 /// A wall clock that strays this far from the monotonic one has been stepped.
 const CLOCK_STEP: Duration = Duration::from_secs(60);
+
+const FILES: [&str; 7] = [
+    CA_FILE,
+    "server.crt",
+    "server.key",
+    "peer.crt",
+    "peer.key",
+    "client.crt",
+    "client.key",
+];
 
 /// Everything that goes into the certificates. Any change to it renews them.
 #[derive(Clone, PartialEq)]
@@ -168,6 +178,7 @@ struct Issued {
     subject: Subject,
     wall: SystemTime,
     moment: Moment,
+    files: Vec<Option<Stamp>>,
 }
 
 impl Issued {
@@ -212,6 +223,7 @@ impl CertManager {
     ) -> Result<Option<Credentials>, PkiError> {
         if let Some(issued) = &self.issued
             && issued.is_current(&subject, wall, now)
+            && issued.files == self.stamps()
         {
             return Ok(None);
         }
@@ -223,8 +235,17 @@ impl CertManager {
             subject,
             wall,
             moment: now,
+            files: self.stamps(),
         });
         Ok(Some(credentials))
+    }
+
+    /// These change when any file is deleted, written to or given away.
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        FILES
+            .iter()
+            .map(|name| Stamp::of(&self.directory.join(name)))
+            .collect()
     }
 
     fn issue(&self, subject: &Subject, now: SystemTime) -> Result<Credentials, PkiError> {
@@ -341,5 +362,14 @@ mod tests {
         assert!(!renews(1, 301, 363));
         assert!(renews(2, 301, 363), "the address changed");
         assert_eq!(key(), first_key);
+
+        for name in FILES {
+            let path = directory.path().join(name);
+            fs::remove_file(&path).unwrap();
+            assert!(renews(2, 301, 363), "{name} was deleted");
+            fs::write(&path, "").unwrap();
+            assert!(renews(2, 301, 363), "{name} was emptied");
+            assert!(fs::read_to_string(&path).unwrap().contains("-----BEGIN"));
+        }
     }
 }

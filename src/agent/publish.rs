@@ -106,10 +106,10 @@ impl Agent {
     /// Keeps the file of the voters' client URLs current, for programs on this node.
     fn write_endpoints(&mut self) {
         let endpoints = voter_urls(&self.outlook).join(",");
-        if endpoints.is_empty() || endpoints == self.written_endpoints {
+        let path = self.machine.paths.endpoints();
+        if endpoints.is_empty() || (endpoints == self.written_endpoints && path.exists()) {
             return;
         }
-        let path = self.machine.paths.endpoints();
         match disk::replace(&path, endpoints.as_bytes(), 0o644, Owner::default()) {
             Ok(()) => self.written_endpoints = endpoints,
             Err(error) => {

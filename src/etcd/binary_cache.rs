@@ -10,6 +10,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::binary::{Access, Binary, BinaryError};
+use crate::disk::Stamp;
 
 /// The user and group that Talos runs etcd as, so a data directory can move between the two.
 const ETCD_USER: u32 = 60;
@@ -30,16 +31,6 @@ struct Inspection {
     stamp: Option<Stamp>,
     at: Instant,
     result: Result<Binary, BinaryError>,
-}
-
-/// Changes whenever a file is replaced or written to.
-#[derive(PartialEq)]
-struct Stamp {
-    path: PathBuf,
-    inode: u64,
-    size: u64,
-    ctime: i64,
-    ctime_nsec: i64,
 }
 
 impl BinaryCache {
@@ -113,19 +104,4 @@ fn locate(wanted: &Path) -> Option<Stamp> {
         return env::split_paths(&search_path).find_map(|folder| Stamp::of(&folder.join(wanted)));
     }
     Stamp::of(wanted)
-}
-
-impl Stamp {
-    /// `None` unless the path leads to a regular file.
-    fn of(path: &Path) -> Option<Stamp> {
-        let path = std::path::absolute(path).ok()?;
-        let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-        Some(Stamp {
-            path,
-            inode: file.ino(),
-            size: file.size(),
-            ctime: file.ctime(),
-            ctime_nsec: file.ctime_nsec(),
-        })
-    }
 }
