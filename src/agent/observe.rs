@@ -52,6 +52,8 @@ impl Agent {
             runs_on_expired_ca: etcd.runs_on_expired_ca(),
             has_ca_expired: config.etcd_ca.not_after < SystemTime::now(),
             last_failure: etcd.process.last_failure.clone(),
+            culprit: etcd.process.culprit,
+            vitals: etcd.vitals,
             free_bytes: etcd.data_dir.free_bytes(),
             is_terminating: *self.inputs.is_terminating.borrow(),
             applied_snapshot: is_learner && etcd.process.has_applied_snapshot(),

@@ -12,7 +12,7 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::{backend::Backend, set_aside, wal};
 use crate::{
-    disk::{self, At, DiskError, entries, optional},
+    disk::{self, At, DiskError, Stamp, entries, optional},
     model::{Blocker, Code, Data, Discard, MemberId, Release},
     paths::Paths,
 };
@@ -193,8 +193,35 @@ impl DataDir {
         let newest_segment = self.segments().ok()?.pop()?;
         let file = File::open(newest_segment).ok()?;
         let logged = wal::last_commit(file).ok()?;
-        let applied = self.ask_database(|backend| backend.applied_index());
-        logged.max(applied)
+        logged.max(self.applied_index())
+    }
+
+    /// The last log entry that the database has applied.
+    pub fn applied_index(&self) -> Option<u64> {
+        self.ask_database(|backend| backend.applied_index())
+    }
+
+    /// How much has arrived of a snapshot from the leader. etcd renames the file once it is whole.
+    pub fn incoming_snapshot_bytes(&self) -> u64 {
+        let is_incoming = |path: &&PathBuf| {
+            let name = path.file_name().unwrap_or_default();
+            name.as_encoded_bytes().starts_with(b"tmp")
+        };
+        let paths = entries(&self.member().join("snap")).unwrap_or_default();
+        let stamps = paths
+            .iter()
+            .filter(is_incoming)
+            .filter_map(|path| Stamp::of(path));
+        stamps.map(|stamp| stamp.size).max().unwrap_or(0)
+    }
+
+    /// These change whenever etcd writes to any of its files.
+    pub fn stamps(&self) -> Vec<Stamp> {
+        ["snap", "wal"]
+            .iter()
+            .flat_map(|folder| entries(&self.member().join(folder)).unwrap_or_default())
+            .filter_map(|path| Stamp::of(&path))
+            .collect()
     }
 
     /// Changes whenever `committed` may have.

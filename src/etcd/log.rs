@@ -10,10 +10,11 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::culprit::culprit;
 use crate::{
     config::without_flag_secrets,
     disk::{self, At, DiskError},
-    model::ExtraArgs,
+    model::{Culprit, ExtraArgs},
     text::shortened,
 };
 
@@ -25,7 +26,13 @@ const SEARCHED: u64 = 256 << 10;
 /// In characters.
 const LONGEST_REASON: usize = 600;
 
+#[derive(Clone)]
 pub struct Log(pub PathBuf);
+
+pub struct LastWords {
+    pub reason: String,
+    pub culprit: Culprit,
+}
 
 impl Log {
     pub fn open(&self) -> Result<File, DiskError> {
@@ -59,11 +66,15 @@ impl Log {
 
     /// Why etcd says that it stopped, from what it wrote after `offset`, without the secrets
     /// among the `flags` that it ran with.
-    pub fn last_words(&self, offset: u64, flags: &ExtraArgs) -> Option<String> {
-        let line = fatal_line(&self.after(offset)?)?;
+    pub fn last_words(&self, offset: u64, flags: &ExtraArgs) -> Option<LastWords> {
+        let log = self.after(offset)?;
+        let line = fatal_line(&log)?;
         // Redaction comes first, since it would not recognize a secret that has been cut in two.
         let redacted = without_flag_secrets(&line, flags);
-        Some(shortened(&redacted, LONGEST_REASON))
+        Some(LastWords {
+            reason: shortened(&redacted, LONGEST_REASON),
+            culprit: blame(&log),
+        })
     }
 
     /// The end of what etcd wrote after `offset`.
@@ -112,30 +123,49 @@ impl Entry {
 
 /// The first line of a log that says why etcd stopped.
 pub fn fatal_line(log: &str) -> Option<String> {
-    for line in log.lines() {
-        if let Ok(entry) = serde_json::from_str::<Entry>(line) {
-            if entry.is_fatal() {
-                return Some(entry.into_reason());
-            }
-        } else if is_fatal_text(line) {
-            return Some(line.to_owned());
-        }
-    }
-    None
+    log.lines().find_map(reason_in)
 }
 
-/// For the lines that are not JSON: those of Go's runtime, its flag parser and etcd's older logger.
-fn is_fatal_text(line: &str) -> bool {
-    const STARTS: [&str; 5] = [
-        "panic:",
-        "fatal error:",
+fn reason_in(line: &str) -> Option<String> {
+    match serde_json::from_str::<Entry>(line) {
+        Ok(entry) => entry.is_fatal().then(|| entry.into_reason()),
+        Err(_) => is_fatal_text(line).then(|| line.to_owned()),
+    }
+}
+
+/// Goes by the fatal line and the first stack after it. Go may go on to print every other
+/// goroutine, and some of those are always in the database.
+fn blame(log: &str) -> Culprit {
+    let mut lines = log.lines().skip_while(|line| reason_in(line).is_none());
+    let mut account = lines.next().unwrap_or_default().to_owned();
+    if is_about_flags(&account) {
+        return Culprit::Unknown;
+    }
+    let first_stack = lines
+        .skip_while(|line| !line.starts_with("goroutine "))
+        .take_while(|line| !line.is_empty());
+    account.extend(first_stack);
+    culprit(&account)
+}
+
+/// Such a line may name any flag, and some flags are named for the database.
+fn is_about_flags(line: &str) -> bool {
+    const STARTS: [&str; 3] = [
         "flag provided but not defined",
         "invalid value",
         "invalid boolean",
     ];
     STARTS.iter().any(|start| line.starts_with(start))
-        || line.contains(" C | ")
         || line.contains("verifying flags")
+        || line.contains("failed to verify flags")
+}
+
+/// For the lines that are not JSON: those of Go's runtime, its flag parser and etcd's older logger.
+fn is_fatal_text(line: &str) -> bool {
+    line.starts_with("panic:")
+        || line.starts_with("fatal error:")
+        || line.contains(" C | ")
+        || is_about_flags(line)
 }
 
 /// The flags of every start that a log records, whichever config they came from.
@@ -187,6 +217,41 @@ goroutine 1 [running]:"#;
     }
 
     #[test]
+    fn only_a_crash_in_the_data_is_blamed_on_the_data() {
+        let in_bbolt = "goroutine 1 [running]:\ngo.etcd.io/bbolt.(*DB).page(...)\n\n";
+        let in_grpc = "goroutine 7 [running]:\ngoogle.golang.org/grpc.(*Server).Serve()\n\n";
+        let fatal =
+            |error| format!(r#"{{"level":"fatal","msg":"discovery failed","error":"{error}"}}"#);
+        for (log, expected) in [
+            (
+                format!("fatal error: fault\n\n{in_bbolt}{in_grpc}"),
+                Culprit::Data,
+            ),
+            (
+                format!("fatal error: fault\n\n{in_grpc}{in_bbolt}"),
+                Culprit::Unknown,
+            ),
+            (
+                format!("fatal error: out of memory\n\n{in_bbolt}"),
+                Culprit::Host,
+            ),
+            (fatal("walpb: crc mismatch"), Culprit::Data),
+            (fatal("wal: open: permission denied"), Culprit::Host),
+            (fatal("bind: address already in use"), Culprit::Host),
+            (
+                fatal("open pki/peer.crt: no such file or directory"),
+                Culprit::Unknown,
+            ),
+            (
+                "invalid value for flag -quota-backend-bytes".to_owned(),
+                Culprit::Unknown,
+            ),
+        ] {
+            assert_eq!(blame(&log), expected, "{log}");
+        }
+    }
+
+    #[test]
     fn a_caught_panic_keeps_its_text() {
         let log = r#"{"level":"panic","msg":"execute job failed","job":"server_applyAll","panic":"unmarshal should never fail"}"#;
         assert_eq!(
@@ -213,7 +278,7 @@ goroutine 1 [running]:"#;
         fs::write(&log.0, format!("{before}{secret}{after}\n")).unwrap();
 
         assert_eq!(
-            log.last_words(0, &flags).unwrap(),
+            log.last_words(0, &flags).unwrap().reason,
             format!("{before}(removed){}...", &after[..11])
         );
     }
@@ -229,7 +294,7 @@ goroutine 1 [running]:"#;
         assert!(log.rotate());
         file.write_all(b"panic: later\n").unwrap();
         assert_eq!(
-            log.last_words(0, &ExtraArgs::new()).unwrap(),
+            log.last_words(0, &ExtraArgs::new()).unwrap().reason,
             "panic: later"
         );
         assert_eq!(

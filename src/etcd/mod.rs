@@ -6,6 +6,7 @@ mod binaries;
 mod binary;
 mod binary_cache;
 mod calls;
+mod culprit;
 mod data_dir;
 mod flags;
 mod log;
@@ -16,6 +17,7 @@ mod process;
 mod real_files_tests;
 mod set_aside;
 mod view;
+mod vitals;
 pub mod wal;
 
 pub use backend::Backend;
@@ -27,6 +29,7 @@ pub use flags::{FlagError, Invocation};
 pub use log::logged_flags;
 pub use process::{Particulars, Supervisor};
 pub use view::{Reader, raft_view};
+pub use vitals::Monitor;
 
 const KEY_PREFIX: &str = "/quorumd/";
 /// The first key that sorts after all of those with the prefix.

@@ -200,7 +200,7 @@ impl OfflineEtcd {
         let last_words = log.last_words(offset, &ExtraArgs::new());
         Err(OfflineError::Failed {
             program: "etcd",
-            reason: last_words.unwrap_or_else(|| status.to_string()),
+            reason: last_words.map_or_else(|| status.to_string(), |words| words.reason),
         })
     }
 

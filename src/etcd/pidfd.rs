@@ -15,7 +15,10 @@ use rustix::{
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// A descriptor of one process, which becomes readable when the process ends.
-pub struct Pidfd(AsyncFd<OwnedFd>);
+pub struct Pidfd {
+    pub pid: Pid,
+    watched: AsyncFd<OwnedFd>,
+}
 
 impl Pidfd {
     pub fn open(pid: Pid) -> io::Result<Pidfd> {
@@ -23,22 +26,22 @@ impl Pidfd {
         // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives, and the `AsyncFd`
         // owns it.
         let watched = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
-        Ok(Pidfd(watched))
+        Ok(Pidfd { pid, watched })
     }
 
     pub fn has_ended(&self) -> bool {
-        let mut descriptors = [PollFd::new(self.0.get_ref(), PollFlags::IN)];
+        let mut descriptors = [PollFd::new(self.watched.get_ref(), PollFlags::IN)];
         let no_wait = Timespec::default();
         poll(&mut descriptors, Some(&no_wait)) == Ok(1)
     }
 
     pub async fn ended(&self) {
-        self.0.readable().await.ok();
+        self.watched.readable().await.ok();
     }
 
     pub fn signal(&self, signal: Signal) {
         // Sending fails only if the process has already ended.
-        pidfd_send_signal(self.0.get_ref(), signal).ok();
+        pidfd_send_signal(self.watched.get_ref(), signal).ok();
     }
 }
 

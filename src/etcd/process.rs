@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     binary::Binary,
-    log::{Log, REMOVED},
+    log::{LastWords, Log, REMOVED},
     pidfd::{Identity, Pidfd, write_own_identity},
 };
 use crate::{
     backoff::Backoff,
     disk::{self, At, DiskError, Owner},
-    model::{CLIENT_PORT, Launch, Moment, Permit, Process, Stop, Token},
+    model::{CLIENT_PORT, Culprit, Launch, Moment, Permit, Process, Stop, Token},
     paths::{BOOT_ID, Paths},
 };
 
@@ -90,6 +90,8 @@ pub struct Supervisor {
     backoff: Backoff,
     retry_at: Moment,
     pub last_failure: Option<String>,
+    /// What the last failure is blamed on.
+    pub culprit: Culprit,
     pub last_stop: Option<Stop>,
 }
 
@@ -104,6 +106,7 @@ impl Supervisor {
             backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
             retry_at: Moment::default(),
             last_failure: None,
+            culprit: Culprit::Unknown,
             last_stop: None,
         };
         supervisor.running = supervisor.adopt();
@@ -146,6 +149,10 @@ impl Supervisor {
 
     pub fn particulars(&self) -> Option<&Particulars> {
         Some(&self.running.as_ref()?.record.particulars)
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        Some(self.running.as_ref()?.pidfd.pid)
     }
 
     pub fn relay_port(&self) -> Option<u16> {
@@ -240,7 +247,7 @@ impl Supervisor {
             return false;
         };
         let status = ended.reap();
-        let reason = self.reason_for_end(&ended.record, status);
+        let LastWords { reason, culprit } = self.reason_for_end(&ended.record, status);
         self.last_stop = Some(if reason.contains(REMOVED) {
             Stop::Removed
         } else {
@@ -251,23 +258,27 @@ impl Supervisor {
             self.backoff.reset();
         }
         self.back_off(reason, now);
+        self.culprit = culprit;
         true
     }
 
-    fn reason_for_end(&self, record: &Record, status: Option<ExitStatus>) -> String {
+    fn reason_for_end(&self, record: &Record, status: Option<ExitStatus>) -> LastWords {
         let flags = &record.particulars.launch.setup.flags;
         if let Some(last_words) = self.log.last_words(record.log_offset, flags) {
             return last_words;
         }
-        match status {
+        let reason = match status {
             Some(status) => status.to_string(),
             None => "it gave no reason".to_owned(),
-        }
+        };
+        let culprit = Culprit::Unknown;
+        LastWords { reason, culprit }
     }
 
     /// Counts a failed run, and puts off the next start.
     pub fn back_off(&mut self, reason: String, now: Moment) {
         self.last_failure = Some(reason);
+        self.culprit = Culprit::Host;
         self.retry_at = now + self.backoff.next_pause();
     }
 

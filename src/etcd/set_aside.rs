@@ -10,7 +10,7 @@ use crate::{
     model::Discard,
 };
 
-/// For each reason, so that a run of failed first starts cannot push out a replaced member's data.
+/// For each reason, so that a run of failed joins cannot push out a replaced member's data.
 const KEPT: usize = 3;
 
 /// Numbers order the folders, since the clock may step.
@@ -72,12 +72,13 @@ pub fn move_into(aside: &Path, member: &Path, reason: Discard) -> Result<(), Dis
     disk::sync_parent(member)
 }
 
-/// Deletes all but the newest folders of one reason. A superseded cluster's are all kept.
+/// Deletes all but the newest folders of one reason.
 pub fn prune(aside: &Path, reason: Discard) -> Result<(), DiskError> {
-    let kept = if reason == Discard::Superseded {
-        usize::MAX
-    } else {
-        KEPT
+    let kept = match reason {
+        Discard::Superseded => usize::MAX,
+        // Only of use to find out why a join failed, and as large as the cluster's data.
+        Discard::Learner => 1,
+        _ => KEPT,
     };
     let reason = reason.to_string();
     let newest_first = folders(aside)?

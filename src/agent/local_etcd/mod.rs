@@ -15,8 +15,8 @@ pub use setups::Setups;
 use super::{channels::Wake, clock::Clock, relay::Relay, settings::Settings};
 use crate::{
     disk::{self, DiskError, Owner},
-    etcd::{Binary, BinaryError, DataDir, FlagError, Invocation, Particulars, Supervisor},
-    model::{Contents, Data, Launch, Moment, NodeId, Release, Report, Stored, Token},
+    etcd::{Binary, BinaryError, DataDir, FlagError, Invocation, Monitor, Particulars, Supervisor},
+    model::{Contents, Data, Launch, Moment, NodeId, Release, Report, Stored, Token, Vitals},
     paths::Paths,
     pki,
     plan::{Route, Start},
@@ -57,6 +57,8 @@ pub struct LocalEtcd {
     pub data_dir: DataDir,
     /// What the data directory held when it was last inspected.
     pub data: Data,
+    pub vitals: Vitals,
+    monitor: Monitor,
     reader: DataReader,
     relay: Option<Relay>,
     paths: Paths,
@@ -70,6 +72,8 @@ impl LocalEtcd {
             process: Supervisor::new(paths),
             data_dir: DataDir::new(paths),
             data: Data::Empty,
+            vitals: Vitals::default(),
+            monitor: Monitor::default(),
             reader: DataReader::new(DataDir::new(paths), wake),
             relay: None,
             paths: paths.clone(),
@@ -128,6 +132,8 @@ impl LocalEtcd {
             self.data = self.data_dir.inspect();
         }
         self.reader.read_release(self.is_running());
+        let watched = if is_serving { None } else { self.process.pid() };
+        self.vitals = self.monitor.observe(watched, &self.data_dir, now);
 
         let may_hold_v2_entries =
             self.has_member_data() && self.reader.release(remembered) == Some(Release::v3(6));

@@ -40,6 +40,11 @@ const FLOORS: &[(Event, u64)] = &[
     (Event::Rebooted, 220),
     (Event::Vacated, 120),
     (Event::Terminated, 80),
+    (Event::HungEtcdRestarted, 300),
+    (Event::DamagedMemberWithdrew, 280),
+    (Event::RemainsSetAside, 280),
+    (Event::RunningVoterReplaced, 60),
+    (Event::StuckLearnerRemoved, 15),
 ];
 
 #[derive(Default)]

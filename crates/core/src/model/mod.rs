@@ -31,7 +31,7 @@ pub use member::Member;
 pub use moment::Moment;
 pub use observation::{Cas, Discovery, Local, Observation, Policy, Proposal, Unresolved, Upkeep};
 pub use peer::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
-pub use process::{Launch, Placement, Process, Stop};
+pub use process::{Culprit, Launch, Placement, Process, Progress, Stop, Vitals};
 pub use report::{Report, Trust};
 pub use request::{Operation, Recovery, Request};
 pub use roster::{Roster, majority};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Blocker, Cause, Contents, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process, Request,
-    Setup, Staging, Stop, Token,
+    Blocker, Cause, Contents, Culprit, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process,
+    Request, Setup, Staging, Stop, Token, Vitals,
 };
 
 /// Everything that the planner is told, apart from the stored state.
@@ -85,6 +85,9 @@ pub struct Local {
     pub has_ca_expired: bool,
     /// etcd's own words for why it last stopped, until it answers again.
     pub last_failure: Option<String>,
+    /// What those words blame.
+    pub culprit: Culprit,
+    pub vitals: Vitals,
     /// Free bytes on etcd's disk.
     pub free_bytes: u64,
     /// The cloud is about to take this machine away, so the node begins nothing new.

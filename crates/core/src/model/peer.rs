@@ -221,10 +221,14 @@ impl Peer {
         client.into_iter().chain(raft)
     }
 
+    /// Why the client port gave no answer at all.
+    pub fn client_failure(&self) -> Option<&Failure> {
+        self.etcd.as_ref()?.result.as_ref().err()
+    }
+
     /// How the client port turned this agent away, if it did.
     pub fn client_rebuff(&self) -> Option<Rebuff> {
-        let failure = self.etcd.as_ref()?.result.as_ref().err()?;
-        failure.cause.rebuff()
+        self.client_failure()?.cause.rebuff()
     }
 
     pub fn agent_asked_since(&self, moment: Moment) -> bool {

@@ -59,6 +59,35 @@ impl Placement {
     }
 }
 
+/// What the agent can tell of an etcd that does not serve, without asking it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// How far the files on disk have come.
+    pub progress: Progress,
+    /// When the process last read or wrote its files, or computed more than an idle one does.
+    pub last_active: Moment,
+}
+
+/// How far a member has come in taking the cluster's data. The fields are compared in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Progress {
+    /// The last log entry that it has.
+    pub index: u64,
+    /// How much has arrived of a snapshot that the leader is sending.
+    pub snapshot_bytes: u64,
+}
+
+/// What etcd's last words blame for its exit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Culprit {
+    /// Its database or its log.
+    Data,
+    /// The machine, as with a port that is taken or a lack of memory. New data would not help.
+    Host,
+    #[default]
+    Unknown,
+}
+
 /// How an etcd process ended.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Stop {

@@ -30,7 +30,7 @@ pub struct Report {
     pub leader: Option<MemberId>,
     /// Its etcd has yet to be restarted with new settings, which nothing holds back.
     pub restart_pending: bool,
-    /// Members that it has seen no sign of for `replaceAfter`.
+    /// Members that it has seen neither serve nor advance for `replaceAfter`.
     pub dead: Vec<MemberId>,
     /// An intent that it has seen stand for longer than its holder may use it.
     pub abandoned_intent: Option<Revision>,
@@ -84,6 +84,9 @@ pub struct Report {
     /// As the leader, it could send a new member log entries that etcd 3.7 cannot read.
     #[serde(default)]
     pub keeps_v2_entries: bool,
+    /// Its etcd serves, or is getting closer to that. `None` from an agent that does not say.
+    #[serde(default)]
+    pub advances: Option<bool>,
 }
 
 /// The CAs that a node uses now, by their fingerprints.

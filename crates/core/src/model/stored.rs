@@ -230,6 +230,8 @@ pub enum Discard {
     Replaced,
     /// The data never held a write: its first start was cut short, or its charter is void.
     Unused,
+    /// A join did not get as far as a vote, so the cluster never counted on this data.
+    Learner,
     /// The directory has a database and no usable WAL.
     Incomplete,
     /// A recovery made a new cluster. The old data may hold writes that the new cluster lacks, so
@@ -244,6 +246,7 @@ impl fmt::Display for Discard {
         f.write_str(match self {
             Discard::Replaced => "replaced",
             Discard::Unused => "unused",
+            Discard::Learner => "learner",
             Discard::Incomplete => "incomplete",
             Discard::Superseded => "superseded",
             Discard::Left => "left",

@@ -185,6 +185,8 @@ fn is_vouched_for(
 fn takes_reports_word(context: &Context, roster: &Roster, change: &Change) -> bool {
     match change {
         Change::Restart { urgent, .. } => *urgent,
+        // A member moves before it restarts, and the move itself takes no voter away.
+        Change::Move { .. } => true,
         // The restarts of such voters may have to wait until a dead voter is out.
         Change::Leave { member } => roster
             .member(*member)

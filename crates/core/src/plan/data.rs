@@ -28,7 +28,7 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
         Data::Partial | Data::Empty if context.is_running() => {
             stop_if_running(context, "etcd runs here without a member")
         }
-        Data::Partial => Some(discard_remains(context)),
+        Data::Partial => notice_remains(context),
         Data::Empty => redraw_copied_id(context),
     }
 }
@@ -153,15 +153,15 @@ fn await_unreadable(context: &Context, cause: &str) -> Option<Decision> {
     Some(Decision::wait(Phase::Waiting, blocker))
 }
 
-/// Remains that this agent did not make are from a join or a member, so a cluster has existed.
-fn discard_remains(context: &Context) -> Decision {
-    let cluster = context.stored.role.cluster();
-    let next = Stored {
-        discard: Some(Discard::Incomplete),
-        ..context.stored.with_role(Role::Outsider { cluster })
-    };
+/// Remains that this agent did not make are from a join or a member, so a cluster has existed. They
+/// may be all that is left of it, and stay in place until the node joins.
+fn notice_remains(context: &Context) -> Option<Decision> {
+    if matches!(context.stored.role, Role::Outsider { .. }) {
+        return None;
+    }
+    let next = context.stored.with_role(Role::Outsider { cluster: None });
     let message = "etcd's data directory has no usable WAL";
-    act(context, message, Step::Store(next))
+    Some(act(context, message, Step::Store(next)))
 }
 
 /// An image made from a booted node carries that node's ID. An ID that nothing depends on is simply

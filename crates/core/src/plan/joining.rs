@@ -4,12 +4,12 @@ use super::{
     advice,
     context::{Context, Read},
     decision::Decision,
-    doubt, setup,
+    doubt, joins, setup,
     step::{Call, Step},
 };
 use crate::model::{
-    Blocker, Change, Code, Member, Membership, Peer, Phase, Placement, Role, Roster, Stored, Url,
-    listed,
+    Blocker, Change, Code, Data, Discard, Member, Membership, Peer, Phase, Placement, Role, Roster,
+    Stored, Url, listed,
 };
 
 pub(super) fn decide(context: &Context) -> Decision {
@@ -42,6 +42,11 @@ pub(super) fn decide(context: &Context) -> Decision {
     }
     if let Some(decision) = await_place(context, roster) {
         return decision;
+    }
+    if context.seen.local.data == Data::Partial {
+        let blocker = Blocker::passing(Code::Changing, "putting the old member's data away");
+        let step = Step::DiscardData(Discard::Incomplete);
+        return Decision::act(Phase::Joining, blocker, step);
     }
     add_learner(context, read, placement)
 }
@@ -137,11 +142,20 @@ fn await_place(context: &Context, roster: &Roster) -> Option<Decision> {
         return Some(Decision::wait(Phase::Standby, blocker));
     }
 
-    let learner = roster.learners().next()?;
-    let hint =
-        "etcd takes one learner at a time. One that shows no life for replaceAfter is removed.";
-    let blocker = Blocker::new(Code::Queued, format!("learner {learner} is ahead"), hint);
-    Some(Decision::wait(Phase::Joining, blocker))
+    if let Some(learner) = roster.learners().next() {
+        let hint = "etcd takes one learner at a time. \
+                    One that makes no progress for replaceAfter is removed.";
+        let blocker = Blocker::new(Code::Queued, format!("learner {learner} is ahead"), hint);
+        return Some(Decision::wait(Phase::Joining, blocker));
+    }
+    if joins::yields(context) {
+        let message = "this node's last join made no progress, so any other node goes first";
+        let hint =
+            "It tries again shortly. Check TCP port 2380 in both directions, and etcd's log.";
+        let blocker = Blocker::new(Code::Queued, message, hint);
+        return Some(Decision::wait(Phase::Joining, blocker));
+    }
+    None
 }
 
 fn add_learner(context: &Context, read: Read, placement: &Placement) -> Decision {

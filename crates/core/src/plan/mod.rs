@@ -13,7 +13,8 @@
 //! taking turns        turn
 //! what comes out      decision, step, report
 //! the quorum check    check
-//! judgements          restart, cure, hold, trial, setup, versions, defrag, moved, doubt, advice
+//! judgements          restart, cure, hold, trial, setup, versions, defrag, moved, doubt, advice,
+//!                     health, joins, silence
 //! what goes in        context, memory
 //! ```
 
@@ -27,8 +28,10 @@ mod decision;
 mod defrag;
 mod doubt;
 mod founding;
+mod health;
 mod hold;
 mod joining;
+mod joins;
 mod launch;
 mod member;
 mod memory;
@@ -46,6 +49,7 @@ mod restart;
 mod review;
 mod role;
 mod setup;
+mod silence;
 mod soak;
 mod step;
 mod successor;
@@ -108,7 +112,7 @@ impl Planner {
             // Only what the other agents say after a new claim shows that they yield to it.
             self.memory.acted = seen.now;
         }
-        self.memory.turn.is_claimed = claims_turn;
+        self.memory.turn.note_claim(claims_turn, seen.now);
 
         Plan {
             step,

@@ -4,14 +4,12 @@ use std::{mem, time::Duration};
 
 use super::{
     context::Context,
-    cure, defrag, hold,
-    memory::{Exit, GivenUp, Memory, RecoveryStage, Silences, Span, StandingIntent, Trials},
-    soak,
+    cure, defrag, health, hold, joins,
+    memory::{Exit, GivenUp, Memory, RecoveryStage, Span, Trials},
+    silence, soak,
     trial::{self, Outcome},
 };
-use crate::model::{
-    Member, Moment, Observation, Peer, Process, Revision, Stage, Staging, Stop, Stored,
-};
+use crate::model::{Member, Moment, Observation, Peer, Process, Stage, Staging, Stop, Stored};
 
 /// How long after a binary is replaced a reload still belongs to that.
 const INSTALLING: Duration = Duration::from_secs(10);
@@ -25,7 +23,9 @@ pub(super) fn observation(memory: &mut Memory, stored: &Stored, seen: &Observati
     notice_recovery(memory, seen);
     notice_upkeep(memory, stored, seen);
     notice_service(memory, stored, seen);
-    memory.silences = silences(&Context::new(stored, seen, memory));
+    memory.health = health::advanced(&Context::new(stored, seen, memory));
+    memory.joins = joins::advanced(&Context::new(stored, seen, memory));
+    memory.silences = silence::advanced(&Context::new(stored, seen, memory));
     notice_marks(memory, stored, seen);
     notice_wanted_setup(&mut memory.trials, seen);
     notice_trials(memory, stored, seen);
@@ -140,38 +140,6 @@ fn failed_read(context: &Context) -> Option<Moment> {
     }
     let asked = own.etcd.as_ref()?.asked;
     (asked >= started).then_some(asked)
-}
-
-/// Silence counts only while this node is within a quorum: otherwise it may be the one that is cut
-/// off.
-fn silences(context: &Context) -> Silences {
-    let Some(roster) = context.own_roster() else {
-        return Silences::default();
-    };
-    let known = &context.memory.silences;
-
-    let mut silences = Silences::default();
-    for member in &roster.members {
-        if !context.shows_life(roster.cluster, member) {
-            let since = known.members.get(&member.id).unwrap_or(&context.seen.now);
-            silences.members.insert(member.id, *since);
-        }
-    }
-    // What the key holds does not matter: every release acts under it for the same time.
-    if let Some(intent) = &roster.intent {
-        silences.intent = Some(standing_intent(context, intent.revision));
-    }
-    silences
-}
-
-fn standing_intent(context: &Context, revision: Revision) -> StandingIntent {
-    match context.memory.silences.intent {
-        Some(known) if known.revision == revision => known,
-        _ => StandingIntent {
-            revision,
-            since: context.seen.now,
-        },
-    }
 }
 
 /// Merges the stored marks, and those of the other agents of this cluster.

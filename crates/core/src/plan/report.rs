@@ -2,7 +2,7 @@
 
 use super::{
     context::Context,
-    defrag, hold, restart, setup,
+    defrag, health, hold, restart, setup,
     step::{Call, Step},
 };
 use crate::model::{Code, Moment, Report, Trust};
@@ -50,6 +50,7 @@ pub(super) fn of(context: &Context) -> Report {
         paused: local.defragmenting || is_between_runs(context),
         revision_ceiling: context.stored.revision_ceiling,
         keeps_v2_entries: local.contents.keeps_v2_entries,
+        advances: Some(health::advances(context)),
     }
 }
 
@@ -64,6 +65,13 @@ pub(super) fn complete(context: &Context, report: &mut Report, step: Option<&Ste
     let permit = step.and_then(Step::permit);
     if let Some(permit) = permit {
         report.trial = Some(permit.setup);
+    }
+
+    // A cure after a crash has no stop before it that could have told of it.
+    if let Some(Step::StartEtcd { launch, .. }) = step
+        && launch.trial.is_some()
+    {
+        report.trial = Some(launch.setup.id());
     }
 
     // Agents that know nothing of trials are held off by `wants_turn`.

@@ -37,13 +37,13 @@ pub(super) fn about_cluster(context: &Context, roster: &Roster) -> Vec<String> {
 }
 
 fn silence(context: &Context, roster: &Roster, member: &Member) -> Option<String> {
-    if context.shows_life(roster.cluster, member) {
-        return None;
-    }
     if context.is_confirmed_dead(roster, member) && !member.learner {
         return Some(format!(
             "voter {member} is dead; a new node would take its place"
         ));
+    }
+    if context.shows_life(roster.cluster, member) {
+        return None;
     }
 
     // A fellow founder's report may be from before its start.

@@ -9,8 +9,8 @@ use proof::{
 };
 use quorumd_core::{
     model::{
-        Blocker, ClusterId, Data, MemberId, Moment, Observation, Operation, Phase, Process, Report,
-        Request, Staging, Stop, Token, Url,
+        Blocker, ClusterId, Data, Discard, MemberId, Moment, Observation, Operation, Phase,
+        Process, Report, Request, Staging, Stop, Token, Url,
     },
     plan::{
         Answer, Planner, Step,
@@ -35,6 +35,8 @@ pub struct Agent {
     pub status: Option<Status>,
     /// The answer to the operator's last command.
     pub answer: Option<Answer>,
+    /// Why it set data aside or deleted it, oldest first.
+    pub discarded: Vec<Discard>,
     planner: Planner,
     request: Option<Request>,
     retry_at: Option<Moment>,
@@ -155,6 +157,7 @@ impl Agent {
                 self.etcd_since = self.now;
                 self.retry_at = None;
             }
+            Step::DiscardData(reason) => self.discarded.push(*reason),
             Step::Stage {
                 peer_urls,
                 supersedes,

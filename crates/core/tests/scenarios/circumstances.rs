@@ -3,7 +3,7 @@
 
 use proof::setups::Nature;
 use quorumd_core::{
-    model::{Blocker, Code, Local, Observation, Setup, Stop},
+    model::{Blocker, Code, Culprit, Local, Observation, Setup, Stop},
     plan::unconfigured::Trouble,
 };
 
@@ -14,13 +14,26 @@ pub struct Circumstances {
     pub size: Option<usize>,
     pub discovery: DiscoveryState,
     pub is_cut_off: bool,
-    /// Its etcd follows the leader, and gets no further in the log.
-    pub is_lagging: bool,
+    /// Bit `n` is set if it cannot connect to host `n`.
+    pub hidden: u8,
+    pub replication: Replication,
+    /// Its etcd reads or writes its files all the time.
+    pub is_etcd_busy: bool,
     pub is_disk_full: bool,
     pub has_ca_expired: bool,
     pub lacks_etcd: bool,
     /// Its agent's reports have a format that earlier releases cannot read.
     pub has_later_release: bool,
+}
+
+/// How fast an etcd that follows the leader gets on in the log.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Replication {
+    #[default]
+    Instant,
+    /// One entry a minute.
+    Slow,
+    Stalled,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -63,6 +76,9 @@ impl Circumstances {
         }
 
         fill_in_texts(&mut seen.local);
+        if self.is_etcd_busy {
+            seen.local.vitals.last_active = seen.now;
+        }
         seen.local.fault = self.fault();
         seen.local.has_ca_expired = self.has_ca_expired;
         if self.lacks_etcd {
@@ -111,7 +127,12 @@ fn fill_in_texts(local: &mut Local) {
         local.flag_refusal = Some(UNKNOWN_FLAG.to_owned());
     }
     if let Some(Stop::Exited(launch)) = &local.last_stop {
-        local.last_failure = Some(reason_for_exit(&launch.setup).to_owned());
+        let reason = match local.culprit {
+            Culprit::Data => "failed to open database: invalid database",
+            Culprit::Host => "fatal error: out of memory",
+            Culprit::Unknown => reason_for_exit(&launch.setup),
+        };
+        local.last_failure = Some(reason.to_owned());
     }
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, net::Ipv4Addr, time::Duration};
 
 use proof::{
     setups::{self, Nature},
-    world::{self, Broken, Host, UPKEEP, World},
+    world::{self, Ailment, Broken, Host, UPKEEP, World},
 };
 use quorumd_core::model::{
     Blocker, Cause, ClusterId, Data, Failure, Moment, NodeId, Observation, Origin, Peer, Phase,
@@ -13,7 +13,7 @@ use quorumd_core::model::{
 
 use crate::{
     agent::{Agent, Status, TICK},
-    circumstances::{self, Circumstances, ConfigState},
+    circumstances::{self, Circumstances, ConfigState, Replication},
     error::ScenarioError,
     script,
 };
@@ -38,6 +38,8 @@ const FIRST_POLICY: Policy = Policy {
 };
 /// How many entries a member has once it has caught up.
 const LOG_LENGTH: u64 = 1000;
+/// How long an etcd that keeps crashing serves after each start.
+const BRIEF_LIFE: Duration = Duration::from_secs(2);
 /// The world's limit.
 const MAX_NODES: usize = 8;
 
@@ -48,6 +50,7 @@ pub struct Cluster {
     pub policy: Policy,
     pub has_snapshot: bool,
     pub is_downgrading: bool,
+    ticks: u128,
     last_id: u64,
 }
 
@@ -81,6 +84,7 @@ impl Cluster {
             policy: FIRST_POLICY,
             has_snapshot: false,
             is_downgrading: false,
+            ticks: 0,
             last_id: 0,
         }
     }
@@ -156,7 +160,9 @@ impl Cluster {
 
     /// Lets etcd react to whatever has changed, and then each agent in turn.
     pub fn tick(&mut self) -> Result<(), ScenarioError> {
+        self.ticks += 1;
         self.apply_cuts();
+        self.crash_etcds();
         self.world.elect().map_err(ScenarioError::BrokenPromise)?;
         self.replicate();
 
@@ -178,15 +184,32 @@ impl Cluster {
             *blocked = if node.circumstances.is_cut_off {
                 u8::MAX
             } else {
-                cut_off
+                cut_off | node.circumstances.hidden
             };
         }
     }
 
+    fn crash_etcds(&mut self) {
+        for (host, node) in self.world.hosts.iter_mut().zip(&self.nodes) {
+            let has_lived = |agent: &Agent| agent.now.since(agent.etcd_since) >= BRIEF_LIFE;
+            if host.ailment == Some(Ailment::Crashing) && node.agent.as_ref().is_some_and(has_lived)
+            {
+                host.exit();
+            }
+        }
+    }
+
     fn replicate(&mut self) {
+        let is_full_minute = self.ticks.is_multiple_of(ticks_in(Duration::from_secs(60)));
         for (host, node) in self.nodes.iter().enumerate() {
-            if self.world.leaders[host].is_some() && !node.circumstances.is_lagging {
-                self.world.hosts[host].committed = LOG_LENGTH;
+            if self.world.leaders[host].is_none() {
+                continue;
+            }
+            let committed = &mut self.world.hosts[host].committed;
+            match node.circumstances.replication {
+                Replication::Instant => *committed = LOG_LENGTH,
+                Replication::Slow if is_full_minute => *committed += 1,
+                Replication::Slow | Replication::Stalled => {}
             }
         }
     }

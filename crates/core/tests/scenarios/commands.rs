@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use proof::{etcd, setups};
+use proof::{etcd, setups, world::Ailment};
 use quorumd_core::model::{Data, MemberId, NodeId, Operation, Recovery, Setup, Token};
 
 use crate::{
     agent::Agent,
-    circumstances::{Circumstances, ConfigState, DiscoveryState},
+    circumstances::{Circumstances, ConfigState, DiscoveryState, Replication},
     cluster::{self, Cluster, FIRST_CA},
     error::ScenarioError,
     script,
@@ -97,6 +97,7 @@ fn change_world(cluster: &mut Cluster, phrase: &[&str]) -> Result<(), ScenarioEr
                 node.circumstances.size = None;
             }
         }
+        ["set", "replaceAfter", "never"] => cluster.policy.replace_after = None,
         ["set", "bootstrap", "manual"] => cluster.policy.auto_bootstrap = false,
         ["store", "a", "snapshot"] => cluster.has_snapshot = true,
         ["enable", "a", "downgrade"] => cluster.is_downgrading = true,
@@ -114,7 +115,7 @@ fn change_world(cluster: &mut Cluster, phrase: &[&str]) -> Result<(), ScenarioEr
     Ok(())
 }
 
-/// The commands about a node's power, processes, data and address. Others go to [`change_setup`].
+/// The commands about a node's power, processes, data and address. Others go to [`change_health`].
 fn change_machine(
     cluster: &mut Cluster,
     phrase: &[&str],
@@ -142,6 +143,10 @@ fn change_machine(
             let cause = "/var/lib/etcd/member/wal/0.wal is not a WAL segment that can be read";
             cluster.world.hosts[host].data = Data::Unreadable(cause.to_owned());
         }
+        ["hide", hidden, "from"] => {
+            let hidden = cluster.host_of(hidden)?;
+            cluster.nodes[host].circumstances.hidden |= 1 << hidden;
+        }
         ["raise", "the", "CORRUPT", "alarm", "for"] => {
             let member = member_at(cluster, host)?;
             etcd_cluster(cluster)?.roster.corrupt.push(member);
@@ -151,6 +156,28 @@ fn change_machine(
             cluster.world.hosts[host].number = parse_address(address)?;
             cluster.world.hosts[host].has_address = true;
         }
+        _ => return change_health(cluster, phrase, host),
+    }
+    Ok(())
+}
+
+/// The commands that leave a member neither alive nor dead. Others go to [`change_setup`].
+fn change_health(cluster: &mut Cluster, phrase: &[&str], host: usize) -> Result<(), ScenarioError> {
+    let own = &mut cluster.world.hosts[host];
+    match phrase {
+        ["ruin", "the", "database", "of"] => {
+            own.exit();
+            own.ailment = Some(Ailment::RuinedData);
+        }
+        ["delete", "the", "WAL", "of"] => {
+            own.exit();
+            own.replace_data(Data::Partial);
+        }
+        ["roll", "back", "the", "disk", "of"] => own.ailment = Some(Ailment::RolledBack),
+        ["freeze", "etcd", "on"] => own.ailment = Some(Ailment::Frozen),
+        ["deafen", "etcd", "on"] => own.ailment = Some(Ailment::Deaf),
+        ["starve", "etcd", "of", "memory", "on"] => own.ailment = Some(Ailment::Crashing),
+        ["repair"] => own.ailment = None,
         _ => return change_setup(cluster, phrase, host),
     }
     Ok(())
@@ -186,8 +213,11 @@ fn change_circumstances(node: &mut Circumstances, phrase: &[&str]) -> Result<(),
     match phrase {
         ["cut", "off"] => node.is_cut_off = true,
         ["reconnect"] => node.is_cut_off = false,
-        ["stall", "replication", "to"] => node.is_lagging = true,
-        ["resume", "replication", "to"] => node.is_lagging = false,
+        ["slow", "replication", "to"] => node.replication = Replication::Slow,
+        ["stall", "replication", "to"] => node.replication = Replication::Stalled,
+        ["resume", "replication", "to"] => node.replication = Replication::Instant,
+        ["keep", "etcd", "busy", "on"] => node.is_etcd_busy = true,
+        ["let", "etcd", "rest", "on"] => node.is_etcd_busy = false,
         ["fill", "the", "disk", "of"] => node.is_disk_full = true,
         ["free", "the", "disk", "of"] => node.is_disk_full = false,
         ["stall", "discovery", "on"] => node.discovery = DiscoveryState::Pending,

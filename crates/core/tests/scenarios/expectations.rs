@@ -44,6 +44,8 @@ enum NodeFact {
     RunsNoEtcd,
     RunsVersion(Version),
     RunsWithFlags(ExtraArgs),
+    /// The reasons, oldest first.
+    HasSetAside(Vec<String>),
     Refuses,
     Succeeds,
 }
@@ -184,6 +186,10 @@ impl NodeFact {
                 let (name, value) = script::flag(flag)?;
                 NodeFact::RunsWithFlags([(name.to_owned(), vec![value.to_owned()])].into())
             }
+            ["has", "set", "nothing", "aside"] => NodeFact::HasSetAside(Vec::new()),
+            ["has", "set", "aside", reasons @ ..] => {
+                NodeFact::HasSetAside(reasons.iter().map(|reason| (*reason).to_owned()).collect())
+            }
             ["refuses"] => NodeFact::Refuses,
             ["succeeds"] => NodeFact::Succeeds,
             _ => return Err(ScenarioError::UnknownExpectation),
@@ -211,6 +217,14 @@ impl NodeFact {
             }
             NodeFact::RunsWithFlags(flags) => {
                 Verdict::plain(running.is_some_and(|setup| setup.flags == *flags))
+            }
+            NodeFact::HasSetAside(reasons) => {
+                let discarded = node.agent.iter().flat_map(|agent| &agent.discarded);
+                Verdict::plain(
+                    discarded
+                        .map(ToString::to_string)
+                        .eq(reasons.iter().cloned()),
+                )
             }
             NodeFact::Refuses => match answer {
                 Some(Answer::Refused(why) | Answer::AlreadyExists(why) | Answer::NotFound(why)) => {

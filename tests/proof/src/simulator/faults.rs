@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Simulation;
 use crate::{
     model::*,
-    world::{Broken, Fragmentation},
+    world::{Ailment, Broken, Fragmentation},
 };
 
 macro_rules! faults {
@@ -26,6 +26,12 @@ faults! {
     Boot: 2,
     Wipe: 2,
     LoseData: 1,
+    LoseWal: 1,
+    RuinData: 1,
+    RollBack: 1,
+    FreezeEtcd: 1,
+    Deafen: 1,
+    CrashLoop: 1,
     Isolate: 1,
     OneWay: 1,
     Reconnect: 1,
@@ -71,12 +77,18 @@ impl Simulation {
                 self.world.hosts[host].lose_power();
             }
             Boot => self.boot(host),
-            Wipe | LoseData if !self.may_wipe() => {}
+            Wipe | LoseData | LoseWal | RuinData | RollBack if !self.may_wipe() => {}
             Wipe => {
                 self.history.wipes += 1;
                 self.wipe(host);
             }
-            LoseData => self.lose_data(host),
+            LoseData => self.lose_data(host, Data::Empty),
+            LoseWal => self.lose_data(host, Data::Partial),
+            RuinData => self.afflict(host, Ailment::RuinedData),
+            RollBack => self.afflict(host, Ailment::RolledBack),
+            FreezeEtcd => self.afflict(host, Ailment::Frozen),
+            Deafen => self.afflict(host, Ailment::Deaf),
+            CrashLoop => self.afflict(host, Ailment::Crashing),
             Isolate => self.isolate(host),
             OneWay => self.world.blocked[host] |= 1 << other,
             Reconnect => self.reconnect(),
@@ -112,13 +124,13 @@ impl Simulation {
         }
     }
 
-    /// etcd's data goes, and the agent's own state stays.
-    fn lose_data(&mut self, host: usize) {
+    /// etcd's data goes, or only its WAL, and the agent's own state stays.
+    fn lose_data(&mut self, host: usize, remains: Data) {
         let membership = self.world.hosts[host].stored.role.membership();
         if membership.is_some_and(|membership| membership.has_data) {
             self.history.wipes += 1;
             self.kill_etcd(host);
-            self.world.hosts[host].data = Data::Empty;
+            self.world.hosts[host].replace_data(remains);
         }
     }
 
@@ -191,7 +203,7 @@ impl Simulation {
         self.boot(host);
     }
 
-    fn kill_etcd(&mut self, host: usize) {
+    pub(super) fn kill_etcd(&mut self, host: usize) {
         self.trials
             .excused
             .extend(self.world.hosts[host].on_trial().cloned());

@@ -1,6 +1,7 @@
 //! Whole lives of clusters of up to seven hosts, from a seed: faults, then a mended network, then
 //! convergence.
 
+mod ailments;
 mod clients;
 mod faults;
 mod operator;
@@ -259,6 +260,7 @@ impl Simulation {
         let mended = self.now;
         while self.now < mended + TIME_TO_CONVERGE {
             self.tidy_up(self.now - mended)?;
+            self.repair_machines(self.now - mended)?;
             self.round()?;
             match self.ending() {
                 Some(Ending::QuorumLost) => self.repair(),
@@ -325,6 +327,7 @@ impl Simulation {
                 self.boot(host);
             }
             self.run_out_of_life(host)?;
+            self.crash_again(host)?;
             self.work_on_defragmentation(host)?;
             self.exit_if_removed(host);
             if let Some(agent) = self.agents[host].take_if(|agent| agent.frozen_until <= began) {

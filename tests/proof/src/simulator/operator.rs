@@ -156,6 +156,7 @@ impl Operator {
             paused: false,
             revision_ceiling: None,
             keeps_v2_entries: false,
+            advances: None,
             ..report
         }
     }
@@ -514,9 +515,15 @@ impl Simulation {
         let Some((cluster, _)) = self.world.hosts[host].running_as() else {
             return;
         };
-        if let Some(member) = self.lost_voter(cluster) {
-            self.ask(host, Operation::Remove(member));
+        let Some(member) = self.lost_voter(cluster) else {
+            return;
+        };
+        // A node that still has the member's damaged data retires.
+        for other in 0..self.agents.len() {
+            self.history.asked_to_leave[other] |=
+                self.world.hosts[other].data == Data::Member { cluster, member };
         }
+        self.ask(host, Operation::Remove(member));
     }
 
     /// A voter whose data no host has, or will have.
@@ -529,11 +536,10 @@ impl Simulation {
             let may_yet_start = |host: &Host| {
                 host.stored.role.membership().is_none() && host.stored.role.charter().is_some()
             };
-            !self
-                .world
-                .hosts
-                .iter()
-                .any(|host| host.data == data || (!voter.has_started() && may_yet_start(host)))
+            !self.world.hosts.iter().any(|host| {
+                (host.data == data && !host.has_damaged_data())
+                    || (!voter.has_started() && may_yet_start(host))
+            })
         };
         self.world
             .roster(cluster)?

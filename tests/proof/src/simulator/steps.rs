@@ -149,6 +149,7 @@ impl Simulation {
         self.judge_decision(host, agent, &step)?;
         self.judge_recovery(host, agent, &step)?;
         self.judge_trial(host, agent, &step)?;
+        self.judge_mending(host, &step)?;
         let Step::Call { via, call } = &step else {
             self.carry_out(host, agent, &step, now)?;
             return Ok(step != Step::Reboot);

@@ -41,6 +41,11 @@ pub enum Event {
     Rebooted,
     Vacated,
     Terminated,
+    HungEtcdRestarted,
+    DamagedMemberWithdrew,
+    RemainsSetAside,
+    RunningVoterReplaced,
+    StuckLearnerRemoved,
 }
 
 #[derive(Default)]
@@ -274,6 +279,14 @@ impl Simulation {
             self.history.last_crash = self.now;
             return Ok(());
         };
+        // A restart for an address waits for no trial, so this death may come after its check.
+        let is_misplaced = |host: &Host| {
+            let launch = host.etcd.as_ref();
+            launch.is_some_and(|launch| launch.placement != host.placement())
+        };
+        if self.world.hosts.iter().any(is_misplaced) {
+            self.history.last_crash = self.now;
+        }
         let is_undisturbed = self
             .history
             .last_failure()

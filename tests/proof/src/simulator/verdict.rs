@@ -19,6 +19,8 @@ pub(super) struct History {
     pub last_fault: Duration,
     /// When an etcd last died outside a trial that began in full health.
     pub last_crash: Duration,
+    /// When any cluster last had a quorum.
+    pub last_quorum: Duration,
     pub turn_began: Duration,
     pub last_recovery: Duration,
     /// An alarm or etcd's authentication has kept the agents from writing.
@@ -67,6 +69,9 @@ impl Simulation {
             .clusters
             .iter()
             .any(|cluster| cluster.denies_agents || cluster.roster.no_space);
+        if world.leaders.iter().any(Option::is_some) {
+            self.history.last_quorum = self.now;
+        }
         for (index, host) in world.hosts.iter().enumerate() {
             let is_reached = (0..world.hosts.len())
                 .all(|other| !world.is_voter(other) || world.reaches(other, index));
@@ -316,7 +321,9 @@ impl Simulation {
         };
         let has_data = |host: usize| {
             let cluster = world.hosts[host].stored.role.cluster();
-            world.is_voter(host) && cluster.is_none_or(|cluster| cluster == id)
+            world.is_voter(host)
+                && !world.hosts[host].has_damaged_data()
+                && cluster.is_none_or(|cluster| cluster == id)
         };
         let with_data = (0..world.hosts.len())
             .filter(|host| has_data(*host))
@@ -369,7 +376,7 @@ fn charter_of(host: &Host) -> Option<&Charter> {
 /// Whether a host is one of a charter's founders, and has lost no data.
 fn can_start(host: &Host, charter: &Charter) -> bool {
     charter.founder(host.stored.node).is_some()
-        && (host.stored.role.membership().is_none() || host.data != Data::Empty)
+        && (host.stored.role.membership().is_none() || matches!(host.data, Data::Member { .. }))
 }
 
 fn is_unstarted_founder(host: &Host) -> bool {

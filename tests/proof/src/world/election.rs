@@ -1,6 +1,6 @@
 //! Which members can talk to each other, and which of them form a quorum.
 
-use super::{Broken, World};
+use super::{Ailment, Broken, World};
 use crate::model::*;
 
 impl World {
@@ -12,7 +12,20 @@ impl World {
         for candidate in incumbents.chain(0..self.hosts.len()) {
             self.campaign(candidate)?;
         }
+        for host in 0..self.hosts.len() {
+            if self.hosts[host].ailment == Some(Ailment::RolledBack) && self.hears_a_quorum(host) {
+                self.hosts[host].exit();
+            }
+        }
         Ok(())
+    }
+
+    fn hears_a_quorum(&self, host: usize) -> bool {
+        let Some((cluster, _)) = self.hosts[host].running_as() else {
+            return false;
+        };
+        self.quorum_of(cluster)
+            .any(|(other, _)| self.reaches(other, host))
     }
 
     /// Makes a voter the leader, if its cluster has none and it is linked to a majority.
@@ -61,10 +74,12 @@ impl World {
 
     /// The cluster in whose raft a host takes part at present.
     fn raft_cluster(&self, host: usize) -> Option<ClusterId> {
-        if self.entry(host).is_none() || self.hosts[host].is_defragmenting() {
+        let own = &self.hosts[host];
+        let is_ailing = matches!(own.ailment, Some(Ailment::RolledBack | Ailment::Deaf));
+        if self.entry(host).is_none() || own.is_defragmenting() || is_ailing {
             return None;
         }
-        let (cluster, _) = self.hosts[host].running_as()?;
+        let (cluster, _) = own.running_as()?;
         Some(cluster)
     }
 

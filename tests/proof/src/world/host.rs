@@ -24,6 +24,22 @@ pub struct Host {
     /// The last entry that its data shows to be committed.
     pub committed: u64,
     pub database: Fragmentation,
+    pub ailment: Option<Ailment>,
+}
+
+/// What keeps a member from serving, while its machine and its agent work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ailment {
+    /// etcd exits as soon as it opens this data.
+    RuinedData,
+    /// etcd exits once it hears from a leader, which knows that its log was longer.
+    RolledBack,
+    /// The running etcd answers nothing, until it is ended.
+    Frozen,
+    /// etcd runs and answers on its peer port, and hears no other member.
+    Deaf,
+    /// etcd serves for a moment after each start, and then runs out of memory.
+    Crashing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +64,7 @@ impl Host {
             staged: Data::Empty,
             committed: 0,
             database: Fragmentation::Compact,
+            ailment: None,
         }
     }
 
@@ -100,9 +117,33 @@ impl Host {
     }
 
     pub fn hangs(&self) -> bool {
-        self.etcd
-            .as_ref()
-            .is_some_and(|launch| Nature::of_binary(&launch.setup) == Nature::Hangs)
+        self.etcd.as_ref().is_some_and(|launch| {
+            self.ailment == Some(Ailment::Frozen)
+                || Nature::of_binary(&launch.setup) == Nature::Hangs
+        })
+    }
+
+    pub fn has_damaged_data(&self) -> bool {
+        matches!(
+            self.ailment,
+            Some(Ailment::RuinedData | Ailment::RolledBack)
+        )
+    }
+
+    /// Damage goes with the data that has it.
+    pub fn replace_data(&mut self, data: Data) {
+        self.data = data;
+        if self.has_damaged_data() {
+            self.ailment = None;
+        }
+    }
+
+    fn culprit(&self) -> Culprit {
+        match self.ailment {
+            Some(Ailment::RuinedData | Ailment::RolledBack) => Culprit::Data,
+            Some(Ailment::Crashing) => Culprit::Host,
+            Some(Ailment::Frozen | Ailment::Deaf) | None => Culprit::Unknown,
+        }
     }
 
     /// The setup that its etcd runs on, until that has passed its trial.
@@ -235,6 +276,8 @@ impl Host {
             runs_on_expired_ca: false,
             has_ca_expired: false,
             last_failure: matches!(self.last_stop, Some(Stop::Exited(_))).then(String::new),
+            culprit: self.culprit(),
+            vitals: Vitals::default(),
             free_bytes: u64::MAX,
             is_terminating: false,
             applied_snapshot: false,

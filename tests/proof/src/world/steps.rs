@@ -1,6 +1,6 @@
 //! What an agent's steps do to its host, and the promises that they must keep.
 
-use super::{Broken, Fragmentation, World};
+use super::{Ailment, Broken, Fragmentation, World};
 use crate::{
     etcd::Cluster,
     model::*,
@@ -75,13 +75,15 @@ impl World {
                 return Err("no lost write: a voter's data was discarded");
             }
         }
-        self.hosts[host].data = Data::Empty;
+        self.hosts[host].replace_data(Data::Empty);
         Ok(())
     }
 
     fn start(&mut self, host: usize, launch: &Launch, start: &Start) -> Result<(), Broken> {
         let nature = Nature::of(&launch.setup);
-        if nature.exits_at_once() {
+        let ailment = &mut self.hosts[host].ailment;
+        ailment.take_if(|ailment| *ailment == Ailment::Frozen);
+        if nature.exits_at_once() || *ailment == Some(Ailment::RuinedData) {
             self.hosts[host].last_stop = Some(Stop::Exited(launch.clone()));
             return Ok(());
         }

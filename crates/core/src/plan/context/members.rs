@@ -1,7 +1,9 @@
 //! Who the members are, which of them live, and what the voters' agents agree on.
 
 use super::Context;
-use crate::model::{ClusterId, Member, MemberId, Peer, Rebuff, Report, Revision, Roster, majority};
+use crate::model::{
+    Cause, ClusterId, Member, MemberId, Peer, Rebuff, Report, Revision, Roster, majority,
+};
 
 impl<'a> Context<'a> {
     pub fn own_member(&self) -> Option<MemberId> {
@@ -85,6 +87,24 @@ impl<'a> Context<'a> {
                 .is_some_and(|report| report.etcd_answers)
     }
 
+    /// Whether the member does its work, or is on its way to that. An etcd that merely runs, or
+    /// answers without a leader, does neither.
+    pub fn is_living(&self, roster: &Roster, member: &Member) -> bool {
+        if self.is_serving(roster, member.id) {
+            return true;
+        }
+        let shows_life = || self.shows_life(roster.cluster, member);
+        let Some(report) = self.claimant(roster.cluster, member.id) else {
+            // Where a firewall hides the client port, nothing can tell whether a voter serves.
+            let mut hosts = self.others().filter(|peer| peer.hosts(member));
+            return (member.learner || hosts.any(is_client_port_hidden)) && shows_life();
+        };
+        match report.advances {
+            Some(advances) => advances,
+            None => (member.learner || report.fragmented) && shows_life(),
+        }
+    }
+
     /// The roster's voters that show no life.
     pub fn silent_voters<'r>(&self, roster: &'r Roster) -> Vec<&'r Member> {
         roster
@@ -93,10 +113,10 @@ impl<'a> Context<'a> {
             .collect()
     }
 
-    /// Whether a member shows no life here, and the voters' agents have seen none for
+    /// Whether a member is not seen to live here, and the voters' agents have not seen it live for
     /// `replaceAfter`.
     pub fn is_confirmed_dead(&self, roster: &Roster, member: &Member) -> bool {
-        if self.seen.policy.replace_after.is_none() || self.shows_life(roster.cluster, member) {
+        if self.seen.policy.replace_after.is_none() || self.is_living(roster, member) {
             return false;
         }
         self.voters_confirm(
@@ -145,4 +165,9 @@ fn answers_as(peer: &Peer, cluster: ClusterId, member: &Member) -> bool {
         .report()
         .is_some_and(|report| report.member_of(cluster) != Some(member.id));
     peer.etcd_cluster() == Some(cluster) && peer.hosts(member) && !is_someone_else
+}
+
+fn is_client_port_hidden(peer: &Peer) -> bool {
+    let failure = peer.client_failure();
+    failure.is_some_and(|failure| !failure.listening && failure.cause != Cause::Refused)
 }

@@ -50,6 +50,17 @@ impl Context<'_> {
         self.stall() * STALLS_TO_START + opening
     }
 
+    /// How long a member may go without progress, or an answer, before anything is made of that.
+    pub fn grace(&self) -> Duration {
+        self.stall() * 2
+    }
+
+    /// How long a member has to live before an earlier trouble is forgotten. Starting is not living.
+    pub fn steady_time(&self) -> Duration {
+        let replace_after = self.seen.policy.replace_after.unwrap_or_default();
+        (replace_after / 10).min(self.stall())
+    }
+
     /// Time for a trial to start, begin its soak again twice, and come to a verdict.
     pub fn trial_limit(&self) -> Duration {
         (self.seen.policy.soak + self.patience()) * 3

@@ -49,22 +49,31 @@ fn after_removal(context: &Context, membership: &Membership, roster: &Roster) ->
     if roster.replaced.contains(&membership.member) {
         let role = Role::Outsider { cluster };
         let message = "this member was replaced";
-        return Some(end(context, role, Some(Discard::Replaced), message));
+        let discard = if was_learner(context, membership) {
+            Discard::Learner
+        } else {
+            Discard::Replaced
+        };
+        return Some(end(context, role, Some(discard), message));
     }
     retire(None, "an operator removed this member")
 }
 
-/// A member that has run never starts without its data, as it would forget its votes.
+fn was_learner(context: &Context, membership: &Membership) -> bool {
+    let mut last_known = context.stored.members.iter();
+    last_known.any(|entry| entry.id == membership.member && entry.learner)
+}
+
+/// A member that has run never starts without its WAL, as it would forget its votes. What is left
+/// of its data stays in place until the node joins again.
 fn after_data_loss(context: &Context, membership: &Membership) -> Option<Decision> {
-    let discard = match context.seen.local.data {
-        Data::Empty => None,
-        Data::Partial => Some(Discard::Incomplete),
-        Data::Member { .. } | Data::Unreadable(_) => return None,
-    };
+    if !matches!(context.seen.local.data, Data::Empty | Data::Partial) {
+        return None;
+    }
     let role = Role::Outsider {
         cluster: Some(membership.cluster),
     };
-    Some(end(context, role, discard, "this member's data is gone"))
+    Some(end(context, role, None, "this member's data is gone"))
 }
 
 fn end(context: &Context, role: Role, discard: Option<Discard>, message: &str) -> Decision {

@@ -3,6 +3,7 @@
 
 mod end;
 mod learner;
+mod mend;
 mod start;
 mod voter;
 
@@ -28,6 +29,9 @@ pub(super) fn decide(context: &Context, membership: &Membership) -> Decision {
     }
 
     let phase = phase(context, membership, entry);
+    if let Some(decision) = mend::decide(context, entry, phase) {
+        return decision;
+    }
     let Some((launch, _)) = context.running() else {
         return start::decide(context, membership, entry, phase)
             .unwrap_or_else(|blocker| Decision::wait(phase, blocker));

@@ -94,11 +94,12 @@ fn must_do_without_key(context: &Context, change: &Change) -> bool {
 }
 
 fn begin(context: &Context, read: Read, change: &Change) -> Turn {
+    let turn = &context.memory.turn;
+    if turn.is_yielding(context.seen.now) || turn.is_claim_spent(context.seen.now) {
+        return Turn::Busy;
+    }
     if is_under_alarm(read.roster) || must_do_without_key(context, change) {
         return keyless::without_writes(context, read, change);
-    }
-    if context.memory.turn.is_yielding(context.seen.now) {
-        return Turn::Busy;
     }
     let Some(address) = context.advertised().first().copied() else {
         return Turn::Idle;

@@ -1,0 +1,36 @@
+//! A node whose join has failed lets any other node go first.
+
+use std::time::Duration;
+
+use super::{context::Context, health, memory::Joins};
+
+/// Long enough for a node that waits to see the free place, and take it.
+const HEAD_START: Duration = Duration::from_secs(5);
+
+/// What to remember after this observation.
+pub(super) fn advanced(context: &Context) -> Joins {
+    let known = context.memory.joins;
+    let read = context.read();
+    let has_failed = match (context.own_member(), read) {
+        (Some(own), Some(read)) => match read.roster.member(own) {
+            Some(entry) => entry.learner && health::is_idle_for(context, context.stall()),
+            None => known.has_failed,
+        },
+        _ => known.has_failed,
+    };
+
+    let size = context.seen.policy.size.unwrap_or(usize::MAX);
+    let is_vacant = read.is_some_and(|read| {
+        read.roster.learners().next().is_none() && read.roster.voters().count() < size
+    });
+    Joins {
+        has_failed,
+        vacant_since: is_vacant.then(|| known.vacant_since.unwrap_or(context.seen.now)),
+    }
+}
+
+/// Whether this node leaves the learner's place free for now.
+pub(super) fn yields(context: &Context) -> bool {
+    let joins = context.memory.joins;
+    joins.has_failed && !context.has_rested(joins.vacant_since, HEAD_START)
+}

@@ -1,0 +1,48 @@
+//! Tells from etcd's last words whether its data or its machine made it exit.
+
+use crate::model::Culprit;
+
+/// The kernel's refusals, as Go words them. Whichever part of etcd meets one, new data is no cure.
+const OF_THE_HOST: [&str; 10] = [
+    "address already in use",
+    "cannot assign requested address",
+    "no space left on device",
+    "disk quota exceeded",
+    "read-only file system",
+    "permission denied",
+    "too many open files",
+    "cannot allocate memory",
+    "out of memory",
+    "file already locked",
+];
+
+/// The packages that read the database and the log, and their words for damage.
+const OF_THE_DATA: [&str; 14] = [
+    "bbolt",
+    "/mvcc",
+    "/wal.",
+    "/raft.",
+    "/raft/v3.",
+    "wal:",
+    "walpb",
+    "snap:",
+    "database",
+    "backend",
+    "corrupt",
+    "inconsisten",
+    "crc mismatch",
+    "out of range [lastindex",
+];
+
+/// `account` is the line that gives the reason, with the stack of the goroutine that crashed.
+pub fn culprit(account: &str) -> Culprit {
+    let account = account.to_lowercase();
+    let mentions = |signs: &[&str]| signs.iter().any(|sign| account.contains(sign));
+    if mentions(&OF_THE_HOST) {
+        Culprit::Host
+    } else if mentions(&OF_THE_DATA) {
+        Culprit::Data
+    } else {
+        Culprit::Unknown
+    }
+}
