@@ -1,7 +1,7 @@
 //! When a voter's etcd has to restart, and whether that needs a turn.
 
 use super::{context::Context, cure, moved, setup, trial};
-use crate::model::{Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement};
+use crate::model::{Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement, Rebuff};
 
 pub(super) enum Restart {
     /// Without a turn: the member is outside a quorum, is the only voter, or runs on an expired CA.
@@ -27,7 +27,7 @@ pub(super) fn needed(
     let is_misplaced = !launch.placement.covers(placement)
         || launch.relayed != should_be_relayed(context, membership, launch);
     let goes_back = trial::must_go_back(context);
-    let is_urgent = is_misplaced || goes_back;
+    let is_urgent = is_misplaced || goes_back || is_locked_out(context, launch);
     let is_asked = is_asked_for(context);
     let has_new_identity = launch.identity != context.seen.local.identity;
     let is_outdated = has_new_identity || context.wanted() != Ok(&launch.setup);
@@ -72,11 +72,20 @@ fn should_be_relayed(context: &Context, membership: &Membership, launch: &Launch
 /// An etcd whose CA has expired, and that does not trust the new one, can make no new connection
 /// whatever the others do.
 fn mends_expired_ca(context: &Context, launch: &Launch) -> bool {
-    let local = &context.seen.local;
-    let Some(issuer) = local.cas.etcd.first() else {
-        return false;
-    };
-    local.runs_on_expired_ca && !launch.setup.trust.contains(issuer)
+    context.seen.local.runs_on_expired_ca && lacks_issuer(context, launch)
+}
+
+/// Whether etcd rejects its own agent for want of a CA, while other voters serve. Two such members
+/// would each wait for the other to be healthy.
+fn is_locked_out(context: &Context, launch: &Launch) -> bool {
+    context.own_rebuff() == Some(Rebuff::Rejected)
+        && context.read().is_some()
+        && lacks_issuer(context, launch)
+}
+
+fn lacks_issuer(context: &Context, launch: &Launch) -> bool {
+    let issuer = context.seen.local.cas.etcd.first();
+    issuer.is_some_and(|issuer| !launch.setup.trust.contains(issuer))
 }
 
 /// Whether the running etcd differs from what is asked for, in a way that a restart will mend.
