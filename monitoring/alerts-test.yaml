@@ -15,7 +15,25 @@ tests:
       - {series: 'quorumd_snapshot_interval_seconds{instance="cp1", store="s3"}', values: 3600x30}
       - {series: 'quorumd_membership_actions_total{job="q", instance="a", action="replace", result="ok"}', values: _x5 1x20}
       - {series: 'quorumd_membership_actions_total{job="q", instance="b", action="replace", result="ok"}', values: _x9 2x20}
+      - {series: 'quorumd_disk_size_bytes{instance="cp1"}', values: 1e10x30}
+      - {series: 'quorumd_disk_free_bytes{instance="cp1"}', values: 1e9x30}
+      - {series: 'quorumd_disk_size_bytes{instance="cp2"}', values: 1e12x30}
+      - {series: 'quorumd_disk_free_bytes{instance="cp2"}', values: 5e10x30}
+      - {series: 'quorumd_database_size_bytes{instance="cp1"}', values: 1e8x30}
+      - {series: 'quorumd_database_quota_bytes{instance="cp1"}', values: 2e9x30}
+      - {series: 'quorumd_database_size_bytes{instance="cp2"}', values: 17e8x30}
+      - {series: 'quorumd_database_quota_bytes{instance="cp2"}', values: 2e9x30}
     alert_rule_test:
+      - eval_time: 18m
+        alertname: QuorumdDiskFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp1}
+            exp_annotations: {summary: etcd's disk on cp1 is nearly full.}
+      - eval_time: 18m
+        alertname: QuorumdQuotaFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp2}
+            exp_annotations: {summary: The database on cp2 has over 80% of its quota.}
       - eval_time: 18m
         alertname: QuorumdMembersFlapping
         exp_alerts:

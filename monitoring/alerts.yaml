@@ -52,6 +52,23 @@ groups:
         annotations:
           summary: etcd has raised {{ $labels.alarm }}, and takes no writes.
 
+      - alert: QuorumdDiskFilling
+        # A defragmentation needs room for a second copy of the database.
+        expr: |
+          quorumd_disk_free_bytes < clamp_max(0.15 * quorumd_disk_size_bytes, 4 * 2^30)
+          or quorumd_disk_free_bytes < quorumd_database_size_bytes + 128 * 2^20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: etcd's disk on {{ $labels.instance }} is nearly full.
+
+      - alert: QuorumdQuotaFilling
+        expr: quorumd_database_size_bytes > 0.8 * quorumd_database_quota_bytes
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The database on {{ $labels.instance }} has over 80% of its quota.
+
       - alert: QuorumdSnapshotStale
         expr: quorumd_snapshot_age_seconds > 2 * quorumd_snapshot_interval_seconds
         for: 15m

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Blocker, Cause, ClusterId, Code, Member, MemberId, NodeId, Phase, Token},
-    plan::LogPosition,
+    plan::{LogPosition, Storage},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,9 @@ pub struct Status {
     /// The stores that snapshots are scheduled for.
     #[serde(default)]
     pub snapshots: BTreeMap<SnapshotStore, StoreStatus>,
+    /// For the metrics. It changes with every write, which `--watch` would print.
+    #[serde(skip)]
+    pub storage: Storage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -129,6 +132,7 @@ impl Status {
             supersedes: Vec::new(),
             holdings: Vec::new(),
             snapshots: BTreeMap::new(),
+            storage: Storage::default(),
         }
     }
 }

@@ -126,6 +126,6 @@ impl Network {
     }
 }
 
-pub fn hint(address: IpAddr) -> Lead {
-    Lead::new(Host::Address(address), Origin::Hint)
+pub fn lead(address: IpAddr, origin: Origin) -> Lead {
+    Lead::new(Host::Address(address), origin)
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path, process::Command};
 
-use super::store::Store;
+use super::store::{Store, damaged_path};
 use crate::{
     disk::{self, At, DiskError, optional},
     etcd::DataDir,
@@ -64,6 +64,7 @@ pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskE
         remove_durably(&paths.stored_config())?;
         remove_durably(&paths.platform_facts())?;
     }
+    remove_durably(&damaged_path(&paths.state_file()))?;
     remove_durably(&paths.state_file())
 }
 

@@ -9,13 +9,15 @@ use super::{Agent, certificates::client_group, clock::date};
 use crate::{
     config::Config,
     disk::{self, Owner},
-    model::{CLIENT_PORT, Observation},
+    model::{CLIENT_PORT, Moment, Observation, Phase},
     plan::{Outlook, Plan},
-    status::{Endpoint, MemberHealth, Status},
+    status::{Endpoint, MemberHealth, Status, StoreStatus},
 };
 
 /// How long before a CA expires `status` starts to warn of it.
 const CA_NOTICE: Duration = Duration::from_secs(90 * 24 * 3600);
+/// Time for a snapshot that is due to be taken.
+const SNAPSHOT_LEEWAY: Duration = Duration::from_secs(10);
 
 impl Agent {
     pub(super) fn publish(&mut self, seen: &Observation, plan: &Plan) {
@@ -53,7 +55,7 @@ impl Agent {
             members: member_rows(outlook),
             leader: outlook.leader,
             cluster_blocker: cluster_blocker.or_else(|| self.offers.blocker()),
-            warnings: self.warnings(seen),
+            warnings: self.warnings(seen, plan.phase),
             node_id: stored.node,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             etcd_version: installed.map(|binary| binary.version.to_string()),
@@ -64,6 +66,7 @@ impl Agent {
             supersedes: outlook.supersedes.clone(),
             holdings: outlook.holdings.clone(),
             snapshots: self.inputs.snapshots.borrow().clone(),
+            storage: outlook.storage,
         }
     }
 
@@ -80,9 +83,10 @@ impl Agent {
         rows
     }
 
-    fn warnings(&self, seen: &Observation) -> Vec<String> {
+    fn warnings(&self, seen: &Observation, phase: Phase) -> Vec<String> {
         let config = &self.settings.config;
         let mut warnings = self.outlook.warnings.clone();
+        warnings.extend(self.store.warning());
         warnings.extend(self.offers.warning());
         warnings.extend(self.defragmenter.warning());
         warnings.extend(self.source.warnings());
@@ -90,6 +94,15 @@ impl Agent {
         for (store, status) in self.inputs.snapshots.borrow().iter() {
             if let Some(problem) = &status.problem {
                 warnings.push(format!("{store} snapshots: {problem}"));
+            }
+            if let Some(every) = config.quorum.snapshots.every
+                && phase == Phase::Voter
+                && is_stale(status, every, seen.now)
+            {
+                warnings.push(format!(
+                    "{store} snapshots are stale: one is due every {}, and two were missed",
+                    humantime::format_duration(every)
+                ));
             }
         }
         warnings.extend(self.inputs.warnings.all());
@@ -120,6 +133,18 @@ impl Agent {
             }
         }
     }
+}
+
+/// A store with no snapshot counts from the agent's start.
+fn is_stale(store: &StoreStatus, every: Duration, now: Moment) -> bool {
+    let age = match store.taken_at {
+        Some(taken_at) => {
+            let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            since_1970.saturating_sub(Duration::from_secs(taken_at))
+        }
+        None => now.0,
+    };
+    age > every.saturating_mul(2).saturating_add(SNAPSHOT_LEEWAY)
 }
 
 fn member_rows(outlook: &Outlook) -> Vec<MemberHealth> {

@@ -17,7 +17,7 @@ use crate::{
     backup::Folder,
     counters::Action,
     discovery::{Lead, Standing},
-    model::{Blocker, Code, Discovery, Member, Moment, Placement, Role, Stored, Url},
+    model::{Blocker, Code, Discovery, Member, Moment, Origin, Placement, Role, Stored, Url},
     net::{Address, Flaw, Host, is_link_local},
     pki::Authority,
     plan::Outlook,
@@ -180,14 +180,19 @@ impl Agent {
     }
 }
 
-/// The known members, the agents that have called, and a charter's founders until there are
-/// members.
+/// The known members, another cluster's voters, the agents that have called, and a charter's
+/// founders until there are members.
 fn leads(role: &Role, outlook: &Outlook, callers: &[PeerCall]) -> Vec<Lead> {
     let mut leads = Vec::new();
     for (member, _) in &outlook.members {
-        leads.extend(Lead::to_member(member));
+        leads.extend(Lead::to_member(member, Origin::Member));
     }
-    leads.extend(callers.iter().map(|caller| network::hint(caller.address)));
+    for voter in &outlook.referrals {
+        leads.extend(Lead::to_member(voter, Origin::Referred));
+    }
+    for caller in callers {
+        leads.push(network::lead(caller.address, Origin::Caller));
+    }
 
     if let Some((charter, _)) = role.charter()
         && outlook.members.is_empty()
@@ -196,7 +201,9 @@ fn leads(role: &Role, outlook: &Outlook, callers: &[PeerCall]) -> Vec<Lead> {
             .founders
             .iter()
             .flat_map(|founder| &founder.peer_urls);
-        leads.extend(urls.filter_map(Url::address).map(network::hint));
+        for address in urls.filter_map(Url::address) {
+            leads.push(network::lead(address, Origin::Hint));
+        }
     }
     leads
 }

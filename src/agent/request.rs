@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::recovery::Recovering;
 use crate::{
-    model::{Moment, Observation, Operation, Request, Staging},
+    model::{Code, Moment, Observation, Operation, Request, Staging},
     plan::{Answer, Plan},
     random,
 };
@@ -50,9 +50,18 @@ impl PendingRequest {
         is_pause && self.reply.is_closed()
     }
 
+    /// The only voter's data may take any time to reach the node that takes over.
+    fn awaits_heir(&self, plan: &Plan) -> bool {
+        let code = plan.blocker.as_ref().map(|blocker| blocker.code);
+        plan.report.leaving
+            && plan.report.serving
+            && code == Some(Code::CatchingUp)
+            && !self.reply.is_closed()
+    }
+
     /// The planner's answer, or a refusal once the request has waited too long for one.
     pub fn answer_from(&mut self, seen: &Observation, plan: &Plan) -> Option<Answer> {
-        if matches!(seen.local.staging, Staging::Working(_)) {
+        if matches!(seen.local.staging, Staging::Working(_)) || self.awaits_heir(plan) {
             self.idle_since = seen.now;
         }
         if plan.answer.is_some() || seen.now.since(self.idle_since) < TIMEOUT {

@@ -43,6 +43,8 @@ pub const MAX_BYTES: usize = 4 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub hostname: Option<String>,
+    /// Guards a join against another cluster with the same CAs.
+    pub cluster_name: Option<String>,
     pub machine_ca: Authority,
     /// More CAs that the API trusts, during a rotation.
     pub accepted_cas: Vec<CertificateDer<'static>>,

@@ -110,8 +110,13 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
     let [machine, cluster] = documents.main.pick(["machine", "cluster"])?;
     let machine = Machine::pick(&machine)?;
     let [disk, wipe, disk_selector] = machine.install.pick(["disk", "wipe", "diskSelector"])?;
-    let [control_plane, cluster_network, etcd, kubernetes_ca] =
-        cluster.pick(["controlPlane", "network", "etcd", "ca"])?;
+    let [
+        legacy_name,
+        control_plane,
+        cluster_network,
+        etcd,
+        kubernetes_ca,
+    ] = cluster.pick(["clusterName", "controlPlane", "network", "etcd", "ca"])?;
     let etcd = Etcd::pick(&etcd)?;
     let [legacy_hostname, interfaces] = machine.network.pick(["hostname", "interfaces"])?;
 
@@ -127,6 +132,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
 
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
+        cluster_name: cluster_name(kube_cluster, &legacy_name)?,
         machine_ca: authority(&machine.ca, "crt")?,
         accepted_cas,
         api_sans: api_sans(&machine.cert_sans)?,
@@ -289,6 +295,21 @@ fn hostname(documents: &Documents, legacy: &Field) -> Result<Option<String>, Pro
         return Err(auto.problem("must be off when hostname is set"));
     }
     Ok(name)
+}
+
+/// Agents send the name to each other, so its length is bounded.
+fn cluster_name(document: Option<&Field>, legacy: &Field) -> Result<Option<String>, Problem> {
+    let read = |field: &Field| {
+        let name = field.parse_or_skip("a name of at most 253 bytes", |text| {
+            (text.len() <= 253).then(|| text.trim().to_owned())
+        });
+        name.filter(|name| !name.is_empty())
+    };
+    let Some(document) = document else {
+        return Ok(read(legacy));
+    };
+    let [name] = document.pick(["clusterName"])?;
+    Ok(read(&name).or_else(|| read(legacy)))
 }
 
 fn parse_endpoint(text: &str) -> Option<Endpoint> {

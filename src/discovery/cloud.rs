@@ -165,7 +165,8 @@ impl Poller {
     /// A hint at an address that the cloud did not list may be a new server, so each such address
     /// makes one request due.
     fn notice_unlisted(&mut self, leads: &[Lead]) {
-        for lead in leads.iter().filter(|lead| lead.origin == Origin::Hint) {
+        let is_hint = |lead: &&Lead| matches!(lead.origin, Origin::Hint | Origin::Caller);
+        for lead in leads.iter().filter(is_hint) {
             let Host::Address(address) = lead.host else {
                 continue;
             };

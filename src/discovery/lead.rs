@@ -38,7 +38,7 @@ impl Lead {
     }
 
     /// Every host in a member's URLs.
-    pub fn to_member(member: &Member) -> impl Iterator<Item = Lead> + '_ {
+    pub fn to_member(member: &Member, origin: Origin) -> impl Iterator<Item = Lead> + '_ {
         let client_port = member.client_urls.first().and_then(Url::port);
         let peer_port = member.peer_urls.first().and_then(Url::port);
         let hosts = member
@@ -48,7 +48,7 @@ impl Lead {
             .filter_map(|url| Host::parse_node(url.host()?));
         hosts.map(move |host| Lead {
             host,
-            origin: Origin::Member,
+            origin,
             client_port,
             peer_port,
         })

@@ -84,7 +84,10 @@ impl Discoverer {
 
         let mut leads = configured_leads(config);
         leads.extend(hints);
-        let mut discovery = Discovery::default();
+        let mut discovery = Discovery {
+            is_configured: config.quorum.discovery.has_sources() || config.control_plane.is_some(),
+            ..Discovery::default()
+        };
         self.poller
             .survey(&context, standing, &mut leads, &mut discovery);
 

@@ -116,7 +116,12 @@ impl<'a> Survey<'a> {
             Host::Name(name) => name,
         };
         match self.ask(Query::Host(name.clone()), lead.origin) {
-            Some(LookupResult::Addresses(addresses)) => addresses,
+            Some(LookupResult::Addresses(addresses)) => {
+                self.discovery
+                    .resolved
+                    .insert(name.clone(), addresses.clone());
+                addresses
+            }
             Some(LookupResult::Failed(error)) => {
                 let unresolved = Unresolved {
                     name: name.clone(),

@@ -238,6 +238,11 @@ impl DataDir {
         disk::free_bytes(&self.path)
     }
 
+    /// The size of the file system.
+    pub fn disk_bytes(&self) -> u64 {
+        disk::file_system(&self.path).map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize))
+    }
+
     /// What is wrong with the file system, if anything.
     pub fn fault(&self, has_started: bool) -> Option<Blocker> {
         let file_system = disk::file_system(&self.path)?;

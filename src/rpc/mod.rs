@@ -3,6 +3,7 @@
 mod channel;
 mod dial;
 mod page;
+mod path;
 pub mod proto;
 mod raw;
 mod signature;
@@ -10,6 +11,7 @@ mod signature;
 pub use channel::{Channel, failure_of};
 pub use dial::{Target, answered};
 pub use page::{Pages, fetch};
+pub use path::loses_large_packets;
 pub use raw::Raw;
 pub use signature::{Signature, StreamOf};
 

@@ -174,6 +174,7 @@ impl Watched {
         self.tasks.spawn(self.prober.clone().follow_peer_port());
         if self.prober.candidate.origin != Origin::Own {
             self.tasks.spawn(self.prober.clone().follow_agent());
+            self.tasks.spawn(self.prober.clone().follow_path());
         }
     }
 

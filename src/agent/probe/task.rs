@@ -16,13 +16,14 @@ use crate::{
     model::{Cause, EtcdView, Failure, Moment, Origin, Peer, Probe, Report},
     pki::{Credentials, NODE_ROLE},
     rpc::{
-        AGENT_PORT, Channel, Pages, answered, failure_of,
+        AGENT_PORT, Channel, Pages, Target, answered, failure_of, loses_large_packets,
         proto::quorumd::{DescribeRequest, Description, peer_client::PeerClient},
     },
 };
 
 /// One answer from the peer port says nearly all that it has to say.
 const ANSWERING_PEER_PORT: Duration = Duration::from_millis(500);
+const PATH_TEST_EVERY: Duration = Duration::from_secs(3);
 const LONGEST_RELIEF: Duration = Duration::from_secs(4);
 
 /// What the probing tasks use of the agent.
@@ -67,7 +68,7 @@ impl Prober {
             let asked = self.links.clock.now();
             has_news |= own_report.has_changed().unwrap_or(false);
             let request = DescribeRequest {
-                address: advertised_address(own_report.borrow_and_update().as_ref()),
+                address: self.address_to_give(own_report.borrow_and_update().as_ref()),
                 has_news,
             };
             let result = self.describe(&mut channel, &credentials, request).await;
@@ -86,6 +87,21 @@ impl Prober {
                 () = self.pause(relief) => {}
                 () = urgent_news(&mut own_report, other.as_ref()) => has_news = true,
             }
+        }
+    }
+
+    /// The other agent takes this for a hint, and calls back. So a stranger that only called, or
+    /// was only referred to, is given none: the two would keep each other known for ever.
+    fn address_to_give(&self, own: Option<&Report>) -> String {
+        let Some(own) = own else {
+            return String::new();
+        };
+        let peer = &self.findings.borrow().peer;
+        let theirs = peer.report().and_then(|report| report.role.cluster());
+        let is_fellow = theirs.is_some() && theirs == own.role.cluster();
+        match own.advertised.first() {
+            Some(address) if peer.origin >= Origin::Hint || is_fellow => address.to_string(),
+            _ => String::new(),
         }
     }
 
@@ -210,6 +226,44 @@ impl Prober {
         }
     }
 
+    /// Tests the path with full-size packets, while this node waits for something or the host
+    /// leaves a connection unanswered.
+    pub async fn follow_path(self) {
+        loop {
+            sleep(PATH_TEST_EVERY).await;
+            let target = self.port_for_path_test();
+            let credentials = self.credentials().await;
+            let is_lossy = match target {
+                Some(target) => loses_large_packets(&target, &credentials.node_client).await,
+                None => false,
+            };
+            self.findings.send_if_modified(|findings| {
+                if mem::replace(&mut findings.peer.loses_large_packets, is_lossy) != is_lossy {
+                    self.links.wake.notify_one();
+                }
+                // The other tasks wait only for answers.
+                false
+            });
+        }
+    }
+
+    /// A port that listens, if there is reason for a test. The client port will not do, since it is
+    /// mute while etcd has no quorum.
+    fn port_for_path_test(&self) -> Option<Target> {
+        let peer = &self.findings.borrow().peer;
+        let mut failures = peer.etcd_failures().chain(peer.agent_failure());
+        let is_suspect = peer.loses_large_packets
+            || self.pace.borrow().vouched.is_none()
+            || failures.any(|failure| failure.listening && failure.cause == Cause::Timeout);
+        if !is_suspect {
+            return None;
+        }
+        match peer.agent_failure() {
+            Some(failure) if !failure.listening => Some(self.candidate.peer_port()),
+            _ => Some(self.candidate.at(AGENT_PORT)),
+        }
+    }
+
     /// Waits until this node has certificates.
     async fn credentials(&self) -> Arc<Credentials> {
         let mut published = self.links.credentials.clone();
@@ -293,12 +347,6 @@ impl Prober {
             }
         }
     }
-}
-
-/// Empty while this node has no address.
-fn advertised_address(own: Option<&Report>) -> String {
-    let address = own.and_then(|own| own.advertised.first());
-    address.map(ToString::to_string).unwrap_or_default()
 }
 
 /// Returns when this node's report has changed in a way that the other agent should hear of at

@@ -19,6 +19,7 @@ pub(super) fn render(sources: &Sources) -> String {
     let mut registry = Registry::with_prefix("quorumd");
     add_node(&mut registry, &status);
     add_cluster(&mut registry, &status);
+    add_storage(&mut registry, &status);
     add_certificates(&mut registry, credentials.as_deref(), config.as_deref());
     add_snapshots(&mut registry, &status, config.as_deref());
     sources.counters.register(&mut registry);
@@ -88,6 +89,28 @@ fn add_cluster(registry: &mut Registry, status: &Status) {
     let (serving, silent): (Vec<_>, Vec<_>) = voters.partition(|voter| voter.healthy);
     counts.set("serving", serving.len() as f64);
     counts.set("silent", silent.len() as f64);
+}
+
+fn add_storage(registry: &mut Registry, status: &Status) {
+    let storage = status.storage;
+    for (name, help, bytes) in [
+        ("disk_size_bytes", "The size of etcd's disk", storage.disk),
+        ("disk_free_bytes", "The room on etcd's disk", storage.free),
+        (
+            "database_size_bytes",
+            "The size of this member's database; 0 while etcd does not answer",
+            storage.database,
+        ),
+        (
+            "database_quota_bytes",
+            "The size at which etcd stops writes",
+            storage.quota,
+        ),
+    ] {
+        let gauge = Gauge::<f64, AtomicU64>::default();
+        gauge.set(bytes as f64);
+        registry.register(name, help, gauge);
+    }
 }
 
 fn add_certificates(

@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod etcd;
 pub mod founding;
+pub mod neighbour;
 pub mod rollouts;
 pub mod setups;
 pub mod simulator;

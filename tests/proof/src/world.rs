@@ -143,6 +143,39 @@ impl World {
         self.roster(cluster)?.member(member)
     }
 
+    /// The host's etcd hears of no later move, until it next follows a leader.
+    pub fn freeze_member_list(&mut self, host: usize) {
+        if let Data::Member { cluster, member } = self.hosts[host].data {
+            let mut others = self.roster(cluster).unwrap().members.clone();
+            others.retain(|other| other.id != member);
+            self.hosts[host].outdated = others;
+        }
+    }
+
+    /// Registers a host's member by a DNS name, as other tools do.
+    pub fn register_by_name(&mut self, host: usize) {
+        let Data::Member { cluster, member } = self.hosts[host].data else {
+            return;
+        };
+        let url = Url(format!("https://Host-{host}.example.org.:2380"));
+        for entry in &mut self.cluster_mut(cluster).roster.members {
+            if entry.id == member {
+                entry.peer_urls = vec![url.clone()];
+            }
+        }
+    }
+
+    /// What DNS says of the names that the agent has stored. So each takes a moment to resolve.
+    pub fn resolve_names(&self, host: usize, seen: &mut Observation) {
+        let members = self.hosts[host].stored.members.iter();
+        for name in members.flat_map(Member::host_names) {
+            let is_named = |other: &usize| name == format!("host-{other}.example.org");
+            let named = (0..self.hosts.len()).filter(is_named);
+            let addresses = named.map(|other| self.hosts[other].address()).collect();
+            seen.discovery.resolved.insert(name, addresses);
+        }
+    }
+
     pub fn is_voter(&self, host: usize) -> bool {
         self.entry(host).is_some_and(|entry| !entry.learner)
     }

@@ -32,6 +32,11 @@ impl Member {
         self.peer_urls.iter().filter_map(Url::address)
     }
 
+    /// The DNS names in the member's peer URLs. Only other tools register a member by name.
+    pub fn host_names(&self) -> impl Iterator<Item = String> + '_ {
+        self.peer_urls.iter().filter_map(Url::host_name)
+    }
+
     /// Whether any peer URL has one of these addresses.
     pub fn is_registered_at(&self, addresses: &[IpAddr]) -> bool {
         self.addresses().any(|address| addresses.contains(&address))

@@ -1,6 +1,6 @@
 //! The planner's input: what the agent sees of its config, its own node and the others.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{
     Blocker, Cause, Contents, Culprit, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process,
@@ -61,6 +61,8 @@ pub struct Local {
     pub agent_version: &'static str,
     /// The hash of the config's content.
     pub config: Token,
+    /// The config's `clusterName`.
+    pub cluster_name: Option<String>,
     pub cas: Cas,
     /// A hash of what etcd reads when it starts and is this node's alone: its name and its
     /// listening subnets.
@@ -74,6 +76,8 @@ pub struct Local {
     pub kept_problem: Option<String>,
     /// What keeps any etcd from starting here, such as a full disk.
     pub fault: Option<Blocker>,
+    /// Why the stored state could not be read, until a new one is stored.
+    pub state_damage: Option<String>,
     pub data: Data,
     pub contents: Contents,
     pub process: Process,
@@ -90,6 +94,8 @@ pub struct Local {
     pub vitals: Vitals,
     /// Free bytes on etcd's disk.
     pub free_bytes: u64,
+    /// The size of that disk.
+    pub disk_bytes: u64,
     /// The cloud is about to take this machine away, so the node begins nothing new.
     pub is_terminating: bool,
     /// The running etcd has taken its data from the leader as a snapshot.
@@ -128,6 +134,8 @@ pub struct Proposal {
 /// How the search for other nodes is going. The hosts that it found are [`Observation::peers`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
+    /// The config says where to look, with a source or a control-plane endpoint.
+    pub is_configured: bool,
     /// Some look-up has not finished yet.
     pub pending: bool,
     /// A source lists one of this node's own addresses.
@@ -136,6 +144,8 @@ pub struct Discovery {
     pub failed_sources: Vec<String>,
     /// Hints that answered with an error. They block nothing.
     pub failed_hints: Vec<String>,
+    /// The addresses of each name that has been looked up, this node's own among them.
+    pub resolved: BTreeMap<String, Vec<IpAddr>>,
     pub unresolved: Vec<Unresolved>,
     /// Why the snapshot stores forbid automatic founding: one holds a snapshot, or cannot be read.
     pub snapshot_veto: Option<Blocker>,

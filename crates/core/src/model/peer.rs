@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Member, MemberId, Moment, Release, Report, Revision, Roster, Url};
+use super::{ClusterId, Member, MemberId, Moment, Release, Report, Revision, Roster};
 
 /// The latest result of asking one port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,6 +143,10 @@ pub struct RaftView {
 /// Why a host is probed, weakest reason first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
+    /// A cluster that this node has yet to accept has a voter there.
+    Referred,
+    /// The host's agent has called. That may be its own mistake.
+    Caller,
     /// The host may lead to a cluster and veto founding, and its silence blocks nothing.
     Hint,
     /// A hint that is a last known member.
@@ -166,6 +170,8 @@ pub struct Peer {
     pub etcd: Option<Probe<EtcdView>>,
     /// The answer of etcd's peer port, which is asked only while the client port gives none.
     pub raft: Option<Probe<RaftView>>,
+    /// Small packets reach the host, and full-size ones vanish on the way.
+    pub loses_large_packets: bool,
 }
 
 impl Peer {
@@ -177,6 +183,7 @@ impl Peer {
             agent: None,
             etcd: None,
             raft: None,
+            loses_large_packets: false,
         }
     }
 
@@ -256,8 +263,7 @@ impl Peer {
 
     /// Whether the member is registered at this host, by its address or by one of its names.
     pub fn hosts(&self, member: &Member) -> bool {
-        let mut hosts = member.peer_urls.iter().filter_map(Url::host);
         member.is_registered_at(&[self.address])
-            || hosts.any(|host| self.names.iter().any(|name| name == host))
+            || member.host_names().any(|name| self.names.contains(&name))
     }
 }

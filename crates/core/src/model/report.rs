@@ -87,6 +87,12 @@ pub struct Report {
     /// Its etcd serves, or is getting closer to that. `None` from an agent that does not say.
     #[serde(default)]
     pub advances: Option<bool>,
+    /// Its member is to leave the cluster.
+    #[serde(default)]
+    pub leaving: bool,
+    /// Its `clusterName`, and those that it had before. Empty while its config has none.
+    #[serde(default)]
+    pub cluster_names: Vec<String>,
 }
 
 /// The CAs that a node uses now, by their fingerprints.

@@ -1,6 +1,6 @@
 //! What a node keeps across a power cut: its role, and the promises that it made while founding.
 
-use std::fmt;
+use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,12 @@ pub struct Stored {
     /// Above every revision that this node has seen, in this cluster or an earlier one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision_ceiling: Option<Revision>,
+    /// The latest values that `clusterName` has had while this node was a member, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_names: Vec<String>,
+    /// On a node that has no member: the listed hosts through which it knows its cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub introducers: Vec<IpAddr>,
 }
 
 impl Stored {
@@ -43,6 +49,8 @@ impl Stored {
             cluster_release: None,
             rollout: Rollout::default(),
             revision_ceiling: None,
+            cluster_names: Vec::new(),
+            introducers: Vec::new(),
         }
     }
 

@@ -61,6 +61,14 @@ impl Url {
         self.host()?.parse().ok()
     }
 
+    /// The host in lower case and with no final dot. `None` if it is an address.
+    pub fn host_name(&self) -> Option<String> {
+        if self.address().is_some() {
+            return None;
+        }
+        Some(self.host()?.trim_end_matches('.').to_ascii_lowercase())
+    }
+
     /// Whether the URL can stand in a comma-separated list, or after `name=`, and mean only itself.
     pub fn is_plain(&self) -> bool {
         let is_plain_byte = |byte: u8| byte.is_ascii_alphanumeric() || b":/.-_[]".contains(&byte);

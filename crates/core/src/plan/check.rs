@@ -252,7 +252,8 @@ fn judge(
     let is_removal = matches!(change, Change::Replace { .. } | Change::Leave { .. });
     if is_removal && rest == 0 && voters().any(|voter| voter.id == subject) {
         let message = "the last voter cannot leave: no quorum would remain";
-        let hint = "Join another node first. To end the cluster, reset this node.";
+        let hint =
+            "Start another node with the same config first. To end the cluster, reset this node.";
         return Err(Blocker::new(Code::QuorumAtRisk, message, hint));
     }
     if live.len() >= live_voters_needed(change, rest) {

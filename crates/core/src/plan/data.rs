@@ -9,7 +9,7 @@ use crate::model::{
 
 /// `None` once the two agree, and the rules of the role may go on.
 pub(super) fn reconcile(context: &Context) -> Option<Decision> {
-    if let Some(decision) = settle_staged(context) {
+    if let Some(decision) = await_lost_recovery(context).or_else(|| settle_staged(context)) {
         return Some(decision);
     }
     if let Some(reason) = context.stored.discard {
@@ -31,6 +31,21 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
         Data::Partial => notice_remains(context),
         Data::Empty => redraw_copied_id(context),
     }
+}
+
+/// Only the state said whether a recovery had been decided, and so which of two clusters this node
+/// is in.
+fn await_lost_recovery(context: &Context) -> Option<Decision> {
+    let local = &context.seen.local;
+    let damage = local.state_damage.as_ref()?;
+    if matches!(local.staged, Data::Empty | Data::Partial) || context.recovery().is_some() {
+        return None;
+    }
+    let message = format!("{damage}, and a recovery was under way");
+    let hint = "Run `quorumd recover --from` with a snapshot, or delete /var/lib/etcd/recovery \
+                to go on with the data that is in place.";
+    let blocker = Blocker::new(Code::StateDamaged, message, hint);
+    Some(Decision::wait(Phase::Waiting, blocker))
 }
 
 /// The stored role decides a recovery. Once it names the staged member, that data goes in place

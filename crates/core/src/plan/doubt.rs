@@ -125,7 +125,7 @@ fn unexplained(peer: &Peer) -> Option<Blocker> {
     let has_etcd_told = peer
         .etcd_failures()
         .any(|failure| matches!(failure.cause, Cause::NoLeader | Cause::Learner));
-    if peer.origin == Origin::Hint || peer.report().is_some() || has_etcd_told {
+    if peer.origin <= Origin::Hint || peer.report().is_some() || has_etcd_told {
         return None;
     }
     let failure = failures(peer).find(|failure| match peer.origin {

@@ -1,10 +1,14 @@
 //! A node that knows of a cluster and has no member in it: it joins, makes room, or stands by.
 
+use std::time::Duration;
+
 use super::{
     advice,
     context::{Context, Read},
     decision::Decision,
-    doubt, joins, setup,
+    doubt, joins,
+    neighbour::{self, Standing},
+    setup,
     step::{Call, Step},
 };
 use crate::model::{
@@ -12,7 +16,13 @@ use crate::model::{
     Stored, Url, listed,
 };
 
+/// How long a join waits for the members' names to resolve.
+const DNS_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(super) fn decide(context: &Context) -> Decision {
+    if let Some(decision) = forget_mistake(context) {
+        return decision;
+    }
     let placement = match context.fit_to_start() {
         Ok(placement) => placement,
         Err(blocker) => return Decision::wait(Phase::Waiting, blocker),
@@ -21,7 +31,9 @@ pub(super) fn decide(context: &Context) -> Decision {
     let Some(read) = context.read() else {
         let blocker = match unusable_setup {
             Some(blocker) if blocker.code == Code::EtcdBinary => blocker,
-            _ => no_cluster(context),
+            _ => neighbour::blocker(context)
+                .or_else(|| damaged_state(context))
+                .unwrap_or_else(|| no_cluster(context)),
         };
         return Decision::wait(Phase::Waiting, blocker);
     };
@@ -36,12 +48,16 @@ pub(super) fn decide(context: &Context) -> Decision {
     let at_this_address = roster
         .members
         .iter()
-        .find(|member| member.is_registered_at(&placement.advertised));
+        .find(|member| context.is_registered_here(member));
     if let Some(member) = at_this_address {
         return reclaim_address(context, roster, member);
     }
     if let Some(decision) = await_place(context, roster) {
         return decision;
+    }
+    if let Some(name) = unresolved_name(context, roster) {
+        let message = format!("asking DNS whether {name} is this node");
+        return Decision::wait(Phase::Joining, Blocker::passing(Code::Discovering, message));
     }
     if context.seen.local.data == Data::Partial {
         let blocker = Blocker::passing(Code::Changing, "putting the old member's data away");
@@ -49,6 +65,47 @@ pub(super) fn decide(context: &Context) -> Decision {
         return Decision::act(Phase::Joining, blocker, step);
     }
     add_learner(context, read, placement)
+}
+
+/// Forgets a cluster that only a wrong entry in discovery had led to.
+fn forget_mistake(context: &Context) -> Option<Decision> {
+    // A learner that etcd has added is taken on first, or it would hold the place for nobody.
+    if context.memory.calls.added.is_some() {
+        return None;
+    }
+    let message = "discovery no longer lists the hosts that led to this node's cluster";
+    let decision = Decision::wait(Phase::Waiting, Blocker::passing(Code::Discovering, message));
+    match neighbour::standing(context) {
+        Standing::Listed => None,
+        Standing::Undecided => Some(decision),
+        Standing::Mistaken => {
+            Some(decision.taking(Step::Store(neighbour::forgotten(context.stored))))
+        }
+    }
+}
+
+/// The lost state may have held a promise, or a member, so this node takes part in no founding.
+fn damaged_state(context: &Context) -> Option<Blocker> {
+    let damage = context.seen.local.state_damage.as_ref()?;
+    let message = format!("{damage}, and no cluster answers that this node could join");
+    let hint = "This node joins once one does. If none was ever founded, reset this node.";
+    Some(Blocker::new(Code::StateDamaged, message, hint))
+}
+
+/// A member's name that DNS has yet to answer for. That member may be this node's former one.
+fn unresolved_name(context: &Context, roster: &Roster) -> Option<String> {
+    if context.has_rested(context.memory.health.quorum_since, DNS_PATIENCE) {
+        return None;
+    }
+    let discovery = &context.seen.discovery;
+    let has_failed = |name: &str| {
+        discovery
+            .unresolved
+            .iter()
+            .any(|failed| failed.name == name)
+    };
+    let mut names = roster.members.iter().flat_map(Member::host_names);
+    names.find(|name| !discovery.resolved.contains_key(name) && !has_failed(name))
 }
 
 /// Takes on the learner that etcd has added for this node, unless something has run as it.
@@ -116,7 +173,7 @@ fn reclaim_address(context: &Context, roster: &Roster, member: &Member) -> Decis
 
 /// `None` once the cluster has a place for a learner. A dead voter that is in the way is removed.
 fn await_place(context: &Context, roster: &Roster) -> Option<Decision> {
-    let size = context.seen.policy.size.unwrap_or(usize::MAX);
+    let size = context.size_limit(roster);
     let voters = roster.voters().count();
     let is_full = voters >= size;
 
@@ -195,7 +252,7 @@ fn standby_hint(context: &Context) -> &'static str {
 
 /// Why a node that is to join has no read of one cluster.
 pub(super) fn no_cluster(context: &Context) -> Blocker {
-    let clusters = context.clusters_with_quorum();
+    let clusters = context.joinable_clusters();
     if clusters.len() > 1 {
         let message = format!(
             "discovery leads to several working clusters: {}",

@@ -19,9 +19,9 @@ pub(super) fn advanced(context: &Context) -> Joins {
         _ => known.has_failed,
     };
 
-    let size = context.seen.policy.size.unwrap_or(usize::MAX);
     let is_vacant = read.is_some_and(|read| {
-        read.roster.learners().next().is_none() && read.roster.voters().count() < size
+        let roster = read.roster;
+        roster.learners().next().is_none() && roster.voters().count() < context.size_limit(roster)
     });
     Joins {
         has_failed,

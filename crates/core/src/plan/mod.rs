@@ -14,7 +14,7 @@
 //! what comes out      decision, step, report
 //! the quorum check    check
 //! judgements          restart, cure, hold, trial, setup, versions, defrag, moved, doubt, advice,
-//!                     health, joins, silence
+//!                     health, joins, silence, heir, neighbour, packets
 //! what goes in        context, memory
 //! ```
 
@@ -29,6 +29,7 @@ mod defrag;
 mod doubt;
 mod founding;
 mod health;
+mod heir;
 mod hold;
 mod joining;
 mod joins;
@@ -36,8 +37,10 @@ mod launch;
 mod member;
 mod memory;
 mod moved;
+mod neighbour;
 mod notice;
 mod outlook;
+mod packets;
 mod pause;
 mod record;
 mod recovery;
@@ -64,7 +67,7 @@ use context::Context;
 use decision::Decision;
 use memory::Memory;
 pub use moved::Route;
-pub use outlook::Outlook;
+pub use outlook::{Outlook, Storage};
 pub use recovery::LogPosition;
 pub use review::Review;
 pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
@@ -100,7 +103,8 @@ impl Planner {
         let decision = with_turn(&context, decision, turn);
         let blocker = decision
             .blocker
-            .map(|blocker| with_last_error(&context, blocker));
+            .map(|blocker| with_last_error(&context, blocker))
+            .map(|blocker| packets::with_hint(&context, blocker));
         // Saving comes last, so that a disk that takes no writes holds up nothing else.
         let step = decision.step.or_else(|| remember::step(&context));
 

@@ -20,31 +20,56 @@ pub struct Route {
     pub moved_to: Option<IpAddr>,
 }
 
-/// One route for each URL of each other member. The relay reaches nothing else.
+/// One route for each URL of each other member, and for any earlier URL that this node's etcd still
+/// dials. The relay reaches nothing else.
 pub(super) fn routes(context: &Context, membership: &Membership) -> Vec<Route> {
-    let mut routes = Vec::new();
-    for member in context.members() {
+    let mut routes: Vec<Route> = Vec::new();
+    for member in context.memory.dialled.iter().chain(context.members()) {
         if member.id == membership.member {
             continue;
         }
-        let now_at = match context.claimant(membership.cluster, member.id) {
-            Some(report) => report.advertised.as_slice(),
-            None => &[],
-        };
-        routes.extend(member.peer_urls.iter().map(|url| route(url, now_at)));
+        for url in &member.peer_urls {
+            if !routes.iter().any(|route| route.registered == *url) {
+                routes.push(route(context, membership, member.id, url));
+            }
+        }
     }
     routes
 }
 
-fn route(registered: &Url, now_at: &[IpAddr]) -> Route {
-    let moved_to = match registered.address() {
-        Some(address) if !now_at.contains(&address) => now_at.first().copied(),
-        _ => None,
+fn route(context: &Context, membership: &Membership, member: MemberId, url: &Url) -> Route {
+    let now_at = match context.claimant(membership.cluster, member) {
+        Some(report) => report.advertised.as_slice(),
+        None => &[],
     };
+    let registered_at = context.addresses_of(url);
+    let has_moved =
+        !registered_at.is_empty() && !registered_at.iter().any(|address| now_at.contains(address));
     Route {
-        registered: registered.clone(),
-        moved_to,
+        registered: url.clone(),
+        moved_to: if has_moved {
+            now_at.first().copied()
+        } else {
+            None
+        },
     }
+}
+
+/// Whether this node's etcd has missed a voter's move, and dials it where it no longer is. If that
+/// voter leads, and holds a dead connection to this member, etcd waits minutes for TCP to notice.
+pub(super) fn has_missed_a_move(context: &Context, membership: &Membership) -> bool {
+    let Some(read) = context.read() else {
+        return false;
+    };
+    let is_outdated = |voter: &Member, dialled: &Member| {
+        let leads_nowhere = |url| route(context, membership, voter.id, url).moved_to.is_some();
+        dialled.peer_urls != voter.peer_urls && dialled.peer_urls.iter().any(leads_nowhere)
+    };
+    context.memory.dialled.iter().any(|dialled| {
+        let current = read.roster.member(dialled.id);
+        let is_fellow = !context.is_learner() && dialled.id != membership.member;
+        is_fellow && current.is_some_and(|voter| !voter.learner && is_outdated(voter, dialled))
+    })
 }
 
 /// Whether another voter has moved. A learner that has moved starts its join over, so the relay is
@@ -154,8 +179,9 @@ fn has_better_claim(
         return false;
     }
 
-    let is_registered_at =
-        |addresses: &[IpAddr]| entry.is_some_and(|entry| entry.is_registered_at(addresses));
+    let is_registered_at = |addresses: &[IpAddr]| {
+        entry.is_some_and(|entry| context.is_registered_at(entry, addresses))
+    };
     let theirs = Rank {
         runs_etcd: report.etcd_runs,
         is_at_registered_address: is_registered_at(&report.advertised),

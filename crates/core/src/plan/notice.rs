@@ -4,9 +4,9 @@ use std::{mem, time::Duration};
 
 use super::{
     context::Context,
-    cure, defrag, health, hold, joins,
+    cure, defrag, health, heir, hold, joins,
     memory::{Exit, GivenUp, Memory, RecoveryStage, Span, Trials},
-    silence, soak,
+    neighbour, silence, soak,
     trial::{self, Outcome},
 };
 use crate::model::{Member, Moment, Observation, Peer, Process, Stage, Staging, Stop, Stored};
@@ -19,6 +19,7 @@ pub(super) fn observation(memory: &mut Memory, stored: &Stored, seen: &Observati
     memory.planned = seen.now;
     notice_network(memory, seen);
     notice_role(memory, stored, seen);
+    memory.acquaintances = neighbour::advanced(&Context::new(stored, seen, memory));
     notice_outage(memory, stored, seen);
     notice_recovery(memory, seen);
     notice_upkeep(memory, stored, seen);
@@ -26,6 +27,9 @@ pub(super) fn observation(memory: &mut Memory, stored: &Stored, seen: &Observati
     memory.health = health::advanced(&Context::new(stored, seen, memory));
     memory.joins = joins::advanced(&Context::new(stored, seen, memory));
     memory.silences = silence::advanced(&Context::new(stored, seen, memory));
+    if heir::awaited(&Context::new(stored, seen, memory)).is_some() {
+        memory.heir_awaited = Some(seen.now);
+    }
     notice_marks(memory, stored, seen);
     notice_wanted_setup(&mut memory.trials, seen);
     notice_trials(memory, stored, seen);
@@ -73,6 +77,12 @@ fn notice_outage(memory: &mut Memory, stored: &Stored, seen: &Observation) {
         Some(view) => view.members.clone(),
         None => Vec::new(),
     };
+
+    if context.own_roster().is_some() || stored.role.membership().is_none() {
+        memory.dialled = Vec::new();
+    } else if !listed.is_empty() {
+        memory.dialled.clone_from(&listed);
+    }
 
     let outage = &mut memory.outage;
     outage.succeeded_since = is_succeeded.then_some(outage.succeeded_since.unwrap_or(seen.now));

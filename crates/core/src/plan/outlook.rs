@@ -3,8 +3,9 @@
 use super::{
     alarms, check,
     context::{Context, Read},
-    doubt,
+    defrag, doubt,
     moved::{self, Route},
+    neighbour, packets,
     recovery::{self, LogPosition},
     report, setup,
     termination::{self, Termination},
@@ -32,6 +33,18 @@ pub struct Outlook {
     pub corrupt: bool,
     /// `None` unless the cloud is about to take this machine away.
     pub termination: Option<Termination>,
+    /// Voters of other clusters whose agents are to be asked.
+    pub referrals: Vec<Member>,
+    pub storage: Storage,
+}
+
+/// How much room this node's etcd has, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Storage {
+    pub disk: u64,
+    pub free: u64,
+    pub database: u64,
+    pub quota: u64,
 }
 
 pub(super) fn summarize(context: &Context) -> Outlook {
@@ -40,6 +53,15 @@ pub(super) fn summarize(context: &Context) -> Outlook {
         None => without_quorum(context),
     };
     outlook.warnings.extend(warnings::about_setup(context));
+    outlook.warnings.extend(warnings::about_room(context));
+    outlook.warnings.extend(packets::warning(context));
+    outlook.referrals = neighbour::referrals(context);
+    outlook.storage = Storage {
+        disk: context.seen.local.disk_bytes,
+        free: context.seen.local.free_bytes,
+        database: warnings::database_bytes(context),
+        quota: defrag::quota(context),
+    };
     if let Some(membership) = context.stored.role.membership() {
         outlook.routes = moved::routes(context, membership);
     }

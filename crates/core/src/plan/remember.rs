@@ -2,6 +2,7 @@
 
 use super::{
     context::{Context, Read},
+    neighbour,
     step::Step,
     trial,
 };
@@ -16,6 +17,10 @@ pub(super) fn step(context: &Context) -> Option<Step> {
     }
     if let Some(read) = context.up_to_date_read() {
         add_read(&mut next, read);
+    }
+    next.introducers = neighbour::introducers(context, &next.role);
+    if next.role.membership().is_some() {
+        next.cluster_names = neighbour::names(context);
     }
     (next != *context.stored).then_some(Step::Store(next))
 }

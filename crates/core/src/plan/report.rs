@@ -2,10 +2,10 @@
 
 use super::{
     context::Context,
-    defrag, health, hold, restart, setup,
+    defrag, health, hold, neighbour, restart, setup,
     step::{Call, Step},
 };
-use crate::model::{Code, Moment, Report, Trust};
+use crate::model::{Code, Moment, Report, Token, Trust};
 
 /// The report as things stand, before the next step is known. [`complete`] adds the rest.
 pub(super) fn of(context: &Context) -> Report {
@@ -51,6 +51,11 @@ pub(super) fn of(context: &Context) -> Report {
         revision_ceiling: context.stored.revision_ceiling,
         keeps_v2_entries: local.contents.keeps_v2_entries,
         advances: Some(health::advances(context)),
+        leaving: context.is_leaving(),
+        cluster_names: match local.cluster_name {
+            Some(_) => neighbour::names(context),
+            None => Vec::new(),
+        },
     }
 }
 
@@ -62,22 +67,21 @@ pub(super) fn complete(context: &Context, report: &mut Report, step: Option<&Ste
         report.holds_key |= matches!(call, Call::TakeIntent(_));
     }
 
-    let permit = step.and_then(Step::permit);
-    if let Some(permit) = permit {
-        report.trial = Some(permit.setup);
-    }
-
-    // A cure after a crash has no stop before it that could have told of it.
-    if let Some(Step::StartEtcd { launch, .. }) = step
-        && launch.trial.is_some()
-    {
-        report.trial = Some(launch.setup.id());
-    }
+    let begun_trial = step.and_then(trial_begun_by);
+    report.trial = begun_trial.or(report.trial);
 
     // Agents that know nothing of trials are held off by `wants_turn`.
-    let is_holding = permit.is_some() || hold::is_holding(context);
+    let is_holding = begun_trial.is_some() || hold::is_holding(context);
     report.only_holds = is_holding && !report.wants_turn;
     report.wants_turn |= is_holding;
+}
+
+/// A cure after a crash has no stop before it, so there the start is the first that others hear.
+fn trial_begun_by(step: &Step) -> Option<Token> {
+    match step {
+        Step::StartEtcd { launch, .. } => launch.trial.map(|_| launch.setup.id()),
+        _ => step.permit().map(|permit| permit.setup),
+    }
 }
 
 fn trust(context: &Context) -> Trust {

@@ -4,7 +4,7 @@ use super::{
     check,
     context::{Context, Read},
     decision::Decision,
-    founding, pause, recovery, refusal,
+    founding, heir, pause, recovery, refusal,
     step::{Answer, Call, Step},
 };
 use crate::model::{Change, Code, MemberId, Moment, Operation, Request, Role, Stage};
@@ -42,7 +42,7 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
         (Operation::Recover(asked), _) => recovery::answer(context, asked),
         (Operation::Reboot, _) => pause::answer_reboot(context, request, decision),
         (Operation::Vacate, Role::Member(own)) if !is_a_copy => {
-            refusal::of_change(context, request, Change::Leave { member: own.member })
+            refuse_leave(context, request, own.member)
         }
         (Operation::Vacate, _) => {
             let message = "this node has no member of its own";
@@ -54,9 +54,7 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
         (Operation::Leave, Role::Member(_)) if is_a_copy => {
             Some(Answer::Refused(decision.blocker.as_ref()?.explained()))
         }
-        (Operation::Leave, Role::Member(own)) => {
-            refusal::of_change(context, request, Change::Leave { member: own.member })
-        }
+        (Operation::Leave, Role::Member(own)) => refuse_leave(context, request, own.member),
         (Operation::Remove(member), Role::Outsider { .. } | Role::Member(_)) => {
             answer_remove(context, request, member)
         }
@@ -78,7 +76,20 @@ fn pursue_leave(context: &Context, decision: Decision, asked: Moment) -> Decisio
     if may_be_a_copy || decision.is_blocked_by(Code::Clone) {
         return decision;
     }
+    if let Some(blocker) = heir::awaited(context) {
+        return Decision {
+            blocker: Some(blocker),
+            ..decision
+        };
+    }
     decision.wanting(Change::Leave { member })
+}
+
+fn refuse_leave(context: &Context, request: Request, member: MemberId) -> Option<Answer> {
+    if heir::is_expected(context, request) {
+        return None;
+    }
+    refusal::of_change(context, request, Change::Leave { member })
 }
 
 fn answer_leave_once_retired(context: &Context) -> Option<Answer> {

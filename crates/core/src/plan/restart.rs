@@ -1,7 +1,9 @@
 //! When a voter's etcd has to restart, and whether that needs a turn.
 
-use super::{context::Context, cure, moved, setup, trial};
-use crate::model::{Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement, Rebuff};
+use super::{context::Context, cure, health, moved, setup, trial};
+use crate::model::{
+    Blocker, Change, Launch, MemberId, Membership, Operation, Permit, Placement, Rebuff,
+};
 
 pub(super) enum Restart {
     /// Without a turn: the member is outside a quorum, is the only voter, or runs on an expired CA.
@@ -60,12 +62,18 @@ pub(super) fn needed(
 }
 
 /// A running etcd goes behind the relay only once it finds no quorum, and stays there for as long
-/// as a voter is not where it is registered.
+/// as a voter is not where etcd looks for it.
 fn should_be_relayed(context: &Context, membership: &Membership, launch: &Launch) -> bool {
     // No relay helps an etcd that is mute, and a restart would end its trial before the verdict.
     let is_mute = context.own().is_none_or(|own| own.etcd_cluster().is_none());
     let hangs_on_trial = context.on_trial().is_some() && is_mute;
     let is_lost = context.is_stalled() && context.read().is_none() && !hangs_on_trial;
+    if moved::has_missed_a_move(context, membership) {
+        let is_stuck = context.is_stalled() && health::is_idle_for(context, context.stall());
+        if launch.relayed || is_stuck {
+            return true;
+        }
+    }
     (launch.relayed || is_lost) && moved::needs_relay(context, membership)
 }
 

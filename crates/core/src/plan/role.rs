@@ -1,6 +1,8 @@
 //! Picks the rules for this node's stored role, and retires a node that has no member to remove.
 
-use super::{context::Context, decision::Decision, founding, joining, member, step::Step};
+use super::{
+    context::Context, decision::Decision, founding, joining, member, neighbour, step::Step,
+};
 use crate::model::{Blocker, Code, Discard, Operation, Phase, Role, Stored};
 
 pub(super) fn decide(context: &Context) -> Decision {
@@ -9,7 +11,14 @@ pub(super) fn decide(context: &Context) -> Decision {
         Role::Fresh { attempt: None, .. } | Role::Outsider { .. } if is_terminating => {
             retire(context, context.stored.discard)
         }
-        Role::Fresh { promised, attempt } => founding::decide(context, *promised, attempt.as_ref()),
+        Role::Fresh { promised, attempt } => {
+            let mut decision = founding::decide(context, *promised, attempt.as_ref());
+            // The veto of a neighbour's cluster does not end in a join.
+            if decision.is_blocked_by(Code::ClusterExists) {
+                decision.blocker = neighbour::blocker(context).or(decision.blocker);
+            }
+            decision
+        }
         Role::Outsider { .. } if context.is_asked(Operation::Leave) => {
             retire(context, Some(Discard::Left))
         }

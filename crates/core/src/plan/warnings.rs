@@ -1,7 +1,7 @@
-//! The warnings in a node's status: about its cluster, and about its own etcd's setup.
+//! The warnings in a node's status: about its cluster, its room, and its own etcd's setup.
 
 use super::{alarms, context::Context, defrag, doubt, hold, restart, setup, trial};
-use crate::model::{Code, Member, Peer, Roster, Stop};
+use crate::model::{Code, Member, Peer, Roster, Stop, readable_size};
 
 pub(super) fn about_cluster(context: &Context, roster: &Roster) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -17,6 +17,12 @@ pub(super) fn about_cluster(context: &Context, roster: &Roster) -> Vec<String> {
                 peer.address
             ));
         }
+    }
+    // A leave that was cut short leaves two voters, and either's failure then stops the cluster.
+    if context.seen.policy.size == Some(1) && roster.voters().count() == 2 {
+        warnings.push(
+            "size is 1, and the cluster has two voters; run `quorumd leave` on one".to_owned(),
+        );
     }
     for other in context.clusters_with_quorum() {
         if other != roster.cluster {
@@ -62,6 +68,43 @@ fn size_text(size: Option<usize>) -> String {
         Some(size) => size.to_string(),
         None => "none".to_owned(),
     }
+}
+
+/// Warns before the disk or the quota fills. The texts hold no figure that moves, since each new
+/// text is logged.
+pub(super) fn about_room(context: &Context) -> Vec<String> {
+    const AMPLE_ROOM: u64 = 4 << 30;
+    /// The WAL grows by two segments of 64 MB.
+    const ROOM_FOR_THE_LOG: u64 = 128 << 20;
+
+    let local = &context.seen.local;
+    let database = database_bytes(context);
+    let mut warnings = Vec::new();
+
+    // A defragmentation, and a snapshot from the leader, each write a second copy of the database.
+    let needed = database.saturating_add(ROOM_FOR_THE_LOG);
+    let comfortable = (local.disk_bytes / 100 * 15).min(AMPLE_ROOM);
+    if local.free_bytes < needed.max(comfortable) {
+        warnings.push(
+            "etcd's disk is nearly full. Free some space, or grow the file system.".to_owned(),
+        );
+    }
+
+    let quota = defrag::quota(context);
+    let has_alarm = context.read().is_some_and(|read| read.roster.no_space);
+    if database > quota / 5 * 4 && !has_alarm {
+        warnings.push(format!(
+            "etcd's database has over 80% of its quota of {}, at which writes stop. \
+             Delete keys and compact, or raise quota-backend-bytes.",
+            readable_size(quota)
+        ));
+    }
+    warnings
+}
+
+/// The size that etcd holds against its quota. The file may be allocated further than that.
+pub(super) fn database_bytes(context: &Context) -> u64 {
+    context.own_view().map_or(0, |view| view.database.size)
 }
 
 /// How this node's etcd differs from what is asked of it.

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use proof::{
-    etcd,
+    etcd, neighbour,
     world::{Broken, Host, World},
 };
 use quorumd_core::{
@@ -147,6 +147,9 @@ impl Agent {
 
     fn carry_out(&mut self, world: &mut World, host: usize, step: &Step) -> Result<(), Broken> {
         match step {
+            Step::Call { via, .. } if *via == neighbour::ADDRESS => {
+                return Err("one cluster: a node asked to join the neighbour");
+            }
             Step::Call { via, call } => {
                 let callee = world.callee(host, *via);
                 let result = world.call(callee, call, false);

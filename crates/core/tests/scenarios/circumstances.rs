@@ -3,7 +3,7 @@
 
 use proof::setups::Nature;
 use quorumd_core::{
-    model::{Blocker, Code, Culprit, Local, Observation, Setup, Stop},
+    model::{Blocker, Code, Culprit, Local, Observation, Origin, Setup, Stop},
     plan::unconfigured::Trouble,
 };
 
@@ -13,6 +13,10 @@ pub struct Circumstances {
     /// In place of the size that the other nodes have.
     pub size: Option<usize>,
     pub discovery: DiscoveryState,
+    pub cluster_name: Option<String>,
+    /// What leads it to the neighbour's host, apart from its own list of members.
+    pub lead_to_neighbour: Option<Origin>,
+    pub loses_large_packets: bool,
     pub is_cut_off: bool,
     /// Bit `n` is set if it cannot connect to host `n`.
     pub hidden: u8,
@@ -79,6 +83,10 @@ impl Circumstances {
         if self.is_etcd_busy {
             seen.local.vitals.last_active = seen.now;
         }
+        for peer in &mut seen.peers {
+            peer.loses_large_packets = self.loses_large_packets;
+        }
+        seen.local.cluster_name.clone_from(&self.cluster_name);
         seen.local.fault = self.fault();
         seen.local.has_ca_expired = self.has_ca_expired;
         if self.lacks_etcd {

@@ -3,6 +3,7 @@
 use std::{fmt, net::Ipv4Addr, time::Duration};
 
 use proof::{
+    neighbour::Neighbour,
     setups::{self, Nature},
     world::{self, Ailment, Broken, Host, UPKEEP, World},
 };
@@ -48,6 +49,7 @@ pub struct Cluster {
     /// In the order of the world's hosts.
     pub nodes: Vec<Node>,
     pub policy: Policy,
+    pub neighbour: Neighbour,
     pub has_snapshot: bool,
     pub is_downgrading: bool,
     ticks: u128,
@@ -82,6 +84,10 @@ impl Cluster {
             world: World::new(Vec::new()),
             nodes: Vec::new(),
             policy: FIRST_POLICY,
+            neighbour: Neighbour {
+                name: None,
+                voters: 1,
+            },
             has_snapshot: false,
             is_downgrading: false,
             ticks: 0,
@@ -267,7 +273,12 @@ impl Cluster {
         if self.has_snapshot {
             seen.discovery.snapshot_veto = Some(circumstances::snapshot_veto());
         }
-        self.nodes[host].circumstances.apply(&mut seen);
+        let circumstances = &self.nodes[host].circumstances;
+        let stored = &self.world.hosts[host].stored;
+        self.neighbour
+            .appear(stored, circumstances.lead_to_neighbour, &mut seen);
+        self.world.resolve_names(host, &mut seen);
+        circumstances.apply(&mut seen);
         seen
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proof::{etcd, setups, world::Ailment};
-use quorumd_core::model::{Data, MemberId, NodeId, Operation, Recovery, Setup, Token};
+use quorumd_core::model::{Data, MemberId, NodeId, Operation, Origin, Recovery, Setup, Token};
 
 use crate::{
     agent::Agent,
@@ -99,6 +99,8 @@ fn change_world(cluster: &mut Cluster, phrase: &[&str]) -> Result<(), ScenarioEr
         }
         ["set", "replaceAfter", "never"] => cluster.policy.replace_after = None,
         ["set", "bootstrap", "manual"] => cluster.policy.auto_bootstrap = false,
+        ["name", "the", "neighbour"] => cluster.neighbour.name = Some("theirs"),
+        ["fill", "up", "the", "neighbour"] => cluster.neighbour.voters = 3,
         ["store", "a", "snapshot"] => cluster.has_snapshot = true,
         ["enable", "a", "downgrade"] => cluster.is_downgrading = true,
         ["cancel", "the", "downgrade"] => cluster.is_downgrading = false,
@@ -143,6 +145,13 @@ fn change_machine(
             let cause = "/var/lib/etcd/member/wal/0.wal is not a WAL segment that can be read";
             cluster.world.hosts[host].data = Data::Unreadable(cause.to_owned());
         }
+        ["damage", "the", "state", "of"] => {
+            let node = NodeId(cluster.next_id());
+            cluster.world.hosts[host].damage_state(node);
+            start_agent(cluster, host);
+        }
+        ["freeze", "the", "member", "list", "of"] => cluster.world.freeze_member_list(host),
+        ["register", "by", "name"] => cluster.world.register_by_name(host),
         ["hide", hidden, "from"] => {
             let hidden = cluster.host_of(hidden)?;
             cluster.nodes[host].circumstances.hidden |= 1 << hidden;
@@ -211,6 +220,11 @@ fn change_setup(cluster: &mut Cluster, phrase: &[&str], host: usize) -> Result<(
 
 fn change_circumstances(node: &mut Circumstances, phrase: &[&str]) -> Result<(), ScenarioError> {
     match phrase {
+        ["set", "the", "name", name, "on"] => node.cluster_name = Some((*name).to_owned()),
+        ["list", "the", "neighbour", "on"] => node.lead_to_neighbour = Some(Origin::Listed),
+        ["let", "the", "neighbour", "call"] => node.lead_to_neighbour = Some(Origin::Caller),
+        ["unlist", "the", "neighbour", "on"] => node.lead_to_neighbour = None,
+        ["drop", "large", "packets", "of"] => node.loses_large_packets = true,
         ["cut", "off"] => node.is_cut_off = true,
         ["reconnect"] => node.is_cut_off = false,
         ["slow", "replication", "to"] => node.replication = Replication::Slow,

@@ -39,6 +39,7 @@ enum Fact {
 enum NodeFact {
     Waits(Code),
     SaysClusterWaits(Code),
+    Hints,
     IsHealthyVoter,
     IsInPhase(Phase),
     RunsNoEtcd,
@@ -177,6 +178,7 @@ impl NodeFact {
     fn parse(words: &[&str]) -> Result<NodeFact, ScenarioError> {
         Ok(match words {
             ["waits", code] => NodeFact::Waits(codes::parse(code)?),
+            ["hints"] => NodeFact::Hints,
             ["is", "a", "healthy", "voter"] => NodeFact::IsHealthyVoter,
             ["is", "in", "the", "phase", phase] => NodeFact::IsInPhase(parse_phase(phase)?),
             ["runs", "no", "etcd"] => NodeFact::RunsNoEtcd,
@@ -207,6 +209,9 @@ impl NodeFact {
         match self {
             NodeFact::Waits(code) => Verdict::on_blocker(blocker, *code),
             NodeFact::SaysClusterWaits(code) => Verdict::on_blocker(cluster_blocker, *code),
+            NodeFact::Hints => {
+                blocker.map_or(Verdict::Fails, |blocker| Verdict::saying(&blocker.hint))
+            }
             NodeFact::IsHealthyVoter => {
                 Verdict::plain(phase == Some(Phase::Voter) && blocker.is_none())
             }

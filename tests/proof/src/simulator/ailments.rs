@@ -79,6 +79,12 @@ impl Simulation {
 
     pub(super) fn judge_mending(&mut self, host: usize, step: &Step) -> Result<(), Broken> {
         let own = &self.world.hosts[host];
+        if let Step::StartEtcd { launch, .. } = step
+            && launch.relayed
+            && !own.outdated.is_empty()
+        {
+            self.events.insert(Event::RelayedPastMissedMove);
+        }
         let is_any_ailing = self.world.hosts.iter().any(|host| host.ailment.is_some());
         match step {
             Step::StopEtcd if own.ailment == Some(Ailment::Frozen) => {
@@ -109,6 +115,14 @@ impl Simulation {
     }
 
     fn judge_replacement(&mut self, host: usize, member: MemberId) -> Result<(), Broken> {
+        let mut entries = self
+            .world
+            .clusters
+            .iter()
+            .filter_map(|cluster| cluster.roster.member(member));
+        if entries.any(|entry| entry.host_names().next().is_some()) {
+            self.events.insert(Event::NamedMemberReplaced);
+        }
         let holds_it = |other: &usize| self.world.entry(*other).is_some_and(|it| it.id == member);
         let Some(holder) = (0..self.agents.len()).find(holds_it) else {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Simulation;
+use super::{Event, Simulation};
 use crate::{
     model::*,
     world::{Ailment, Broken, Fragmentation},
@@ -32,6 +32,10 @@ faults! {
     FreezeEtcd: 1,
     Deafen: 1,
     CrashLoop: 1,
+    DamageState: 1,
+    MissMoves: 1,
+    WipeNamedMember: 1,
+    MeetNeighbour: 1,
     Isolate: 1,
     OneWay: 1,
     Reconnect: 1,
@@ -77,7 +81,8 @@ impl Simulation {
                 self.world.hosts[host].lose_power();
             }
             Boot => self.boot(host),
-            Wipe | LoseData | LoseWal | RuinData | RollBack if !self.may_wipe() => {}
+            Wipe | LoseData | LoseWal | RuinData | RollBack | WipeNamedMember
+                if !self.may_wipe() => {}
             Wipe => {
                 self.history.wipes += 1;
                 self.wipe(host);
@@ -89,6 +94,13 @@ impl Simulation {
             FreezeEtcd => self.afflict(host, Ailment::Frozen),
             Deafen => self.afflict(host, Ailment::Deaf),
             CrashLoop => self.afflict(host, Ailment::Crashing),
+            DamageState => self.damage_state(host),
+            MissMoves => self.miss_moves(host, other),
+            WipeNamedMember => {
+                self.world.register_by_name(host);
+                self.strike(Wipe, host, other);
+            }
+            MeetNeighbour => self.meet_neighbour(host),
             Isolate => self.isolate(host),
             OneWay => self.world.blocked[host] |= 1 << other,
             Reconnect => self.reconnect(),
@@ -132,6 +144,29 @@ impl Simulation {
             self.kill_etcd(host);
             self.world.hosts[host].replace_data(remains);
         }
+    }
+
+    /// Founding is left out: a founder that forgets its charter is as good as wiped.
+    fn damage_state(&mut self, host: usize) {
+        let own = &mut self.world.hosts[host];
+        let is_proven = own.stored.role.membership().is_some_and(|own| own.proven);
+        if is_proven
+            && own.staged == Data::Empty
+            && self.world.recovered.is_empty()
+            && self.operator.is_idle()
+        {
+            own.damage_state(NodeId(self.random.u64(..1 << 40)));
+            self.boot(host);
+            self.events.insert(Event::StateDamaged);
+        }
+    }
+
+    /// A host is off while another moves.
+    fn miss_moves(&mut self, host: usize, mover: usize) {
+        self.agents[host] = None;
+        self.world.hosts[host].lose_power();
+        self.world.freeze_member_list(host);
+        self.renumber(mover);
     }
 
     fn isolate(&mut self, host: usize) {

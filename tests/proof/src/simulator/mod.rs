@@ -4,6 +4,7 @@
 mod ailments;
 mod clients;
 mod faults;
+mod neighbours;
 mod operator;
 mod recovery;
 mod steps;
@@ -167,6 +168,7 @@ pub struct Simulation {
     clients: clients::Clients,
     /// When each host that its agent has rebooted is up again.
     back_at: [Option<Duration>; 8],
+    mistakes: [Option<neighbours::Mistake>; 8],
     events: BTreeSet<Event>,
 }
 
@@ -203,6 +205,7 @@ impl Simulation {
             trials: trials::Trials::default(),
             clients: clients::Clients::default(),
             back_at: [None; 8],
+            mistakes: [None; 8],
             events: BTreeSet::new(),
         };
         simulation.trace(format_args!(

@@ -157,6 +157,8 @@ impl Operator {
             revision_ceiling: None,
             keeps_v2_entries: false,
             advances: None,
+            leaving: false,
+            cluster_names: Vec::new(),
             ..report
         }
     }

@@ -85,6 +85,8 @@ impl Simulation {
         let own = &self.world.hosts[host];
         let peers = std::mem::take(&mut agent.peers);
         let mut seen = own.observation(now, agent.etcd_since, policy, peers);
+        self.world.resolve_names(host, &mut seen);
+        self.show_neighbour(host, &mut seen);
         seen.request = agent.request;
         seen.asks_again = std::mem::take(&mut agent.asks_again);
         seen.local.staging = agent.staging.clone();
@@ -112,6 +114,7 @@ impl Simulation {
             self.review_offer(host, agent, &seen)?;
         }
         agent.peers = seen.peers;
+        agent.peers.truncate(self.agents.len());
         Ok(plan)
     }
 
@@ -150,6 +153,7 @@ impl Simulation {
         self.judge_recovery(host, agent, &step)?;
         self.judge_trial(host, agent, &step)?;
         self.judge_mending(host, &step)?;
+        self.judge_neighbourliness(host, &step)?;
         let Step::Call { via, call } = &step else {
             self.carry_out(host, agent, &step, now)?;
             return Ok(step != Step::Reboot);
@@ -190,6 +194,11 @@ impl Simulation {
             }
             Some(Answer::Refused(why)) if why.contains("--force") => {
                 self.events.insert(Event::RecoveryRefusedInDoubt);
+            }
+            Some(Answer::Done(_))
+                if request.operation == Operation::Leave && self.size == 1 && has_removed =>
+            {
+                self.events.insert(Event::OnlyVoterReplaced);
             }
             Some(Answer::Done(_)) if request.operation == Operation::Vacate => {
                 self.release(host, Event::Vacated)?;

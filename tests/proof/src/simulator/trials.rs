@@ -46,6 +46,11 @@ pub enum Event {
     RemainsSetAside,
     RunningVoterReplaced,
     StuckLearnerRemoved,
+    StateDamaged,
+    RelayedPastMissedMove,
+    NamedMemberReplaced,
+    NeighbourForgotten,
+    OnlyVoterReplaced,
 }
 
 #[derive(Default)]

@@ -276,7 +276,11 @@ impl Simulation {
         if roster.members.len() != serving.len() {
             return serving.len() == available;
         }
-        serving.len() == self.size.min(available) && serving.iter().all(|host| self.is_tidy(*host))
+        // The only voter's leave may have been cut short after the other had joined.
+        let was_leave_asked = self.history.asked_to_leave.contains(&true);
+        let has_right_size = serving.len() == self.size.min(available)
+            || (self.size == 1 && was_leave_asked && serving.len() == 2);
+        has_right_size && serving.iter().all(|host| self.is_tidy(*host))
     }
 
     /// Whether a serving voter has no restart, trial, defragmentation or move left to do.

@@ -52,6 +52,7 @@ impl World {
         }
         for host in linked {
             self.leaders[host] = Some(candidate as u8);
+            self.hosts[host].outdated.clear();
             let (_, member) = self.hosts[host].running_as().unwrap();
             self.cluster_mut(id).publish(member);
         }
@@ -68,8 +69,22 @@ impl World {
             return true;
         }
         (self.dials(a, b) || self.dials(b, a))
+            && !self.has_lost_track(a, b)
+            && !self.has_lost_track(b, a)
             && self.hosts[a].etcd_accepts(&self.hosts[b])
             && self.hosts[b].etcd_accepts(&self.hosts[a])
+    }
+
+    /// A member that has missed another's move dials its old address, while the other holds on to
+    /// a dead connection. Only the relay gets past that.
+    fn has_lost_track(&self, host: usize, of: usize) -> bool {
+        let own = &self.hosts[host];
+        let is_relayed = own.etcd.as_ref().is_some_and(|launch| launch.relayed);
+        let is_outdated = |entry: &Member| {
+            self.entry(of).is_some_and(|current| current.id == entry.id)
+                && !entry.is_registered_at(&[self.hosts[of].address()])
+        };
+        !is_relayed && own.outdated.iter().any(is_outdated)
     }
 
     /// The cluster in whose raft a host takes part at present.

@@ -25,6 +25,10 @@ pub struct Host {
     pub committed: u64,
     pub database: Fragmentation,
     pub ailment: Option<Ailment>,
+    /// The entries that its etcd still has for members whose moves it has missed.
+    pub outdated: Vec<Member>,
+    /// Its stored state is the blank one that stands in for a damaged file.
+    pub has_damaged_state: bool,
 }
 
 /// What keeps a member from serving, while its machine and its agent work.
@@ -65,12 +69,14 @@ impl Host {
             committed: 0,
             database: Fragmentation::Compact,
             ailment: None,
+            outdated: Vec::new(),
+            has_damaged_state: false,
         }
     }
 
     /// Gives this host the data and the running etcd of a voter that has served on its wanted
     /// setup.
-    pub(super) fn become_proven_voter(&mut self, cluster: ClusterId, member: MemberId) {
+    pub(crate) fn become_proven_voter(&mut self, cluster: ClusterId, member: MemberId) {
         let membership = Membership {
             cluster,
             member,
@@ -133,9 +139,16 @@ impl Host {
     /// Damage goes with the data that has it.
     pub fn replace_data(&mut self, data: Data) {
         self.data = data;
+        self.outdated.clear();
         if self.has_damaged_data() {
             self.ailment = None;
         }
+    }
+
+    /// What the next agent makes of a state file that it cannot read.
+    pub fn damage_state(&mut self, node: NodeId) {
+        self.stored = Stored::new(node).with_role(Role::Outsider { cluster: None });
+        self.has_damaged_state = true;
     }
 
     fn culprit(&self) -> Culprit {
@@ -221,6 +234,7 @@ impl Host {
             policy,
             local: self.local(etcd_since),
             discovery: Discovery {
+                is_configured: true,
                 lists_this_node: true,
                 ..Discovery::default()
             },
@@ -260,6 +274,7 @@ impl Host {
             placement,
             agent_version: "",
             config: Token(0),
+            cluster_name: None,
             cas: Cas {
                 etcd: self.wanted.trust.clone(),
                 machine: Vec::new(),
@@ -269,6 +284,9 @@ impl Host {
             flag_refusal: (Nature::of(&self.wanted) == Nature::UnknownFlag).then(String::new),
             kept_problem: None,
             fault: None,
+            state_damage: self
+                .has_damaged_state
+                .then(|| "state.json is damaged".to_owned()),
             data: self.data.clone(),
             contents: Contents::default(),
             process,
@@ -279,6 +297,7 @@ impl Host {
             culprit: self.culprit(),
             vitals: Vitals::default(),
             free_bytes: u64::MAX,
+            disk_bytes: u64::MAX,
             is_terminating: false,
             applied_snapshot: false,
             defragmenting: false,

@@ -61,12 +61,12 @@ impl World {
         // Outside a quorum, only the raft port answers.
         let Some(leader) = self.leaders[to] else {
             peer.etcd = refusal(asked);
-            peer.raft = answer(asked, Some(self.raft_view(cluster)));
+            peer.raft = answer(asked, Some(self.raft_view(to, cluster)));
             return;
         };
         if self.denies_agents(cluster) {
             peer.etcd = rebuff(asked, Cause::Denied);
-            peer.raft = answer(asked, Some(self.raft_view(cluster)));
+            peer.raft = answer(asked, Some(self.raft_view(to, cluster)));
             return;
         }
         let view = self.etcd_view(to, cluster, member, usize::from(leader));
@@ -74,11 +74,15 @@ impl World {
         peer.raft = None;
     }
 
-    fn raft_view(&self, cluster: ClusterId) -> RaftView {
-        RaftView {
-            cluster,
-            members: self.roster(cluster).unwrap().members.clone(),
+    fn raft_view(&self, host: usize, cluster: ClusterId) -> RaftView {
+        let mut members = self.roster(cluster).unwrap().members.clone();
+        for member in &mut members {
+            let mut outdated = self.hosts[host].outdated.iter();
+            if let Some(entry) = outdated.find(|entry| entry.id == member.id) {
+                member.peer_urls.clone_from(&entry.peer_urls);
+            }
         }
+        RaftView { cluster, members }
     }
 
     fn etcd_view(

@@ -41,6 +41,7 @@ impl World {
             self.recovered.push(cluster);
         }
         self.hosts[host].stored = stored.clone();
+        self.hosts[host].has_damaged_state = false;
     }
 
     fn drop_staged(&mut self, host: usize) -> Result<(), Broken> {

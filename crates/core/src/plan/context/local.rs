@@ -136,6 +136,13 @@ impl<'a> Context<'a> {
             .is_some_and(|request| request.operation == operation)
     }
 
+    /// Whether an operator, or the cloud, wants this node's member out of the cluster.
+    pub fn is_leaving(&self) -> bool {
+        self.seen.local.is_terminating
+            || self.is_asked(Operation::Leave)
+            || self.is_asked(Operation::Vacate)
+    }
+
     /// The recovery that an operator waits for, unless it is a dry run.
     pub fn recovery(&self) -> Option<Recovery> {
         match self.seen.request?.operation {

@@ -1,8 +1,10 @@
 //! Who the members are, which of them live, and what the voters' agents agree on.
 
+use std::net::IpAddr;
+
 use super::Context;
 use crate::model::{
-    Cause, ClusterId, Member, MemberId, Peer, Rebuff, Report, Revision, Roster, majority,
+    Cause, ClusterId, Member, MemberId, Peer, Rebuff, Report, Revision, Roster, Url, majority,
 };
 
 impl<'a> Context<'a> {
@@ -38,6 +40,47 @@ impl<'a> Context<'a> {
     pub fn fellow_voters(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
         let own = self.own_member();
         self.voters().filter(move |voter| Some(voter.id) != own)
+    }
+
+    /// Where a URL leads. Empty for a name that has not been resolved.
+    pub fn addresses_of(&self, url: &Url) -> Vec<IpAddr> {
+        let Some(name) = url.host_name() else {
+            return Vec::from_iter(url.address());
+        };
+        let resolved = self.seen.discovery.resolved.get(&name);
+        resolved.cloned().unwrap_or_default()
+    }
+
+    /// Whether the member is registered at one of these addresses, or by a name for one.
+    pub fn is_registered_at(&self, member: &Member, addresses: &[IpAddr]) -> bool {
+        let mut resolved = member
+            .peer_urls
+            .iter()
+            .flat_map(|url| self.addresses_of(url));
+        resolved.any(|address| addresses.contains(&address))
+    }
+
+    /// Whether the other members look for this one on this node.
+    pub fn is_registered_here(&self, member: &Member) -> bool {
+        // A hosts file may give the host's own name a loopback address.
+        let is_own_name = |url: &Url| {
+            url.host_name().is_some_and(|name| name != "localhost")
+                && self.addresses_of(url).iter().any(IpAddr::is_loopback)
+        };
+        self.is_registered_at(member, self.advertised()) || member.peer_urls.iter().any(is_own_name)
+    }
+
+    /// How many voters the cluster may have. Its only voter can leave once there is one more.
+    pub fn size_limit(&self, roster: &Roster) -> usize {
+        let size = self.seen.policy.size.unwrap_or(usize::MAX);
+        let is_leaving = |voter: &Member| {
+            let claimant = self.claimant(roster.cluster, voter.id);
+            claimant.is_some_and(|report| report.leaving)
+        };
+        if size == 1 && roster.voters().all(is_leaving) {
+            return 2;
+        }
+        size
     }
 
     pub fn hosts_a_fellow(&self, peer: &Peer) -> bool {

@@ -1,7 +1,10 @@
 //! What the hosts have answered: their agents' reports, and their etcds' linearizable reads.
 
 use super::{Context, Read};
-use crate::model::{ClusterId, MemberId, Moment, Origin, Peer, Report, Role};
+use crate::{
+    model::{ClusterId, MemberId, Moment, Origin, Peer, Report, Role},
+    plan::memory::Reservation,
+};
 
 impl<'a> Context<'a> {
     /// Every host that is not this node, under whatever address.
@@ -66,11 +69,11 @@ impl<'a> Context<'a> {
     }
 
     /// The latest read of the cluster that this node is in or, if it has no member, of the only one
-    /// that answers.
+    /// that it may join.
     pub fn read(&self) -> Option<Read<'a>> {
         let cluster = match &self.stored.role {
             Role::Member(membership) => membership.cluster,
-            _ => match self.clusters_with_quorum()[..] {
+            _ => match self.joinable_clusters()[..] {
                 [only] => only,
                 _ => return None,
             },
@@ -92,6 +95,21 @@ impl<'a> Context<'a> {
         clusters.sort();
         clusters.dedup();
         clusters
+    }
+
+    /// The clusters with a quorum, other than those that may be a neighbour's.
+    pub fn joinable_clusters(&self) -> Vec<ClusterId> {
+        let mut clusters = self.clusters_with_quorum();
+        clusters.retain(|cluster| self.reservation_about(*cluster).is_none());
+        clusters
+    }
+
+    pub fn reservation_about(&self, cluster: ClusterId) -> Option<&'a Reservation> {
+        self.memory
+            .acquaintances
+            .get(&cluster)?
+            .reservation
+            .as_ref()
     }
 
     /// The clusters with a quorum that a recovery made the successor of this member's.

@@ -6,7 +6,7 @@ use crate::{
         Ballot, Blocker, ClusterId, Code, Failure, Founder, Moment, NodeId, Operation, Origin,
         Peer, Report, Request, Role, Stage, Url, listed,
     },
-    plan::{advice, context::Context, report},
+    plan::{advice, context::Context, neighbour, report},
 };
 
 /// Who would found, and whose consent that needs.
@@ -38,13 +38,14 @@ pub(super) fn bootstrap_request(context: &Context) -> Option<Request> {
 }
 
 /// A cluster that is proven to have existed: it has a quorum now, or one of its members has seen it
-/// have one.
+/// have one. One that may be a neighbour's does not count, and only vetoes.
 pub(super) fn proven_cluster(context: &Context) -> Option<ClusterId> {
-    if let Some(read) = context.reads().next() {
-        return Some(read.roster.cluster);
+    if let Some(cluster) = context.joinable_clusters().first() {
+        return Some(*cluster);
     }
     context
         .reports()
+        .filter(|(peer, report)| neighbour::may_believe(context, peer, report))
         .filter_map(|(_, report)| report.role.membership())
         .find(|membership| membership.proven)
         .map(|membership| membership.cluster)

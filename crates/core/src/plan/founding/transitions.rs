@@ -2,8 +2,8 @@
 
 use super::charters;
 use crate::{
-    model::{Attempt, Ballot, Blocker, Charter, ClusterId, Code, Phase, Role, Stage},
-    plan::{context::Context, decision::Decision, step::Step},
+    model::{Attempt, Ballot, Blocker, Charter, ClusterId, Code, Phase, Role, Stage, Stored},
+    plan::{context::Context, decision::Decision, neighbour, step::Step},
 };
 
 pub(super) fn promise(context: &Context, ballot: Ballot) -> Decision {
@@ -33,9 +33,13 @@ pub(super) fn release(context: &Context, charter: &Charter, message: &str) -> De
 /// Ends this node's part in founding, for good.
 pub(super) fn join_existing(context: &Context, cluster: ClusterId) -> Decision {
     let blocker = Blocker::passing(Code::Changing, format!("found cluster {cluster}"));
-    let next = context.stored.with_role(Role::Outsider {
+    let role = Role::Outsider {
         cluster: Some(cluster),
-    });
+    };
+    let next = Stored {
+        introducers: neighbour::introducers(context, &role),
+        ..context.stored.with_role(role)
+    };
     Decision::act(Phase::Joining, blocker, Step::Store(next))
 }
 

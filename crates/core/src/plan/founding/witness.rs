@@ -89,6 +89,7 @@ fn is_proposer_replaced(context: &Context, charter: &Charter) -> bool {
     let missing = charter.witnesses.iter().filter(|node| is_missing(**node));
     let newcomers = context
         .reports()
+        .filter(|(_, report)| report.role.membership().is_none())
         .filter(|(_, report)| !charter.witnesses.contains(&report.node));
     is_missing(charter.ballot.proposer) && newcomers.count() >= missing.count()
 }

@@ -69,8 +69,7 @@ fn reason_to_withdraw(
         let message = "the address changed, so the join starts over";
         return Some(Blocker::passing(Code::Changing, message));
     }
-    let voters = read.roster.voters().count();
-    if context.seen.policy.size.is_some_and(|size| voters >= size) {
+    if read.roster.voters().count() >= context.size_limit(read.roster) {
         let message = "the cluster filled up during the join";
         return Some(Blocker::passing(Code::ClusterFull, message));
     }

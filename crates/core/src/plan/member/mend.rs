@@ -55,7 +55,7 @@ fn withdraw(context: &Context, entry: Option<&Member>, phase: Phase) -> Option<D
 
 /// A damaged copy of a disk must not remove the member that the original runs.
 fn may_be_a_copy(context: &Context, roster: &Roster, entry: &Member) -> bool {
-    let is_at_home = entry.is_registered_at(context.advertised());
+    let is_at_home = context.is_registered_here(entry);
     !context.has_searched_since(context.memory.network.since)
         || context.is_serving(roster, entry.id)
         || !(is_at_home || context.is_confirmed_dead(roster, entry))

@@ -13,8 +13,9 @@ pub(super) fn decide(
 ) -> Result<Decision, Blocker> {
     let placement = context.fit_to_start()?;
     let mut next = launch::next(context, placement)?;
+    let are_all_lost = context.read().is_none() && moved::needs_relay(context, membership);
     next.relayed =
-        membership.has_data && context.read().is_none() && moved::needs_relay(context, membership);
+        membership.has_data && (are_all_lost || moved::has_missed_a_move(context, membership));
     moved::await_own_address(context, entry)?;
 
     let start = if membership.has_data {

@@ -1,13 +1,15 @@
 //! What the planner remembers between observations. A restart loses it, which only makes the agent
 //! more patient. `notice` updates it from each observation, and `record` from each call's result.
 
+mod acquaintance;
 mod health;
 mod lifetimes;
 mod span;
 mod trials;
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
+pub(super) use acquaintance::{Acquaintance, Reservation};
 pub(super) use health::{Health, Joins, Run, Silence, Silences, StandingIntent};
 use lifetimes::{CALL_LIFETIME, TURN_LIFETIME};
 pub(super) use span::Span;
@@ -28,6 +30,8 @@ pub(super) struct Memory {
     /// were asked for after that show the effect.
     pub acted: Moment,
     pub network: Network,
+    /// The clusters that this node has met while it had no member.
+    pub acquaintances: BTreeMap<ClusterId, Acquaintance>,
     pub calls: Calls,
     pub turn: Turns,
     pub service: Service,
@@ -37,6 +41,10 @@ pub(super) struct Memory {
     pub outage: Outage,
     pub upkeep: Upkeep,
     pub trials: Trials,
+    /// When this member, being the only voter, last waited for another node before leaving.
+    pub heir_awaited: Option<Moment>,
+    /// The members as this node's etcd last listed them, until it serves. It dials them there.
+    pub dialled: Vec<Member>,
     /// Since when this node has held a sealed charter.
     pub sealed_since: Option<Moment>,
     /// How many voters there were when the cloud said that it would take this machine away.
