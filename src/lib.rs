@@ -12,6 +12,7 @@ mod counters;
 mod daemon;
 mod discovery;
 mod disk;
+mod errand;
 mod etcd;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]

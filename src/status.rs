@@ -45,6 +45,9 @@ pub struct Status {
     /// The stores that snapshots are scheduled for.
     #[serde(default)]
     pub snapshots: BTreeMap<SnapshotStore, StoreStatus>,
+    /// How long ago the agent saw all this, in whole seconds, as of the moment that it was asked.
+    #[serde(default)]
+    pub view_age_seconds: u64,
     /// For the metrics. It changes with every write, which `--watch` would print.
     #[serde(skip)]
     pub storage: Storage,
@@ -96,6 +99,13 @@ impl Status {
     pub const NO_SPACE: &str = "NOSPACE";
     pub const CORRUPT: &str = "CORRUPT";
 
+    /// An idle agent looks every two seconds, so an older view means that something holds it up.
+    const USUAL_AGE_SECONDS: u64 = 4;
+
+    pub fn is_old(&self) -> bool {
+        self.view_age_seconds > Status::USUAL_AGE_SECONDS
+    }
+
     pub fn starting(node_id: NodeId) -> Status {
         Status::bare(
             Phase::Waiting,
@@ -132,6 +142,7 @@ impl Status {
             supersedes: Vec::new(),
             holdings: Vec::new(),
             snapshots: BTreeMap::new(),
+            view_age_seconds: 0,
             storage: Storage::default(),
         }
     }

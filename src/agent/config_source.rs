@@ -29,6 +29,7 @@ pub struct ConfigError {
 }
 
 /// The two places that a config can be in: the `--config` file, and the state directory.
+#[derive(Clone)]
 pub struct ConfigSource {
     paths: Paths,
     /// The `--config` file.

@@ -1,11 +1,10 @@
 //! Carries out the planner's steps. It makes no choices of its own.
 
-use std::{net::IpAddr, time::Duration};
-
-use tokio::task::spawn_blocking;
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use super::{
     Agent,
+    disk_work::{DiskStep, Effect},
     failed_step::{FailedStep, StepError},
     local_etcd::{STALLED_GRACE, StartOrder, VOTER_GRACE},
     power::{Power, PowerAction},
@@ -14,14 +13,23 @@ use crate::{
     backup::Restoration,
     disk::DiskError,
     etcd::{self, DataDir, offline::OfflineEtcd},
-    model::{CLIENT_PORT, ClusterId, Launch, Operation, Permit, Revision, Url},
+    model::{
+        Blocker, CLIENT_PORT, ClusterId, Code, Launch, Operation, Permit, Revision, Stored, Url,
+    },
     plan::{Call, CallError, Start, Step},
     random,
 };
 
 impl Agent {
+    /// A step on the disk is only begun here. The next tick takes its result.
     pub(super) async fn execute(&mut self, step: Step) {
         let result = self.attempt(&step).await;
+        if self.disk_step.is_none() {
+            self.conclude(step, result);
+        }
+    }
+
+    pub(super) fn conclude(&mut self, step: Step, result: Result<(), StepError>) {
         self.counters.stepped(&step, result.is_ok());
 
         let now = self.clock.now();
@@ -41,12 +49,12 @@ impl Agent {
 
     async fn attempt(&mut self, step: &Step) -> Result<(), StepError> {
         match step {
-            Step::Store(stored) => self.store.save(stored.clone()).map_err(StepError::disk)?,
-            Step::StartEtcd { launch, start } => self.start_etcd(launch, start).await?,
+            Step::Store(stored) => self.save(step, stored.clone()),
+            Step::StartEtcd { launch, start } => self.start_etcd(step, launch, start).await?,
             Step::StopEtcd | Step::StopForCure(_) => {
-                self.stop_etcd(STALLED_GRACE, step.permit()).await;
+                self.stop_etcd(STALLED_GRACE, step.permit()).await?;
             }
-            Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE, step.permit()).await,
+            Step::StopVoter(_) => self.stop_etcd(VOTER_GRACE, step.permit()).await?,
             Step::Reboot => {
                 self.power_action = Some(PowerAction {
                     erase: None,
@@ -55,9 +63,7 @@ impl Agent {
                 });
             }
             &Step::DiscardData(reason) => {
-                self.on_disk(move |data_dir| data_dir.discard(reason))
-                    .await?;
-                self.etcd.process.last_failure = None;
+                self.move_data(step, move |data_dir| data_dir.discard(reason))
             }
             Step::Defragment(_) => self.defragment(),
             Step::Stage {
@@ -65,20 +71,27 @@ impl Agent {
                 supersedes,
                 revision_ceiling,
             } => self.stage(peer_urls, supersedes, *revision_ceiling),
-            Step::InstallStaged => self.on_disk(DataDir::install_staged).await?,
-            Step::DropStaged => self.on_disk(DataDir::drop_staged).await?,
+            Step::InstallStaged => self.move_data(step, DataDir::install_staged),
+            Step::DropStaged => self.move_data(step, DataDir::drop_staged),
             Step::Call { via, call } => self.call(*via, call).await?,
         }
         Ok(())
     }
 
-    async fn on_disk(
-        &self,
+    fn save(&mut self, step: &Step, stored: Stored) {
+        let mut store = Box::new(self.store.clone());
+        let work = move || Effect::Stored(store.save(stored).map(|()| store));
+        self.disk_step = Some(DiskStep::begin(step, work));
+    }
+
+    fn move_data(
+        &mut self,
+        step: &Step,
         work: impl FnOnce(&DataDir) -> Result<(), DiskError> + Send + 'static,
-    ) -> Result<(), StepError> {
-        let data_dir = self.etcd.data_dir.clone();
-        let joined = spawn_blocking(move || work(&data_dir)).await;
-        joined.map_err(StepError::disk)?.map_err(StepError::disk)
+    ) {
+        let data_dir = DataDir::new(&self.machine.paths);
+        let work = move || Effect::Moved(work(&data_dir));
+        self.disk_step = Some(DiskStep::begin(step, work));
     }
 
     async fn call(&mut self, via: IpAddr, call: &Call) -> Result<(), StepError> {
@@ -96,28 +109,36 @@ impl Agent {
         }
     }
 
-    async fn start_etcd(&mut self, launch: &Launch, start: &Start) -> Result<(), StepError> {
+    async fn start_etcd(
+        &mut self,
+        step: &Step,
+        launch: &Launch,
+        start: &Start,
+    ) -> Result<(), StepError> {
         let order = StartOrder {
             launch,
             start,
             node: self.store.stored().node,
             routes: &self.outlook.routes,
         };
-        let started = self.etcd.start(order, &self.settings, self.clock).await;
-        if started.is_ok() {
-            self.network.probes.forget_own();
+        match self.etcd.ready_start(order, &self.settings).await {
+            Ok(spawn) => {
+                let work = move || Effect::Started(spawn().map(Box::new));
+                self.disk_step = Some(DiskStep::begin(step, work));
+                Ok(())
+            }
+            Err(error) => {
+                self.etcd.fail_start(&error, self.clock.now());
+                Err(StepError::Reported)
+            }
         }
-
-        started.map_err(|error| {
-            // It counts as a failed run, so that the planner goes on with other things during the
-            // back-off.
-            let reason = format!("it cannot be started: {error}");
-            self.etcd.process.back_off(reason, self.clock.now());
-            StepError::Reported
-        })
     }
 
-    pub(super) async fn stop_etcd(&mut self, grace: Duration, permit: Option<Permit>) {
+    pub(super) async fn stop_etcd(
+        &mut self,
+        grace: Duration,
+        permit: Option<Permit>,
+    ) -> Result<(), StepError> {
         self.network.probes.forget_own();
         // Nobody may count on this voter while it goes down.
         self.outputs.report.send_modify(|report| {
@@ -127,7 +148,18 @@ impl Agent {
                 report.rebuff = None;
             }
         });
+        self.outputs.status.send_modify(|status| {
+            let stopping = || Blocker::passing(Code::Changing, "etcd is stopping");
+            Arc::make_mut(status).blocker.get_or_insert_with(stopping);
+        });
+
         self.etcd.process.stop(grace, permit).await;
+        if self.etcd.is_running() {
+            let message = "etcd was killed, and does not end: it waits for its disk";
+            let hint = "Check the disk and its mounts. If it never answers, reboot.";
+            return Err(StepError::Blocked(Blocker::new(Code::Disk, message, hint)));
+        }
+        Ok(())
     }
 
     fn defragment(&mut self) {
@@ -144,7 +176,7 @@ impl Agent {
         supersedes: &[ClusterId],
         revision_ceiling: Option<Revision>,
     ) {
-        let Some(binary) = self.etcd.setups.installed() else {
+        let Some(binary) = self.etcd.installed() else {
             return;
         };
         let advertised = self.network.advertised.iter();
@@ -159,7 +191,7 @@ impl Agent {
         };
         let restoration = Restoration {
             offline_etcd,
-            data_dir: self.etcd.data_dir.clone(),
+            data_dir: DataDir::new(&self.machine.paths),
             s3: self.settings.config.quorum.snapshots.s3.clone(),
             cloud: self.machine.cloud.clone(),
             supersedes: supersedes.to_vec(),

@@ -1,7 +1,8 @@
 //! The loop: refresh, observe, plan, publish, act. An event only means "look again".
 //!
 //! [`Agent`] holds the parts, and each stage of a tick has a file: `refresh`, `observe`, `publish`
-//! and `execute`.
+//! and `execute`. Whatever touches the disk goes through `disk_work`, so that the loop outlasts a
+//! disk that hangs.
 
 mod certificates;
 mod change_log;
@@ -9,6 +10,7 @@ pub mod channels;
 mod clock;
 mod config_source;
 mod defragment;
+mod disk_work;
 mod execute;
 mod failed_step;
 mod job;
@@ -38,6 +40,7 @@ use clock::Clock;
 pub use clock::wall_millis;
 pub use config_source::{ConfigError, ConfigSource};
 use defragment::Defragmenter;
+use disk_work::{DiskStep, Premise};
 use failed_step::FailedStep;
 use local_etcd::LocalEtcd;
 pub use local_etcd::VOTER_GRACE;
@@ -93,6 +96,10 @@ pub struct Agent {
     outlook: Outlook,
     pending: Option<PendingRequest>,
     failed_step: Option<FailedStep>,
+    /// A step that has yet to come back from the disk. No other is taken meanwhile.
+    disk_step: Option<DiskStep>,
+    /// How things stood when the latest look began.
+    premise: Option<Premise>,
     /// Set by the step that ends the loop.
     power_action: Option<PowerAction>,
 
@@ -154,7 +161,12 @@ impl Agent {
         Ok(Agent {
             network: Network::new(probe_links, machine.cloud.clone()).await?,
             certificates: CertManager::new(machine.paths.pki()),
-            etcd: LocalEtcd::new(machine.etcd.clone(), &machine.paths, inputs.wake.clone()),
+            etcd: LocalEtcd::new(
+                machine.etcd.clone(),
+                &machine.paths,
+                inputs.wake.clone(),
+                clock,
+            ),
             defragmenter: Defragmenter::new(outputs.own_etcd(), inputs.wake.clone()),
             machine,
             clock,
@@ -170,6 +182,8 @@ impl Agent {
             outlook,
             pending: None,
             failed_step: None,
+            disk_step: None,
+            premise: None,
             power_action: None,
             change_log: ChangeLog::default(),
             written_endpoints: String::new(),
@@ -187,9 +201,10 @@ impl Agent {
             tokio::select! {
                 biased;
                 () = signals.stop.wait() => break,
-                _ = signals.reload.recv() => self.reload(),
+                _ = signals.reload.recv() => self.reload().await,
                 Some(command) = inbox.recv(), if takes_commands => self.obey(command).await,
-                () = self.etcd.process.ended() => {}
+                () = self.etcd.news() => {}
+                () = DiskStep::ended(&mut self.disk_step) => {}
                 Ok(()) = self.network.addresses.changed() => self.network.reprobe(),
                 () = self.inputs.wake.notified() => {}
                 () = tokio::time::sleep(pause), if !pause.is_zero() => {}
@@ -207,12 +222,15 @@ impl Agent {
     async fn tick(&mut self) -> Duration {
         self.outputs.heartbeat.note_tick();
         let refreshed = self.refresh().await;
-        let seen = self.observe(refreshed);
+        let Some(seen) = refreshed.and_then(|refreshed| self.observe(refreshed)) else {
+            self.publish_wait_for_first_look();
+            return Pace::BRISK.tick;
+        };
         let plan = self.plan(&seen);
         self.etcd.notice(&plan.report, seen.now);
         self.publish(&seen, &plan);
 
-        if self.review_offers(&seen) {
+        if self.review_offers(&seen).await {
             return Duration::ZERO;
         }
         self.answer(&seen, &plan);
@@ -236,6 +254,14 @@ impl Agent {
         let stored = self.store.stored();
         let mut plan = self.planner.next(stored, seen);
         self.outlook = self.planner.outlook(stored, seen);
+
+        // What is known of the disk is out of date, so the plan is good only for its report.
+        if self.waits_for_disk() {
+            plan.step = None;
+            plan.answer = None;
+            plan.blocker = self.disk_hang().or(plan.blocker);
+            return plan;
+        }
 
         self.failed_step
             .take_if(|failed| failed.is_outdated(plan.step.as_ref(), seen.now));
@@ -277,7 +303,7 @@ impl Agent {
     ) {
         // A node that cannot restore at all says so before the operator confirms, or etcd is
         // stopped.
-        if let Some(binary) = self.etcd.setups.installed()
+        if let Some(binary) = self.etcd.installed()
             && let Err(error) = offline::restorer(binary)
         {
             reply.send(Answer::Refused(error.to_string())).ok();

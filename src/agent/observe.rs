@@ -2,38 +2,33 @@
 
 use std::time::SystemTime;
 
-use super::{
-    Agent,
-    refresh::{Refreshed, own_entry},
-};
+use super::{Agent, local_etcd::Sight, refresh::Refreshed};
 use crate::{
     backup,
-    model::{Local, Observation, Staging},
+    model::{Local, Observation},
     random,
 };
 
 impl Agent {
-    pub(super) fn observe(&self, refreshed: Refreshed) -> Observation {
-        Observation {
+    /// `None` until the disk has been looked at once.
+    pub(super) fn observe(&self, refreshed: Refreshed) -> Option<Observation> {
+        Some(Observation {
             now: refreshed.now,
             policy: self.settings.config.policy(),
-            local: self.observe_local(&refreshed),
+            local: self.observe_local(&refreshed, self.etcd.sight.as_ref()?),
             discovery: refreshed.discovery,
             peers: self.network.probes.peers(),
             request: self.pending.as_ref().map(|pending| pending.request),
             asks_again: refreshed.asks_again,
             entropy: random::token(),
-        }
+        })
     }
 
-    fn observe_local(&self, refreshed: &Refreshed) -> Local {
-        let stored = self.store.stored();
+    fn observe_local(&self, refreshed: &Refreshed, sight: &Sight) -> Local {
         let config = &self.settings.config;
         let etcd = &self.etcd;
 
-        let has_started = etcd.is_running() || etcd.has_member_data();
-        let disk_fault = etcd.data_dir.fault(has_started);
-        let is_learner = own_entry(stored, &self.outlook).is_some_and(|entry| entry.learner);
+        let disk_fault = self.disk_hang().or(sight.disk_fault.clone());
         Local {
             instance: self.instance,
             placement: refreshed.placement.clone(),
@@ -42,39 +37,29 @@ impl Agent {
             cluster_name: config.cluster_name.clone(),
             cas: self.settings.cas.clone(),
             identity: self.settings.identity(),
-            wanted: etcd.setups.wanted(&self.settings),
-            flag_refusal: etcd.setups.flag_refusal.clone(),
-            kept_problem: etcd.setups.kept_problem(),
+            wanted: sight.setups.wanted(&self.settings),
+            flag_refusal: sight.setups.flag_refusal(),
+            kept_problem: sight.setups.kept_problem(),
             fault: disk_fault.or(refreshed.certificate_fault.clone()),
             state_damage: self.store.damage().map(str::to_owned),
-            data: etcd.data.clone(),
-            contents: etcd.contents(stored.cluster_release),
+            data: sight.data.clone(),
+            contents: sight.contents.clone(),
             process: etcd.process.state(),
             last_stop: etcd.process.last_stop.clone(),
             runs_on_expired_ca: etcd.runs_on_expired_ca(),
             has_ca_expired: config.etcd_ca.not_after < SystemTime::now(),
             last_failure: etcd.process.last_failure.clone(),
             culprit: etcd.process.culprit,
-            vitals: etcd.vitals,
-            free_bytes: etcd.data_dir.free_bytes(),
-            disk_bytes: etcd.data_dir.disk_bytes(),
+            vitals: sight.vitals,
+            free_bytes: sight.free_bytes,
+            disk_bytes: sight.disk_bytes,
             is_terminating: *self.inputs.is_terminating.borrow(),
-            applied_snapshot: is_learner && etcd.process.has_applied_snapshot(),
+            applied_snapshot: sight.has_applied_snapshot,
             defragmenting: refreshed.is_defragmenting,
             snapshotting: backup::is_streaming(),
-            committed: etcd.committed(),
-            // The refresh collected the work's outcome before this reads the disk, so work that is
-            // seen to be done has its data seen too.
-            staged: etcd.data_dir.staged(),
+            committed: sight.committed,
+            staged: sight.staged.clone(),
             staging: self.staging(),
-        }
-    }
-
-    fn staging(&self) -> Staging {
-        let pending = self.pending.as_ref();
-        match pending.and_then(|pending| pending.recovering.as_ref()) {
-            Some(recovering) => recovering.staging(),
-            None => Staging::Idle,
         }
     }
 }

@@ -15,6 +15,8 @@ pub enum ReloadError {
     Config(#[from] ConfigError),
     #[error("it is gone")]
     Gone,
+    #[error("its disk does not answer")]
+    DiskHangs,
     #[error(transparent)]
     Subnets(#[from] SubnetError),
     #[error("{reason}; it is taken once that is safe")]

@@ -34,13 +34,24 @@ impl Agent {
         let status = self.status(seen, plan);
         self.change_log.follow(&status, &self.outputs.events);
         self.outputs.status.send_replace(Arc::new(status));
-        self.outputs.heartbeat.note_status_published();
+        self.outputs.heartbeat.note_etcd(self.etcd.process.pidfd());
+        if !self.waits_for_disk() {
+            self.outputs.heartbeat.note_status_published();
+        }
+    }
+
+    pub(super) fn publish_wait_for_first_look(&mut self) {
+        if let Some(blocker) = self.disk_hang() {
+            let status = Status::bare(Phase::Waiting, self.store.stored().node, blocker);
+            self.change_log.follow(&status, &self.outputs.events);
+            self.outputs.status.send_replace(Arc::new(status));
+        }
     }
 
     fn status(&self, seen: &Observation, plan: &Plan) -> Status {
         let stored = self.store.stored();
         let outlook = &self.outlook;
-        let installed = self.etcd.setups.installed();
+        let installed = self.etcd.installed();
         let launch = self.etcd.process.launch();
         let running_version = launch.and_then(|launch| launch.setup.version);
         let cluster_blocker = outlook.cluster_blocker.clone();
@@ -66,6 +77,7 @@ impl Agent {
             supersedes: outlook.supersedes.clone(),
             holdings: outlook.holdings.clone(),
             snapshots: self.inputs.snapshots.borrow().clone(),
+            view_age_seconds: 0,
             storage: outlook.storage,
         }
     }
@@ -89,8 +101,11 @@ impl Agent {
         warnings.extend(self.store.warning());
         warnings.extend(self.offers.warning());
         warnings.extend(self.defragmenter.warning());
-        warnings.extend(self.source.warnings());
-        warnings.extend(self.etcd.setups.binaries.warning());
+        // These look at the disk.
+        if !self.waits_for_disk() {
+            warnings.extend(self.source.warnings());
+        }
+        warnings.extend(self.etcd.setups().and_then(|setups| setups.warning.clone()));
         for (store, status) in self.inputs.snapshots.borrow().iter() {
             if let Some(problem) = &status.problem {
                 warnings.push(format!("{store} snapshots: {problem}"));

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     config::{Config, SubnetError},
+    errand,
     model::{Moment, Observation, Proposal},
     net::Address,
     plan::Review,
@@ -17,12 +18,14 @@ use crate::{
 
 /// Every probe of another agent has ended long before this.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a new config may keep the loop waiting for the disk, or for the etcd binary.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Agent {
     /// Reads the config file again, as SIGHUP asks.
-    pub(super) fn reload(&mut self) {
+    pub(super) async fn reload(&mut self) {
         self.offers.forget_reload();
-        match self.load_and_check() {
+        match self.load_and_check().await {
             Ok(config) => {
                 let received = self.clock.now();
                 self.offers.reloaded = Some(Reloaded { config, received });
@@ -32,8 +35,12 @@ impl Agent {
         self.network.reprobe();
     }
 
-    fn load_and_check(&self) -> Result<Config, ReloadError> {
-        let config = self.source.load()?.ok_or(ReloadError::Gone)?;
+    async fn load_and_check(&self) -> Result<Config, ReloadError> {
+        let source = self.source.clone();
+        let loaded = errand::bounded(PATIENCE, move || source.load()).await;
+        let config = loaded
+            .ok_or(ReloadError::DiskHangs)??
+            .ok_or(ReloadError::Gone)?;
         self.check_subnets(&config)?;
         Ok(config)
     }
@@ -54,14 +61,18 @@ impl Agent {
         self.network.reprobe();
     }
 
-    async fn check_applied(&mut self, new: &NewConfig) -> Result<(), ApplyError> {
+    async fn check_applied(&self, new: &NewConfig) -> Result<(), ApplyError> {
         if new.is_insecure {
             return Err(ApplyError::Closed);
         }
         self.check_subnets(&new.config)?;
 
-        let binaries = &mut self.etcd.setups.binaries;
-        match binaries.refusal_of(&new.config.extra_args).await {
+        let Some(binary) = self.etcd.installed() else {
+            return Ok(());
+        };
+        // A binary that does not answer refuses nothing. It is asked again before any restart.
+        let mut question = binary.ask_about(&new.config.extra_args);
+        match question.within(PATIENCE).await.flatten() {
             Some(refusal) => Err(ApplyError::Flags { refusal }),
             None => Ok(()),
         }
@@ -86,11 +97,11 @@ impl Agent {
     }
 
     /// Returns whether the config has changed, which outdates the observation.
-    pub(super) fn review_offers(&mut self, seen: &Observation) -> bool {
-        self.review_applied(seen) || self.review_reloaded(seen)
+    pub(super) async fn review_offers(&mut self, seen: &Observation) -> bool {
+        self.review_applied(seen).await || self.review_reloaded(seen).await
     }
 
-    fn review_applied(&mut self, seen: &Observation) -> bool {
+    async fn review_applied(&mut self, seen: &Observation) -> bool {
         let Some(applied) = self.offers.applied.take() else {
             return false;
         };
@@ -101,12 +112,14 @@ impl Agent {
             }
             Review::Undecided => Err(ApplyError::VotersUnheard),
             Review::Refused(reason) => Err(ApplyError::Refused { reason }),
-            Review::Accepted { restarts_etcd } => self.store_accepted(&applied.new, restarts_etcd),
+            Review::Accepted { restarts_etcd } => {
+                self.store_accepted(&applied.new, restarts_etcd).await
+            }
         };
 
         let is_taken = answer.is_ok() && !applied.new.is_dry_run;
         if is_taken {
-            self.take_config(applied.new.config);
+            self.take_config(applied.new.config).await;
         }
         // The operator may have stopped waiting.
         applied.reply.send(answer).ok();
@@ -114,7 +127,11 @@ impl Agent {
     }
 
     /// Returns what to tell the operator.
-    fn store_accepted(&self, new: &NewConfig, restarts_etcd: bool) -> Result<String, ApplyError> {
+    async fn store_accepted(
+        &self,
+        new: &NewConfig,
+        restarts_etcd: bool,
+    ) -> Result<String, ApplyError> {
         let effect = if restarts_etcd {
             "etcd restarts when its turn comes and the other voters are healthy"
         } else {
@@ -125,17 +142,19 @@ impl Agent {
                 "Dry run: the config is valid, and nothing was changed. With it, {effect}."
             ));
         }
-        self.source.store(&new.text)?;
+        let (source, text) = (self.source.clone(), new.text.clone());
+        let stored = errand::bounded(PATIENCE, move || source.store(&text)).await;
+        stored.ok_or(ApplyError::DiskHangs)??;
         Ok(format!("Applied without a reboot: {effect}."))
     }
 
-    fn review_reloaded(&mut self, seen: &Observation) -> bool {
+    async fn review_reloaded(&mut self, seen: &Observation) -> bool {
         let Some(reloaded) = self.offers.reloaded.take() else {
             return false;
         };
         match self.review(&reloaded.config, reloaded.received, seen) {
             Review::Accepted { .. } => {
-                self.take_config(reloaded.config);
+                self.take_config(reloaded.config).await;
                 return true;
             }
             Review::Refused(reason) => {
@@ -169,9 +188,16 @@ impl Agent {
         self.planner.review(stored, seen, &proposal)
     }
 
-    fn take_config(&mut self, config: Config) {
+    async fn take_config(&mut self, config: Config) {
         tracing::info!(hash = %config.hash, "took a new config");
-        self.source.move_displaced_aside();
+        let mut source = self.source.clone();
+        let tidy = move || {
+            source.move_displaced_aside();
+            source
+        };
+        if let Some(tidied) = errand::bounded(PATIENCE, tidy).await {
+            self.source = tidied;
+        }
         self.offers.forget_reload();
         self.offers.asks_again = config.hash == self.settings.config.hash;
 

@@ -5,6 +5,7 @@ use tokio::sync::watch;
 use super::{channels::Wake, job::Job};
 use crate::{
     backup::{BackupError, Restoration, RestoreSource},
+    errand,
     model::Staging,
 };
 
@@ -37,7 +38,7 @@ impl Recovering {
         let tell = move |doing: &str| {
             activity.send_replace(doing.to_owned());
         };
-        self.job.start(restoration.run(source, tell));
+        self.job.start(errand::apart(restoration.run(source, tell)));
     }
 
     pub fn refresh(&mut self) {

@@ -34,21 +34,25 @@ pub struct Refreshed {
 }
 
 impl Agent {
-    pub(super) async fn refresh(&mut self) -> Refreshed {
+    /// `None` until the disk has been looked at once.
+    pub(super) async fn refresh(&mut self) -> Option<Refreshed> {
+        self.finish_disk_step().await;
         self.refresh_names();
-        let has_quorum = self.outlook.leader.is_some();
-        self.etcd
-            .refresh_files(&self.settings, self.store.stored(), has_quorum, self.clock)
-            .await;
+        self.notice_exit().await;
+        // This comes before the look, so that work that is seen to be done has its data seen too.
+        if let Some(recovering) = self.recovering() {
+            recovering.refresh();
+        }
+        let entry = own_entry(self.store.stored(), &self.outlook);
+        let is_learner = entry.is_some_and(|entry| entry.learner);
+        self.look_at_disk(is_learner).await;
+        // Certificates for the wrong user would lock out an etcd that was adopted.
+        self.etcd.sight.as_ref()?;
 
         // Nothing below waits, so all of it is of one moment.
         let now = self.clock.now();
         // The platform may have given the host's name during that wait.
         self.refresh_names();
-        self.refresh_etcd(now);
-        if let Some(recovering) = self.recovering() {
-            recovering.refresh();
-        }
 
         let held = self.network.addresses.borrow_and_update().clone();
         let registered = registered_urls(self.store.stored(), &self.outlook).to_vec();
@@ -59,14 +63,24 @@ impl Agent {
         let certificate_fault = self.renew_certificates(&held, &registered, now).err();
         let discovery = self.discover(&held, now);
         let is_defragmenting = self.refresh_defragmentation();
-        Refreshed {
+        Some(Refreshed {
             now,
             placement,
             certificate_fault,
             discovery,
             is_defragmenting,
-            asks_again: mem::take(&mut self.offers.asks_again),
-        }
+            asks_again: self.knows_wanted_setup() && mem::take(&mut self.offers.asks_again),
+        })
+    }
+
+    /// Whether the binary that an operator may just have installed has been looked at.
+    fn knows_wanted_setup(&self) -> bool {
+        let wanted = self
+            .etcd
+            .setups()
+            .map(|setups| setups.wanted(&self.settings));
+        let is_awaited = matches!(wanted, Some(Err(blocker)) if blocker.code == Code::Starting);
+        !is_awaited && !self.waits_for_disk()
     }
 
     fn refresh_names(&mut self) {
@@ -74,24 +88,21 @@ impl Agent {
         self.settings.names = host_names(&self.settings.config, &facts, self.store.stored().node);
     }
 
-    fn refresh_etcd(&mut self, now: Moment) {
-        let has_ended = self.etcd.process.tend(now);
-        if has_ended {
-            self.network.probes.forget_own();
-            self.network.reprobe();
-            let reason = self
-                .etcd
-                .process
-                .last_failure
-                .as_deref()
-                .unwrap_or_default();
-            if self.change_log.is_news(reason) {
-                tracing::warn!(reason, "etcd stopped");
-            }
+    async fn notice_exit(&mut self) {
+        if !self.etcd.process.reap(self.clock.now()).await {
+            return;
         }
-        let remembered = self.store.stored().cluster_release;
-        self.etcd
-            .refresh_data(remembered, self.outputs.reports_serving(), now);
+        self.network.probes.forget_own();
+        self.network.reprobe();
+        let reason = self
+            .etcd
+            .process
+            .last_failure
+            .as_deref()
+            .unwrap_or_default();
+        if self.change_log.is_news(reason) {
+            tracing::warn!(reason, "etcd stopped");
+        }
     }
 
     /// Returns true for one tick after the start, however quick the work was, so that the planner
@@ -146,7 +157,7 @@ impl Agent {
 
     /// The user that may have to read etcd's keys, if it is not the agent's.
     fn key_reader(&self) -> Option<u32> {
-        match self.etcd.setups.next_user() {
+        match self.etcd.setups()?.next_user() {
             // An etcd that runs must keep its access, whatever has become of its binary.
             None if self.etcd.is_running() => self.certificates.reader(),
             user => user,
@@ -209,7 +220,7 @@ fn leads(role: &Role, outlook: &Outlook, callers: &[PeerCall]) -> Vec<Lead> {
 }
 
 /// This node's entry in the latest list of members, or else in the stored one.
-pub fn own_entry<'a>(stored: &'a Stored, outlook: &'a Outlook) -> Option<&'a Member> {
+fn own_entry<'a>(stored: &'a Stored, outlook: &'a Outlook) -> Option<&'a Member> {
     let id = stored.role.membership()?.member;
     let latest = outlook.members.iter().map(|(member, _)| member);
     latest.chain(&stored.members).find(|member| member.id == id)

@@ -11,6 +11,7 @@ use crate::{
     platform::Facts,
 };
 
+#[derive(Clone)]
 pub struct Settings {
     pub config: Arc<Config>,
     pub cas: Cas,

@@ -23,6 +23,8 @@ impl Agent {
         if let Some(pending) = &mut self.pending {
             pending.recovering = None;
         }
+        // An etcd that was being started has to be stopped too.
+        self.finish_disk_step().await;
         let grace = if self.outputs.reports_serving() {
             VOTER_GRACE
         } else {
@@ -37,7 +39,8 @@ impl Agent {
         {
             tracing::info!(successor = %transferee, "handed over leadership");
         }
-        self.stop_etcd(grace, None).await;
+        // An etcd that no kill ends is left to the init system.
+        self.stop_etcd(grace, None).await.ok();
         tracing::info!("stopped");
     }
 
@@ -61,8 +64,8 @@ impl Agent {
         };
         timeout(TRANSFEREE_PATIENCE, first_answer).await.ok();
 
-        let refreshed = self.refresh().await;
-        let seen = self.observe(refreshed);
+        let refreshed = self.refresh().await?;
+        let seen = self.observe(refreshed)?;
         self.planner.outlook(self.store.stored(), &seen).transferee
     }
 }

@@ -14,7 +14,10 @@ use super::{
     messages::{Encoded, Input, Messages, decode, encode, only},
     node::Node,
 };
-use crate::rpc::{Signature, StreamOf};
+use crate::{
+    errand,
+    rpc::{Signature, StreamOf},
+};
 
 /// What a handler gets beside its request. The caller's roles have been checked.
 #[derive(Clone)]
@@ -136,6 +139,15 @@ impl Method {
     pub fn open_in_maintenance(self) -> Method {
         Method {
             is_open_in_maintenance: true,
+            ..self
+        }
+    }
+
+    /// Runs the handler on a thread of its own, so that a disk that hangs holds up only its caller.
+    pub fn on_disk(self) -> Method {
+        let handler = self.handler;
+        Method {
+            handler: Box::new(move |call, input| errand::apart(handler(call, input)).boxed()),
             ..self
         }
     }

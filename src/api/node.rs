@@ -71,10 +71,10 @@ impl View {
     }
 
     pub fn status(&self) -> Arc<status::Status> {
-        self.status.borrow().clone()
+        Arc::new(self.liveness.as_of_now(&self.status.borrow()))
     }
 
     pub fn in_maintenance(&self) -> bool {
-        self.status().phase == Phase::Maintenance
+        self.status.borrow().phase == Phase::Maintenance
     }
 }

@@ -46,7 +46,7 @@ impl From<ApplyError> for Status {
             | ApplyError::Flags { .. }
             | ApplyError::Install(_) => Status::invalid_argument(printable(&message)),
             ApplyError::Closed => Status::permission_denied(message),
-            ApplyError::Disk(_) => Status::unavailable(message),
+            ApplyError::Disk(_) | ApplyError::DiskHangs => Status::unavailable(message),
         }
     }
 }

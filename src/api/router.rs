@@ -18,7 +18,10 @@ use super::{
     node::Node,
     table,
 };
-use crate::{config, rpc::Raw};
+use crate::{
+    config,
+    rpc::{Raw, while_read},
+};
 
 pub async fn route(node: Arc<Node>, caller: Caller, request: Request<Body>) -> Response<Body> {
     admit(node, caller, request)
@@ -106,7 +109,11 @@ impl Admitted {
     ) -> Result<tonic::Response<Encoded>, Status> {
         let (metadata, _, input) = request.into_parts();
         let reply = forward::dispatch(self.method, self.call, &metadata, input).await?;
-        Ok(tonic::Response::new(holding(reply, self.permit)))
+        let mut reply = holding(reply, self.permit);
+        if self.method.shape == Shape::Download {
+            reply = while_read(reply);
+        }
+        Ok(tonic::Response::new(reply))
     }
 }
 

@@ -39,10 +39,10 @@ fn methods() -> Vec<Method> {
         unary(Agent::BOOTSTRAP, ADMINS, own::bootstrap),
         unary(Agent::LEAVE, ADMINS, own::leave),
         unary(Agent::REBOOT, OPERATORS, own::reboot),
-        download(Agent::SUPPORT, OPERATORS, own::support),
-        download(Agent::SNAPSHOT, BACKUPS, backup::send),
-        unary(Agent::LIST_SNAPSHOTS, BACKUPS, backup::list),
-        unary(Agent::RECOVER, ADMINS, backup::recover),
+        download(Agent::SUPPORT, OPERATORS, own::support).on_disk(),
+        download(Agent::SNAPSHOT, BACKUPS, backup::send).on_disk(),
+        unary(Agent::LIST_SNAPSHOTS, BACKUPS, backup::list).on_disk(),
+        unary(Agent::RECOVER, ADMINS, backup::recover).on_disk(),
         // Talos's commands that the planner decides.
         unary(Talos::BOOTSTRAP, ADMINS, member::bootstrap),
         unary(Talos::ETCD_LEAVE_CLUSTER, ADMINS, member::leave),
@@ -63,7 +63,7 @@ fn methods() -> Vec<Method> {
         unary(Talos::ETCD_DOWNGRADE_ENABLE, ADMINS, etcd::enable_downgrade),
         unary(Talos::ETCD_DOWNGRADE_CANCEL, ADMINS, etcd::cancel_downgrade),
         download(Talos::ETCD_SNAPSHOT, BACKUPS, etcd::snapshot),
-        upload(Talos::ETCD_RECOVER, ADMINS, backup::receive),
+        upload(Talos::ETCD_RECOVER, ADMINS, backup::receive).on_disk(),
         // Talos's commands for the node and its machine.
         unary(Talos::VERSION, READERS, machine::version).open_in_maintenance(),
         unary(StorageService::DISKS, READERS, machine::disks).open_in_maintenance(),

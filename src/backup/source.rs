@@ -13,7 +13,7 @@ use crate::{
     disk::At,
     etcd::{Backend, admin},
     model::ClusterId,
-    rpc::Channel,
+    rpc::{Channel, while_read},
 };
 
 /// Each snapshot that etcd is sending holds a reference.
@@ -46,7 +46,7 @@ impl Snapshot {
             .boxed();
         Ok(Snapshot {
             size: status.db_size.try_into().unwrap_or(0),
-            pieces,
+            pieces: while_read(pieces),
         })
     }
 

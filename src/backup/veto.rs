@@ -6,6 +6,7 @@ use super::{BackupError, Bucket, Folder};
 use crate::{
     cloud::Cloud,
     config::S3,
+    errand,
     model::{Blocker, Code},
 };
 
@@ -32,7 +33,9 @@ async fn find_snapshot(
     s3: Option<&S3>,
     cloud: &Arc<Cloud>,
 ) -> Result<Option<String>, BackupError> {
-    if let Some((file, _)) = folder.list()?.pop() {
+    let listed = folder.clone();
+    let mut files = errand::apart(async move { listed.list() }).await?;
+    if let Some((file, _)) = files.pop() {
         return Ok(Some(folder.path.join(file).display().to_string()));
     }
 

@@ -19,7 +19,7 @@ mod status;
 mod support;
 mod values;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use arguments::{Arguments, Command, Generated};
 use clap::{CommandFactory, Parser};
@@ -51,7 +51,8 @@ fn run_to_end(arguments: Arguments) -> Result<(), CliError> {
         .build()
         .map_err(CliError::Runtime)?;
     let result = runtime.block_on(dispatch(arguments));
-    runtime.shutdown_background();
+    // Errands get a moment to end the programs that they run. One that hangs is left behind.
+    runtime.shutdown_timeout(Duration::from_millis(500));
     result
 }
 

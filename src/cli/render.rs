@@ -40,6 +40,9 @@ fn facts(status: &Status) -> Vec<Fact> {
     let node = format!("{} ({})", status.name, phase_and_health(status));
     let mut facts = vec![fact("node", node)];
 
+    if status.is_old() {
+        facts.push(fact("as of", format!("{} s ago", status.view_age_seconds)));
+    }
     if let Some(blocker) = &status.blocker {
         facts.extend(blocker_facts(blocker));
     }

@@ -53,6 +53,18 @@ struct Answer {
     reply: Result<Reply, CliError>,
 }
 
+impl Answer {
+    /// The age of a current view rises and falls all the time, and that is no change to print.
+    fn level_age(&mut self) {
+        if let Ok(reply) = &mut self.reply
+            && !reply.status.is_old()
+            && let Some(age) = reply.json.get_mut("viewAgeSeconds")
+        {
+            *age = Value::from(0);
+        }
+    }
+}
+
 /// Asks one agent again and again, over the same connection for as long as that works.
 pub struct Poller<'a> {
     destination: &'a Destination,
@@ -107,7 +119,10 @@ pub async fn run(destinations: &[Destination], options: &Options) -> Result<(), 
         let asking = pollers
             .iter_mut()
             .map(|poller| poller.ask_with_timeout(request));
-        let answers = join_all(asking).await;
+        let mut answers = join_all(asking).await;
+        if options.watch {
+            answers.iter_mut().for_each(Answer::level_age);
+        }
         let is_last = match options.wait {
             Some(limit) => options.are_all_ready(&answers) || started.elapsed() >= limit,
             None => !options.watch,

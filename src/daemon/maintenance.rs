@@ -1,7 +1,7 @@
 //! A node that has no config. It asks its platform for one. If that certainly has none, and the
 //! node has nothing to lose, it takes one from anyone.
 
-use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, time::Duration};
+use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use rustls::ServerConfig;
 
@@ -222,7 +222,7 @@ impl Maintenance<'_> {
         if let Purpose::Run { etcd } = self.purpose {
             let mut binaries = Binaries::new(etcd.to_owned(), self.paths);
             binaries.look_at_installed().await;
-            if let Some(refusal) = binaries.refusal_of(&new.config.extra_args).await {
+            if let Poll::Ready(Some(refusal)) = binaries.refusal_of(&new.config.extra_args).await {
                 return Err(ApplyError::Flags { refusal });
             }
         }

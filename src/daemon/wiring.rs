@@ -18,6 +18,7 @@ use crate::{
     config::Config,
     counters::Counters,
     disk::{self, At},
+    errand,
     paths::Paths,
     platform::Platform,
     ring::Ring,
@@ -185,7 +186,7 @@ impl Daemon {
             counters: self.counters.clone(),
         };
         let mut tasks = JoinSet::new();
-        tasks.spawn(scheduler.run());
+        tasks.spawn(errand::apart(scheduler.run()));
         tasks.spawn(metrics::serve(sources, self.warnings.clone()));
         tasks
     }

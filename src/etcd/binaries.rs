@@ -5,6 +5,7 @@ use std::{
     io::{self, Seek},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    task::Poll,
     time::Duration,
 };
 
@@ -12,12 +13,13 @@ use rustix::fs::StatVfsMountFlags;
 use tokio::time::Instant;
 
 use super::{
-    binary::{Binary, BinaryError},
+    binary::{Binary, BinaryError, PATIENCE},
     binary_cache::BinaryCache,
     data_dir::ROOM_TO_START,
 };
 use crate::{
     disk::{self, At, DiskError},
+    errand::Errand,
     model::{Blocker, Code, ExtraArgs, Setup, Token},
     paths::Paths,
 };
@@ -51,7 +53,8 @@ struct CopyAttempt {
 struct FlagCheck {
     binary: Binary,
     flags: ExtraArgs,
-    refusal: Option<String>,
+    question: Errand<Option<String>>,
+    refusal: Poll<Option<String>>,
 }
 
 impl Binaries {
@@ -129,7 +132,7 @@ impl Binaries {
     /// The installed binary if it is the setup's, and otherwise the copy.
     pub async fn find(&mut self, setup: &Setup) -> Result<Binary, BinaryError> {
         if let Ok(installed) = &self.installed
-            && belongs_to(installed, setup)
+            && installed.belongs_to(setup)
         {
             return Ok(installed.clone());
         }
@@ -137,7 +140,7 @@ impl Binaries {
         let hash = setup.binary.ok_or(BinaryError::Replaced)?;
         let copy = self.cache_of_copy(hash).current().await?;
         copy.read_hash().await?;
-        if !belongs_to(&copy, setup) {
+        if !copy.belongs_to(setup) {
             return Err(BinaryError::DamagedCopy(copy.path));
         }
         Ok(copy)
@@ -173,27 +176,23 @@ impl Binaries {
     }
 
     /// What the installed binary has against these flags. It is asked once.
-    pub async fn refusal_of(&mut self, flags: &ExtraArgs) -> Option<String> {
-        let binary = self.installed.as_ref().ok()?;
-        if let Some(check) = &self.flag_check
-            && check.binary.is_same_file(binary)
-            && check.flags == *flags
-        {
-            return check.refusal.clone();
-        }
-
-        let refusal = binary.refusal_of(flags).await;
-        self.flag_check = Some(FlagCheck {
+    pub async fn refusal_of(&mut self, flags: &ExtraArgs) -> Poll<Option<String>> {
+        let Ok(binary) = &self.installed else {
+            return Poll::Ready(None);
+        };
+        self.flag_check
+            .take_if(|check| !check.binary.is_same_file(binary) || check.flags != *flags);
+        let check = self.flag_check.get_or_insert_with(|| FlagCheck {
             binary: binary.clone(),
             flags: flags.clone(),
-            refusal: refusal.clone(),
+            question: binary.ask_about(flags),
+            refusal: Poll::Pending,
         });
-        refusal
+        if let Some(refusal) = check.question.within(PATIENCE).await {
+            check.refusal = Poll::Ready(refusal);
+        }
+        check.refusal.clone()
     }
-}
-
-fn belongs_to(binary: &Binary, setup: &Setup) -> bool {
-    binary.hash() == setup.binary && Some(binary.version) == setup.version
 }
 
 fn copy(original: &File, path: &Path) -> Result<(), DiskError> {

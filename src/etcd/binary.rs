@@ -16,11 +16,14 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use super::{flags::shared_arguments, log::fatal_line};
 use crate::{
     config::without_flag_secrets,
-    model::{Blocker, Code, ExtraArgs, Release, Token, Version},
+    errand::Errand,
+    model::{Blocker, Code, ExtraArgs, Release, Setup, Token, Version},
     paths,
     text::shortened,
 };
 
+/// How long a question to a binary holds up anything else. Its answer is taken whenever it comes.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a binary cannot be used. Outcomes are cached, so I/O errors are shared to make it `Clone`.
@@ -35,6 +38,8 @@ pub enum BinaryError {
     },
     #[error("{} --version: {cause}", path.display())]
     AskVersion { path: PathBuf, cause: VersionError },
+    #[error("waiting for {} --version", .0.display())]
+    Unanswered(PathBuf),
     #[error("{} is etcd {version}, whose flags this release does not know", path.display())]
     UnknownRelease { path: PathBuf, version: Version },
     /// The binary was never hashed, so there is no copy to go back to.
@@ -52,8 +57,12 @@ impl BinaryError {
         }
     }
 
-    pub(super) fn into_blocker(self) -> Blocker {
+    pub fn into_blocker(self) -> Blocker {
         let message = self.to_string();
+        if matches!(self, BinaryError::Unanswered(_)) {
+            let hint = "If this lasts, the binary hangs. Install another.";
+            return Blocker::new(Code::Starting, message, hint);
+        }
         if matches!(self, BinaryError::UnknownRelease { .. }) {
             return Blocker::new(Code::EtcdVersion, message, "Use etcd 3.4 to 3.7.");
         }
@@ -115,7 +124,8 @@ impl Binary {
 
         let mut answer = ask_version(path, user, access).await;
         // The user may not be mapped in this namespace, or may not be allowed to reach the binary.
-        if answer.is_err() && user.is_some() {
+        let has_failed = !matches!(answer, Ok(_) | Err(VersionError::Timeout));
+        if has_failed && user.is_some() {
             user = None;
             answer = ask_version(path, user, access).await;
         }
@@ -146,6 +156,10 @@ impl Binary {
         Arc::ptr_eq(&self.content, &other.content)
     }
 
+    pub fn belongs_to(&self, setup: &Setup) -> bool {
+        self.hash() == setup.binary && Some(self.version) == setup.version
+    }
+
     pub fn file(&self) -> &File {
         &self.content.file
     }
@@ -174,9 +188,14 @@ impl Binary {
         command(&self.path, self.user, self.access)
     }
 
-    /// etcd's own words if it does not take these flags. It parses them all before it prints its
-    /// version.
-    pub async fn refusal_of(&self, extra_args: &ExtraArgs) -> Option<String> {
+    /// The answer is etcd's own words if it does not take these flags.
+    pub fn ask_about(&self, extra_args: &ExtraArgs) -> Errand<Option<String>> {
+        let (binary, extra_args) = (self.clone(), extra_args.clone());
+        Errand::start(async move { binary.refusal_of(&extra_args).await })
+    }
+
+    /// etcd parses all its flags before it prints its version.
+    async fn refusal_of(&self, extra_args: &ExtraArgs) -> Option<String> {
         // A check that cannot be made, or that a signal ends, refuses nothing: the trial still
         // stands between the flags and the cluster.
         let mut command = self.command().ok()?;

@@ -9,8 +9,8 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::binary::{Access, Binary, BinaryError};
-use crate::disk::Stamp;
+use super::binary::{Access, Binary, BinaryError, PATIENCE};
+use crate::{disk::Stamp, errand::Errand};
 
 /// The user and group that Talos runs etcd as, so a data directory can move between the two.
 const ETCD_USER: u32 = 60;
@@ -24,11 +24,17 @@ pub struct BinaryCache {
     directories: Vec<PathBuf>,
     access: Access,
     last: Option<Inspection>,
+    question: Option<Question>,
+}
+
+/// An inspection that is under way.
+struct Question {
+    stamp: Stamp,
+    answer: Errand<Result<Binary, BinaryError>>,
 }
 
 struct Inspection {
-    /// `None` if there was no file.
-    stamp: Option<Stamp>,
+    stamp: Stamp,
     at: Instant,
     result: Result<Binary, BinaryError>,
 }
@@ -40,6 +46,7 @@ impl BinaryCache {
             directories,
             access: Access::ByPath,
             last: None,
+            question: None,
         }
     }
 
@@ -52,24 +59,48 @@ impl BinaryCache {
     }
 
     pub async fn current(&mut self) -> Result<Binary, BinaryError> {
-        let stamp = locate(&self.wanted);
+        let Some(stamp) = locate(&self.wanted) else {
+            self.question = None;
+            return Err(BinaryError::Missing(self.wanted.clone()));
+        };
+        self.last.take_if(|last| last.stamp != stamp);
+        self.question.take_if(|question| question.stamp != stamp);
         if let Some(last) = &self.last
-            && last.stamp == stamp
             && (last.result.is_ok() || last.at.elapsed() < RETRY)
         {
             return last.result.clone();
         }
 
-        let result = match &stamp {
-            Some(stamp) => Binary::inspect(&stamp.path, self.preferred_user(), self.access).await,
-            None => Err(BinaryError::Missing(self.wanted.clone())),
+        let mut question = self.question.take().unwrap_or_else(|| self.ask(&stamp));
+        // A binary that has failed before is not waited for again.
+        let patience = if self.last.is_some() {
+            Duration::ZERO
+        } else {
+            PATIENCE
         };
-        self.last = Some(Inspection {
-            stamp,
-            at: Instant::now(),
-            result: result.clone(),
-        });
-        result
+        match question.answer.within(patience).await {
+            Some(result) => {
+                let at = Instant::now();
+                self.last = Some(Inspection {
+                    stamp: stamp.clone(),
+                    at,
+                    result,
+                });
+            }
+            None => self.question = Some(question),
+        }
+        match &self.last {
+            Some(last) => last.result.clone(),
+            None => Err(BinaryError::Unanswered(stamp.path)),
+        }
+    }
+
+    fn ask(&self, stamp: &Stamp) -> Question {
+        let (path, user, access) = (stamp.path.clone(), self.preferred_user(), self.access);
+        Question {
+            stamp: stamp.clone(),
+            answer: Errand::start(async move { Binary::inspect(&path, user, access).await }),
+        }
     }
 
     /// etcd's own user, if the agent may switch to it and it can get to etcd's files.

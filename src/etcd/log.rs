@@ -77,6 +77,12 @@ impl Log {
         })
     }
 
+    /// Nothing but the log says so while etcd's client port does not answer.
+    pub fn shows_applied_snapshot(&self, offset: u64) -> bool {
+        let log = self.after(offset);
+        log.is_some_and(|log| log.contains(r#""msg":"applied snapshot""#))
+    }
+
     /// The end of what etcd wrote after `offset`.
     pub fn after(&self, offset: u64) -> Option<String> {
         let mut file = File::open(&self.0).ok()?;

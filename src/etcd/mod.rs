@@ -15,7 +15,9 @@ mod pidfd;
 mod process;
 #[cfg(test)]
 mod real_files_tests;
+mod record;
 mod set_aside;
+mod spawn;
 mod view;
 mod vitals;
 pub mod wal;
@@ -26,8 +28,11 @@ pub use binary::{Binary, BinaryError};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::{FlagError, Invocation};
-pub use log::logged_flags;
-pub use process::{Particulars, Supervisor};
+pub use log::{Log, logged_flags};
+pub use pidfd::Pidfd;
+pub use process::Supervisor;
+pub use record::{Particulars, Record};
+pub use spawn::{SpawnError, Spawned};
 pub use view::{Reader, raft_view};
 pub use vitals::Monitor;
 

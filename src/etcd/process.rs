@@ -1,28 +1,21 @@
-//! Starts, adopts, watches and stops the etcd process.
+//! Watches and stops the etcd process, and remembers how the last one ended.
 
-use std::{
-    fs::{self, File},
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
-    time::{Duration, SystemTime},
-};
+use std::{process::ExitStatus, sync::Arc, time::Duration};
 
-use rustix::process::{Pid, Signal};
-use serde::{Deserialize, Serialize};
+use rustix::process::Signal;
+use tokio::time::timeout;
 
 use super::{
-    binary::Binary,
-    log::{LastWords, Log, REMOVED},
-    pidfd::{Identity, Pidfd, write_own_identity},
+    log::{LastWords, REMOVED},
+    pidfd::Pidfd,
+    record::{Particulars, Record},
+    spawn::{Spawned, Spawner},
 };
 use crate::{
     backoff::Backoff,
-    disk::{self, At, DiskError, Owner},
-    model::{CLIENT_PORT, Culprit, Launch, Moment, Permit, Process, Stop, Token},
-    paths::{BOOT_ID, Paths},
+    errand,
+    model::{Culprit, Launch, Moment, Permit, Process, Stop},
+    paths::Paths,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -31,61 +24,25 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LONG_RUN: Duration = Duration::from_secs(30);
 /// A failure at start shows within this time.
 const START_WINDOW: Duration = Duration::from_secs(1);
-const KILL_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Written before etcd starts, for the agent that adopts it.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Record {
-    boot: String,
-    #[serde(rename = "launch")]
-    particulars: Particulars,
-    log_offset: u64,
-    relay_port: Option<u16>,
-}
-
-impl Record {
-    fn save(&self, path: &Path) -> Result<(), DiskError> {
-        let json = serde_json::to_vec(self)
-            .map_err(io::Error::other)
-            .at("write", path)?;
-        disk::replace(path, &json, 0o600, Owner::default())
-    }
-}
-
-/// A launch, with what the agent needs to know of it and the planner does not.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Particulars {
-    #[serde(flatten)]
-    pub launch: Launch,
-    /// Hashes the binary's path and every setting. Agents that know no setups go by this alone.
-    pub settings: Token,
-    /// When the CA that was the issuer at the start ends.
-    #[serde(default)]
-    pub ca_expires: Option<SystemTime>,
-}
+/// A process that outlasts this is waiting for its disk.
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Running {
-    record: Record,
+    spawned: Spawned,
     since: Moment,
-    pidfd: Pidfd,
-    /// `None` for an adopted process, which its new parent reaps.
-    child: Option<Child>,
+    /// How its end will count, once the agent has asked for it.
+    planned_stop: Option<Stop>,
 }
 
 impl Running {
-    /// Only for a process that has ended. An adopted one gives no status.
-    fn reap(&mut self) -> Option<ExitStatus> {
-        self.child.as_mut()?.wait().ok()
+    fn has_failed(&self) -> bool {
+        self.planned_stop.is_none() && self.spawned.pidfd.has_ended()
     }
 }
 
 pub struct Supervisor {
-    record_path: PathBuf,
-    /// Where the child writes its own [`Identity`].
-    stat_path: PathBuf,
-    log: Log,
+    pub spawner: Spawner,
     running: Option<Running>,
     backoff: Backoff,
     retry_at: Moment,
@@ -99,9 +56,7 @@ impl Supervisor {
     /// Adopts the etcd that an earlier agent left running, if there is one.
     pub fn new(paths: &Paths) -> Supervisor {
         let mut supervisor = Supervisor {
-            record_path: paths.run().join("etcd.json"),
-            stat_path: paths.run().join("etcd.stat"),
-            log: Log(paths.etcd_log()),
+            spawner: Spawner::new(paths),
             running: None,
             backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
             retry_at: Moment::default(),
@@ -109,32 +64,24 @@ impl Supervisor {
             culprit: Culprit::Unknown,
             last_stop: None,
         };
-        supervisor.running = supervisor.adopt();
+        if let Some(adopted) = supervisor.spawner.adopt() {
+            supervisor.watch(adopted, Moment::default());
+        }
         supervisor
     }
 
-    fn adopt(&self) -> Option<Running> {
-        let json = fs::read(&self.record_path).ok()?;
-        let record: Record = serde_json::from_slice(&json).ok()?;
-        let identity = Identity::read(&self.stat_path)?;
-        let pidfd = identity.open()?;
-        if record.boot != boot_id() || pidfd.has_ended() {
-            return None;
-        }
-
-        tracing::info!(pid = identity.pid.as_raw_pid(), "adopted the running etcd");
-        Some(Running {
-            record,
-            since: Moment::default(),
-            pidfd,
-            child: None,
-        })
+    pub fn watch(&mut self, spawned: Spawned, since: Moment) {
+        self.running = Some(Running {
+            spawned,
+            since,
+            planned_stop: None,
+        });
     }
 
     pub fn state(&self) -> Process {
         match &self.running {
             Some(running) => Process::Running {
-                launch: running.record.particulars.launch.clone(),
+                launch: running.spawned.record.particulars.launch.clone(),
                 since: running.since,
             },
             None => Process::Stopped {
@@ -148,112 +95,66 @@ impl Supervisor {
     }
 
     pub fn particulars(&self) -> Option<&Particulars> {
-        Some(&self.running.as_ref()?.record.particulars)
+        Some(&self.record()?.particulars)
     }
 
-    pub fn pid(&self) -> Option<Pid> {
-        Some(self.running.as_ref()?.pidfd.pid)
+    pub fn record(&self) -> Option<&Record> {
+        Some(&self.running.as_ref()?.spawned.record)
+    }
+
+    /// When the running etcd started, which tells it from any other.
+    pub fn since(&self) -> Option<Moment> {
+        Some(self.running.as_ref()?.since)
+    }
+
+    pub fn pidfd(&self) -> Option<Arc<Pidfd>> {
+        Some(self.running.as_ref()?.spawned.pidfd.clone())
     }
 
     pub fn relay_port(&self) -> Option<u16> {
-        self.running.as_ref()?.record.relay_port
+        self.record()?.relay_port
     }
 
-    /// Adds what has been found out about the running etcd since it started.
-    pub fn amend(&mut self, amend: impl FnOnce(&mut Particulars)) {
-        let Some(running) = &mut self.running else {
-            return;
-        };
-        amend(&mut running.record.particulars);
-        // If the record cannot be saved, the next agent finds out the same again.
-        running.record.save(&self.record_path).ok();
+    /// Takes what has been found out about the running etcd since it started.
+    pub fn amend(&mut self, record: Record) {
+        if let Some(running) = &mut self.running
+            && running.spawned.record != record
+        {
+            // If the record cannot be saved, the next agent finds out the same again.
+            record.save(&self.spawner.record_path).ok();
+            running.spawned.record = record;
+        }
     }
 
     /// Whether this process has outlived the time in which a failure at start shows.
     pub fn is_stable(&self, now: Moment) -> bool {
-        self.running
-            .as_ref()
-            .is_some_and(|running| now.since(running.since) >= START_WINDOW)
-    }
-
-    /// Read from etcd's log, since nothing else says so while its client port does not answer.
-    pub fn has_applied_snapshot(&self) -> bool {
-        let Some(running) = &self.running else {
-            return false;
-        };
-        let log = self.log.after(running.record.log_offset);
-        log.is_some_and(|log| log.contains(r#""msg":"applied snapshot""#))
-    }
-
-    pub fn start(
-        &mut self,
-        binary: &Binary,
-        arguments: &[String],
-        particulars: Particulars,
-        relay_port: Option<u16>,
-        now: Moment,
-    ) -> Result<(), DiskError> {
-        let log = self.log.open()?;
-        let stat = File::create(&self.stat_path).at("create", &self.stat_path)?;
-        let record = Record {
-            boot: boot_id(),
-            particulars,
-            log_offset: self.log.size(),
-            relay_port,
-        };
-        record.save(&self.record_path)?;
-
-        let launch = &record.particulars.launch;
-        let mut command = binary.command().at("run", &binary.path)?;
-        let stdout = log.try_clone().at("open", &self.log.0)?;
-        command.args(arguments).stdout(stdout).stderr(log);
-        if let Some(port) = relay_port {
-            use_relay(&mut command, port, &launch.placement.listen);
-        }
-        detach(&mut command, stat);
-
-        let spawned = command.spawn();
-        if spawned.as_ref().is_err_and(is_fault_of_setup) {
-            self.last_stop = Some(Stop::Exited(launch.clone()));
-        }
-        let mut child = spawned.at("run", &binary.path)?;
-
-        self.running = Some(Running {
-            record,
-            since: now,
-            pidfd: watch_or_kill(&mut child).at("watch", &binary.path)?,
-            child: Some(child),
-        });
-        Ok(())
+        self.since()
+            .is_some_and(|since| now.since(since) >= START_WINDOW)
     }
 
     /// Returns when etcd has ended, and never while none runs.
     pub async fn ended(&self) {
         match &self.running {
-            Some(running) => running.pidfd.ended().await,
+            Some(running) => running.spawned.pidfd.ended().await,
             None => std::future::pending().await,
         }
     }
 
-    /// Rotates the log, notices an end that nobody asked for, and returns whether there was one.
-    pub fn tend(&mut self, now: Moment) -> bool {
-        if let Some(running) = &mut self.running
-            && self.log.rotate()
-        {
-            running.record.log_offset = 0;
-        }
-
-        let Some(mut ended) = self.running.take_if(|running| running.pidfd.has_ended()) else {
+    /// Notices that etcd has ended. Returns whether that was an end that nobody asked for.
+    pub async fn reap(&mut self, now: Moment) -> bool {
+        self.reap_stopped();
+        let Some(ended) = self.running.take_if(|running| running.has_failed()) else {
             return false;
         };
-        let status = ended.reap();
-        let LastWords { reason, culprit } = self.reason_for_end(&ended.record, status);
+        let Spawned { record, child, .. } = ended.spawned;
+        let status = child.and_then(|mut child| child.wait().ok());
+
+        let LastWords { reason, culprit } = self.last_words(&record, status).await;
         self.last_stop = Some(if reason.contains(REMOVED) {
             Stop::Removed
         } else {
-            Stop::Exited(ended.record.particulars.launch)
+            Stop::Exited(record.particulars.launch)
         });
-
         if now.since(ended.since) >= LONG_RUN {
             self.backoff.reset();
         }
@@ -262,17 +163,19 @@ impl Supervisor {
         true
     }
 
-    fn reason_for_end(&self, record: &Record, status: Option<ExitStatus>) -> LastWords {
-        let flags = &record.particulars.launch.setup.flags;
-        if let Some(last_words) = self.log.last_words(record.log_offset, flags) {
-            return last_words;
-        }
-        let reason = match status {
-            Some(status) => status.to_string(),
-            None => "it gave no reason".to_owned(),
-        };
-        let culprit = Culprit::Unknown;
-        LastWords { reason, culprit }
+    /// An adopted process gives no `status`.
+    async fn last_words(&self, record: &Record, status: Option<ExitStatus>) -> LastWords {
+        let log = self.spawner.log.clone();
+        let offset = record.log_offset;
+        let flags = record.particulars.launch.setup.flags.clone();
+        let logged = errand::bounded(LOG_TIMEOUT, move || log.last_words(offset, &flags)).await;
+        logged.flatten().unwrap_or_else(|| LastWords {
+            reason: status.map_or_else(
+                || "it gave no reason".to_owned(),
+                |status| status.to_string(),
+            ),
+            culprit: Culprit::Unknown,
+        })
     }
 
     /// Counts a failed run, and puts off the next start.
@@ -282,91 +185,40 @@ impl Supervisor {
         self.retry_at = now + self.backoff.next_pause();
     }
 
-    /// Asks etcd to stop, and kills it after `grace`. Its data is safe either way.
+    /// Asks etcd to stop, and kills it after `grace`. Its data is safe either way. An etcd that has
+    /// outlasted its kill is not waited for again.
     pub async fn stop(&mut self, grace: Duration, permit: Option<Permit>) {
-        for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, KILL_TIMEOUT)] {
-            let Some(running) = &mut self.running else {
-                return;
-            };
-            running.pidfd.signal(signal);
-            let waited = tokio::time::timeout(patience, running.pidfd.ended()).await;
-            if waited.is_ok() {
-                running.reap();
-                self.running = None;
-                self.last_failure = None;
-                self.last_stop = Some(Stop::Planned(permit));
-                self.backoff.reset();
-                return;
+        let Some(running) = &mut self.running else {
+            return;
+        };
+        let was_killed = running
+            .planned_stop
+            .replace(Stop::Planned(permit))
+            .is_some();
+        let pidfd = running.spawned.pidfd.clone();
+        if !was_killed {
+            pidfd.signal(Signal::TERM);
+            if timeout(grace, pidfd.ended()).await.is_err() {
+                pidfd.signal(Signal::KILL);
+                timeout(KILL_TIMEOUT, pidfd.ended()).await.ok();
             }
         }
+        self.reap_stopped();
     }
-}
 
-/// Sends etcd's peer traffic through the agent's relay.
-fn use_relay(command: &mut Command, port: u16, listen: &[IpAddr]) {
-    command.env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"));
-
-    // etcd's JSON gateway dials its own client port, and would go through the proxy too.
-    let unspecified: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-    let own_sockets: Vec<String> = listen
-        .iter()
-        .chain(&unspecified)
-        .map(|address| SocketAddr::new(*address, CLIENT_PORT).to_string())
-        .collect();
-    command.env("NO_PROXY", own_sockets.join(","));
-}
-
-/// Has the child take a session of its own, which keeps a terminal's signals from it, and write its
-/// own identity before etcd runs. That way no crash of the agent can leave an etcd that the next
-/// agent does not know of.
-fn detach(command: &mut Command, stat: File) {
-    let in_child = move || -> io::Result<()> {
-        rustix::process::setsid()?;
-        write_own_identity(&stat)
-    };
-    // SAFETY: the closure only makes system calls, on a buffer on its stack. It takes no lock and
-    // does not allocate.
-    unsafe { command.pre_exec(in_child) };
-}
-
-/// A binary that the kernel will not run is the setup's fault. A host that is short of memory or of
-/// processes is not.
-fn is_fault_of_setup(error: &io::Error) -> bool {
-    !matches!(
-        error.kind(),
-        io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock
-    )
-}
-
-/// A child that cannot be watched must not run on unsupervised.
-fn watch_or_kill(child: &mut Child) -> io::Result<Pidfd> {
-    let pidfd = Pidfd::open(Pid::from_child(child));
-    if pidfd.is_err() && child.kill().is_ok() {
-        child.wait().ok();
-    }
-    pidfd
-}
-
-fn boot_id() -> String {
-    fs::read_to_string(BOOT_ID).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_of_release_29c26e9_opens_and_keeps_all_that_its_agent_reads() {
-        let json = include_str!("../../tests/state/29c26e9/run/quorumd/etcd.json");
-        let released: serde_json::Value = serde_json::from_str(json).unwrap();
-        let record: Record = serde_json::from_value(released.clone()).unwrap();
-        assert_eq!(record.particulars.launch.trial, None);
-
-        let mut written = serde_json::to_value(&record).unwrap();
-        written["launch"]
-            .as_object_mut()
-            .unwrap()
-            .retain(|key, _| released["launch"].get(key).is_some());
-        assert_eq!(written, released);
+    /// Notices the end of an etcd that the agent has asked to stop.
+    fn reap_stopped(&mut self) {
+        let has_stopped = |running: &mut Running| {
+            running.planned_stop.is_some() && running.spawned.pidfd.has_ended()
+        };
+        let Some(stopped) = self.running.take_if(has_stopped) else {
+            return;
+        };
+        if let Some(mut child) = stopped.spawned.child {
+            child.wait().ok();
+        }
+        self.last_stop = stopped.planned_stop;
+        self.last_failure = None;
+        self.backoff.reset();
     }
 }

@@ -7,6 +7,7 @@ mod path;
 pub mod proto;
 mod raw;
 mod signature;
+mod unread;
 
 pub use channel::{Channel, failure_of};
 pub use dial::{Target, answered};
@@ -17,3 +18,4 @@ pub use signature::{Signature, StreamOf};
 
 /// The TCP port of the agent's API.
 pub const AGENT_PORT: u16 = 50000;
+pub use unread::while_read;

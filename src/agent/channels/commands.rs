@@ -61,6 +61,10 @@ pub enum ApplyError {
     Flags { refusal: String },
     #[error("this node is not in maintenance mode, so it takes a config only with credentials")]
     Closed,
+    #[error(
+        "the disk does not answer; the config is not in force, and may yet be stored for the next start"
+    )]
+    DiskHangs,
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]

@@ -148,7 +148,7 @@ impl DataReader {
 
     /// Reading a WAL segment takes a while, so it is done at most once a second, and only after a
     /// write.
-    pub async fn measure_committed(&mut self, now: Moment) {
+    pub fn measure_committed(&mut self, now: Moment) {
         if now.since(self.quiet_since) < MEASURE_AFTER {
             return;
         }
@@ -157,11 +157,9 @@ impl DataReader {
         if last.is_some_and(|last| last.written == written) {
             return;
         }
-        let data_dir = self.data_dir.clone();
-        let committed = spawn_blocking(move || data_dir.committed()).await;
         self.measurement = Some(Measurement {
             written,
-            committed: committed.ok().flatten(),
+            committed: self.data_dir.committed(),
         });
         self.quiet_since = now;
     }

@@ -1,25 +1,27 @@
-//! This node's etcd: its binaries, its process, its data and its relay.
+//! This node's etcd: its process, its relay, and the latest look at its files.
 
 mod contents;
+mod look;
 mod setups;
+mod start;
 
 use std::{
-    io,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
 
-use contents::DataReader;
-pub use setups::Setups;
+pub use look::{Brief, Sight};
+use look::{Looker, Subject};
+use setups::Setups;
+pub use start::StartOrder;
 
-use super::{channels::Wake, clock::Clock, relay::Relay, settings::Settings};
+use super::{channels::Wake, clock::Clock, relay::Relay};
 use crate::{
-    disk::{self, DiskError, Owner},
-    etcd::{Binary, BinaryError, DataDir, FlagError, Invocation, Monitor, Particulars, Supervisor},
-    model::{Contents, Data, Launch, Moment, NodeId, Release, Report, Stored, Token, Vitals},
+    errand::Errand,
+    etcd::{Binary, Supervisor},
+    model::{Moment, Report},
     paths::Paths,
-    pki,
-    plan::{Route, Start},
+    plan::Route,
 };
 
 /// etcd takes about a second to close its connections, and up to seven if it is looking for a
@@ -27,54 +29,46 @@ use crate::{
 pub const VOTER_GRACE: Duration = Duration::from_secs(10);
 /// For an etcd that does not serve, and so has no client to finish with.
 pub const STALLED_GRACE: Duration = Duration::from_secs(2);
-/// In the folder of certificates: the CAs for an etcd that trusts fewer than the config does.
-const KEPT_CA_FILE: &str = "ca-kept.crt";
-
-#[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
-    #[error(transparent)]
-    Binary(#[from] BinaryError),
-    #[error(transparent)]
-    Flags(#[from] FlagError),
-    #[error(transparent)]
-    Disk(#[from] DiskError),
-    #[error("the relay has no port: {0}")]
-    Relay(io::Error),
-}
-
-/// A start of etcd that the planner has asked for.
-pub struct StartOrder<'a> {
-    pub launch: &'a Launch,
-    pub start: &'a Start,
-    pub node: NodeId,
-    /// Where the relay finds each member, if the launch has one.
-    pub routes: &'a [Route],
-}
+/// How long the loop waits for the disk before it goes round without it.
+pub const DISK_PATIENCE: Duration = Duration::from_secs(1);
+/// After a first launch serves, its binary is left alone for this long, since the other founders
+/// may need the CPU.
+const HASH_DELAY: Duration = Duration::from_secs(1);
 
 pub struct LocalEtcd {
-    pub setups: Setups,
     pub process: Supervisor,
-    pub data_dir: DataDir,
-    /// What the data directory held when it was last inspected.
-    pub data: Data,
-    pub vitals: Vitals,
-    monitor: Monitor,
-    reader: DataReader,
+    /// `None` until the first look has ended.
+    pub sight: Option<Sight>,
+    /// It is here between two looks, and otherwise with the errand.
+    looker: Option<Box<Looker>>,
+    look: Option<Errand<Looked>>,
+    /// The running etcd's binary, until its hash is known.
+    unhashed: Option<Binary>,
+    /// When a node with nothing kept has reason to hash its binary.
+    hash_at: Option<Moment>,
     relay: Option<Relay>,
     paths: Paths,
 }
 
+/// What a look brings back.
+struct Looked {
+    looker: Box<Looker>,
+    sight: Sight,
+    subject: Option<Subject>,
+    /// When the etcd started that ran as the look began.
+    since: Option<Moment>,
+}
+
 impl LocalEtcd {
     /// Adopts the etcd that an earlier agent left running, if there is one.
-    pub fn new(binary: PathBuf, paths: &Paths, wake: Wake) -> LocalEtcd {
+    pub fn new(binary: PathBuf, paths: &Paths, wake: Wake, clock: Clock) -> LocalEtcd {
         LocalEtcd {
-            setups: Setups::new(binary, paths),
             process: Supervisor::new(paths),
-            data_dir: DataDir::new(paths),
-            data: Data::Empty,
-            vitals: Vitals::default(),
-            monitor: Monitor::default(),
-            reader: DataReader::new(DataDir::new(paths), wake),
+            sight: None,
+            looker: Some(Box::new(Looker::new(binary, paths, wake, clock))),
+            look: None,
+            unhashed: None,
+            hash_at: None,
             relay: None,
             paths: paths.clone(),
         }
@@ -84,8 +78,12 @@ impl LocalEtcd {
         self.process.launch().is_some()
     }
 
-    pub fn has_member_data(&self) -> bool {
-        matches!(self.data, Data::Member { .. })
+    pub fn setups(&self) -> Option<&Setups> {
+        Some(&self.sight.as_ref()?.setups)
+    }
+
+    pub fn installed(&self) -> Option<&Binary> {
+        self.setups()?.installed()
     }
 
     pub fn runs_on_expired_ca(&self) -> bool {
@@ -94,54 +92,63 @@ impl LocalEtcd {
         ca_expires.is_some_and(|end| end < SystemTime::now())
     }
 
-    /// The last entry that the log on disk knows to be committed. It is measured only while no
-    /// quorum answers.
-    pub fn committed(&self) -> Option<u64> {
-        self.reader.committed()
+    /// For how long the look has been under way, if one is.
+    pub fn look_age(&self) -> Option<Duration> {
+        self.look.as_ref().map(Errand::age)
     }
 
-    pub fn contents(&self, remembered: Option<Release>) -> Contents {
-        self.reader
-            .contents(self.setups.installed_release(), remembered)
+    /// Does nothing while a look is under way.
+    pub fn begin_look(&mut self, brief: Brief, now: Moment) {
+        let Some(mut looker) = self.looker.take() else {
+            return;
+        };
+        let running = self.process.record().zip(self.process.pidfd());
+        let mut subject = running.map(|(record, pidfd)| Subject {
+            pid: pidfd.pid,
+            record: record.clone(),
+            unhashed: self.unhashed.clone(),
+        });
+        let since = self.process.since();
+        let is_hash_due = self.hash_at.is_some_and(|at| at <= now);
+        self.look = Some(Errand::start(async move {
+            let sight = looker.look(&brief, subject.as_mut(), is_hash_due).await;
+            Looked {
+                looker,
+                sight,
+                subject,
+                since,
+            }
+        }));
     }
 
-    /// The part of a refresh that may take a while: hashing binaries and reading the log.
-    pub async fn refresh_files(
-        &mut self,
-        settings: &Settings,
-        stored: &Stored,
-        has_quorum: bool,
-        clock: Clock,
-    ) {
-        self.setups
-            .refresh(&mut self.process, settings, &stored.rollout, clock.now())
-            .await;
-
-        // The time that the binaries took must not count as time without a quorum.
-        let now = clock.now();
-        if has_quorum || !self.has_member_data() {
-            self.reader.forget_committed(now);
+    /// Takes the result of the look. Returns false if that is overdue.
+    pub async fn finish_look(&mut self) -> bool {
+        let Some(look) = &mut self.look else {
+            return true;
+        };
+        let Some(looked) = look.within(DISK_PATIENCE).await else {
+            return false;
+        };
+        self.look = None;
+        self.looker = Some(looked.looker);
+        self.sight = Some(looked.sight);
+        if let Some(subject) = looked.subject
+            && looked.since == self.process.since()
+        {
+            self.process.amend(subject.record);
+            self.unhashed = subject.unhashed;
         }
-        self.reader.measure_committed(now).await;
+        true
     }
 
-    /// Looks at the data again. `remembered` is the cluster's version, as a quorum last gave it.
-    pub fn refresh_data(&mut self, remembered: Option<Release>, is_serving: bool, now: Moment) {
-        // A running member's identity cannot change.
-        if !self.is_running() || !self.has_member_data() {
-            self.data = self.data_dir.inspect();
-        }
-        self.reader.read_release(self.is_running());
-        let watched = if is_serving { None } else { self.process.pid() };
-        self.vitals = self.monitor.observe(watched, &self.data_dir, now);
-
-        let may_hold_v2_entries =
-            self.has_member_data() && self.reader.release(remembered) == Some(Release::v3(6));
-        if may_hold_v2_entries {
-            let installed = self.setups.installed_release();
-            self.reader.scan_log(&self.data, installed, is_serving, now);
-        } else {
-            self.reader.forget_scan();
+    /// Returns when etcd has ended, or an overdue look has.
+    pub async fn news(&mut self) {
+        let Some(look) = &mut self.look else {
+            return self.process.ended().await;
+        };
+        tokio::select! {
+            () = self.process.ended() => {}
+            () = look.ended() => {}
         }
     }
 
@@ -150,79 +157,11 @@ impl LocalEtcd {
         if own.serving || (own.etcd_answers && self.process.is_stable(now)) {
             self.process.last_failure = None;
         }
-        self.setups.notice(own, now);
-    }
-
-    pub async fn start(
-        &mut self,
-        order: StartOrder<'_>,
-        settings: &Settings,
-        clock: Clock,
-    ) -> Result<(), LaunchError> {
-        let launch = order.launch;
-        // A permit is good for one attempt.
-        self.process.last_stop = None;
-        let binary = self.setups.binary_for(&launch.setup).await?;
-        let trust = self.write_trust(&launch.setup.trust, settings)?;
-        let arguments = self.arguments(&order, &binary, trust.file, settings)?;
-        self.data_dir.prepare(binary.user)?;
-
-        if launch.relayed {
-            let relay = Relay::open(0, order.routes.to_vec()).await;
-            self.relay = Some(relay.map_err(LaunchError::Relay)?);
+        if !own.marks.is_empty() {
+            self.hash_at = Some(now);
+        } else if own.serving || own.rebuff.is_some() {
+            self.hash_at.get_or_insert(now + HASH_DELAY);
         }
-        let relay_port = self.relay.as_ref().map(|relay| relay.port);
-        let particulars = Particulars {
-            launch: launch.clone(),
-            settings: settings.launch_hash(&binary, &launch.setup.flags, &trust.pem),
-            ca_expires: Some(settings.config.etcd_ca.not_after),
-        };
-        self.process
-            .start(&binary, &arguments, particulars, relay_port, clock.now())?;
-        Ok(())
-    }
-
-    fn arguments(
-        &self,
-        order: &StartOrder,
-        binary: &Binary,
-        ca_file: &'static str,
-        settings: &Settings,
-    ) -> Result<Vec<String>, FlagError> {
-        let invocation = Invocation {
-            release: binary.version.release,
-            node: order.node,
-            name: &settings.names.short,
-            data: &self.paths.etcd_data(),
-            pki: &self.paths.pki(),
-            ca_file,
-            extra_args: &order.launch.setup.flags,
-            placement: &order.launch.placement,
-            start: order.start,
-        };
-        invocation.arguments()
-    }
-
-    /// Puts the CAs with these fingerprints where etcd can read them.
-    fn write_trust(&self, wanted: &[Token], settings: &Settings) -> Result<Trust, DiskError> {
-        let configured = &settings.config.etcd_ca.trusted;
-        let mut trusted = Vec::new();
-        for fingerprint in wanted {
-            let ca = configured
-                .iter()
-                .find(|ca| pki::fingerprint(ca) == *fingerprint);
-            trusted.extend(ca.cloned());
-        }
-
-        let pem = pki::to_pem(&trusted);
-        if trusted == *configured {
-            let file = pki::CA_FILE;
-            return Ok(Trust { file, pem });
-        }
-        let file = KEPT_CA_FILE;
-        let path = self.paths.pki().join(file);
-        disk::replace(&path, pem.as_bytes(), 0o644, Owner::default())?;
-        Ok(Trust { file, pem })
     }
 
     /// The relay lives exactly as long as the etcd that was told to use it, including one that was
@@ -236,11 +175,4 @@ impl LocalEtcd {
             (Some(port), None) => self.relay = Relay::open(port, routes.to_vec()).await.ok(),
         }
     }
-}
-
-/// The CAs that one launch trusts.
-struct Trust {
-    /// Its name in the folder of certificates.
-    file: &'static str,
-    pem: String,
 }

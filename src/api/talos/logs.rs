@@ -9,6 +9,7 @@ use tonic::Status;
 use crate::{
     api::{messages::Messages, method::Call},
     disk::optional,
+    errand,
     ring::Ring,
     rpc::proto::machine::{Data, LogsRequest},
 };
@@ -58,10 +59,11 @@ fn from_file(path: PathBuf, extent: Extent) -> Messages<Vec<u8>> {
         extent,
         offset: None,
     };
-    let pieces = stream::try_unfold(reader, async |mut reader| {
+    let next = |mut reader: Reader| async move {
         let piece = reader.next_piece().await?;
         Ok(piece.map(|piece| (piece, reader)))
-    });
+    };
+    let pieces = stream::try_unfold(reader, move |reader| errand::apart(next(reader)));
     pieces.boxed()
 }
 

@@ -114,7 +114,7 @@ fn respond(sources: &Sources, request: &Request<Incoming>) -> Response<Full<Byte
 }
 
 fn page_at(path: &str, sources: &Sources) -> (StatusCode, String) {
-    let status = sources.status.borrow().clone();
+    let status = sources.liveness.as_of_now(&sources.status.borrow());
     match (path, &status.blocker) {
         ("/metrics", _) => (StatusCode::OK, page::render(sources)),
         ("/healthz" | "/readyz", _) if !sources.liveness.is_alive() => (

@@ -12,7 +12,7 @@ use super::Sources;
 use crate::{config::Config, counters::Labels, model::Phase, pki::Credentials, status::Status};
 
 pub(super) fn render(sources: &Sources) -> String {
-    let status = sources.status.borrow().clone();
+    let status = sources.liveness.as_of_now(&sources.status.borrow());
     let config = sources.config.borrow().clone();
     let credentials = sources.credentials.borrow().clone();
 

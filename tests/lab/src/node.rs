@@ -257,9 +257,11 @@ impl Node {
 
     pub fn wipe(&mut self) {
         self.power_cut();
-        fs::remove_dir_all(&self.root)
-            .and_then(|()| fs::create_dir(&self.root))
-            .unwrap();
+        // A disk of the host's own is emptied, and stays mounted.
+        match fs::remove_dir_all(&self.root) {
+            Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {}
+            removed => removed.and_then(|()| fs::create_dir(&self.root)).unwrap(),
+        }
     }
 
     pub fn cli(&self, words: &str) -> Ran {
@@ -388,6 +390,11 @@ impl Node {
             self.process.as_ref().unwrap().id()
         ))
         .unwrap()
+    }
+
+    /// Whether the main process has been stopped by a signal.
+    pub fn is_frozen(&self) -> bool {
+        self.process.is_some() && self.agent_proc("stat").contains(") T ")
     }
 
     /// The processor time that the main process has used, in seconds.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use lab::{Writer, ensure, within};
+use lab::{Node, Writer, ensure, within};
 use rustix::process::Signal;
 
 use crate::{
@@ -29,10 +29,24 @@ pub enum Fault {
     Renumber,
     RenumberAll,
     LateAddress,
+    FreezeAgent,
+    /// The operator does not mend this one, nor the two kinds of damage.
+    FreezeEtcd,
+    RuinDatabase,
+    RollBack,
+    CrashLoop,
+    FullDisk,
     /// Two voters are lost, and an operator recovers on the third.
     Disaster,
     /// An operator's change, which every node is given.
     Change(Change),
+}
+
+impl Fault {
+    /// Whether the member comes back only as a new one, after `replaceAfter`.
+    pub fn is_damage(self) -> bool {
+        matches!(self, Fault::RuinDatabase | Fault::RollBack)
+    }
 }
 
 impl Run {
@@ -52,6 +66,12 @@ impl Run {
             Fault::Renumber,
             Fault::RenumberAll,
             Fault::LateAddress,
+            Fault::FreezeAgent,
+            Fault::FreezeEtcd,
+            Fault::RuinDatabase,
+            Fault::RollBack,
+            Fault::CrashLoop,
+            Fault::FullDisk,
         ];
         self.random.choice(kinds).unwrap()
     }
@@ -64,15 +84,18 @@ impl Run {
             let index = self.random.usize(..4);
             // Losing two disks of three, or one of two, loses quorum for good, which no agent may
             // repair unasked. After another fault the cluster may be in the middle of a
-            // replacement, so a wipe only ever comes first.
-            if fault == Fault::Wipe && !burst.is_empty() {
+            // replacement, so a wipe or damage only ever comes first.
+            if (fault == Fault::Wipe || fault.is_damage()) && !burst.is_empty() {
+                continue;
+            }
+            if fault.is_damage() && !self.voters.contains(&index) {
                 continue;
             }
             burst.push(self.inflict(fault, index));
             writer.aim_at(&self.nodes);
             let longest = if self.random.u8(..4) == 0 { 9000 } else { 1500 };
             sleep(Duration::from_millis(self.random.u64(..longest)));
-            for status in self.nodes.iter().filter_map(|node| node.status().ok()) {
+            for status in self.awake().filter_map(|node| node.status().ok()) {
                 let named = &status["clusterId"];
                 assert!(
                     named.is_null() || *named == format!("{:016x}", self.cluster),
@@ -160,12 +183,43 @@ impl Run {
                 node.start(&self.config);
                 self.lacks_address[index] = true;
             }
+            // An agent that answers has begun to handle signals, so it can be sent a reload.
+            Fault::FreezeAgent if node.is_on() && !node.is_frozen() && node.status().is_ok() => {
+                node.signal(Signal::STOP);
+            }
+            Fault::FreezeAgent | Fault::FreezeEtcd => drop(node.freeze_etcd()),
+            Fault::RuinDatabase => {
+                node.power_cut();
+                node.ruin_database();
+                node.start(&self.config);
+            }
+            Fault::RollBack => self.roll_back(index),
+            Fault::CrashLoop => {
+                let life = Duration::from_millis(self.random.u64(50..1000));
+                self.crash_loops.push(node.crash_in_a_loop(life));
+            }
+            Fault::FullDisk => node.fill_disk(0),
             Fault::Change(change) => {
                 self.setup.apply(change);
                 self.publish_config();
             }
         }
         (fault, index)
+    }
+
+    fn roll_back(&mut self, index: usize) {
+        let write = |node: &Node| {
+            within(CONVERGENCE, || node.etcd.put("probe", "")).expect("a voter takes no write");
+        };
+        self.nodes[index].save_data();
+        write(&self.nodes[index]);
+        self.nodes[index].power_cut();
+        // A write that only this member and one other had would now live on one disk, and no agent
+        // can keep an election from losing it. After one more write, both the others have it.
+        let other = self.voters.iter().find(|voter| **voter != index).unwrap();
+        write(&self.nodes[*other]);
+        self.nodes[index].roll_back();
+        self.nodes[index].start(&self.config);
     }
 
     /// Gives these nodes new addresses. Discovery follows them, as DNS or a cloud's API would.

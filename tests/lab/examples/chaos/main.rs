@@ -19,7 +19,11 @@ use std::{
 
 use lab::Writer;
 
-use crate::{calm::Vigil, faults::Fault, run::Run};
+use crate::{
+    calm::Vigil,
+    faults::Fault,
+    run::{REPLACE_AFTER, Run},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -31,8 +35,10 @@ enum Kind {
 #[derive(Default)]
 struct Tally {
     counts: BTreeMap<Fault, u64>,
-    /// For each burst, the time from mending to convergence.
+    /// For each burst, the time from mending to convergence, less any wait for `replaceAfter`.
     waits: Vec<Duration>,
+    /// Those of the waits whose bursts changed no flag and no binary, and so had no soak.
+    waits_without_changes: Vec<Duration>,
     /// For each calm burst, the longest time without an acknowledged write.
     gaps: Vec<Duration>,
     retries: u64,
@@ -76,6 +82,7 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
     run.publish_config();
 
     let vigil = (kind == Kind::Calm).then(|| Vigil::start(run));
+    let burst_began = Instant::now();
     let burst = match kind {
         Kind::Mixed => run.burst(most, writer),
         Kind::Calm => run.calm_burst(most),
@@ -86,12 +93,16 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
     }
     print!("{:4} {burst:?}", tally.faults());
 
+    let burst_time = burst_began.elapsed();
     run.mend();
     writer.aim_at(&run.nodes);
     let earlier = run.cluster;
     let started = Instant::now();
     let retries = run.converge();
-    let wait = started.elapsed();
+    let mut wait = started.elapsed();
+    if burst[0].0.is_damage() {
+        wait = wait.saturating_sub(REPLACE_AFTER.saturating_sub(burst_time));
+    }
     assert_eq!(
         run.cluster != earlier,
         kind == Kind::Disaster,
@@ -99,7 +110,14 @@ fn round(run: &mut Run, writer: &Writer, most: u64, tally: &mut Tally) {
     );
     writer.check(run.voters());
     print!(": converged in {wait:.1?}");
+    run.delete_set_aside_data();
     tally.waits.push(wait);
+    if !burst
+        .iter()
+        .any(|(fault, _)| matches!(fault, Fault::Change(_)))
+    {
+        tally.waits_without_changes.push(wait);
+    }
     tally.retries += retries;
 
     if let Some(vigil) = vigil {
@@ -127,6 +145,11 @@ impl Tally {
             self.waits.len()
         );
         println!("convergence after mending: {}", spread(&self.waits));
+        println!(
+            "the same, for the {} bursts that changed no flag or binary: {}",
+            self.waits_without_changes.len(),
+            spread(&self.waits_without_changes)
+        );
         println!(
             "{} bursts of changes alone: never two voters down at once; longest gap between writes: {}",
             self.gaps.len(),

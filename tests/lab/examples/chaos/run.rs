@@ -8,15 +8,15 @@ use std::{
 };
 
 use fastrand::Rng;
-use lab::{Checked, Lab, Node, ensure, listing, soak, try_settle, within};
+use lab::{Checked, CrashLoop, Lab, Node, ensure, listing, soak, try_settle, within};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::changes::{SOAK_SECONDS, Setup};
 
-/// A member that misses a move may wait 170 s for etcd to give up a dead connection, and restarts
-/// follow that.
-pub const CONVERGENCE: Duration = Duration::from_secs(240);
+/// Far more than any burst needs, so that a slow one shows in the figures and not as a failure.
+pub const CONVERGENCE: Duration = Duration::from_secs(180);
+pub const REPLACE_AFTER: Duration = Duration::from_secs(5);
 /// Idle agents take some seconds to notice a mended binary, and to hear that the others have.
 const RETRY_AFTER: Duration = Duration::from_secs(12);
 
@@ -27,6 +27,7 @@ pub struct Run {
     pub random: Rng,
     pub last_address: u8,
     pub lacks_address: [bool; 4],
+    pub crash_loops: Vec<CrashLoop>,
     pub replaces_voters: bool,
     /// The cluster's ID and the indices of its voters, when it last converged.
     pub cluster: u64,
@@ -36,6 +37,7 @@ pub struct Run {
 impl Run {
     pub fn found(lab: &Arc<Lab>, seed: u64) -> Run {
         let mut nodes = lab.nodes([1, 2, 3, 4]);
+        nodes.iter().for_each(Node::mount_disk);
         let setup = Setup::on(&mut nodes);
         let mut run = Run {
             nodes,
@@ -44,6 +46,7 @@ impl Run {
             random: Rng::with_seed(seed),
             last_address: 4,
             lacks_address: [false; 4],
+            crash_loops: Vec::new(),
             replaces_voters: true,
             cluster: 0,
             voters: Vec::new(),
@@ -55,6 +58,11 @@ impl Run {
 
     pub fn voters(&self) -> impl Iterator<Item = &Node> {
         self.voters.iter().map(|index| &self.nodes[*index])
+    }
+
+    /// The nodes whose agents are not frozen. Asking one that is would hold up the run.
+    pub fn awake(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| !node.is_frozen())
     }
 
     /// Gives every node the config of this moment. An unchanged one is not sent, since that would
@@ -70,9 +78,13 @@ impl Run {
                 .unwrap()
         };
         let discovery = listing(&self.nodes.each_ref().map(number));
-        let replace_after = if self.replaces_voters { "5s" } else { "1h" };
+        let replace_after = if self.replaces_voters {
+            REPLACE_AFTER.as_secs()
+        } else {
+            3600
+        };
         let quorum =
-            format!("size: 3\nbootstrap: auto\nreplaceAfter: {replace_after}\n{discovery}");
+            format!("size: 3\nbootstrap: auto\nreplaceAfter: {replace_after}s\n{discovery}");
         let lab = &self.nodes[0].lab;
         let text = lab.config_with_flags(&self.setup.flags(), &(quorum + &soak(SOAK_SECONDS)));
         if fs::read_to_string(&self.config).unwrap() == text {
@@ -82,23 +94,36 @@ impl Run {
         // Only an agent that answers is signalled. One that is still starting may not handle
         // signals yet, and is about to read the config anyway.
         for node in &mut self.nodes {
-            if node.is_on() && within(Duration::from_secs(30), || node.status()).is_ok() {
+            let answers = |node: &Node| within(Duration::from_secs(30), || node.status()).is_ok();
+            if node.is_on() && (node.is_frozen() || answers(node)) {
                 node.signal(Signal::HUP);
             }
         }
     }
 
     pub fn mend(&mut self) {
+        self.crash_loops.clear();
         self.setup.mend();
         self.publish_config();
         for (node, lacks_address) in self.nodes.iter_mut().zip(&mut self.lacks_address) {
             node.reconnect();
+            node.free_disk();
+            if node.is_frozen() {
+                node.signal(Signal::CONT);
+            }
             if std::mem::take(lacks_address) {
                 node.add_address();
             }
             if !node.is_on() {
                 node.start(&self.config);
             }
+        }
+    }
+
+    /// The disks are in memory, and data that a recovery has superseded is never pruned.
+    pub fn delete_set_aside_data(&self) {
+        for node in &self.nodes {
+            fs::remove_dir_all(node.root.join("var/lib/quorumd/set-aside")).ok();
         }
     }
 

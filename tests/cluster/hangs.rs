@@ -1,0 +1,129 @@
+//! An etcd, a binary, a disk or a client that hangs.
+
+use std::{fs, process::Command};
+
+use lab::{Cluster, Installation, Node, ensure, eventually, founding, run, settle};
+use rustix::process::Signal;
+
+use crate::in_lab;
+
+#[test]
+fn a_frozen_etcd_is_restarted_with_or_without_a_quorum() {
+    in_lab(|lab| {
+        let mut cluster = Cluster::found(lab, "");
+        cluster.nodes[0].power_cut();
+        let frozen = cluster.nodes[1].freeze_etcd();
+        settle_on_two(&cluster.nodes[1], &cluster.nodes[2]);
+        assert_ne!(cluster.nodes[1].etcd_pid(), frozen);
+        cluster.nodes[0].start(&cluster.config);
+        cluster.is_whole();
+    });
+}
+
+fn settle_on_two(first: &Node, second: &Node) {
+    eventually("both take a write", || {
+        first.etcd.put("probe", "")?;
+        second.etcd.put("probe", "")
+    });
+}
+
+#[test]
+fn a_binary_that_hangs_does_not_keep_the_one_that_served_from_starting() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1]);
+        let _installation = Installation::on(&mut nodes);
+        let [node] = &mut nodes;
+        node.start(&lab.config(&founding(&[1])));
+        node.keeps_a_setup();
+
+        fs::rename(
+            lab.script("hangs", "exec /bin/sleep 600"),
+            &node.etcd_binary,
+        )
+        .unwrap();
+        node.warns("--version");
+        let killed = node.etcd_pid();
+        node.kill_etcd();
+        // The binary is given up on only later, so this start did not wait for that.
+        node.until("serves beside the unanswered question", |status| {
+            let is_new = node.etcd_pid().is_some_and(|pid| Some(pid) != killed);
+            is_new
+                && status["blocker"].is_null()
+                && status["warnings"].to_string().contains("waiting for")
+        });
+    });
+}
+
+#[test]
+fn a_disk_that_hangs_is_named_and_the_agent_goes_on_once_it_answers() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        node.start(&lab.config(&founding(&[1])));
+        let id = settle([&node]);
+
+        // To open a named pipe blocks until its other end is opened.
+        let log = node.root.join("var/log/quorumd/etcd.log");
+        let pipe = log.with_extension("pipe");
+        run(Command::new("mkfifo").arg(&pipe)).succeeds();
+        fs::remove_file(&log)
+            .and_then(|()| fs::hard_link(&pipe, &log))
+            .unwrap();
+        node.kill_etcd();
+        node.waits_for("disk", "does not answer");
+        let status = node.status().unwrap();
+        assert!(status["viewAgeSeconds"].as_u64().unwrap() >= 5, "{status}");
+        assert_eq!(status["etcdRunning"], false);
+        assert!(node.cli("status").succeeds().contains(" s ago"));
+
+        fs::remove_file(&log).unwrap();
+        let mut reader = Command::new("cat")
+            .arg(&pipe)
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        assert_eq!(settle([&node]), id);
+        assert!(node.end_agent(Signal::TERM).success());
+        reader.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_snapshot_that_nobody_reads_is_ended() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        node.start(&lab.config(&founding(&[1])));
+        settle([&node]);
+        for number in 0..40 {
+            eventually("a write", || node.etcd.add_ballast(number));
+        }
+
+        // talosctl writes to this name first, and here nobody reads it.
+        let pipe = lab.dir.join("backup.db.part");
+        run(Command::new("mkfifo").arg(&pipe)).succeeds();
+        let _unread = fs::File::options()
+            .read(true)
+            .write(true)
+            .open(&pipe)
+            .unwrap();
+        let address = node.address().to_string();
+        let mut client = lab.talosctl("os:admin");
+        client.args(["-e", &address, "-n", &address, "etcd", "snapshot"]);
+        let mut client = client.arg(lab.dir.join("backup.db")).spawn().unwrap();
+        eventually("etcd sends the snapshot", || {
+            let log = fs::read_to_string(node.root.join("var/log/quorumd/etcd.log")).unwrap();
+            ensure(log.contains("sending database snapshot"), ())
+        });
+
+        // A defragmentation waits for every open snapshot.
+        eventually("etcd's pages are free again", || {
+            let ran = node.talosctl("etcd defrag");
+            ensure(ran.ok, ran)
+        });
+        assert!(
+            client.try_wait().unwrap().is_none(),
+            "the client never stalled"
+        );
+        client.kill().unwrap();
+        client.wait().unwrap();
+    });
+}
