@@ -118,7 +118,7 @@ impl Agent {
     }
 
     /// The certificates cover every address that is held, and the registered ones until their
-    /// update commits.
+    /// update commits and every member that goes through the relay has heard of it.
     fn renew_certificates(
         &mut self,
         held: &[Address],
@@ -129,7 +129,8 @@ impl Agent {
             .iter()
             .filter(|address| !is_link_local(address.ip) && address.flaw != Some(Flaw::Duplicate))
             .map(|address| Host::Address(address.ip));
-        let registered_hosts = registered.iter().filter_map(|url| Host::parse(url.host()?));
+        let dialled = registered.iter().chain(&self.outlook.former_urls);
+        let registered_hosts = dialled.filter_map(|url| Host::parse(url.host()?));
         let subject = Subject::new(
             &self.settings.config,
             &self.settings.names,

@@ -61,13 +61,10 @@ fn a_disk_that_hangs_is_named_and_the_agent_goes_on_once_it_answers() {
         node.start(&lab.config(&founding(&[1])));
         let id = settle([&node]);
 
-        // To open a named pipe blocks until its other end is opened.
-        let log = node.root.join("var/log/quorumd/etcd.log");
-        let pipe = log.with_extension("pipe");
+        // To open a named pipe blocks until its other end is opened. This one passes for the oldest
+        // segment of the WAL.
+        let pipe = node.data_path("wal/0.wal");
         run(Command::new("mkfifo").arg(&pipe)).succeeds();
-        fs::remove_file(&log)
-            .and_then(|()| fs::hard_link(&pipe, &log))
-            .unwrap();
         node.kill_etcd();
         node.waits_for("disk", "does not answer");
         let status = node.status().unwrap();
@@ -75,15 +72,23 @@ fn a_disk_that_hangs_is_named_and_the_agent_goes_on_once_it_answers() {
         assert_eq!(status["etcdRunning"], false);
         assert!(node.cli("status").succeeds().contains(" s ago"));
 
-        fs::remove_file(&log).unwrap();
-        let mut reader = Command::new("cat")
-            .arg(&pipe)
-            .stdout(std::process::Stdio::null())
-            .spawn()
-            .unwrap();
+        let other_end = fs::File::options().write(true).open(&pipe).unwrap();
+        fs::remove_file(&pipe).unwrap();
+        drop(other_end);
         assert_eq!(settle([&node]), id);
+    });
+}
+
+#[test]
+fn an_agent_whose_disk_hangs_still_stops_on_a_signal() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let log = node.root.join("var/log/quorumd/etcd.log");
+        fs::create_dir_all(log.with_file_name("")).unwrap();
+        run(Command::new("mkfifo").arg(&log)).succeeds();
+        node.start(&lab.config(&founding(&[1])));
+        node.waits_for("disk", "start etcd");
         assert!(node.end_agent(Signal::TERM).success());
-        reader.wait().unwrap();
     });
 }
 

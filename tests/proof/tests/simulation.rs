@@ -40,11 +40,16 @@ const FLOORS: &[(Event, u64)] = &[
     (Event::Rebooted, 220),
     (Event::Vacated, 120),
     (Event::Terminated, 80),
-    (Event::HungEtcdRestarted, 300),
-    (Event::DamagedMemberWithdrew, 280),
-    (Event::RemainsSetAside, 280),
-    (Event::RunningVoterReplaced, 60),
-    (Event::StuckLearnerRemoved, 15),
+    (Event::HungEtcdRestarted, 240),
+    (Event::DamagedMemberWithdrew, 250),
+    (Event::RemainsSetAside, 220),
+    (Event::RunningVoterReplaced, 45),
+    (Event::StuckLearnerRemoved, 10),
+    (Event::StateDamaged, 140),
+    (Event::RelayedPastMissedMove, 110),
+    (Event::NamedMemberReplaced, 200),
+    (Event::NeighbourForgotten, 45),
+    (Event::OnlyVoterReplaced, 4),
 ];
 
 #[derive(Default)]

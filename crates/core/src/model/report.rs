@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Code, Marks, MemberId, NodeId, Rebuff, Revision, Role, Token};
+use super::{ClusterId, Code, Marks, Member, MemberId, NodeId, Rebuff, Revision, Role, Token};
 
 /// What an agent tells every other agent about itself. It is the only message between agents:
 /// nobody gives orders. In the comments on the fields, "it" is the agent that reports.
@@ -93,6 +93,9 @@ pub struct Report {
     /// Its `clusterName`, and those that it had before. Empty while its config has none.
     #[serde(default)]
     pub cluster_names: Vec<String>,
+    /// The members that its etcd reaches only through the relay, at the URLs that it dials.
+    #[serde(default)]
+    pub relayed_to: Vec<Member>,
 }
 
 /// The CAs that a node uses now, by their fingerprints.

@@ -13,7 +13,7 @@ pub(super) fn advanced(context: &Context) -> Joins {
     let read = context.read();
     let has_failed = match (context.own_member(), read) {
         (Some(own), Some(read)) => match read.roster.member(own) {
-            Some(entry) => entry.learner && health::is_idle_for(context, context.stall()),
+            Some(entry) => entry.learner && is_getting_nowhere(context),
             None => known.has_failed,
         },
         _ => known.has_failed,
@@ -27,6 +27,12 @@ pub(super) fn advanced(context: &Context) -> Joins {
         has_failed,
         vacant_since: is_vacant.then(|| known.vacant_since.unwrap_or(context.seen.now)),
     }
+}
+
+/// This has to hold before the voters' agents remove the learner, however short `replaceAfter` is.
+fn is_getting_nowhere(context: &Context) -> bool {
+    let replace_after = context.seen.policy.replace_after.unwrap_or(Duration::MAX);
+    health::is_idle_for(context, context.stall().min(replace_after / 2))
 }
 
 /// Whether this node leaves the learner's place free for now.

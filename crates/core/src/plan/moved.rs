@@ -72,6 +72,40 @@ pub(super) fn has_missed_a_move(context: &Context, membership: &Membership) -> b
     })
 }
 
+/// The members that this node's etcd dials where they no longer are, while it is behind the relay.
+pub(super) fn relayed_to(context: &Context) -> Vec<Member> {
+    let is_relayed = context.running().is_some_and(|(launch, _)| launch.relayed);
+    let (true, Some(membership)) = (is_relayed, context.stored.role.membership()) else {
+        return Vec::new();
+    };
+    let has_moved = |member: &&Member| {
+        let mut urls = member.peer_urls.iter();
+        urls.any(|url| {
+            route(context, membership, member.id, url)
+                .moved_to
+                .is_some()
+        })
+    };
+    context
+        .memory
+        .dialled
+        .iter()
+        .filter(has_moved)
+        .cloned()
+        .collect()
+}
+
+/// The URLs at which other members' etcds still dial this one. TLS goes through the relay end to
+/// end, so this node's certificate has to cover them.
+pub(super) fn former_urls(context: &Context, membership: &Membership) -> Vec<Url> {
+    context
+        .fellow_reports()
+        .flat_map(|(_, report)| &report.relayed_to)
+        .filter(|entry| entry.id == membership.member)
+        .flat_map(|entry| entry.peer_urls.clone())
+        .collect()
+}
+
 /// Whether another voter has moved. A learner that has moved starts its join over, so the relay is
 /// of no use to it.
 pub(super) fn needs_relay(context: &Context, membership: &Membership) -> bool {

@@ -11,7 +11,7 @@ use super::{
     termination::{self, Termination},
     warnings,
 };
-use crate::model::{Blocker, ClusterId, Code, Member, MemberId, Report, Roster, listed};
+use crate::model::{Blocker, ClusterId, Code, Member, MemberId, Report, Roster, Url, listed};
 
 const SEE_THEIR_STATUS: &str = "Those nodes' own status says why.";
 
@@ -26,6 +26,8 @@ pub struct Outlook {
     pub cluster_blocker: Option<Blocker>,
     pub warnings: Vec<String>,
     pub routes: Vec<Route>,
+    /// Earlier URLs of this member, at which some other member still dials it.
+    pub former_urls: Vec<Url>,
     /// How far each reachable node's data goes. Empty while a quorum answers.
     pub holdings: Vec<LogPosition>,
     pub supersedes: Vec<ClusterId>,
@@ -64,6 +66,7 @@ pub(super) fn summarize(context: &Context) -> Outlook {
     };
     if let Some(membership) = context.stored.role.membership() {
         outlook.routes = moved::routes(context, membership);
+        outlook.former_urls = moved::former_urls(context, membership);
     }
     if context.seen.local.is_terminating {
         outlook.termination = Some(termination::progress(context));

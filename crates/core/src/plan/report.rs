@@ -2,7 +2,7 @@
 
 use super::{
     context::Context,
-    defrag, health, hold, neighbour, restart, setup,
+    defrag, health, hold, moved, neighbour, restart, setup,
     step::{Call, Step},
 };
 use crate::model::{Code, Moment, Report, Token, Trust};
@@ -51,6 +51,7 @@ pub(super) fn of(context: &Context) -> Report {
         revision_ceiling: context.stored.revision_ceiling,
         keeps_v2_entries: local.contents.keeps_v2_entries,
         advances: Some(health::advances(context)),
+        relayed_to: moved::relayed_to(context),
         leaving: context.is_leaving(),
         cluster_names: match local.cluster_name {
             Some(_) => neighbour::names(context),

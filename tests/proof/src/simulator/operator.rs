@@ -158,6 +158,7 @@ impl Operator {
             keeps_v2_entries: false,
             advances: None,
             leaving: false,
+            relayed_to: Vec::new(),
             cluster_names: Vec::new(),
             ..report
         }
