@@ -47,6 +47,11 @@ impl Stamp {
             ctime_nsec: file.ctime_nsec(),
         })
     }
+
+    /// When the file last changed, in seconds and nanoseconds.
+    pub fn changed(&self) -> (i64, i64) {
+        (self.ctime, self.ctime_nsec)
+    }
 }
 
 pub trait At<T> {

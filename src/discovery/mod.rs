@@ -85,7 +85,8 @@ impl Discoverer {
         let mut leads = configured_leads(config);
         leads.extend(hints);
         let mut discovery = Discovery {
-            is_configured: config.quorum.discovery.has_sources() || config.control_plane.is_some(),
+            has_sources: config.quorum.discovery.has_sources(),
+            has_endpoint: config.control_plane.is_some(),
             ..Discovery::default()
         };
         self.poller

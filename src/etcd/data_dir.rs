@@ -212,7 +212,9 @@ impl DataDir {
             .iter()
             .filter(is_incoming)
             .filter_map(|path| Stamp::of(path));
-        stamps.map(|stamp| stamp.size).max().unwrap_or(0)
+        // A transfer that a crash cut short leaves its file behind.
+        let newest = stamps.max_by_key(Stamp::changed);
+        newest.map_or(0, |stamp| stamp.size)
     }
 
     /// These change whenever etcd writes to any of its files.

@@ -134,8 +134,10 @@ pub struct Proposal {
 /// How the search for other nodes is going. The hosts that it found are [`Observation::peers`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
-    /// The config says where to look, with a source or a control-plane endpoint.
-    pub is_configured: bool,
+    /// The config has a list of hosts, or a way to get one.
+    pub has_sources: bool,
+    /// The config has a control-plane endpoint.
+    pub has_endpoint: bool,
     /// Some look-up has not finished yet.
     pub pending: bool,
     /// A source lists one of this node's own addresses.

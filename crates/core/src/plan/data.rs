@@ -36,9 +36,8 @@ pub(super) fn reconcile(context: &Context) -> Option<Decision> {
 /// Only the state said whether a recovery had been decided, and so which of two clusters this node
 /// is in.
 fn await_lost_recovery(context: &Context) -> Option<Decision> {
-    let local = &context.seen.local;
-    let damage = local.state_damage.as_ref()?;
-    if matches!(local.staged, Data::Empty | Data::Partial) || context.recovery().is_some() {
+    let damage = context.seen.local.state_damage.as_ref()?;
+    if !context.has_lost_a_recovery() || context.recovery().is_some() {
         return None;
     }
     let message = format!("{damage}, and a recovery was under way");

@@ -7,10 +7,12 @@ use super::{
     context::Context,
     memory::{Health, Run, Span},
 };
-use crate::model::{Cause, Culprit, Data, Failure, Launch, Moment, Progress, Stop};
+use crate::model::{Cause, Culprit, Data, Failure, Launch, Moment, Process, Progress, Stop};
 
 /// An etcd that has yet to answer gets this many times its patience to open its data.
 const PATIENCES_TO_OPEN: u32 = 6;
+/// A new leader sends its snapshot from the start. A member that needs more tries gets nowhere.
+const MAX_RESENDS: u32 = 3;
 
 /// The health to remember after this observation.
 pub(super) fn advanced(context: &Context) -> Health {
@@ -19,7 +21,9 @@ pub(super) fn advanced(context: &Context) -> Health {
     if health.member != context.own_member() {
         health = Health {
             member: context.own_member(),
-            advanced: now,
+            first_seen: now,
+            // A member with data is not new, however new its agent is.
+            advanced: (context.seen.local.data == Data::Empty).then_some(now),
             ..Health::default()
         };
     }
@@ -36,18 +40,39 @@ pub(super) fn advanced(context: &Context) -> Health {
     }
 
     let is_serving = context.is_answered();
-    let progress = progress(context, health.furthest);
-    if is_serving || progress > health.furthest || is_level_learner(context) {
-        health.advanced = now;
+    let has_progressed = note_progress(context, &mut health);
+    if is_serving || has_progressed || is_level_learner(context) {
+        health.advanced = Some(now);
     }
     if is_serving {
         health.starts = 0;
+        health.has_taken_snapshot = false;
     }
-    health.furthest = health.furthest.max(progress);
     health.serving_since = is_serving.then(|| health.serving_since.unwrap_or(now));
     health.quorum_since = context.read().map(|_| health.quorum_since.unwrap_or(now));
     health.damage = advanced_damage(context, &health);
+    health.retry_at = retry_at(context);
     health
+}
+
+/// Returns whether the member has come further than this agent had seen it come.
+fn note_progress(context: &Context, health: &mut Health) -> bool {
+    let earlier = health.furthest;
+    let progress = progress(context, earlier);
+    health.furthest = earlier.max(progress);
+
+    let has_started_over = (1..earlier.snapshot_bytes).contains(&progress.snapshot_bytes);
+    if progress.index > earlier.index {
+        health.resends = 0;
+        health.has_taken_snapshot |= earlier.snapshot_bytes > 0;
+    } else if has_started_over && health.resends < MAX_RESENDS {
+        health.resends += 1;
+        health.furthest = progress;
+    }
+
+    // The first look only shows where the member stood.
+    let is_first_look = earlier == Progress::default() && health.advanced.is_none();
+    progress > earlier && !is_first_look
 }
 
 /// A snapshot that arrives counts from the furthest index so far, whichever source gave that.
@@ -118,13 +143,23 @@ fn advanced_damage(context: &Context, health: &Health) -> Option<Span> {
         && context
             .running()
             .is_some_and(|(_, started)| has_lasted(started, context.patience()));
-    if has_served || has_run {
+    if has_served || has_run || context.fit_to_start().is_err() {
         return None;
     }
-    if exit_for_data(context).is_none() {
+    let has_just_exited = retry_at(context).is_some_and(|at| Some(at) != health.retry_at);
+    if !has_just_exited || exit_for_data(context).is_none() {
         return health.damage;
     }
     Some(Span::extended(health.damage, context.seen.now))
+}
+
+/// When etcd is started again, while it is down after an exit.
+fn retry_at(context: &Context) -> Option<Moment> {
+    let local = &context.seen.local;
+    match (&local.last_stop, &local.process) {
+        (Some(Stop::Exited(_)), Process::Stopped { retry_at }) => Some(*retry_at),
+        _ => None,
+    }
 }
 
 /// The launch that has just exited, if the member's data is to blame and nothing else may be.
@@ -161,26 +196,36 @@ pub(super) fn advances(context: &Context) -> bool {
     if !context.is_running() || (context.is_learner() && context.read().is_none()) {
         return false;
     }
-    context.seen.local.defragmenting || !is_idle_for(context, context.grace())
+    let has_advanced = !context.has_rested(context.memory.health.advanced, context.grace());
+    has_advanced || context.seen.local.defragmenting || is_opening(context)
 }
 
 /// Whether the member has neither served nor made progress for so long.
 pub(super) fn is_idle_for(context: &Context, time: Duration) -> bool {
-    context.time_since(context.memory.health.advanced) >= time && !is_opening(context)
+    idle_time(context) >= time && !is_opening(context)
 }
 
-/// Whether etcd is at work on its data, and has yet to answer. Only its first try gets that credit,
-/// or a slow crash loop would count as life.
+fn idle_time(context: &Context) -> Duration {
+    let health = &context.memory.health;
+    context.time_since(health.advanced.unwrap_or(health.first_seen))
+}
+
+/// Whether etcd is at work on its data, or on a snapshot that has arrived. Only its first try gets
+/// that credit, or a slow crash loop would count as life.
 fn is_opening(context: &Context) -> bool {
     let Some((_, started)) = context.running() else {
         return false;
     };
+    let local = &context.seen.local;
     let health = &context.memory.health;
-    let last_active = context.seen.local.vitals.last_active.max(started);
-    health.starts <= 1
-        && !has_answered(&health.run)
-        && context.time_since(last_active) < context.grace()
-        && context.time_since(started) < context.patience() * PATIENCES_TO_OPEN
+    let limit = context.patience() * PATIENCES_TO_OPEN;
+
+    let opens_data =
+        health.starts <= 1 && !has_answered(&health.run) && context.time_since(started) < limit;
+    let opens_snapshot =
+        health.has_taken_snapshot && local.last_failure.is_none() && idle_time(context) < limit;
+    let is_at_work = context.time_since(local.vitals.last_active.max(started)) < context.grace();
+    is_at_work && (opens_data || opens_snapshot)
 }
 
 fn has_answered(run: &Run) -> bool {

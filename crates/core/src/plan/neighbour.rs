@@ -28,17 +28,27 @@ pub(super) fn advanced(context: &Context) -> BTreeMap<ClusterId, Acquaintance> {
             acquaintances.insert(*cluster, known.clone());
         }
     }
+    let now = context.seen.now;
+    let known_cluster = context.stored.role.cluster();
+    let is_known_read = context
+        .reads()
+        .any(|read| Some(read.roster.cluster) == known_cluster);
     for read in context.reads() {
         let cluster = read.roster.cluster;
-        let known = context.memory.acquaintances.get(&cluster);
-        let since = known.map_or(context.seen.now, |known| known.since);
-        let reservation = reservation(context, read, since);
-        acquaintances.insert(cluster, Acquaintance { since, reservation });
+        let earlier = context.memory.acquaintances.get(&cluster);
+        let alone_since = earlier.and_then(|earlier| earlier.alone_since);
+        let mut acquaintance = Acquaintance {
+            since: earlier.map_or(now, |earlier| earlier.since),
+            alone_since: (!is_known_read).then(|| alone_since.unwrap_or(now)),
+            reservation: None,
+        };
+        acquaintance.reservation = reservation(context, read, &acquaintance);
+        acquaintances.insert(cluster, acquaintance);
     }
     acquaintances
 }
 
-fn reservation(context: &Context, read: Read, since: Moment) -> Option<Reservation> {
+fn reservation(context: &Context, read: Read, acquaintance: &Acquaintance) -> Option<Reservation> {
     let roster = read.roster;
     let known = context.stored.role.cluster();
     // A known ID outranks any name.
@@ -54,10 +64,11 @@ fn reservation(context: &Context, read: Read, since: Moment) -> Option<Reservati
     if !is_tied {
         return Some(Reservation::Unlisted);
     }
-    if let Some(reservation) = about_name(context, read, since) {
+    if let Some(reservation) = about_name(context, read, acquaintance.since) {
         return Some(reservation);
     }
-    let is_new = context.time_since(since) < FAMILIAR_AFTER;
+    // While both clusters answer, that is a split, and neither is joined.
+    let is_new = !context.has_rested(acquaintance.alone_since, FAMILIAR_AFTER);
     (known.is_some() && is_new).then_some(Reservation::Unfamiliar)
 }
 
@@ -72,11 +83,13 @@ fn hosts_of<'a>(context: &Context<'a>, cluster: ClusterId) -> impl Iterator<Item
 
 /// Whether this node's own config or past leads to the host.
 fn is_tie(context: &Context, peer: &Peer) -> bool {
+    let discovery = &context.seen.discovery;
     match peer.origin {
         Origin::Listed | Origin::Hint | Origin::Own => true,
-        Origin::Member => context.stored.role.cluster().is_some(),
+        // A former member's address may have gone to a neighbour, so a source has the last word.
+        Origin::Member => context.stored.role.cluster().is_some() && !discovery.has_sources,
         // A node that has nowhere to look can only be found.
-        Origin::Caller => !context.seen.discovery.is_configured,
+        Origin::Caller => !discovery.has_sources && !discovery.has_endpoint,
         Origin::Referred => false,
     }
 }
@@ -103,7 +116,7 @@ fn about_name(context: &Context, read: Read, since: Moment) -> Option<Reservatio
 
     let was_asked = |voter: &&Member| {
         let mut hosts = context.others().filter(|peer| peer.hosts(voter));
-        context.is_registered_here(voter) || hosts.any(|peer| peer.agent.is_some())
+        context.is_registered_here(voter) || hosts.any(|peer| peer.agent_asked_since(since))
     };
     let has_no_agents = theirs.is_none() && unheard.iter().all(was_asked);
     let is_waiting = !has_no_agents && context.time_since(since) < VETTING;
@@ -132,11 +145,15 @@ pub(super) fn may_believe(context: &Context, peer: &Peer, report: &Report) -> bo
 /// referred to refers to nobody, so that a cluster is forgotten once nothing else leads to it.
 pub(super) fn referrals(context: &Context) -> Vec<Member> {
     let mut voters = Vec::new();
-    for peer in context.others().filter(|peer| is_tie(context, peer)) {
+    for peer in context.others() {
         if let Some(roster) = peer.roster()
+            && peer.origin != Origin::Referred
             && context.reservation_about(roster.cluster).is_some()
         {
-            voters.extend(roster.voters().cloned());
+            // Only a look-up shows whether a member's name stands for this node.
+            let has_name = |voter: &Member| voter.host_names().next().is_some();
+            let is_worth_asking = |voter: &&Member| is_tie(context, peer) || has_name(voter);
+            voters.extend(roster.voters().filter(is_worth_asking).cloned());
         }
     }
     voters

@@ -10,6 +10,10 @@ use crate::model::{Role, Stored};
 
 /// `None` when the stored state is up to date.
 pub(super) fn step(context: &Context) -> Option<Step> {
+    // A new file would hide that it was damaged, and so make the operator's choice.
+    if context.has_lost_a_recovery() {
+        return None;
+    }
     let mut next = context.stored.clone();
     next.rollout.marks.clone_from(&context.memory.trials.marks);
     if let Some(setup) = trial::newly_served(context) {

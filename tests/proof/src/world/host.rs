@@ -234,7 +234,7 @@ impl Host {
             policy,
             local: self.local(etcd_since),
             discovery: Discovery {
-                is_configured: true,
+                has_sources: true,
                 lists_this_node: true,
                 ..Discovery::default()
             },

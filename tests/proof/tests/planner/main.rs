@@ -3,6 +3,7 @@
 
 mod alarms;
 mod doubt;
+mod healing;
 mod pauses;
 mod review;
 mod scene;

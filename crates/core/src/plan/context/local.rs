@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::Context;
 use crate::model::{
-    Blocker, Code, EtcdView, Launch, Moment, Operation, Origin, Peer, Placement, Probe, Process,
-    Rebuff, Recovery, Roster, Setup, Stop, Token,
+    Blocker, Code, Data, EtcdView, Launch, Moment, Operation, Origin, Peer, Placement, Probe,
+    Process, Rebuff, Recovery, Roster, Setup, Stop, Token,
 };
 
 impl<'a> Context<'a> {
@@ -20,6 +20,12 @@ impl<'a> Context<'a> {
             Some(fault) => Err(fault.clone()),
             None => Ok(placement),
         }
+    }
+
+    /// Whether a recovery has left its data, and the state that went with it cannot be read.
+    pub fn has_lost_a_recovery(&self) -> bool {
+        let local = &self.seen.local;
+        local.state_damage.is_some() && !matches!(local.staged, Data::Empty | Data::Partial)
     }
 
     pub fn advertised(&self) -> &'a [IpAddr] {

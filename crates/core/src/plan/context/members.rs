@@ -137,15 +137,30 @@ impl<'a> Context<'a> {
             return true;
         }
         let shows_life = || self.shows_life(roster.cluster, member);
+        let may_catch_up = member.learner && !self.is_seen_to_lag(roster, member);
         let Some(report) = self.claimant(roster.cluster, member.id) else {
             // Where a firewall hides the client port, nothing can tell whether a voter serves.
             let mut hosts = self.others().filter(|peer| peer.hosts(member));
-            return (member.learner || hosts.any(is_client_port_hidden)) && shows_life();
+            return (may_catch_up || hosts.any(is_client_port_hidden)) && shows_life();
         };
         match report.advances {
             Some(advances) => advances,
-            None => (member.learner || report.fragmented) && shows_life(),
+            None => (may_catch_up || report.fragmented) && shows_life(),
         }
+    }
+
+    /// Whether the member's etcd names an earlier log entry than any voter's. Whether that entry
+    /// changes then shows if it lives.
+    fn is_seen_to_lag(&self, roster: &Roster, member: &Member) -> bool {
+        let indexes = self
+            .reads_of(roster.cluster)
+            .map(|read| read.etcd.raft_index);
+        let Some(level) = indexes.min() else {
+            return false;
+        };
+        self.others().filter_map(Peer::etcd_view).any(|view| {
+            view.cluster == roster.cluster && view.member == member.id && view.raft_index < level
+        })
     }
 
     /// The roster's voters that show no life.

@@ -38,6 +38,11 @@ pub(super) fn decide(
     {
         return Decision::act(phase, reason, Step::StopEtcd);
     }
+    if is_full(context, read) {
+        let message = "the only voter's agent has to say that it still leaves";
+        let hint = "See that node's status. Raise size if this node is to join beside it.";
+        return Decision::wait(phase, Blocker::new(Code::ClusterFull, message, hint));
+    }
     if phase != Phase::Learner || !has_caught_up(context, read) {
         let blocker = context.etcd_failed().unwrap_or_else(|| {
             Blocker::passing(Code::CatchingUp, "etcd is catching up with the leader")
@@ -69,11 +74,21 @@ fn reason_to_withdraw(
         let message = "the address changed, so the join starts over";
         return Some(Blocker::passing(Code::Changing, message));
     }
-    if read.roster.voters().count() >= context.size_limit(read.roster) {
+    if is_full(context, read) && !may_be_heir(context, read) {
         let message = "the cluster filled up during the join";
         return Some(Blocker::passing(Code::ClusterFull, message));
     }
     None
+}
+
+fn is_full(context: &Context, read: Read) -> bool {
+    read.roster.voters().count() >= context.size_limit(read.roster)
+}
+
+/// The silence of the only voter's agent does not show that it has stopped leaving.
+fn may_be_heir(context: &Context, read: Read) -> bool {
+    let voters: Vec<&Member> = read.roster.voters().collect();
+    matches!(voters[..], [only] if context.claimant(read.roster.cluster, only.id).is_none())
 }
 
 /// No quorum counts on a learner, so its restart needs no turn.

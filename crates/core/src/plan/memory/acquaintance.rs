@@ -6,6 +6,8 @@ use crate::model::Moment;
 pub(in crate::plan) struct Acquaintance {
     /// Since when it has answered.
     pub since: Moment,
+    /// Since when it has answered and the cluster that this node knows has not.
+    pub alone_since: Option<Moment>,
     /// `None` if this node may join it.
     pub reservation: Option<Reservation>,
 }

@@ -12,8 +12,14 @@ pub(in crate::plan) struct Health {
     pub member: Option<MemberId>,
     /// The furthest that it has come. Work that a crash makes it repeat is no progress.
     pub furthest: Progress,
-    /// When it last served or made progress, or else when this agent first saw it.
-    pub advanced: Moment,
+    /// When this agent first saw it.
+    pub first_seen: Moment,
+    /// When it last served, made progress or was new.
+    pub advanced: Option<Moment>,
+    /// How often a snapshot has started over since its log last grew.
+    pub resends: u32,
+    /// A snapshot has arrived whole since it last served.
+    pub has_taken_snapshot: bool,
     /// Since when it has served without a break.
     pub serving_since: Option<Moment>,
     /// Since when its cluster has been read without a break.
@@ -22,6 +28,8 @@ pub(in crate::plan) struct Health {
     pub starts: u32,
     /// The first and the latest start that its data brought to an end.
     pub damage: Option<Span>,
+    /// Tells the latest exit from the next.
+    pub retry_at: Option<Moment>,
     pub run: Run,
 }
 
