@@ -17,7 +17,7 @@ const OF_THE_HOST: [&str; 10] = [
 ];
 
 /// The packages that read the database and the log, and their words for damage.
-const OF_THE_DATA: [&str; 14] = [
+const OF_THE_DATA: [&str; 20] = [
     "bbolt",
     "/mvcc",
     "/wal.",
@@ -25,7 +25,13 @@ const OF_THE_DATA: [&str; 14] = [
     "/raft/v3.",
     "wal:",
     "walpb",
+    "open wal",
+    "read wal",
+    "repair wal",
     "snap:",
+    "recover from snapshot",
+    "proto:",
+    "unmarshal",
     "database",
     "backend",
     "corrupt",
@@ -44,5 +50,24 @@ pub fn culprit(account: &str) -> Culprit {
         Culprit::Data
     } else {
         Culprit::Unknown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_cannot_be_decoded_is_damage_unless_the_kernel_refused() {
+        for account in [
+            "failed to read WAL, cannot be repaired: unexpected EOF",
+            "failed to repair WAL: proto: illegal wireType 7",
+            "failed to unmarshal mvccpb.KeyValue",
+        ] {
+            assert_eq!(culprit(account), Culprit::Data, "{account}");
+        }
+        let refused = "failed to open WAL: permission denied";
+        assert_eq!(culprit(refused), Culprit::Host);
+        assert_eq!(culprit("signal: killed"), Culprit::Unknown);
     }
 }
