@@ -35,15 +35,15 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use certificates::CertManager;
 pub use change_log::ChangeLog;
-use channels::{Command, Inbox, Inputs, Outputs};
+use channels::{ApplyError, Command, Inbox, Inputs, Outputs};
 use clock::Clock;
 pub use clock::wall_millis;
 pub use config_source::{ConfigError, ConfigSource};
 use defragment::Defragmenter;
 use disk_work::{DiskStep, Premise};
 use failed_step::FailedStep;
-use local_etcd::LocalEtcd;
 pub use local_etcd::VOTER_GRACE;
+use local_etcd::{DISK_PATIENCE, LocalEtcd};
 use network::Network;
 use offers::Offers;
 pub use power::{Erase, Power, PowerAction, PowerSwitch, ask_systemd, erase};
@@ -60,6 +60,7 @@ use crate::{
     cloud::Cloud,
     config::Config,
     counters::{Action, Counters},
+    errand,
     etcd::offline,
     model::{Observation, Operation, Process, Recovery, Staging, Token},
     paths::Paths,
@@ -221,9 +222,10 @@ impl Agent {
     /// Goes once round the loop. Returns how long the next tick can wait if nothing happens.
     async fn tick(&mut self) -> Duration {
         self.outputs.heartbeat.note_tick();
+        self.finish_late_store().await;
         let refreshed = self.refresh().await;
         let Some(seen) = refreshed.and_then(|refreshed| self.observe(refreshed)) else {
-            self.publish_wait_for_first_look();
+            self.await_first_look();
             return Pace::BRISK.tick;
         };
         let plan = self.plan(&seen);
@@ -236,7 +238,10 @@ impl Agent {
         self.answer(&seen, &plan);
         let pace = Pace::choose(&plan, seen.now.since(self.network.changed_at));
         self.network.probes.set_pace(pace);
-        self.etcd.tend_relay(&self.outlook.routes).await;
+        // An etcd that is being started has its relay already, and is not known to run yet.
+        if self.disk_step.is_none() {
+            self.etcd.tend_relay(&self.outlook.routes).await;
+        }
 
         let Some(step) = plan.step else {
             return idle_pause(&seen, pace);
@@ -248,6 +253,21 @@ impl Agent {
         }
         self.execute(step).await;
         Duration::ZERO
+    }
+
+    /// There is no plan before the disk has answered once, so operators are told of the disk.
+    fn await_first_look(&mut self) {
+        let Some(blocker) = self.disk_hang() else {
+            return;
+        };
+        if let Some(pending) = self.pending.take() {
+            let refusal = Answer::Refused(blocker.message.clone());
+            pending.reply.send(refusal).ok();
+        }
+        if let Some(applied) = self.offers.applied.take() {
+            applied.reply.send(Err(ApplyError::DiskHangs)).ok();
+        }
+        self.publish_only(blocker);
     }
 
     fn plan(&mut self, seen: &Observation) -> Plan {
@@ -285,7 +305,7 @@ impl Agent {
                 source,
                 recovery,
                 reply,
-            } => self.accept_recovery(source, recovery, reply),
+            } => self.accept_recovery(source, recovery, reply).await,
             Command::PowerDown(action) => self.power_action = Some(action),
         }
     }
@@ -295,7 +315,7 @@ impl Agent {
         self.network.reprobe();
     }
 
-    fn accept_recovery(
+    async fn accept_recovery(
         &mut self,
         source: RestoreSource,
         recovery: Recovery,
@@ -303,8 +323,9 @@ impl Agent {
     ) {
         // A node that cannot restore at all says so before the operator confirms, or etcd is
         // stopped.
-        if let Some(binary) = self.etcd.installed()
-            && let Err(error) = offline::restorer(binary)
+        if let Some(binary) = self.etcd.installed().cloned()
+            && let Some(Err(error)) =
+                errand::bounded(DISK_PATIENCE, move || offline::restorer(&binary)).await
         {
             reply.send(Answer::Refused(error.to_string())).ok();
             return;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::{Agent, local_etcd::Sight, refresh::Refreshed};
 use crate::{
     backup,
-    model::{Local, Observation},
+    model::{Local, Observation, Stop},
     random,
 };
 
@@ -22,6 +22,14 @@ impl Agent {
             asks_again: refreshed.asks_again,
             entropy: random::token(),
         })
+    }
+
+    /// An exit is not told until the disk has been seen since, because the disk may be its cause.
+    fn judged_stop(&self) -> Option<Stop> {
+        match &self.etcd.process.last_stop {
+            Some(Stop::Exited(_)) if self.waits_for_disk() => None,
+            stop => stop.clone(),
+        }
     }
 
     fn observe_local(&self, refreshed: &Refreshed, sight: &Sight) -> Local {
@@ -45,7 +53,7 @@ impl Agent {
             data: sight.data.clone(),
             contents: sight.contents.clone(),
             process: etcd.process.state(),
-            last_stop: etcd.process.last_stop.clone(),
+            last_stop: self.judged_stop(),
             runs_on_expired_ca: etcd.runs_on_expired_ca(),
             has_ca_expired: config.etcd_ca.not_after < SystemTime::now(),
             last_failure: etcd.process.last_failure.clone(),

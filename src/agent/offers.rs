@@ -6,6 +6,8 @@ use super::{
 };
 use crate::{
     config::{Config, SubnetError},
+    disk::DiskError,
+    errand::Errand,
     model::{Blocker, Code, Moment},
 };
 
@@ -41,6 +43,8 @@ pub struct Reloaded {
 pub struct Offers {
     pub applied: Option<Applied>,
     pub reloaded: Option<Reloaded>,
+    /// The storing of a config that has outlasted its operator's wait.
+    pub late_store: Option<Errand<Result<(), DiskError>>>,
     /// Why the config file was last not taken.
     pub reload_error: Option<ReloadError>,
     /// An operator has given the same config again, and the planner has yet to hear of it.

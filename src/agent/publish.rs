@@ -9,7 +9,7 @@ use super::{Agent, certificates::client_group, clock::date};
 use crate::{
     config::Config,
     disk::{self, Owner},
-    model::{CLIENT_PORT, Moment, Observation, Phase},
+    model::{Blocker, CLIENT_PORT, Moment, Observation, Phase},
     plan::{Outlook, Plan},
     status::{Endpoint, MemberHealth, Status, StoreStatus},
 };
@@ -40,12 +40,11 @@ impl Agent {
         }
     }
 
-    pub(super) fn publish_wait_for_first_look(&mut self) {
-        if let Some(blocker) = self.disk_hang() {
-            let status = Status::bare(Phase::Waiting, self.store.stored().node, blocker);
-            self.change_log.follow(&status, &self.outputs.events);
-            self.outputs.status.send_replace(Arc::new(status));
-        }
+    /// For an agent that knows nothing else yet.
+    pub(super) fn publish_only(&mut self, blocker: Blocker) {
+        let status = Status::bare(Phase::Waiting, self.store.stored().node, blocker);
+        self.change_log.follow(&status, &self.outputs.events);
+        self.outputs.status.send_replace(Arc::new(status));
     }
 
     fn status(&self, seen: &Observation, plan: &Plan) -> Status {

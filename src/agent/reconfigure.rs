@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::{Config, SubnetError},
-    errand,
+    errand::{self, Errand},
     model::{Moment, Observation, Proposal},
     net::Address,
     plan::Review,
@@ -64,6 +64,10 @@ impl Agent {
     async fn check_applied(&self, new: &NewConfig) -> Result<(), ApplyError> {
         if new.is_insecure {
             return Err(ApplyError::Closed);
+        }
+        // The earlier config might still overwrite this one.
+        if self.offers.late_store.is_some() {
+            return Err(ApplyError::DiskHangs);
         }
         self.check_subnets(&new.config)?;
 
@@ -128,7 +132,7 @@ impl Agent {
 
     /// Returns what to tell the operator.
     async fn store_accepted(
-        &self,
+        &mut self,
         new: &NewConfig,
         restarts_etcd: bool,
     ) -> Result<String, ApplyError> {
@@ -143,9 +147,23 @@ impl Agent {
             ));
         }
         let (source, text) = (self.source.clone(), new.text.clone());
-        let stored = errand::bounded(PATIENCE, move || source.store(&text)).await;
-        stored.ok_or(ApplyError::DiskHangs)??;
+        let mut storing = Errand::start(async move { source.store(&text) });
+        let Some(stored) = storing.within(PATIENCE).await else {
+            self.offers.late_store = Some(storing);
+            return Err(ApplyError::StoreHangs);
+        };
+        stored?;
         Ok(format!("Applied without a reboot: {effect}."))
+    }
+
+    /// The config in force has to be the one that the next start would read.
+    pub(super) async fn finish_late_store(&mut self) {
+        if let Some(storing) = &mut self.offers.late_store
+            && storing.within(PATIENCE).await.is_some()
+        {
+            self.offers.late_store = None;
+            self.reload().await;
+        }
     }
 
     async fn review_reloaded(&mut self, seen: &Observation) -> bool {

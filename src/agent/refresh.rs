@@ -34,7 +34,7 @@ pub struct Refreshed {
 }
 
 impl Agent {
-    /// `None` until the disk has been looked at once.
+    /// `None` while an adopted etcd has yet to be looked at.
     pub(super) async fn refresh(&mut self) -> Option<Refreshed> {
         self.finish_disk_step().await;
         self.refresh_names();
@@ -47,7 +47,9 @@ impl Agent {
         let is_learner = entry.is_some_and(|entry| entry.learner);
         self.look_at_disk(is_learner).await;
         // Certificates for the wrong user would lock out an etcd that was adopted.
-        self.etcd.sight.as_ref()?;
+        if self.etcd.sight.is_none() && self.etcd.is_running() {
+            return None;
+        }
 
         // Nothing below waits, so all of it is of one moment.
         let now = self.clock.now();

@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use super::{
     Agent,
     channels::OWN_ETCD,
+    disk_work::DiskStep,
     local_etcd::{STALLED_GRACE, VOTER_GRACE},
     probe::Pace,
 };
@@ -17,11 +18,21 @@ use crate::{
 };
 
 const TRANSFEREE_PATIENCE: Duration = Duration::from_secs(2);
+const STEP_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Agent {
     pub(super) async fn shut_down(&mut self) {
         if let Some(pending) = &mut self.pending {
             pending.recovering = None;
+        }
+        // A reset must not erase files that a step or an etcd has yet to write.
+        let erases = self
+            .power_action
+            .is_some_and(|action| action.erase.is_some());
+        let patience = if erases { Duration::MAX } else { STEP_PATIENCE };
+        if self.disk_step.is_some() {
+            let ended = DiskStep::ended(&mut self.disk_step);
+            timeout(patience, ended).await.ok();
         }
         // An etcd that was being started has to be stopped too.
         self.finish_disk_step().await;
@@ -39,8 +50,10 @@ impl Agent {
         {
             tracing::info!(successor = %transferee, "handed over leadership");
         }
-        // An etcd that no kill ends is left to the init system.
-        self.stop_etcd(grace, None).await.ok();
+        // Short of a reset, an etcd that no kill ends is left to the init system.
+        if self.stop_etcd(grace, None).await.is_err() && erases {
+            self.etcd.process.ended().await;
+        }
         tracing::info!("stopped");
     }
 

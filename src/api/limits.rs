@@ -8,10 +8,14 @@ use tokio::{
 };
 use tonic::Status;
 
+use crate::errand;
+
 pub const MAX_REQUEST: usize = 64 << 10;
 /// For each message of a snapshot that is uploaded.
 pub const MAX_PIECE: usize = 1 << 20;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a caller may leave a stream's data unread.
+pub const UNREAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Operators' calls in progress, streams included.
 static CALLS: Semaphore = Semaphore::const_new(256);
@@ -20,6 +24,8 @@ static CALLS: Semaphore = Semaphore::const_new(256);
 static CONFIGS_FROM_OPERATORS: Semaphore = Semaphore::const_new(2);
 static CONFIGS_FROM_NODES: Semaphore = Semaphore::const_new(2);
 static SNAPSHOT_UPLOADS: Semaphore = Semaphore::const_new(1);
+/// Each of these holds a thread for as long as the disk hangs, even after its caller has gone.
+static DISK_WORK: Semaphore = Semaphore::const_new(32);
 
 /// What it was taken for counts against its limit until this is dropped.
 pub type Permit = SemaphorePermit<'static>;
@@ -35,7 +41,23 @@ pub async fn count_config(is_from_node: bool) -> Result<Permit, Status> {
     } else {
         &CONFIGS_FROM_OPERATORS
     };
-    match timeout(REQUEST_TIMEOUT, configs.acquire()).await {
+    await_room(configs).await
+}
+
+/// Runs the work on a thread of its own, so that a disk that hangs holds up only its caller.
+pub async fn on_disk<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Status>> + Send + 'static,
+) -> Result<T, Status> {
+    let permit = await_room(&DISK_WORK).await?;
+    errand::apart(async move {
+        let _permit = permit;
+        work.await
+    })
+    .await
+}
+
+async fn await_room(limit: &'static Semaphore) -> Result<Permit, Status> {
+    match timeout(REQUEST_TIMEOUT, limit.acquire()).await {
         Ok(Ok(permit)) => Ok(permit),
         _ => Err(busy()),
     }

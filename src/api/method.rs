@@ -11,13 +11,11 @@ use tonic::Status;
 
 use super::{
     access::Caller,
+    limits,
     messages::{Encoded, Input, Messages, decode, encode, only},
     node::Node,
 };
-use crate::{
-    errand,
-    rpc::{Signature, StreamOf},
-};
+use crate::rpc::{Signature, StreamOf};
 
 /// What a handler gets beside its request. The caller's roles have been checked.
 #[derive(Clone)]
@@ -143,11 +141,11 @@ impl Method {
         }
     }
 
-    /// Runs the handler on a thread of its own, so that a disk that hangs holds up only its caller.
+    /// For a handler that touches the disk, which may hang.
     pub fn on_disk(self) -> Method {
         let handler = self.handler;
         Method {
-            handler: Box::new(move |call, input| errand::apart(handler(call, input)).boxed()),
+            handler: Box::new(move |call, input| limits::on_disk(handler(call, input)).boxed()),
             ..self
         }
     }

@@ -46,7 +46,9 @@ impl From<ApplyError> for Status {
             | ApplyError::Flags { .. }
             | ApplyError::Install(_) => Status::invalid_argument(printable(&message)),
             ApplyError::Closed => Status::permission_denied(message),
-            ApplyError::Disk(_) | ApplyError::DiskHangs => Status::unavailable(message),
+            ApplyError::Disk(_) | ApplyError::DiskHangs | ApplyError::StoreHangs => {
+                Status::unavailable(message)
+            }
         }
     }
 }

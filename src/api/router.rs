@@ -111,7 +111,7 @@ impl Admitted {
         let reply = forward::dispatch(self.method, self.call, &metadata, input).await?;
         let mut reply = holding(reply, self.permit);
         if self.method.shape == Shape::Download {
-            reply = while_read(reply);
+            reply = while_read(reply, limits::UNREAD_TIMEOUT);
         }
         Ok(tonic::Response::new(reply))
     }

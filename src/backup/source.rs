@@ -8,9 +8,10 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 
-use super::{BackupError, ByteStream, file, hash};
+use super::{BackupError, ByteStream, file, hash, s3_client::TRANSFER_TIMEOUT};
 use crate::{
     disk::At,
+    errand,
     etcd::{Backend, admin},
     model::ClusterId,
     rpc::{Channel, while_read},
@@ -46,7 +47,8 @@ impl Snapshot {
             .boxed();
         Ok(Snapshot {
             size: status.db_size.try_into().unwrap_or(0),
-            pieces: while_read(pieces),
+            // A store may take this long over one part, and a caller has a shorter limit of its own.
+            pieces: while_read(pieces, TRANSFER_TIMEOUT),
         })
     }
 
@@ -74,10 +76,10 @@ pub fn copy_database(path: &Path) -> Result<Snapshot, BackupError> {
     let copy = file::pieces(database.try_clone().at("open", path)?, path, length);
 
     // This runs once the copy has ended, and yields either an error or nothing.
-    let check = stream::once(async move {
+    let check = stream::once(errand::apart(async move {
         let is_same = Backend::of(&database).is_some_and(|now| now.transaction == transaction);
         (!is_same).then_some(Err(BackupError::Changed))
-    });
+    }));
     let checked_copy = copy.chain(check.filter_map(future::ready)).boxed();
     Ok(Snapshot {
         size: length,

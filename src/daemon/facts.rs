@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
 
 use crate::{
+    errand,
     paths::Paths,
     platform::{Facts, Platform, PlatformError},
     warnings::Warnings,
@@ -13,6 +14,7 @@ use crate::{
 
 const SUBJECT: &str = "platform";
 const RETRY: Duration = Duration::from_secs(10);
+const SAVE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct HostFacts {
@@ -38,7 +40,9 @@ impl HostFacts {
         if facts == *self.latest.borrow() {
             return Ok(());
         }
-        if let Err(error) = facts.save(&self.paths) {
+        let (to_save, paths) = (facts.clone(), self.paths.clone());
+        let saved = errand::bounded(SAVE_PATIENCE, move || to_save.save(&paths)).await;
+        if let Some(Err(error)) = saved {
             let cause = error.to_string();
             tracing::warn!(cause, "the platform's facts are not saved");
         }

@@ -9,13 +9,12 @@ use futures_util::{
 use tokio::{sync::mpsc, time::timeout};
 use tonic::Status;
 
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// Drops the source once an item has waited for 20 s. A snapshot that is not read keeps etcd from
-/// reusing its pages, until the quota is gone. A reader that comes back gets an error, so that it
-/// does not take what it has for the whole.
+/// Drops the source once an item has waited for `patience`. A snapshot that is not read keeps etcd
+/// from reusing its pages, until the quota is gone. A reader that comes back gets an error, so that
+/// it does not take what it has for the whole.
 pub fn while_read<T, E>(
     mut source: BoxStream<'static, Result<T, E>>,
+    patience: Duration,
 ) -> BoxStream<'static, Result<T, E>>
 where
     T: Send + 'static,
@@ -25,7 +24,7 @@ where
     tokio::spawn(async move {
         let pump = async {
             while let Some(item) = source.next().await {
-                timeout(PATIENCE, sender.send(item)).await?.ok();
+                timeout(patience, sender.send(item)).await?.ok();
             }
             Ok::<(), tokio::time::error::Elapsed>(())
         };
@@ -35,7 +34,9 @@ where
         };
         drop(source);
         if is_stalled {
-            let message = "the stream was ended, since its data went unread for 20 s";
+            let seconds = patience.as_secs();
+            let message =
+                format!("the stream was ended, since its data went unread for {seconds} s");
             sender
                 .send(Err(Status::deadline_exceeded(message).into()))
                 .await
@@ -53,6 +54,8 @@ mod tests {
 
     use super::*;
 
+    const PATIENCE: Duration = Duration::from_secs(20);
+
     /// A hundred items, from a source that holds on to `pin`.
     fn numbers(pin: &Arc<()>) -> BoxStream<'static, Result<u32, Status>> {
         let pin = pin.clone();
@@ -61,6 +64,7 @@ mod tests {
                 .map(Ok)
                 .inspect(move |_| _ = &pin)
                 .boxed(),
+            PATIENCE,
         )
     }
 

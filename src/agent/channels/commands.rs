@@ -61,10 +61,10 @@ pub enum ApplyError {
     Flags { refusal: String },
     #[error("this node is not in maintenance mode, so it takes a config only with credentials")]
     Closed,
-    #[error(
-        "the disk does not answer; the config is not in force, and may yet be stored for the next start"
-    )]
+    #[error("the disk does not answer, so nothing was changed")]
     DiskHangs,
+    #[error("the disk does not answer; if it stores the config later, the node takes it then")]
+    StoreHangs,
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]

@@ -7,9 +7,8 @@ use tokio::time::sleep;
 use tonic::Status;
 
 use crate::{
-    api::{messages::Messages, method::Call},
+    api::{limits, messages::Messages, method::Call},
     disk::optional,
-    errand,
     ring::Ring,
     rpc::proto::machine::{Data, LogsRequest},
 };
@@ -59,12 +58,7 @@ fn from_file(path: PathBuf, extent: Extent) -> Messages<Vec<u8>> {
         extent,
         offset: None,
     };
-    let next = |mut reader: Reader| async move {
-        let piece = reader.next_piece().await?;
-        Ok(piece.map(|piece| (piece, reader)))
-    };
-    let pieces = stream::try_unfold(reader, move |reader| errand::apart(next(reader)));
-    pieces.boxed()
+    stream::try_unfold(reader, Reader::next_piece).boxed()
 }
 
 /// Opens the file anew for each piece, so that it follows a rotation.
@@ -76,15 +70,17 @@ struct Reader {
 }
 
 impl Reader {
-    async fn next_piece(&mut self) -> io::Result<Option<Vec<u8>>> {
+    async fn next_piece(mut self) -> Result<Option<(Vec<u8>, Reader)>, Status> {
         loop {
-            let piece = self.read_available()?;
+            let read = async move { Ok((self.read_available()?, self)) };
+            let (piece, reader) = limits::on_disk(read).await?;
             if !piece.is_empty() {
-                return Ok(Some(piece));
+                return Ok(Some((piece, reader)));
             }
-            if !self.extent.follows {
+            if !reader.extent.follows {
                 return Ok(None);
             }
+            self = reader;
             sleep(POLL).await;
         }
     }
