@@ -318,6 +318,7 @@ fn settings_are_read_from_both_their_old_and_new_places() {
     interfaces: [{interface: eth0, vip: {ip: 10.0.1.9}, vlans: [{vlanId: 4, vip: {ip: 10.0.1.8}}]}]
 cluster:
   ca: {crt: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}
+  clusterName: x
   controlPlane: {endpoint: 'https://[fd00::1]:6443'}
   network: {podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]}\n",
     );
@@ -356,6 +357,29 @@ cluster:
         .addresses;
     assert_eq!(old_form.advertised.len(), 1);
     assert_eq!(old_form.listen.len(), 0);
+}
+
+#[test]
+fn a_cluster_name_is_read_as_typed_or_warned_of() {
+    let named = |name: &str| {
+        let text = edited("cluster:\n", &format!("cluster:\n  clusterName: {name}\n"));
+        parse(&text).unwrap()
+    };
+    for (typed, name) in [
+        ("prod", Some("prod")),
+        ("' prod '", Some("prod")),
+        ("2024", Some("2024")),
+        ("''", None),
+    ] {
+        let config = named(typed);
+        assert_eq!(config.cluster_name.as_deref(), name, "{typed}");
+        assert_eq!(config.warnings, [], "{typed}");
+    }
+    for unusable in ["[prod]", &"x".repeat(254)] {
+        let config = named(unusable);
+        assert_eq!(config.cluster_name, None);
+        assert_eq!(config.warnings[0].key, "cluster.clusterName");
+    }
 }
 
 #[test]
