@@ -1,8 +1,8 @@
-//! An etcd, a binary, a disk or a client that hangs.
+//! An etcd, a binary or a disk that hangs.
 
 use std::{fs, process::Command};
 
-use lab::{Cluster, Installation, Node, ensure, eventually, founding, run, settle};
+use lab::{Cluster, Installation, Node, eventually, founding, run, settle};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -89,46 +89,5 @@ fn an_agent_whose_disk_hangs_still_stops_on_a_signal() {
         node.start(&lab.config(&founding(&[1])));
         node.waits_for("disk", "start etcd");
         assert!(node.end_agent(Signal::TERM).success());
-    });
-}
-
-#[test]
-fn a_snapshot_that_nobody_reads_is_ended() {
-    in_lab(|lab| {
-        let [mut node] = lab.nodes([1]);
-        node.start(&lab.config(&founding(&[1])));
-        settle([&node]);
-        for number in 0..40 {
-            eventually("a write", || node.etcd.add_ballast(number));
-        }
-
-        // talosctl writes to this name first, and here nobody reads it.
-        let pipe = lab.dir.join("backup.db.part");
-        run(Command::new("mkfifo").arg(&pipe)).succeeds();
-        let _unread = fs::File::options()
-            .read(true)
-            .write(true)
-            .open(&pipe)
-            .unwrap();
-        let address = node.address().to_string();
-        let mut client = lab.talosctl("os:admin");
-        client.args(["-e", &address, "-n", &address, "etcd", "snapshot"]);
-        let mut client = client.arg(lab.dir.join("backup.db")).spawn().unwrap();
-        eventually("etcd sends the snapshot", || {
-            let log = fs::read_to_string(node.root.join("var/log/quorumd/etcd.log")).unwrap();
-            ensure(log.contains("sending database snapshot"), ())
-        });
-
-        // A defragmentation waits for every open snapshot.
-        eventually("etcd's pages are free again", || {
-            let ran = node.talosctl("etcd defrag");
-            ensure(ran.ok, ran)
-        });
-        assert!(
-            client.try_wait().unwrap().is_none(),
-            "the client never stalled"
-        );
-        client.kill().unwrap();
-        client.wait().unwrap();
     });
 }

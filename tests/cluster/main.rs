@@ -23,6 +23,7 @@ mod recovery;
 mod rolling;
 mod talos;
 mod trials;
+mod unread;
 mod upkeep;
 mod versions;
 mod watching;

@@ -234,6 +234,16 @@ impl Gateway {
         }
     }
 
+    /// Asks for a snapshot, and reads only its first byte. It stays open for as long as the result
+    /// lives.
+    pub fn stall_snapshot(&self) -> impl Read + use<> {
+        let mut stream = self.connect(2379).unwrap();
+        let request = "POST /v3/maintenance/snapshot HTTP/1.0\r\nContent-Length: 2\r\n\r\n{}";
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_exact(&mut [0]).unwrap();
+        stream
+    }
+
     /// Deletes the ballast and compacts, which leaves the file as large as it was.
     pub fn drop_ballast(&self) {
         let range = json!({"key": BASE64_STANDARD.encode("ballast/"), "range_end": BASE64_STANDARD.encode("ballast0")});

@@ -10,7 +10,7 @@ mod steps;
 use std::time::Duration;
 
 pub use self::{
-    host::{Ailment, Fragmentation, Host},
+    host::{Ailment, Bloat, Fragmentation, Host},
     probes::{answer, rebuff, refusal},
 };
 use crate::{etcd::Cluster, model::*};

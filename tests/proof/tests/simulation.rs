@@ -41,6 +41,8 @@ const FLOORS: &[(Event, u64)] = &[
     (Event::Vacated, 120),
     (Event::Terminated, 80),
     (Event::HungEtcdRestarted, 240),
+    (Event::StalledClientCutOff, 20),
+    (Event::PinnedPagesFreed, 20),
     (Event::DamagedMemberWithdrew, 250),
     (Event::RemainsSetAside, 220),
     (Event::RunningVoterReplaced, 45),

@@ -86,7 +86,7 @@ fn no_space_advice(context: &Context, roster: &Roster) -> String {
     }
     let is_full = context
         .reads_of(roster.cluster)
-        .any(|read| read.etcd.database.in_use > defrag::size_limit(context));
+        .any(|read| defrag::is_full(context, roster, read.etcd));
     if is_full {
         return format!(
             "Its data fills over 90% of the quota of {}. {MAKE_ROOM}",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::Context;
-use crate::model::{Database, Roster, Setup};
+use crate::model::{Database, EtcdView, Moment, Peer, Roster, Setup};
 
 /// Routine work has to free half of the file, and this much.
 const WORTHWHILE: u64 = 32 << 20;
@@ -27,19 +27,64 @@ pub(super) fn size_limit(context: &Context) -> u64 {
     quota(context) / 10 * 9
 }
 
+/// When this agent last had a snapshot open that may have brought on the alarm. etcd counts the
+/// pages that a snapshot has pinned as used until a later write, and under the alarm none comes.
+pub(super) fn pinned(context: &Context) -> Option<Moment> {
+    let local = &context.seen.local;
+    let upkeep = &context.memory.upkeep;
+    if upkeep.no_space {
+        let is_rewritten = |pinned: Moment| {
+            let ended = upkeep.defragmented.filter(|ended| *ended >= pinned);
+            ended.is_some_and(|ended| has_fresh_size(context, ended))
+        };
+        upkeep.pinned.filter(|pinned| !is_rewritten(*pinned))
+    } else if local.snapshotting {
+        Some(context.seen.now)
+    } else {
+        let is_recent = |pinned: &Moment| context.time_since(*pinned) < context.grace();
+        upkeep.pinned.filter(is_recent)
+    }
+}
+
+fn has_fresh_size(context: &Context, defragmented: Moment) -> bool {
+    let is_asked = |own: &Peer| own.etcd_asked_since(defragmented);
+    !context.seen.local.defragmenting && context.own().is_some_and(is_asked)
+}
+
+/// How much of a member's file holds data. Its own count may include [`pinned`] pages, so under
+/// the alarm a voter that holds the same data in far less is believed.
+fn in_use(context: &Context, roster: &Roster, view: &EtcdView) -> u64 {
+    let Database { size, in_use } = view.database;
+    context
+        .reads_of(roster.cluster)
+        .filter(|read| roster.no_space && read.etcd.revision == view.revision)
+        .map(|read| read.etcd.database.in_use)
+        .filter(|theirs| *theirs < in_use.saturating_sub(size / 10))
+        .min()
+        .unwrap_or(in_use)
+}
+
+/// Whether a member's data leaves less than a tenth of the quota, so that no defragmentation helps.
+pub(super) fn is_full(context: &Context, roster: &Roster, view: &EtcdView) -> bool {
+    context.memory.upkeep.pinned.is_none() && in_use(context, roster, view) > size_limit(context)
+}
+
 /// This member's database, if rewriting it would free a worthwhile share.
 fn wasteful(context: &Context, roster: &Roster) -> Option<Database> {
     let own = context.own()?;
     if !own.etcd_asked_since(context.memory.upkeep.defragmented.unwrap_or_default()) {
         return None;
     }
-    let database = own.etcd_view()?.database;
+    let view = own.etcd_view()?;
+    let database = Database {
+        in_use: in_use(context, roster, view),
+        ..view.database
+    };
     let unused = database.size.saturating_sub(database.in_use);
 
     let is_worthwhile = if roster.no_space {
-        let limit = size_limit(context);
-        let ends_alarm = database.size > limit && database.in_use <= limit;
-        unused > database.size / 10 || ends_alarm
+        let may_end_alarm = database.size > size_limit(context) && !is_full(context, roster, view);
+        unused > database.size / 10 || may_end_alarm
     } else {
         unused > (database.size / 2).max(WORTHWHILE)
     };

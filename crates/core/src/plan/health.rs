@@ -253,12 +253,19 @@ pub(super) fn hangs(context: &Context) -> bool {
     let run = &context.memory.health.run;
     // An etcd that was adopted has had its time to start.
     let has_started = has_answered(run) || started == Moment::default();
-    let limit = if has_started {
+    let local = &context.seen.local;
+    let limit = if local.defragmenting {
+        // A defragmentation waits for any client of etcd that has a snapshot open. Only while that
+        // keeps the cluster from taking writes is it worth a restart to cut the client off.
+        if !context.memory.upkeep.no_space {
+            return false;
+        }
+        context.patience()
+    } else if has_started {
         context.grace()
     } else {
         context.patience() * PATIENCES_TO_OPEN
     };
-    let local = &context.seen.local;
-    let is_at_work = local.defragmenting || context.time_since(local.vitals.last_active) < limit;
+    let is_at_work = context.time_since(local.vitals.last_active) < limit;
     Span::length(run.mute) >= limit && !is_at_work
 }

@@ -122,6 +122,12 @@ fn notice_upkeep(memory: &mut Memory, stored: &Stored, seen: &Observation) {
         memory.acted = seen.now;
     }
 
+    let context = Context::new(stored, seen, memory);
+    let pinned = defrag::pinned(&context);
+    let no_space = context.own_roster().map(|roster| roster.no_space);
+    memory.upkeep.pinned = pinned;
+    memory.upkeep.no_space = no_space.unwrap_or(memory.upkeep.no_space);
+
     let is_due = defrag::is_due(&Context::new(stored, seen, memory));
     let upkeep = &mut memory.upkeep;
     upkeep.fragmented_since = is_due.then_some(upkeep.fragmented_since.unwrap_or(seen.now));

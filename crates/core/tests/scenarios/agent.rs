@@ -40,6 +40,7 @@ pub struct Agent {
     planner: Planner,
     request: Option<Request>,
     retry_at: Option<Moment>,
+    is_defragmenting: bool,
     staging: Staging,
     build: Option<Build>,
 }
@@ -71,6 +72,8 @@ impl Agent {
     pub fn advance(&mut self, world: &mut World, host: usize) {
         let now = self.now + TICK;
         self.now = now;
+        self.is_defragmenting = world.hosts[host].is_defragmenting();
+        world.hosts[host].finish_defragmentation();
 
         let Some(build) = self.build.take_if(|build| build.done_at <= now) else {
             return;
@@ -138,6 +141,7 @@ impl Agent {
     fn add_own_state(&mut self, seen: &mut Observation) {
         seen.request = self.request;
         seen.local.staging = self.staging.clone();
+        seen.local.defragmenting = self.is_defragmenting;
 
         let has_exited = matches!(seen.local.last_stop, Some(Stop::Exited(_)));
         if has_exited && let Process::Stopped { retry_at } = &mut seen.local.process {

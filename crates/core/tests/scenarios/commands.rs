@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use proof::{etcd, setups, world::Ailment};
+use proof::{
+    etcd, setups,
+    world::{Ailment, Bloat},
+};
 use quorumd_core::model::{Data, MemberId, NodeId, Operation, Origin, Recovery, Setup, Token};
 
 use crate::{
@@ -110,6 +113,7 @@ fn change_world(cluster: &mut Cluster, phrase: &[&str]) -> Result<(), ScenarioEr
             cluster.world.database_bytes = Setup::default().quota();
             etcd_cluster(cluster)?.roster.no_space = true;
         }
+        ["raise", "the", "NOSPACE", "alarm"] => etcd_cluster(cluster)?.roster.no_space = true,
         ["shrink", "the", "database"] => cluster.world.database_bytes = SMALL_DATABASE,
         ["disarm", "the", "CORRUPT", "alarm"] => etcd_cluster(cluster)?.roster.corrupt.clear(),
         _ => return Err(ScenarioError::UnknownCommand),
@@ -186,6 +190,9 @@ fn change_health(cluster: &mut Cluster, phrase: &[&str], host: usize) -> Result<
         ["freeze", "etcd", "on"] => own.ailment = Some(Ailment::Frozen),
         ["deafen", "etcd", "on"] => own.ailment = Some(Ailment::Deaf),
         ["starve", "etcd", "of", "memory", "on"] => own.ailment = Some(Ailment::Crashing),
+        ["open", "a", "snapshot", "on"] => own.bloat = Some(Bloat::HeldByAgent),
+        ["open", "a", "direct", "snapshot", "on"] => own.bloat = Some(Bloat::HeldByClient),
+        ["close", "the", "snapshot", "on"] => own.bloat = Some(Bloat::Released),
         ["repair"] => own.ailment = None,
         _ => return change_setup(cluster, phrase, host),
     }

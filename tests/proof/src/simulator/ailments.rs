@@ -7,7 +7,7 @@ use super::{Event, Simulation};
 use crate::{
     model::*,
     plan::{Call, Step},
-    world::{Ailment, Broken, Host},
+    world::{Ailment, Bloat, Broken, Host},
 };
 
 /// How long the operator leaves the agents to work round a faulty machine, before seeing whether
@@ -33,6 +33,27 @@ impl Simulation {
         if self.world.hosts[host].has_damaged_data() {
             self.history.wipes += 1;
             self.kill_etcd(host);
+        }
+    }
+
+    /// A client of etcd leaves its snapshot unread, and may go away once the alarm is raised.
+    pub(super) fn stall_snapshot(&mut self, host: usize) {
+        if self.operator.is_idle() && self.world.is_voter(host) {
+            let bloat = self.random.choice([Bloat::HeldByClient, Bloat::Released]);
+            self.world.bloat(host, bloat.unwrap());
+        }
+    }
+
+    /// The agents end an alarm only in full health, and no node can join under one.
+    pub(super) fn end_alarm_by_hand(&mut self, waited: Duration) {
+        if waited < 2 * PATIENCE || !self.operator.is_idle() {
+            return;
+        }
+        for host in &mut self.world.hosts {
+            host.bloat = None;
+        }
+        for cluster in &mut self.world.clusters {
+            cluster.roster.no_space = false;
         }
     }
 
@@ -89,6 +110,12 @@ impl Simulation {
         match step {
             Step::StopEtcd if own.ailment == Some(Ailment::Frozen) => {
                 self.events.insert(Event::HungEtcdRestarted);
+            }
+            Step::StopEtcd if own.waits_for_client() => {
+                self.events.insert(Event::StalledClientCutOff);
+            }
+            Step::Defragment(_) if own.bloat == Some(Bloat::Released) => {
+                self.events.insert(Event::PinnedPagesFreed);
             }
             // No agent can tell an ailment from a bad setup: not its own, and not that of the only
             // other voter.

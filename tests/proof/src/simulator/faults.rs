@@ -45,6 +45,7 @@ faults! {
     Swap: 1,
     NewIdentity: 1,
     Compact: 1,
+    StallSnapshot: 1,
     Leave: 1,
     Remove: 1,
     Restart: 1,
@@ -125,6 +126,7 @@ impl Simulation {
             Restart => self.ask(host, Operation::Restart),
             Forfeit => self.ask(host, Operation::Forfeit),
             Compact => self.compact(),
+            StallSnapshot => self.stall_snapshot(host),
             Recover => self.recover_carelessly(host, other),
         }
     }

@@ -21,7 +21,7 @@ use crate::{
     model::*,
     plan::{Call, Planner},
     setups::Nature,
-    world::{Broken, Fragmentation, Host, World},
+    world::{Broken, Host, World},
 };
 
 /// Each schedule draws one of these. A shape is listed several times to make it likelier.
@@ -264,6 +264,7 @@ impl Simulation {
         while self.now < mended + TIME_TO_CONVERGE {
             self.tidy_up(self.now - mended)?;
             self.repair_machines(self.now - mended)?;
+            self.end_alarm_by_hand(self.now - mended);
             self.round()?;
             match self.ending() {
                 Some(Ending::QuorumLost) => self.repair(),
@@ -345,7 +346,7 @@ impl Simulation {
 
     fn work_on_defragmentation(&mut self, host: usize) -> Result<(), Broken> {
         if self.world.hosts[host].is_defragmenting() && self.one_in(6) {
-            self.world.hosts[host].database = Fragmentation::Compact;
+            self.world.hosts[host].finish_defragmentation();
             self.world.elect()?;
         }
         Ok(())

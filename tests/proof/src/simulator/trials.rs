@@ -42,6 +42,8 @@ pub enum Event {
     Vacated,
     Terminated,
     HungEtcdRestarted,
+    StalledClientCutOff,
+    PinnedPagesFreed,
     DamagedMemberWithdrew,
     RemainsSetAside,
     RunningVoterReplaced,

@@ -24,6 +24,7 @@ pub struct Host {
     /// The last entry that its data shows to be committed.
     pub committed: u64,
     pub database: Fragmentation,
+    pub bloat: Option<Bloat>,
     pub ailment: Option<Ailment>,
     /// The entries that its etcd still has for members whose moves it has missed.
     pub outdated: Vec<Member>,
@@ -54,6 +55,19 @@ pub enum Fragmentation {
     Defragmenting,
 }
 
+/// An open snapshot has kept etcd from reusing its pages, until its file reached the quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bloat {
+    /// The snapshot is the agent's, and is still open.
+    HeldByAgent,
+    /// The snapshot is that of a client of etcd itself. A defragmentation waits for it.
+    HeldByClient,
+    /// The snapshot has ended, but etcd still counts its pages as used.
+    Released,
+    /// etcd has restarted, and knows that the pages are free.
+    Recounted,
+}
+
 impl Host {
     pub fn new(number: u8, node: NodeId) -> Host {
         Host {
@@ -68,6 +82,7 @@ impl Host {
             staged: Data::Empty,
             committed: 0,
             database: Fragmentation::Compact,
+            bloat: None,
             ailment: None,
             outdated: Vec::new(),
             has_damaged_state: false,
@@ -125,6 +140,7 @@ impl Host {
     pub fn hangs(&self) -> bool {
         self.etcd.as_ref().is_some_and(|launch| {
             self.ailment == Some(Ailment::Frozen)
+                || self.waits_for_client()
                 || Nature::of_binary(&launch.setup) == Nature::Hangs
         })
     }
@@ -140,6 +156,7 @@ impl Host {
     pub fn replace_data(&mut self, data: Data) {
         self.data = data;
         self.outdated.clear();
+        self.bloat = None;
         if self.has_damaged_data() {
             self.ailment = None;
         }
@@ -214,6 +231,17 @@ impl Host {
 
     pub fn is_defragmenting(&self) -> bool {
         self.database == Fragmentation::Defragmenting && self.etcd.is_some()
+    }
+
+    pub fn waits_for_client(&self) -> bool {
+        self.is_defragmenting() && self.bloat == Some(Bloat::HeldByClient)
+    }
+
+    pub fn finish_defragmentation(&mut self) {
+        if self.is_defragmenting() && !self.waits_for_client() {
+            self.database = Fragmentation::Compact;
+            self.bloat = None;
+        }
     }
 
     pub(super) fn listens(&self) -> bool {
@@ -301,7 +329,7 @@ impl Host {
             is_terminating: false,
             applied_snapshot: false,
             defragmenting: false,
-            snapshotting: false,
+            snapshotting: self.bloat == Some(Bloat::HeldByAgent),
             committed: matches!(self.data, Data::Member { .. }).then_some(self.committed),
             staged: self.staged.clone(),
             staging: Staging::Idle,

@@ -1,6 +1,6 @@
 //! What an agent hears when it probes a host.
 
-use super::{Fragmentation, REVISION, World};
+use super::{Bloat, Fragmentation, REVISION, World};
 use crate::model::*;
 
 /// A probe of a port on which nothing listens.
@@ -95,10 +95,6 @@ impl World {
         let leader = self.hosts[leader_host]
             .running_as()
             .map(|(_, leader)| leader);
-        let in_use = match self.hosts[host].database {
-            Fragmentation::Compact => self.database_bytes,
-            Fragmentation::Wasteful | Fragmentation::Defragmenting => 0,
-        };
         let roster = match self.roster(cluster) {
             Some(roster) if self.is_voter(host) => Ok(roster.clone()),
             _ => Err(Failure::from_listener(Cause::Learner, "")),
@@ -112,11 +108,33 @@ impl World {
             cluster_release: None,
             storage_release: None,
             is_downgrading: false,
-            database: Database {
-                size: self.database_bytes,
-                in_use,
-            },
+            database: self.database(host),
             roster,
+        }
+    }
+
+    fn database(&self, host: usize) -> Database {
+        let own = &self.hosts[host];
+        let size = match own.bloat {
+            Some(_) => own.wanted.quota().max(self.database_bytes),
+            None => self.database_bytes,
+        };
+        let in_use = match (own.bloat, own.database) {
+            (Some(Bloat::HeldByAgent | Bloat::HeldByClient | Bloat::Released), _) => size,
+            (_, Fragmentation::Compact) => self.database_bytes,
+            (_, Fragmentation::Wasteful | Fragmentation::Defragmenting) => 0,
+        };
+        Database { size, in_use }
+    }
+
+    /// A snapshot stays open on this host, until its file is full and the alarm is raised.
+    pub fn bloat(&mut self, host: usize, bloat: Bloat) {
+        let Some((id, _)) = self.hosts[host].running_as() else {
+            return;
+        };
+        self.hosts[host].bloat = Some(bloat);
+        for cluster in &mut self.clusters {
+            cluster.roster.no_space |= cluster.roster.cluster == id;
         }
     }
 }

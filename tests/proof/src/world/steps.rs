@@ -1,6 +1,6 @@
 //! What an agent's steps do to its host, and the promises that they must keep.
 
-use super::{Ailment, Broken, Fragmentation, World};
+use super::{Ailment, Bloat, Broken, Fragmentation, World};
 use crate::{
     etcd::Cluster,
     model::*,
@@ -107,6 +107,7 @@ impl World {
         let own = &mut self.hosts[host];
         own.etcd = Some(launch.clone());
         own.last_stop = None;
+        own.bloat = own.bloat.and(Some(Bloat::Recounted));
         if own.database == Fragmentation::Defragmenting {
             own.database = Fragmentation::Wasteful;
         }

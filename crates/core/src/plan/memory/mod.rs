@@ -200,6 +200,10 @@ pub(super) struct Upkeep {
     pub fragmented_since: Option<Moment>,
     /// When a defragmentation was last seen to be under way.
     pub defragmented: Option<Moment>,
+    /// Whether NOSPACE was raised when this node's etcd last answered.
+    pub no_space: bool,
+    /// When this agent last had a snapshot open, if etcd may still count its pages as used.
+    pub pinned: Option<Moment>,
     /// When this agent last disarmed the NOSPACE alarm.
     pub disarmed: Option<Moment>,
 }
