@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::Context;
-use crate::model::{Database, EtcdView, Moment, Peer, Roster, Setup};
+use crate::model::{Database, EtcdView, Moment, Roster, Setup};
 
 /// Routine work has to free half of the file, and this much.
 const WORTHWHILE: u64 = 32 << 20;
@@ -30,25 +30,31 @@ pub(super) fn size_limit(context: &Context) -> u64 {
 /// When this agent last had a snapshot open that may have brought on the alarm. etcd counts the
 /// pages that a snapshot has pinned as used until a later write, and under the alarm none comes.
 pub(super) fn pinned(context: &Context) -> Option<Moment> {
-    let local = &context.seen.local;
     let upkeep = &context.memory.upkeep;
-    if upkeep.no_space {
-        let is_rewritten = |pinned: Moment| {
-            let ended = upkeep.defragmented.filter(|ended| *ended >= pinned);
-            ended.is_some_and(|ended| has_fresh_size(context, ended))
-        };
-        upkeep.pinned.filter(|pinned| !is_rewritten(*pinned))
-    } else if local.snapshotting {
-        Some(context.seen.now)
-    } else {
-        let is_recent = |pinned: &Moment| context.time_since(*pinned) < context.grace();
-        upkeep.pinned.filter(is_recent)
+    if !upkeep.no_space && context.seen.local.snapshotting {
+        return Some(context.seen.now);
     }
+    let pinned = upkeep.pinned?;
+    let is_over = if upkeep.no_space {
+        is_rewritten_since(context, pinned)
+    } else {
+        context.time_since(pinned) >= context.grace()
+    };
+    (!is_over).then_some(pinned)
 }
 
-fn has_fresh_size(context: &Context, defragmented: Moment) -> bool {
-    let is_asked = |own: &Peer| own.etcd_asked_since(defragmented);
-    !context.seen.local.defragmenting && context.own().is_some_and(is_asked)
+fn is_rewritten_since(context: &Context, moment: Moment) -> bool {
+    context.memory.upkeep.defragmented >= Some(moment)
+        && !context.seen.local.defragmenting
+        && is_size_current(context)
+}
+
+/// Whether this member's etcd has been asked for its size since the last defragmentation.
+fn is_size_current(context: &Context) -> bool {
+    let defragmented = context.memory.upkeep.defragmented.unwrap_or_default();
+    context
+        .own()
+        .is_some_and(|own| own.etcd_asked_since(defragmented))
 }
 
 /// How much of a member's file holds data. Its own count may include [`pinned`] pages, so under
@@ -66,16 +72,19 @@ fn in_use(context: &Context, roster: &Roster, view: &EtcdView) -> u64 {
 
 /// Whether a member's data leaves less than a tenth of the quota, so that no defragmentation helps.
 pub(super) fn is_full(context: &Context, roster: &Roster, view: &EtcdView) -> bool {
-    context.memory.upkeep.pinned.is_none() && in_use(context, roster, view) > size_limit(context)
+    is_too_much(context, in_use(context, roster, view))
+}
+
+fn is_too_much(context: &Context, in_use: u64) -> bool {
+    context.memory.upkeep.pinned.is_none() && in_use > size_limit(context)
 }
 
 /// This member's database, if rewriting it would free a worthwhile share.
 fn wasteful(context: &Context, roster: &Roster) -> Option<Database> {
-    let own = context.own()?;
-    if !own.etcd_asked_since(context.memory.upkeep.defragmented.unwrap_or_default()) {
+    if !is_size_current(context) {
         return None;
     }
-    let view = own.etcd_view()?;
+    let view = context.own()?.etcd_view()?;
     let database = Database {
         in_use: in_use(context, roster, view),
         ..view.database
@@ -83,7 +92,8 @@ fn wasteful(context: &Context, roster: &Roster) -> Option<Database> {
     let unused = database.size.saturating_sub(database.in_use);
 
     let is_worthwhile = if roster.no_space {
-        let may_end_alarm = database.size > size_limit(context) && !is_full(context, roster, view);
+        let may_end_alarm =
+            database.size > size_limit(context) && !is_too_much(context, database.in_use);
         unused > database.size / 10 || may_end_alarm
     } else {
         unused > (database.size / 2).max(WORTHWHILE)
