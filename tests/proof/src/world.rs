@@ -152,6 +152,17 @@ impl World {
         }
     }
 
+    /// A snapshot stays open on this host, until its file is full and the alarm is raised.
+    pub fn bloat(&mut self, host: usize, bloat: Bloat) {
+        let Some((id, _)) = self.hosts[host].running_as() else {
+            return;
+        };
+        self.hosts[host].bloat = Some(bloat);
+        for cluster in &mut self.clusters {
+            cluster.roster.no_space |= cluster.roster.cluster == id;
+        }
+    }
+
     /// Registers a host's member by a DNS name, as other tools do.
     pub fn register_by_name(&mut self, host: usize) {
         let Data::Member { cluster, member } = self.hosts[host].data else {

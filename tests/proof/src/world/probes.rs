@@ -126,15 +126,4 @@ impl World {
         };
         Database { size, in_use }
     }
-
-    /// A snapshot stays open on this host, until its file is full and the alarm is raised.
-    pub fn bloat(&mut self, host: usize, bloat: Bloat) {
-        let Some((id, _)) = self.hosts[host].running_as() else {
-            return;
-        };
-        self.hosts[host].bloat = Some(bloat);
-        for cluster in &mut self.clusters {
-            cluster.roster.no_space |= cluster.roster.cluster == id;
-        }
-    }
 }
