@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Event, Simulation};
 use crate::{
+    etcd::Cluster,
     model::*,
     plan::{Call, Step},
     world::{Ailment, Bloat, Broken, Host},
@@ -44,9 +45,21 @@ impl Simulation {
         }
     }
 
-    /// The agents end an alarm only in full health, and no node can join under one.
+    /// The agents end an alarm only in full health, and no node can join under one. A member that is
+    /// alone has nobody to compare its size with.
     pub(super) fn end_alarm_by_hand(&mut self, waited: Duration) {
         if waited < 2 * PATIENCE || !self.operator.is_idle() {
+            return;
+        }
+        let is_beyond_agents = |cluster: &Cluster| {
+            let roster = &cluster.roster;
+            let within = self.world.quorum_of(roster.cluster);
+            let serving = within
+                .filter(|(host, _)| self.world.is_voter(*host))
+                .count();
+            roster.no_space && (serving <= 1 || serving < roster.voters().count())
+        };
+        if !self.world.clusters.iter().any(is_beyond_agents) {
             return;
         }
         for host in &mut self.world.hosts {
