@@ -337,10 +337,11 @@ impl Simulation {
             .iter()
             .filter(|host| has_staged_membership(host, id))
             .count();
+        // No founder has a place in a cluster that a recovery made.
         let unstarted = world
             .hosts
             .iter()
-            .filter(|host| is_unstarted_founder(host))
+            .filter(|host| is_unstarted_founder(host) && !world.recovered.contains(&id))
             .count();
         with_data + staged + unstarted < majority(roster.voters().count())
     }
