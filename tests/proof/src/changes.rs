@@ -5,29 +5,23 @@
 //! `replaceAfter`, may have run out at any time, except that a turn and its late calls are over
 //! before anyone gives up on them. etcd's own check notices nothing.
 
-use std::time::Duration;
+mod planning;
+
+use std::net::IpAddr;
 
 use stateright::{Model, Property};
 
 use crate::{
+    memo::Memo,
     model::*,
-    plan::{Call, CallError, Plan, Planner, Reply, Step},
-    world::{Broken, Host, REVISION, SOAK, UPKEEP, World, answer, seconds},
+    plan::{Call, Reply, Step},
+    world::{Broken, Host, REVISION, World},
 };
 
 const HOSTS: usize = 4;
 const VOTERS: usize = 3;
 /// The host after the voters.
 const SPARE: usize = VOTERS;
-const NOW: u64 = 100;
-const POLICY: Policy = Policy {
-    size: Some(VOTERS),
-    auto_bootstrap: false,
-    replace_after: Some(Duration::from_secs(1)),
-    has_subnets: true,
-    upkeep: UPKEEP,
-    soak: SOAK,
-};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fault {
@@ -37,13 +31,14 @@ pub enum Fault {
     Timeout,
 }
 
-#[derive(Clone)]
 pub struct Changes {
     pub leaving: Vec<usize>,
     pub restarting: Vec<usize>,
     pub faults: Vec<Fault>,
     pub fault_budget: u8,
     pub has_spare: bool,
+    /// The step that each agent would decide on.
+    pub steps: Memo<Vec<Option<Step>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -196,74 +191,6 @@ impl State {
         &self.world.clusters[0].roster
     }
 
-    /// Each running agent's report. A report depends on which agents answer at all, so this takes
-    /// two passes.
-    fn reports(&self) -> Vec<Option<Report>> {
-        let mut reports: Vec<Option<Report>> = vec![None; HOSTS];
-        for _ in 0..2 {
-            reports = (0..HOSTS)
-                .map(|node| (!self.agents[node].is_off).then(|| self.plan(node, &reports).report))
-                .collect();
-        }
-        reports
-    }
-
-    /// What `node` sees. The caller sets the time of the observation.
-    fn observe(&self, node: usize, reports: &[Option<Report>]) -> Observation {
-        let asked = seconds(NOW);
-        let peer = |other: usize| {
-            let mut peer = self.world.unasked_peer(node, other);
-            self.world.probe_etcd(node, other, asked, &mut peer);
-            if other != node {
-                peer.agent = answer(asked, reports[other].clone());
-            }
-            peer
-        };
-        let peers = (0..HOSTS).map(peer).collect();
-        let mut seen = self.world.hosts[node].observation(seconds(0), seconds(0), POLICY, peers);
-        if self.agents[node].is_leaving {
-            seen.request = Some(Request {
-                operation: Operation::Leave,
-                token: Token(0),
-                received: seconds(0),
-            });
-        }
-        seen
-    }
-
-    /// A state holds no planner, so this rebuilds what the planner remembers before it plans.
-    fn plan(&self, node: usize, reports: &[Option<Report>]) -> Plan {
-        let stored = &self.world.hosts[node].stored;
-        let agent = &self.agents[node];
-        let now = seconds(NOW);
-        let mut seen = self.observe(node, reports);
-        let mut planner = Planner::default();
-
-        // Every wait began long ago, unless a turn may still have its effect.
-        let is_turn_live = self
-            .agents
-            .iter()
-            .any(|agent| agent.late.is_some() || agent.has_turn());
-        if is_turn_live {
-            seen.now = seconds(NOW - 2);
-        }
-        planner.next(stored, &seen);
-
-        seen.now = now;
-        for recorded in &agent.recorded {
-            planner.next(stored, &seen);
-            let reply = recorded.added.map_or(Reply::Done, Reply::Added);
-            planner.record(&recorded.call, &Ok(reply), now);
-        }
-        if let Some(late) = &agent.late
-            && let Some(call) = call_of(&late.call.step)
-            && matches!(call, Call::Apply(_))
-        {
-            planner.record(call, &Err(CallError::InDoubt(String::new())), now);
-        }
-        planner.next(stored, &seen)
-    }
-
     /// A new revision only needs to differ from those still in use. Taking the lowest keeps the
     /// states few.
     fn lowest_unused_revision(&self) -> i64 {
@@ -401,9 +328,15 @@ impl State {
             }
         }
         let members = self.roster().members.clone();
+        let addresses: Vec<IpAddr> = self.world.hosts.iter().map(Host::address).collect();
         for host in &mut self.world.hosts {
             // The stored member list is a hint that these hosts do not need.
             host.stored.members.clone_from(&members);
+            // Every host stays listed, so it does not matter which of them introduced the cluster.
+            host.stored.introducers = match host.stored.role {
+                Role::Outsider { cluster: Some(_) } => addresses.clone(),
+                _ => Vec::new(),
+            };
             // These three matter only to a recovery or a trial, and this model has neither.
             host.stored.revision_ceiling = Some(REVISION.ceiling());
             host.stored.rollout.kept = Some(host.wanted.clone());
@@ -436,15 +369,16 @@ impl Model for Changes {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
-        let reports = state.reports();
+        let known = state.as_known();
+        let steps = self.steps.get(&known, || known.next_steps());
         let nodes = VOTERS + usize::from(self.has_spare);
         for (node, agent) in state.agents.iter().enumerate().take(nodes) {
             if agent.is_off {
                 actions.push(Action::PowerOn(node));
             } else if agent.pending.is_some() {
                 actions.push(Action::TakeEffect(node));
-            } else if let Some(step) = state.plan(node, &reports).step {
-                actions.push(Action::Decide(node, step));
+            } else if let Some(step) = &steps[node] {
+                actions.push(Action::Decide(node, step.clone()));
             }
             if let Some(late) = &agent.late {
                 if !late.has_landed {

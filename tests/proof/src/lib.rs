@@ -3,13 +3,14 @@
 pub mod changes;
 pub mod etcd;
 pub mod founding;
+pub mod memo;
 pub mod neighbour;
 pub mod rollouts;
 pub mod setups;
 pub mod simulator;
 pub mod world;
 
-use std::{fmt::Debug, hash::Hash};
+use std::{fmt::Debug, hash::Hash, time::Instant};
 
 pub use quorumd_core::{model, plan};
 use stateright::{Checker, Model};
@@ -21,6 +22,7 @@ where
     M::State: Hash + Clone + Debug + PartialEq + Send + Sync,
     M::Action: Clone + Debug + PartialEq,
 {
+    let started = Instant::now();
     let on_failure = stateright::HasDiscoveries::AnyFailures;
     let checker = model
         .checker()
@@ -48,5 +50,9 @@ where
         }
     }
     checker.assert_properties();
-    println!("{name}: {} states", checker.unique_state_count());
+    println!(
+        "{name}: {} states in {:.0?}",
+        checker.unique_state_count(),
+        started.elapsed()
+    );
 }

@@ -2,6 +2,7 @@ use proof::{
     changes::{Changes, Fault},
     check,
     founding::Founding,
+    memo::Memo,
     rollouts::Rollouts,
     setups::Nature,
 };
@@ -103,6 +104,7 @@ fn calm() -> Changes {
         faults: vec![Fault::PowerCut, Fault::Timeout],
         fault_budget: 1,
         has_spare: false,
+        steps: Memo::default(),
     }
 }
 
