@@ -27,6 +27,10 @@ impl Clock {
     pub fn now(self) -> Moment {
         Moment(since_boot().saturating_sub(self.started))
     }
+
+    pub async fn reaches(self, moment: Moment) {
+        tokio::time::sleep(moment.since(self.now())).await;
+    }
 }
 
 fn since_boot() -> Duration {

@@ -47,7 +47,7 @@ use local_etcd::{DISK_PATIENCE, LocalEtcd};
 use network::Network;
 use offers::Offers;
 pub use power::{Erase, Power, PowerAction, PowerSwitch, ask_systemd, erase};
-use probe::{Pace, ProbeLinks};
+use probe::{Pace, ProbeLinks, end_of_pause};
 use recovery::Recovering;
 use request::PendingRequest;
 use settings::Settings;
@@ -372,6 +372,6 @@ fn idle_pause(seen: &Observation, pace: Pace) -> Duration {
         Process::Stopped { retry_at } if retry_at > seen.now => {
             retry_at.since(seen.now).min(pace.tick)
         }
-        _ => pace.tick,
+        _ => end_of_pause(seen.now, pace.tick).since(seen.now),
     }
 }

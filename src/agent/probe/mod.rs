@@ -4,6 +4,6 @@ mod pace;
 mod set;
 mod task;
 
-pub use pace::Pace;
+pub use pace::{Pace, end_of_pause};
 pub use set::Probes;
 pub use task::ProbeLinks;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{NodeId, Peer, Phase, Report, Role},
+    model::{Moment, NodeId, Peer, Phase, Report, Role},
     plan::Plan,
 };
 
@@ -12,6 +12,7 @@ use crate::{
 const AFTERMATH: Duration = Duration::from_secs(3);
 /// The pause for this node's own etcd while that is starting.
 const WHILE_STARTING: Duration = Duration::from_millis(10);
+const BEAT: Duration = Duration::from_secs(2);
 
 /// Pauses between two questions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +95,17 @@ impl Pace {
     }
 }
 
+/// When a pause that begins at `start` ends. Long ones are cut back to a common beat, because it
+/// costs an idle agent more to wake up than to ask a question.
+pub fn end_of_pause(start: Moment, pause: Duration) -> Moment {
+    let end = start + pause;
+    if pause < BEAT {
+        return end;
+    }
+    let beats = end.0.as_secs() / BEAT.as_secs();
+    Moment(Duration::from_secs(beats * BEAT.as_secs()))
+}
+
 /// Whether the node can do without asking other hosts' etcds briskly. Founders agree through their
 /// reports, and a voter that serves reads the cluster from its own etcd.
 fn goes_by_reports(plan: &Plan) -> bool {
@@ -135,7 +147,7 @@ fn proposer_of(role: &Role) -> Option<NodeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Ballot, Blocker, Cause, Code, Failure, Moment, Origin, Probe, Stored};
+    use crate::model::{Ballot, Blocker, Cause, Code, Failure, Origin, Probe, Stored};
 
     /// The state of a node's etcd, as its agent reports it.
     #[derive(Clone, Copy, PartialEq)]
@@ -237,6 +249,21 @@ mod tests {
             &report(Role::Outsider { cluster: None }, Etcd::Stopped),
             &promising(3, 2)
         ));
+    }
+
+    #[test]
+    fn long_pauses_end_together_and_none_grows() {
+        let at = |millis| Moment(Duration::from_millis(millis));
+        for (start, pause, end) in [
+            (10_003, 2000, 12_000),
+            (11_400, 2000, 12_000),
+            (10_003, 4000, 14_000),
+            (12_000, 2000, 14_000),
+            (11_900, 500, 12_400),
+        ] {
+            let pause = Duration::from_millis(pause);
+            assert_eq!(end_of_pause(at(start), pause), at(end));
+        }
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::sleep};
+use tokio::sync::watch;
 
-use super::pace::{Pace, can_news_wait, is_vouched_for};
+use super::pace::{Pace, can_news_wait, end_of_pause, is_vouched_for};
 use crate::{
     agent::{
         channels::{Latest, REPORT_FORMAT, Wake},
@@ -23,7 +23,7 @@ use crate::{
 
 /// One answer from the peer port says nearly all that it has to say.
 const ANSWERING_PEER_PORT: Duration = Duration::from_millis(500);
-const PATH_TEST_EVERY: Duration = Duration::from_secs(3);
+const PATH_TEST_EVERY: Duration = Duration::from_secs(4);
 const LONGEST_RELIEF: Duration = Duration::from_secs(4);
 
 /// What the probing tasks use of the agent.
@@ -230,7 +230,10 @@ impl Prober {
     /// leaves a connection unanswered.
     pub async fn follow_path(self) {
         loop {
-            sleep(PATH_TEST_EVERY).await;
+            let clock = self.links.clock;
+            clock
+                .reaches(end_of_pause(clock.now(), PATH_TEST_EVERY))
+                .await;
             let target = self.port_for_path_test();
             let credentials = self.credentials().await;
             let is_lossy = match target {
@@ -324,8 +327,11 @@ impl Prober {
             Origin::Own => pace.own,
             _ => pace.others,
         };
+        let clock = self.links.clock;
+        let now = clock.now();
+        let end = end_of_pause(now, pause).max(now + at_least);
         tokio::select! {
-            () = sleep(pause.max(at_least)) => {}
+            () = clock.reaches(end) => {}
             Ok(()) = self.pace.changed() => self.is_awaited = true,
         }
     }
@@ -342,7 +348,7 @@ impl Prober {
             tokio::select! {
                 biased;
                 _ = findings.wait_for(|findings| !is_vouched_for(&findings.peer)) => return,
-                () = sleep((asked + pause).since(self.links.clock.now())) => return,
+                () = self.links.clock.reaches(end_of_pause(asked, pause)) => return,
                 Ok(()) = self.pace.changed() => {}
             }
         }
