@@ -4,6 +4,7 @@ use std::{
     fs,
     path::PathBuf,
     sync::Arc,
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -19,6 +20,8 @@ pub const CONVERGENCE: Duration = Duration::from_secs(180);
 pub const REPLACE_AFTER: Duration = Duration::from_secs(5);
 /// Idle agents take some seconds to notice a mended binary, and to hear that the others have.
 const RETRY_AFTER: Duration = Duration::from_secs(12);
+/// Each look starts four programs. Without this pause they would take the CPU that the nodes need.
+const POLL: Duration = Duration::from_millis(250);
 
 pub struct Run {
     pub nodes: [Node; 4],
@@ -145,7 +148,7 @@ impl Run {
                 retries += 1;
                 unmarked_at = Instant::now();
             }
-            self.converged(&statuses)
+            self.converged(&statuses).inspect_err(|_| sleep(POLL))
         });
         (self.cluster, self.voters) = converged.expect("the cluster did not converge");
         retries
