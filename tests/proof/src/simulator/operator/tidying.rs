@@ -102,14 +102,18 @@ impl Simulation {
         self.world.elect()
     }
 
+    fn ca_steps_of_voters(&self) -> impl Iterator<Item = usize> {
+        let voters = (0..self.agents.len()).filter(|host| self.world.is_voter(*host));
+        voters.map(|host| ca_step(&self.world.hosts[host]))
+    }
+
     /// A released agent takes a CA step out of order. The others may then be unable to follow it,
     /// so it has to come back to them.
     fn take_back_hasty_ca_steps(&mut self) {
         if self.operator.released == 0 || !self.operator.replaces_ca() {
             return;
         }
-        let voters = (0..self.agents.len()).filter(|host| self.world.is_voter(*host));
-        let slowest = voters.map(|host| ca_step(&self.world.hosts[host])).min();
+        let slowest = self.ca_steps_of_voters().min();
         if slowest < self.operator.last_ca_step {
             for agent in self.agents.iter_mut().flatten() {
                 agent.offer = None;
@@ -121,10 +125,7 @@ impl Simulation {
     /// Moves each node a step towards where most voters are.
     fn align_cas(&mut self) {
         let median = || {
-            let voters = (0..self.agents.len()).filter(|host| self.world.is_voter(*host));
-            let mut steps: Vec<usize> = voters
-                .map(|host| ca_step(&self.world.hosts[host]))
-                .collect();
+            let mut steps: Vec<usize> = self.ca_steps_of_voters().collect();
             steps.sort();
             steps.get(steps.len() / 2).copied().unwrap_or(0)
         };
