@@ -20,7 +20,10 @@ use crate::{
     disk::{self, Owner, Stamp},
     model::Moment,
     net::{Host, HostNames},
-    pki::{Authority, CA_FILE, Credentials, Identity, Leaf, NODE_ROLE, PkiError, kept_or_new_key},
+    pki::{
+        Authority, CA_FILE, Credentials, Identity, Leaf, NODE_ROLE, PkiError, kept_or_new_key,
+        to_pem,
+    },
 };
 
 /// A wall clock that strays this far from the monotonic one has been stepped.
@@ -297,18 +300,18 @@ impl CertManager {
         let key_path = self.directory.join(name).with_extension("key");
         let certificate_path = key_path.with_extension("crt");
         let key = kept_or_new_key(&key_path)?;
-        let certificate = ca.issue(leaf, &key, now)?;
+        let identity = ca.issue(leaf, &key, now)?;
 
         let is_for_group = owner.user.is_none() && owner.group.is_some();
         let key_mode = if is_for_group { 0o640 } else { 0o600 };
         disk::replace(&key_path, key.serialize_pem().as_bytes(), key_mode, owner)?;
         disk::replace(
             &certificate_path,
-            certificate.pem().as_bytes(),
+            to_pem(&identity.chain).as_bytes(),
             0o644,
             Owner::default(),
         )?;
-        Ok(Identity::new(&certificate, &key))
+        Ok(identity)
     }
 }
 

@@ -183,7 +183,7 @@ fn config_warnings(config: &Config) -> Vec<String> {
         if SystemTime::now() + CA_NOTICE > ca.not_after {
             let end = date(ca.not_after);
             warnings.push(format!(
-                "the {name} CA is valid only until {end}; rotate it"
+                "the {name} CA is valid only until {end}; renew or rotate it"
             ));
         }
     }

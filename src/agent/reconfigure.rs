@@ -1,6 +1,9 @@
 //! Takes a new config: first the checks that need only this node, then the planner's review.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use super::{
     Agent,
@@ -199,6 +202,7 @@ impl Agent {
         let proposal = Proposal {
             received,
             cas: config.cas(),
+            is_ca_out_of_date: !config.etcd_ca.is_valid_at(SystemTime::now()),
             flags: config.extra_args.clone(),
             identity: settings::identity(config, &names),
             placement: placement.ok(),

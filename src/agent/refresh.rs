@@ -254,6 +254,6 @@ fn check_validity(etcd_ca: &Authority, now: SystemTime) -> Result<(), Blocker> {
     } else {
         return Ok(());
     };
-    let hint = "Check this node's clock. If it is right, replace the CA.";
+    let hint = "Check this node's clock. If it is right, renew or replace the CA.";
     Err(Blocker::new(Code::Certificates, message, hint))
 }

@@ -252,7 +252,7 @@ pub fn client_certificate(options: &ClientOptions) -> Result<(), CliError> {
         common_name: Some(&options.name),
         ..Leaf::client(&[], left_of_ca.min(options.lifetime))
     };
-    let certificate = ca.issue(&leaf, &key, now)?.pem();
+    let certificate = pki::to_pem(&ca.issue(&leaf, &key, now)?.chain);
 
     let folder = Folder {
         path: &options.output,

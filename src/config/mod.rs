@@ -33,9 +33,9 @@ pub use syntax::{parse_base_url, region};
 pub use talosconfig::{Talosconfig, talosconfig};
 
 use crate::{
-    model::{Blocker, Cas, ExtraArgs, Policy, Token, Upkeep},
+    model::{Blocker, Cas, ExtraArgs, Policy, Signers, Token, Upkeep},
     net::{Address, AddressRules, Host, Network},
-    pki::{Authority, fingerprint},
+    pki::{Authority, fingerprint, signer_id},
 };
 
 pub const MAX_BYTES: usize = 4 << 20;
@@ -117,6 +117,7 @@ impl Config {
         if !config.quorum.discovery.has_sources() {
             config.warn_of_no_discovery();
         }
+        config.warn_of_forbidden_names();
 
         let content: Vec<_> = nodes.iter().map(yaml::Node::content).collect();
         config.hash = crate::hash::of_json(&content);
@@ -133,6 +134,20 @@ impl Config {
         let cause =
             format!("no discovery is configured, so a new node looks for its cluster {leads}");
         self.warnings.push(Problem::general(cause));
+    }
+
+    fn warn_of_forbidden_names(&mut self) {
+        let asked_for = [
+            (&self.etcd_ca, &self.quorum.certificates.extra_sans),
+            (&self.machine_ca, &self.api_sans),
+        ];
+        for (ca, hosts) in asked_for {
+            for host in hosts.iter().filter(|host| !ca.may_issue_for(host)) {
+                self.warnings.push(Problem::general(format!(
+                    "{host} is left out of the certificates, since the CA's name constraints forbid it"
+                )));
+            }
+        }
     }
 
     /// Refuses subnets that would leave a member without an address.
@@ -162,9 +177,12 @@ impl Config {
 
     /// The fingerprints of the CAs that the config trusts.
     pub fn cas(&self) -> Cas {
+        let machine_cas = self.machine_cas();
+        let all = self.etcd_ca.trusted.iter().chain(&machine_cas);
         Cas {
             etcd: self.etcd_ca.trusted.iter().map(fingerprint).collect(),
-            machine: self.machine_cas().iter().map(fingerprint).collect(),
+            machine: machine_cas.iter().map(fingerprint).collect(),
+            signers: Signers(all.map(|ca| (fingerprint(ca), signer_id(ca))).collect()),
         }
     }
 

@@ -136,7 +136,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         machine_ca: authority(&machine.ca, "crt")?,
         accepted_cas,
         api_sans: api_sans(&machine.cert_sans)?,
-        etcd_ca: authority(&etcd.ca, "crt")?,
+        etcd_ca: etcd_authority(&etcd.ca)?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
         kubernetes_ca: kubernetes_authority(documents, kubernetes_ca)?,
         addresses,
@@ -186,6 +186,14 @@ fn authority(field: &Field, certificate_key: &str) -> Result<Authority, Problem>
     let [certificate, key] = field.pick([certificate_key, "key"])?;
     Authority::from_pem(&certificate.pem()?, &key.pem()?)
         .map_err(|error| field.problem(error.to_string()))
+}
+
+fn etcd_authority(field: &Field) -> Result<Authority, Problem> {
+    let ca = authority(field, "crt")?;
+    if let Some(unfit) = ca.unfit {
+        field.warn(format!("etcd cannot work with this CA: {unfit}"));
+    }
+    Ok(ca)
 }
 
 /// Kubernetes's CA, which a config for etcd alone does not need.

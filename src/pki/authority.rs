@@ -1,6 +1,7 @@
 //! CAs: making a new one, loading one from a config, and issuing certificates with it.
 
 use std::{
+    cmp::Reverse,
     fmt, fs,
     path::Path,
     sync::Arc,
@@ -8,14 +9,17 @@ use std::{
 };
 
 use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
+use x509_parser::{certificate::X509Certificate, x509::X509Version};
 
 use super::{
     Identity, PkiError,
+    constraints::{Constraints, Unfit, unfitness},
     encoding::{certificates, parse, private_key, to_pem},
+    signer::Signer,
 };
 use crate::net::Host;
 
@@ -30,7 +34,12 @@ pub struct Authority {
     pub trusted: Vec<CertificateDer<'static>>,
     pub not_before: SystemTime,
     pub not_after: SystemTime,
-    issuer: Arc<Issuer<'static, KeyPair>>,
+    /// Why this CA cannot be etcd's.
+    pub unfit: Option<Unfit>,
+    /// What is sent after a leaf: the CA's own certificate and those above it, short of the root.
+    intermediates: Vec<CertificateDer<'static>>,
+    constraints: Constraints,
+    signer: Arc<Signer>,
 }
 
 /// What goes into a certificate that a CA issues.
@@ -38,7 +47,8 @@ pub struct Leaf<'a> {
     pub common_name: Option<&'a str>,
     /// The subject's `O=` values, which are the holder's roles. At most two.
     pub organizations: &'a [&'a str],
-    /// The subject alternative names: the hosts that the certificate is valid for.
+    /// The subject alternative names: the hosts that the certificate is valid for. Those that the
+    /// CA may not issue for are left out.
     pub sans: &'a [Host],
     /// Every leaf may be a client's. This lets it be a server's too.
     pub serves: bool,
@@ -71,52 +81,55 @@ impl<'a> Leaf<'a> {
 }
 
 impl Authority {
-    /// Loads a CA. The first certificate in the file has to be the key's own.
+    /// Loads a CA. Its certificate may be anywhere in the file.
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Authority, PkiError> {
-        let trusted = certificates(certificate)?;
+        let file = certificates(certificate)?;
         let key = KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?;
+        let parsed: Vec<_> = file.iter().map(parse).collect::<Result<_, _>>()?;
 
-        let own = parse(&trusted[0])?;
-        if !own.is_ca() {
+        // A file may have both the renewed certificate and the old one.
+        let own_index = (0..parsed.len())
+            .filter(|index| has_key(&parsed[*index], &key))
+            .min_by_key(|index| Reverse(parsed[*index].validity().not_after))
+            .ok_or(PkiError::Mismatch)?;
+        let own = &parsed[own_index];
+        // Version 1 has no way to say that a certificate is a CA's, and etcd takes it for one.
+        if !own.is_ca() && own.version() != X509Version::V1 {
             return Err(PkiError::NotCa);
         }
-        if *own.public_key().subject_public_key.data != *key.public_key_raw() {
-            return Err(PkiError::Mismatch);
-        }
 
-        let issuer = Issuer::from_ca_cert_der(&trusted[0], key).or(Err(PkiError::Subject))?;
-        let authority = Authority {
-            trusted: trusted.clone(),
+        let mut trusted = file.clone();
+        // A change of order restarts etcd, so a file that starts with this key stays as it is.
+        if !has_key(&parsed[0], &key) {
+            trusted[..=own_index].rotate_right(1);
+        }
+        let chain = chain_from(own_index, &parsed);
+        Ok(Authority {
+            trusted,
             not_before: own.validity().not_before.to_datetime().into(),
             not_after: own.validity().not_after.to_datetime().into(),
-            issuer: Arc::new(issuer),
-        };
-        authority.check_issuer_name(own.subject().as_raw())?;
-        Ok(authority)
+            unfit: unfitness(own),
+            intermediates: chain.iter().map(|index| file[*index].clone()).collect(),
+            constraints: Constraints::of(own),
+            signer: Arc::new(Signer::new(own, key)),
+        })
     }
 
-    /// TLS matches names byte for byte, and rcgen writes the issuer's name anew. So this issues a
-    /// sample certificate, to see that the name comes out as the CA's own subject.
-    fn check_issuer_name(&self, subject: &[u8]) -> Result<(), PkiError> {
-        let leaf = Leaf::client(&["trial"], BACKDATE);
-        let sample = self.issue(&leaf, &new_key()?, SystemTime::UNIX_EPOCH)?;
-        if parse(sample.der())?.issuer().as_raw() != subject {
-            return Err(PkiError::Subject);
-        }
-        Ok(())
+    pub fn is_valid_at(&self, now: SystemTime) -> bool {
+        (self.not_before..=self.not_after).contains(&now)
+    }
+
+    /// Whether the CA's name constraints allow a certificate for this host.
+    pub fn may_issue_for(&self, host: &Host) -> bool {
+        self.constraints.permit(host)
     }
 
     pub fn trusted_pem(&self) -> String {
         to_pem(&self.trusted)
     }
 
-    /// Signs a certificate for this key.
-    pub fn issue(
-        &self,
-        leaf: &Leaf,
-        key: &KeyPair,
-        now: SystemTime,
-    ) -> Result<Certificate, PkiError> {
+    /// Signs a certificate for this key. It comes with the chain that leads to the CA's root.
+    pub fn issue(&self, leaf: &Leaf, key: &KeyPair, now: SystemTime) -> Result<Identity, PkiError> {
         let mut params = base_params(now, leaf.lifetime);
 
         // rcgen keeps one value for each attribute type, and does not notice that these two are the
@@ -131,7 +144,7 @@ impl Authority {
         if let Some(name) = leaf.common_name {
             params.distinguished_name.push(DnType::CommonName, name);
         }
-        for san in leaf.sans {
+        for san in leaf.sans.iter().filter(|san| self.may_issue_for(san)) {
             params.subject_alt_names.push(match san {
                 Host::Address(address) => SanType::IpAddress(*address),
                 Host::Name(name) => SanType::DnsName(name.as_str().try_into()?),
@@ -148,22 +161,22 @@ impl Authority {
         } else {
             vec![ExtendedKeyUsagePurpose::ClientAuth]
         };
-        params.use_authority_key_identifier_extension = true;
-        Ok(params.signed_by(key, &self.issuer)?)
+
+        let mut chain = vec![self.signer.sign(params, key)?];
+        chain.extend(self.intermediates.iter().cloned());
+        Ok(Identity::new(chain, key))
     }
 
     /// Issues a certificate for a new key, to be used from memory.
     pub fn new_identity(&self, leaf: &Leaf, now: SystemTime) -> Result<Identity, PkiError> {
-        let key = new_key()?;
-        let certificate = self.issue(leaf, &key, now)?;
-        Ok(Identity::new(&certificate, &key))
+        self.issue(leaf, &new_key()?, now)
     }
 
     /// Issues a certificate for a new key, to be saved or handed out.
     pub fn issue_with_new_key(&self, leaf: &Leaf, now: SystemTime) -> Result<PemPair, PkiError> {
         let key = new_key()?;
         Ok(PemPair {
-            certificate: self.issue(leaf, &key, now)?.pem(),
+            certificate: to_pem(&self.issue(leaf, &key, now)?.chain),
             key: key.serialize_pem(),
         })
     }
@@ -181,6 +194,26 @@ impl fmt::Debug for Authority {
             .field("not_after", &self.not_after)
             .finish_non_exhaustive()
     }
+}
+
+fn has_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
+    *certificate.public_key().subject_public_key.data == *key.public_key_raw()
+}
+
+/// The places in a file of one certificate and of those above it, short of the root.
+fn chain_from(start: usize, file: &[X509Certificate]) -> Vec<usize> {
+    let mut chain = Vec::new();
+    let mut next = Some(start);
+    // Two CAs may have signed each other.
+    while let Some(index) = next.filter(|index| !chain.contains(index)) {
+        let issuer = file[index].issuer().as_raw();
+        if issuer == file[index].subject().as_raw() {
+            break;
+        }
+        chain.push(index);
+        next = file.iter().position(|ca| ca.subject().as_raw() == issuer);
+    }
+    chain
 }
 
 /// A P-256 key, which every leaf has. etcd signs each handshake with its key, and P-384 would cost

@@ -29,6 +29,9 @@ pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
         .into_iter()
         .find(|block| block.tag().ends_with("PRIVATE KEY"))
         .ok_or(PkiError::Key)?;
+    if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
+        return Err(PkiError::EncryptedKey);
+    }
     PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
 }
 
@@ -43,6 +46,15 @@ pub fn to_pem(certificates: &[CertificateDer]) -> String {
 /// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.
 pub fn fingerprint(certificate: &CertificateDer) -> Token {
     crate::hash::short(digest(&SHA256, certificate))
+}
+
+/// Hashes a CA's subject and key, which are all that a renewal has to keep.
+pub fn signer_id(certificate: &CertificateDer) -> Token {
+    let Ok(ca) = parse(certificate) else {
+        return fingerprint(certificate);
+    };
+    let signer = [ca.subject().as_raw(), ca.public_key().raw].concat();
+    crate::hash::short(digest(&SHA256, &signer))
 }
 
 /// The `O=` values of a certificate's subject, which are its holder's roles.

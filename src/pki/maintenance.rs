@@ -13,7 +13,7 @@ use super::{Identity, PkiError, authority::new_key, verifier::MAINTENANCE_NAME};
 pub fn open_server() -> Result<(Arc<ServerConfig>, String), PkiError> {
     let key = new_key()?;
     let certificate = CertificateParams::new([MAINTENANCE_NAME.to_owned()])?.self_signed(&key)?;
-    let identity = Identity::new(&certificate, &key);
+    let identity = Identity::new(vec![certificate.into()], &key);
 
     let server = identity.server_with(WebPkiClientVerifier::no_client_auth())?;
     let fingerprint = BASE64_STANDARD.encode(digest(&SHA256, &key.subject_public_key_info()));

@@ -1,13 +1,15 @@
 //! CAs, the certificates that they issue, and the TLS settings made from those.
 
 mod authority;
+mod constraints;
 mod encoding;
 mod maintenance;
+mod signer;
 mod tls;
 mod verifier;
 
 pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
-pub use encoding::{certificates, fingerprint, organizations, private_key, to_pem};
+pub use encoding::{certificates, fingerprint, organizations, private_key, signer_id, to_pem};
 pub use maintenance::open_server;
 pub use tls::{Credentials, Identity};
 pub use verifier::InMaintenance;
@@ -22,16 +24,16 @@ pub const NODE_ROLE: &str = "quorumd:node";
 pub enum PkiError {
     #[error("the certificate is not an X.509 certificate in PEM form")]
     Certificate,
-    #[error("the key is not an unencrypted P-256, P-384, Ed25519 or RSA key in PEM form")]
+    #[error(
+        "the key is not in PEM form, or is none of P-256, P-384, P-521, Ed25519 and RSA of 2048 to 8192 bits"
+    )]
     Key,
+    #[error("the key is encrypted; decrypt it with `openssl pkey`")]
+    EncryptedKey,
     #[error("the key does not belong to the certificate")]
     Mismatch,
     #[error("the certificate is not a CA's")]
     NotCa,
-    #[error(
-        "the certificate's subject repeats an attribute, which quorumd cannot put in an issuer name"
-    )]
-    Subject,
     #[error("cannot sign a certificate: {0}")]
     Sign(#[from] rcgen::Error),
     #[error("cannot set up TLS: {0}")]

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use rcgen::{Certificate, KeyPair};
+use rcgen::KeyPair;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     client::{Resumption, WebPkiServerVerifier},
@@ -35,9 +35,9 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(certificate: &Certificate, key: &KeyPair) -> Identity {
+    pub fn new(chain: Vec<CertificateDer<'static>>, key: &KeyPair) -> Identity {
         Identity {
-            chain: vec![certificate.der().clone()],
+            chain,
             key: PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         }
     }

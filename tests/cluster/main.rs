@@ -5,6 +5,7 @@ mod backups;
 mod certificates;
 mod checks;
 mod clouds;
+mod company_cas;
 mod data;
 mod discovery;
 mod doubt;

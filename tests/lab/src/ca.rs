@@ -43,6 +43,17 @@ impl Ca {
         adjust: impl FnOnce(&mut CertificateParams),
     ) -> Ca {
         let key = KeyPair::generate_for(algorithm).unwrap();
+        Ca::of_key(&key, organization, None, adjust)
+    }
+
+    /// A CA that the parent signs, or else its own key. A second one of the same key and
+    /// organization is a renewal.
+    pub fn of_key(
+        key: &KeyPair,
+        organization: &str,
+        parent: Option<&Ca>,
+        adjust: impl FnOnce(&mut CertificateParams),
+    ) -> Ca {
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params
@@ -50,10 +61,22 @@ impl Ca {
             .push(DnType::OrganizationName, organization);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         adjust(&mut params);
+        let certificate = match parent {
+            Some(parent) => params.signed_by(key, &parent.issuer()),
+            None => params.self_signed(key),
+        };
         Ca(Pair {
-            crt: params.self_signed(&key).unwrap().pem(),
+            crt: certificate.unwrap().pem(),
             key: key.serialize_pem(),
         })
+    }
+
+    pub fn key(&self) -> KeyPair {
+        KeyPair::from_pem(&self.0.key).unwrap()
+    }
+
+    fn issuer(&self) -> Issuer<'static, KeyPair> {
+        Issuer::from_ca_cert_pem(&self.0.crt, self.key()).unwrap()
     }
 
     pub fn as_yaml(&self) -> String {
@@ -61,15 +84,13 @@ impl Ca {
     }
 
     pub fn issue(&self, sans: &[&str], adjust: impl FnOnce(&mut CertificateParams)) -> Pair {
-        let issuer =
-            Issuer::from_ca_cert_pem(&self.0.crt, KeyPair::from_pem(&self.0.key).unwrap()).unwrap();
         let mut params =
             CertificateParams::new(sans.iter().map(ToString::to_string).collect::<Vec<_>>())
                 .unwrap();
         adjust(&mut params);
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         Pair {
-            crt: params.signed_by(&key, &issuer).unwrap().pem(),
+            crt: params.signed_by(&key, &self.issuer()).unwrap().pem(),
             key: key.serialize_pem(),
         }
     }

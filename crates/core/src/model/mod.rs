@@ -29,10 +29,12 @@ pub use id::{ClusterId, MemberId, NodeId, Token};
 pub use intent::{Change, Claim, Intent, Revision};
 pub use member::Member;
 pub use moment::Moment;
-pub use observation::{Cas, Discovery, Local, Observation, Policy, Proposal, Unresolved, Upkeep};
+pub use observation::{
+    Cas, Discovery, Listing, Local, Observation, Policy, Proposal, Unresolved, Upkeep,
+};
 pub use peer::{Cause, Database, EtcdView, Failure, Origin, Peer, Probe, RaftView, Rebuff};
 pub use process::{Culprit, Launch, Placement, Process, Progress, Stop, Vitals};
-pub use report::{Report, Trust};
+pub use report::{Report, Signers, Trust};
 pub use request::{Operation, Recovery, Request};
 pub use roster::{Roster, majority};
 pub use setup::{ExtraArgs, Setup, fnv};

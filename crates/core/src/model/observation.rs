@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{
     Blocker, Cause, Contents, Culprit, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process,
-    Request, Setup, Staging, Stop, Token, Vitals,
+    Request, Setup, Signers, Staging, Stop, Token, Vitals,
 };
 
 /// Everything that the planner is told, apart from the stored state.
@@ -117,6 +117,7 @@ pub struct Local {
 pub struct Cas {
     pub etcd: Vec<Token>,
     pub machine: Vec<Token>,
+    pub signers: Signers,
 }
 
 /// A config that this node has been given and has yet to take.
@@ -124,6 +125,8 @@ pub struct Cas {
 pub struct Proposal {
     pub received: Moment,
     pub cas: Cas,
+    /// Its etcd CA has expired, or is not valid yet.
+    pub is_ca_out_of_date: bool,
     pub flags: ExtraArgs,
     /// What [`Local::identity`] would be under this config.
     pub identity: Token,
@@ -142,6 +145,7 @@ pub struct Discovery {
     pub pending: bool,
     /// A source lists one of this node's own addresses.
     pub lists_this_node: bool,
+    pub listings: Vec<Listing>,
     /// Sources that answered with an error, which may hide a cluster.
     pub failed_sources: Vec<String>,
     /// Hints that answered with an error. They block nothing.
@@ -151,6 +155,14 @@ pub struct Discovery {
     pub unresolved: Vec<Unresolved>,
     /// Why the snapshot stores forbid automatic founding: one holds a snapshot, or cannot be read.
     pub snapshot_veto: Option<Blocker>,
+}
+
+/// One thing that a source lists: an address, a name or a server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Listing {
+    pub addresses: Vec<IpAddr>,
+    /// This node holds one of the addresses.
+    pub has_this_node: bool,
 }
 
 /// A host name or a listed server with no address.

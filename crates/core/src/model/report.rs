@@ -1,6 +1,6 @@
 //! The one message that agents exchange.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +109,24 @@ pub struct Trust {
     pub running_etcd: Vec<Token>,
     /// The machine CAs, the issuing one first.
     pub machine: Vec<Token>,
+    #[serde(default)]
+    pub signers: Signers,
+}
+
+/// For each CA's fingerprint, the hash of its subject and key. A renewed CA has a new fingerprint,
+/// and is the same signer: whoever trusts either certificate accepts what the other issues.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Signers(pub BTreeMap<Token, Token>);
+
+impl Signers {
+    /// A CA of which nothing is known is a signer of its own.
+    pub fn of(&self, ca: Token) -> Token {
+        self.0.get(&ca).copied().unwrap_or(ca)
+    }
+
+    pub fn of_each(&self, cas: &[Token]) -> Vec<Token> {
+        cas.iter().map(|ca| self.of(*ca)).collect()
+    }
 }
 
 impl Report {

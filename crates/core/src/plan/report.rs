@@ -95,6 +95,7 @@ fn trust(context: &Context) -> Trust {
         etcd_issuer: cas.etcd.first().copied(),
         running_etcd,
         machine: cas.machine.clone(),
+        signers: cas.signers.clone(),
     }
 }
 

@@ -3,9 +3,10 @@
 //! A CA is replaced in steps: first trusted beside the old one, then made the issuer, and then
 //! trusted alone. New certificates are in use at once, while etcd reads its trust only when it
 //! starts. So each step is checked against what the voters run, not against what they were given.
+//! A renewal keeps the subject and the key, and so needs no steps.
 
 use super::{context::Context, doubt, report};
-use crate::model::{Cas, Code, Member, Proposal, Token, Trust};
+use crate::model::{Cas, Code, Member, Proposal, Signers, Token, Trust};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Review {
@@ -23,6 +24,8 @@ pub enum Review {
 enum Problem {
     #[error("the other nodes would not trust this one; rotate the CA in steps")]
     NoOverlap,
+    #[error("this certificate has expired or is not valid yet, and the present one is valid")]
+    OutOfDate,
     #[error("the agent of {voter} does not say which CAs it uses")]
     Unheard { voter: String },
     #[error("{voter} does not trust the new CA yet; finish the step before on every voter")]
@@ -46,25 +49,37 @@ struct InUse<'a> {
     trusted: &'a [Token],
 }
 
-/// The proposed change to one of the two CAs. Each list has the issuer first.
+/// The proposed change to one of the two CAs. Each list is of signers, and has the issuer first.
 struct Rotation<'a> {
     ca: Ca,
-    current: &'a [Token],
-    next: &'a [Token],
+    signers: &'a Signers,
+    current: Vec<Token>,
+    next: Vec<Token>,
 }
 
 pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
+    let mut signers = context.signers();
+    signers.0.extend(&proposal.cas.signers.0);
+
     for ca in [Ca::Etcd, Ca::Machine] {
-        let rotation = Rotation {
-            ca,
-            current: ca.among(&context.seen.local.cas),
-            next: ca.among(&proposal.cas),
-        };
-        if rotation.current == rotation.next || !is_guarded(context, ca) {
+        let (current, next) = (ca.among(&context.seen.local.cas), ca.among(&proposal.cas));
+        if current == next || !is_guarded(context, ca) {
             continue;
         }
-
         let refused = |problem: Problem| Review::Refused(format!("{}: {problem}", ca.key()));
+        if matches!(ca, Ca::Etcd) && proposal.is_ca_out_of_date {
+            return refused(Problem::OutOfDate);
+        }
+
+        let rotation = Rotation {
+            ca,
+            signers: &signers,
+            current: signers.of_each(current),
+            next: signers.of_each(next),
+        };
+        if rotation.current == rotation.next {
+            continue;
+        }
         if let Err(problem) = rotation.check_overlap() {
             return refused(problem);
         }
@@ -152,7 +167,9 @@ impl Rotation<'_> {
         let trusts_issuer_of = |trusted: &[Token], other: &[Token]| {
             other.first().is_none_or(|ca| trusted.contains(ca))
         };
-        if trusts_issuer_of(self.current, self.next) && trusts_issuer_of(self.next, self.current) {
+        if trusts_issuer_of(&self.current, &self.next)
+            && trusts_issuer_of(&self.next, &self.current)
+        {
             return Ok(());
         }
         Err(Problem::NoOverlap)
@@ -194,6 +211,8 @@ impl Rotation<'_> {
         };
 
         let InUse { issuer, trusted } = self.ca.in_use(trust);
+        let issuer = issuer.map(|ca| self.signers.of(ca));
+        let trusted = self.signers.of_each(trusted);
         let starts_anew = is_own && !own.etcd_runs;
         if !starts_anew && new_issuer.is_some_and(|ca| !trusted.contains(ca)) {
             return Err(Problem::NewCaUntrusted { voter });

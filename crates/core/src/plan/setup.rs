@@ -163,7 +163,9 @@ fn uncovered_issuer(context: &Context, trusted: &[Token]) -> Option<Token> {
     let others = context
         .fellow_reports()
         .filter_map(|(_, report)| report.trust.as_ref()?.etcd_issuer);
+    let signers = context.signers();
+    let trusted = signers.of_each(trusted);
     own.into_iter()
         .chain(others)
-        .find(|issuer| !trusted.contains(issuer))
+        .find(|issuer| !trusted.contains(&signers.of(*issuer)))
 }

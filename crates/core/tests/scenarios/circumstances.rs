@@ -110,7 +110,7 @@ impl Circumstances {
             return Some(Blocker::new(
                 Code::Certificates,
                 "the etcd CA expired on 2020-01-01",
-                "Check this node's clock. If it is right, replace the CA.",
+                "Check this node's clock. If it is right, renew or replace the CA.",
             ));
         }
         None

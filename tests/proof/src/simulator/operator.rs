@@ -322,8 +322,9 @@ impl Simulation {
             received: offer.received,
             cas: Cas {
                 etcd: trust.clone(),
-                machine: Vec::new(),
+                ..Cas::default()
             },
+            is_ca_out_of_date: false,
             flags: own.wanted.flags.clone(),
             identity: own.identity,
             placement: None,

@@ -305,7 +305,7 @@ impl Host {
             cluster_name: None,
             cas: Cas {
                 etcd: self.wanted.trust.clone(),
-                machine: Vec::new(),
+                ..Cas::default()
             },
             identity: self.identity,
             wanted: Ok(self.wanted.clone()),

@@ -21,7 +21,7 @@ fn trusting(cas: &[Token]) -> Scene {
 fn etcd_cas(cas: &[Token]) -> Cas {
     Cas {
         etcd: cas.to_vec(),
-        machine: Vec::new(),
+        ..Cas::default()
     }
 }
 
@@ -69,6 +69,19 @@ fn a_step_cannot_be_skipped() {
         trusting(&[OLD, NEW]).review(etcd_cas(&[NEW])),
         "rotate the CA in steps",
     );
+}
+
+#[test]
+fn a_renewal_needs_no_steps_unless_it_is_out_of_date() {
+    let renewal = Cas {
+        signers: Signers([(NEW, OLD)].into()),
+        ..etcd_cas(&[NEW])
+    };
+    let mut scene = trusting(&[OLD]);
+    assert_eq!(scene.review_at_once(renewal.clone()), RESTARTS);
+
+    scene.offers_stale_ca = true;
+    assert_refused(scene.review(renewal), "has expired or is not valid yet");
 }
 
 #[test]
@@ -155,8 +168,8 @@ fn the_machine_ca_has_the_same_steps_and_restarts_nothing() {
     trust_of(&mut scene, LEADER).machine = vec![OLD, NEW];
     trust_of(&mut scene, FOLLOWER).machine = vec![OLD];
     let next = Cas {
-        etcd: Vec::new(),
         machine: vec![NEW, OLD],
+        ..Cas::default()
     };
     assert_refused(scene.review(next.clone()), "machine.ca");
 

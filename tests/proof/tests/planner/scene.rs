@@ -36,6 +36,8 @@ pub struct Scene {
     pub reports: Vec<Option<Report>>,
     pub steps: Vec<Step>,
     pub answer: Option<Answer>,
+    /// The etcd CA of the configs that are reviewed is out of date.
+    pub offers_stale_ca: bool,
     planner: Planner,
     now: Moment,
     etcd_since: Moment,
@@ -70,6 +72,7 @@ impl Scene {
             own,
             steps: Vec::new(),
             answer: None,
+            offers_stale_ca: false,
             planner: Planner::default(),
             now: Moment::default(),
             etcd_since: Moment::default(),
@@ -164,7 +167,11 @@ impl Scene {
         let peer = |other: usize| {
             let mut peer = Peer::unasked([127, 0, 0, 1].into(), Origin::Own);
             if other != self.own {
-                let is_denied = self.world.clusters[0].denies_agents;
+                let is_denied = self
+                    .world
+                    .clusters
+                    .first()
+                    .is_some_and(|cluster| cluster.denies_agents);
                 let serving = self.world.serves(other) && !is_denied;
                 let report = self.reports[other]
                     .clone()
@@ -261,6 +268,7 @@ impl Scene {
         let proposal = Proposal {
             received,
             cas,
+            is_ca_out_of_date: self.offers_stale_ca,
             flags,
             identity: host.identity,
             placement: Some(host.placement()),

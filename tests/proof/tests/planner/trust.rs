@@ -63,3 +63,11 @@ fn no_restart_drops_a_ca_that_signs_a_voters_certificates() {
     issue_from(&mut scene, FOLLOWER, NEW);
     scene.assert_rolls_out();
 }
+
+#[test]
+fn a_renewed_ca_covers_the_voters_that_still_have_the_old_certificate() {
+    let mut scene = with_change(&[OLD], &[NEW]);
+    scene.given(|seen| seen.local.cas.signers = Signers([(NEW, OLD)].into()));
+    scene.run_until_on_trial();
+    assert_eq!(scene.running_setup().trust, [NEW]);
+}

@@ -2,7 +2,7 @@
 
 use super::{Context, Read};
 use crate::{
-    model::{ClusterId, MemberId, Moment, Origin, Peer, Report, Role},
+    model::{ClusterId, MemberId, Moment, Origin, Peer, Report, Role, Signers},
     plan::memory::Reservation,
 };
 
@@ -47,6 +47,19 @@ impl<'a> Context<'a> {
         self.reports()
             .map(|(_, report)| report)
             .find(|report| report.member_of(cluster) == Some(member))
+    }
+
+    /// The signer of each CA that this node or another has in its config.
+    pub fn signers(&self) -> Signers {
+        let mut signers = Signers::default();
+        for trust in self
+            .reports()
+            .filter_map(|(_, report)| report.trust.as_ref())
+        {
+            signers.0.extend(&trust.signers.0);
+        }
+        signers.0.extend(&self.seen.local.cas.signers.0);
+        signers
     }
 
     /// Every current linearizable read, of any cluster.
