@@ -17,6 +17,10 @@ use crate::{
     text::{shortened, with_causes},
 };
 
+/// The least time for which an answer is waited. A resolver that has to ask others, or whose first
+/// upstream is down, takes seconds.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Which of etcd's ports an SRV record gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EtcdPort {
@@ -62,7 +66,9 @@ fn resolver() -> Result<TokioResolver, NetError> {
     let mut builder = Resolver::builder_tokio()?;
     let options = builder.options_mut();
     options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-    options.timeout = options.timeout.min(Duration::from_secs(2));
+    // A new attempt would not take a late answer to the last one, so there is a single long one.
+    options.timeout = options.timeout.max(PATIENCE);
+    options.attempts = 0;
     options.cache_size = 0;
     builder.build()
 }

@@ -1,9 +1,10 @@
 //! The name server that every host of the lab uses.
 
 use std::{
-    net::{Ipv4Addr, UdpSocket},
+    net::{IpAddr, UdpSocket},
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 use hickory_proto::{
@@ -17,6 +18,7 @@ use crate::HUB;
 struct Zone {
     records: Vec<Record>,
     failing: Option<Name>,
+    delay: Duration,
 }
 
 pub struct Dns(Arc<Mutex<Zone>>);
@@ -29,22 +31,26 @@ impl Dns {
         thread::spawn(move || {
             let mut packet = [0; 4096];
             while let Ok((length, asker)) = socket.recv_from(&mut packet) {
-                let reply = zone
-                    .lock()
-                    .unwrap()
-                    .answer(Message::from_vec(&packet[..length]).unwrap());
-                socket.send_to(&reply.to_vec().unwrap(), asker).ok();
+                let zone = zone.lock().unwrap();
+                let reply = zone.answer(Message::from_vec(&packet[..length]).unwrap());
+                let (socket, delay) = (socket.try_clone().unwrap(), zone.delay);
+                thread::spawn(move || {
+                    thread::sleep(delay);
+                    socket.send_to(&reply.to_vec().unwrap(), asker).ok();
+                });
             }
         });
         dns
     }
 
-    pub fn host(&self, host: &str, address: Ipv4Addr) {
-        self.0.lock().unwrap().records.push(Record::from_rdata(
-            name(host),
-            0,
-            RData::A(address.into()),
-        ));
+    pub fn host(&self, host: &str, address: IpAddr) {
+        let record = Record::from_rdata(name(host), 0, address.into());
+        self.0.lock().unwrap().records.push(record);
+    }
+
+    /// Every answer comes after this long.
+    pub fn slow_down(&self, delay: Duration) {
+        self.0.lock().unwrap().delay = delay;
     }
 
     pub fn service(&self, service: &str, host: &str, port: u16) {
