@@ -17,7 +17,7 @@ static:
 	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --bin quorumd --target $(TARGET)
 
 tools:
-	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto
+	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)

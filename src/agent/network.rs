@@ -104,7 +104,7 @@ impl Network {
         let own: HashSet<IpAddr> = held
             .iter()
             .filter(|address| address.flaw != Some(Flaw::Duplicate))
-            .map(|address| address.ip)
+            .flat_map(|address| [address.ip, config.addresses.outside(address.ip)])
             .collect();
         let (candidates, discovery) = self.discoverer.survey(
             config,

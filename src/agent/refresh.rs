@@ -127,10 +127,12 @@ impl Agent {
         registered: &[Url],
         now: Moment,
     ) -> Result<(), Blocker> {
+        let rules = &self.settings.config.addresses;
         let held_hosts = held
             .iter()
             .filter(|address| !is_link_local(address.ip) && address.flaw != Some(Flaw::Duplicate))
-            .map(|address| Host::Address(address.ip));
+            .flat_map(|address| [address.ip, rules.outside(address.ip)])
+            .map(Host::Address);
         let dialled = registered.iter().chain(&self.outlook.former_urls);
         let registered_hosts = dialled.filter_map(|url| Host::parse(url.host()?));
         let subject = Subject::new(

@@ -124,6 +124,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
     warn_of_skipped(documents, &machine.disk_encryption, &etcd.image)?;
 
     let mut addresses = subnets(&etcd)?;
+    addresses.external = quorum.external_addresses.clone();
     addresses.vips = vips(documents, &interfaces)?;
     addresses.kubernetes = kubernetes_subnets(documents, &cluster_network)?;
     let accepted_cas = accepted_cas(&machine.accepted_cas)?;

@@ -47,6 +47,8 @@ pub struct AddressRules {
     pub vips: Vec<IpAddr>,
     /// The pod and service subnets.
     pub kubernetes: Vec<IpNet>,
+    /// For an address behind 1:1 NAT, the one at which the others reach it.
+    pub external: BTreeMap<IpAddr, IpAddr>,
 }
 
 impl Flaw {
@@ -92,6 +94,11 @@ impl AddressRules {
         !group(self.advertising_rules(), &[address]).is_empty()
     }
 
+    /// The address at which the other nodes reach this one.
+    pub fn outside(&self, address: IpAddr) -> IpAddr {
+        self.external.get(&address).copied().unwrap_or(address)
+    }
+
     /// Chooses where etcd runs, from the addresses that the node holds.
     ///
     /// An address in `preferred` wins over the others of its entry, so that a member stays where it
@@ -108,10 +115,11 @@ impl AddressRules {
             .map(|address| address.ip)
             .collect();
 
-        let advertised = self.choose_advertised(&usable, preferred);
-        if advertised.is_empty() {
+        let chosen = self.choose_advertised(&usable, preferred);
+        if chosen.is_empty() {
             return Err(self.explain(self.advertising_rules(), held));
         }
+        let advertised = chosen.iter().map(|ip| self.outside(*ip)).collect();
         if self.listen.is_empty() {
             return Ok(Placement {
                 advertised,
@@ -123,7 +131,7 @@ impl AddressRules {
         if listen.is_empty() {
             return Err(self.explain(&self.listen, held));
         }
-        listen.extend(&advertised);
+        listen.extend(&chosen);
         listen.sort();
         listen.dedup();
         Ok(Placement { advertised, listen })
@@ -150,8 +158,18 @@ impl AddressRules {
         };
         groups
             .iter()
-            .filter_map(|group| best_of(group, preferred))
+            .filter_map(|group| self.best_of(group, preferred))
             .collect()
+    }
+
+    /// The first preferred address that is in the group, or else the group's lowest. It may be
+    /// preferred by either side of its NAT.
+    fn best_of(&self, group: &[IpAddr], preferred: &[IpAddr]) -> Option<IpAddr> {
+        let kept = preferred.iter().find_map(|wanted| {
+            let is_wanted = |ip: &&IpAddr| [**ip, self.outside(**ip)].contains(wanted);
+            group.iter().find(is_wanted)
+        });
+        kept.or(group.iter().min()).copied()
     }
 
     /// Every address in the listening subnets. While a running etcd serves every entry, only the
@@ -235,12 +253,6 @@ impl AddressRules {
         self.objection(address)
             .unwrap_or("is excluded by a ! entry")
     }
-}
-
-/// The first preferred address that is in the group, or else the group's lowest.
-fn best_of(group: &[IpAddr], preferred: &[IpAddr]) -> Option<IpAddr> {
-    let kept = preferred.iter().find(|ip| group.contains(ip));
-    kept.or(group.iter().min()).copied()
 }
 
 /// Whether any entry matches the address, be it one that includes or one that excludes.

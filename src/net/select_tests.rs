@@ -33,6 +33,21 @@ fn held(list: &[&str]) -> Vec<Address> {
 }
 
 #[test]
+fn behind_nat_the_outside_is_advertised_and_kept_and_the_inside_is_listened_on() {
+    let mut rules = rules(&["10.0.1.0/24"], &["10.0.1.0/24"]);
+    let [inside, outside] = ips(&["10.0.1.9", "203.0.113.7"])[..] else {
+        unreachable!()
+    };
+    rules.external.insert(inside, outside);
+    let node = held(&["10.0.1.3", "10.0.1.9"]);
+    for registered in [inside, outside] {
+        let placement = rules.select(&node, &[registered], &[]).unwrap();
+        assert_eq!(placement.advertised, [outside]);
+        assert_eq!(placement.listen, ips(&["10.0.1.3", "10.0.1.9"]));
+    }
+}
+
+#[test]
 fn subnet_lists_apply_in_order_with_one_address_for_each_entry() {
     let node = held(&[
         "127.0.0.1",
@@ -175,6 +190,7 @@ proptest! {
     ) {
         let matches = talos_matches(&advertised, &node, vip);
         let rules = AddressRules {
+            external: BTreeMap::new(),
             listen: advertised.clone(),
             advertised,
             vips: vec![vip],

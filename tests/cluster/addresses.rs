@@ -205,3 +205,30 @@ fn every_member_moves_and_the_relay_is_gone_afterwards() {
         }
     });
 }
+
+#[test]
+fn a_node_behind_nat_founds_at_its_external_address() {
+    in_lab(|lab| {
+        let [mut inside] = lab.nodes([1]);
+        let mut outside = Node::new(lab, 2);
+        inside.put_behind_nat(101);
+        outside.ip("route add 198.51.100.101 via 198.51.100.254");
+        outside.etcd.address = [198, 51, 100, 2].into();
+
+        // The list has the address that the node holds, which the other one cannot reach.
+        let config = lab.config_text(
+            &format!("advertisedSubnets: [{SUBNET}, 198.51.100.0/24]"),
+            "size: 2\nbootstrap: auto\ndiscovery: {static: [10.77.0.1, 198.51.100.2]}\n\
+             externalAddresses: {10.77.0.1: 198.51.100.101}",
+        );
+        let config = lab.file("config.yaml", config);
+        inside.start(&config);
+        outside.start(&config);
+        let id = settle([&inside, &outside]);
+
+        inside.power_cut();
+        inside.start(&config);
+        assert_eq!(settle([&inside, &outside]), id);
+        assert_eq!(inside.reaches("voter")["advertised"][0], "198.51.100.101");
+    });
+}

@@ -8,13 +8,18 @@
 
 mod discovery;
 mod document;
+mod nat;
 #[cfg(test)]
 mod schema;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 pub use discovery::{Aws, Discovery, Hcloud};
 pub use document::{is_ours, read};
@@ -59,6 +64,11 @@ pub struct QuorumConfig {
 
     #[cfg_attr(test, schemars(with = "Option<Discovery>"))]
     pub discovery: Discovery,
+
+    /// For 1:1 NAT: a node that selects the first address advertises the second.
+    #[serde(deserialize_with = "nat::external_addresses")]
+    #[cfg_attr(test, schemars(with = "Option<BTreeMap<String, String>>"))]
+    pub external_addresses: BTreeMap<IpAddr, IpAddr>,
 
     #[cfg_attr(test, schemars(with = "Option<Certificates>"))]
     pub certificates: Certificates,

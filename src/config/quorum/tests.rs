@@ -54,6 +54,28 @@ fn empty_text_does_not_stand_for_a_section_or_a_required_value() {
 }
 
 #[test]
+fn external_addresses_are_pairs_of_addresses_that_no_two_nodes_share() {
+    let pairs = read("externalAddresses: {10.0.1.11: 203.0.113.7, 'fd00::1': '[2001:db8::1]'}");
+    assert_eq!(pairs.unwrap().external_addresses.len(), 2);
+    for (pairs, cause) in [
+        ("10.0.1.0/24: 203.0.113.7", "10.0.1.0/24 is not a node's IP"),
+        (
+            "10.0.1.11: a.example.org",
+            ".10.0.1.11: a.example.org is not",
+        ),
+        ("10.0.1.11: 127.0.0.1", "127.0.0.1 is not"),
+        ("10.0.1.11: ", "is missing"),
+        (
+            "10.0.1.11: 203.0.113.7, 10.0.1.12: 203.0.113.7",
+            "203.0.113.7 is given twice",
+        ),
+    ] {
+        let error = error(&format!("externalAddresses: {{{pairs}}}"));
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn an_error_in_encryption_names_the_key_at_fault_and_not_its_value() {
     let cases = [
         (

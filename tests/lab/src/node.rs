@@ -16,7 +16,7 @@ use rustix::{
 };
 use serde_json::Value;
 
-use crate::{Checked, Gateway, Lab, Ran, ensure, eventually, ip, run};
+use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, eventually, ip, run};
 
 /// Host N has 198.51.100.N on `eth0`, and 10.77.0.N on `eth1` once that is plugged in.
 pub struct Node {
@@ -96,6 +96,33 @@ impl Node {
         self.remove_address();
         self.etcd.address = [10, 77, 0, number].into();
         self.add_address();
+    }
+
+    /// Takes the host off the public bridge. It is then reached at 198.51.100.N, which the lab
+    /// translates one to one. As with most routers, the host cannot reach itself there.
+    pub fn put_behind_nat(&mut self, number: u8) {
+        let inside = self.address();
+        let outside = IpAddr::from([198, 51, 100, number]);
+        self.ip("link del eth0");
+        self.ip(&format!("route add default via {HUB}"));
+        fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
+
+        let inward = format!("ip saddr != {inside} ip daddr {outside} dnat to {inside}");
+        let outward = format!("ip saddr {inside} oif public snat to {outside}");
+        let mut rules = String::new();
+        for (hook, priority, rule) in [
+            ("prerouting", -100, &inward),
+            ("output", -100, &inward),
+            ("postrouting", 100, &outward),
+        ] {
+            rules +=
+                &format!("chain {hook} {{ type nat hook {hook} priority {priority}; {rule}; }}\n");
+        }
+        let table = self
+            .lab
+            .file("nat.nft", format!("table ip nat {{\n{rules}}}\n"));
+        run(Command::new("nft").arg("-f").arg(table)).succeeds();
+        self.etcd.address = outside;
     }
 
     /// Drops every packet on the host's private link, which stays up.
