@@ -220,12 +220,13 @@ impl Poller {
             discovery.failed_sources.push(failure);
         }
         for server in &self.servers {
-            let addresses = addresses(server, config);
-            if addresses.is_empty() {
-                discovery.unresolved.push(without_address(server));
-            }
-            for address in addresses {
-                leads.push(Lead::new(Host::Address(address), Origin::Listed));
+            let mut addresses = addresses(server, config).into_iter();
+            match addresses.next() {
+                Some(first) => leads.push(Lead {
+                    further: addresses.collect(),
+                    ..Lead::new(Host::Address(first), Origin::Listed)
+                }),
+                None => discovery.unresolved.push(without_address(server)),
             }
         }
     }

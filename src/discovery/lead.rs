@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lead {
     pub(super) host: Host,
+    /// The other addresses of a cloud's server.
+    pub(super) further: Vec<IpAddr>,
     pub(super) origin: Origin,
     pub(super) client_port: Option<u16>,
     pub(super) peer_port: Option<u16>,
@@ -31,6 +33,7 @@ impl Lead {
     pub fn new(host: Host, origin: Origin) -> Lead {
         Lead {
             host,
+            further: Vec::new(),
             origin,
             client_port: None,
             peer_port: None,
@@ -48,6 +51,7 @@ impl Lead {
             .filter_map(|url| Host::parse_node(url.host()?));
         hosts.map(move |host| Lead {
             host,
+            further: Vec::new(),
             origin,
             client_port,
             peer_port,

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     backup::Folder,
     config::Endpoint,
-    model::{Blocker, Cause, Code, Discovery, Origin, Unresolved},
+    model::{Blocker, Cause, Code, Discovery, Listing, Origin, Unresolved},
     net::{Host, is_unicast},
 };
 
@@ -95,24 +95,42 @@ impl<'a> Survey<'a> {
     pub fn into_candidates(mut self, leads: &[Lead], own: &HashSet<IpAddr>) -> Vec<Candidate> {
         let mut candidates = BTreeMap::<IpAddr, Candidate>::new();
         for lead in leads {
+            let mut listing = Listing::default();
             for address in self.resolve(lead) {
+                let address = self.as_dialled(address, lead.origin);
                 if address.is_loopback() || own.contains(&address) {
-                    self.discovery.lists_this_node |= lead.origin == Origin::Listed;
+                    listing.has_this_node = true;
                 } else if is_unicast(address) {
                     candidates
                         .entry(address)
                         .or_insert_with(|| Candidate::new(address, lead.origin))
                         .merge(lead);
+                } else {
+                    continue;
                 }
+                listing.addresses.push(address);
+            }
+            if lead.origin == Origin::Listed {
+                self.discovery.lists_this_node |= listing.has_this_node;
+                self.discovery.listings.push(listing);
             }
         }
         candidates.into_values().collect()
     }
 
+    /// A source may list a node by the address that it has behind its NAT. A member's URL says
+    /// itself where to dial.
+    fn as_dialled(&self, address: IpAddr, origin: Origin) -> IpAddr {
+        match origin {
+            Origin::Listed => self.context.config.addresses.outside(address),
+            _ => address,
+        }
+    }
+
     /// The lead's addresses, as far as they are known.
     fn resolve(&mut self, lead: &Lead) -> Vec<IpAddr> {
         let name = match &lead.host {
-            Host::Address(address) => return vec![*address],
+            Host::Address(address) => return [&[*address], &lead.further[..]].concat(),
             Host::Name(name) => name,
         };
         match self.ask(Query::Host(name.clone()), lead.origin) {

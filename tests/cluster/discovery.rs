@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use lab::{Bare, Ca, Dns, HUB, founding, listing, settle};
 use rcgen::date_time_ymd;
 
@@ -39,6 +41,59 @@ fn a_listed_name_blocks_founding_until_it_resolves() {
         nodes[0].waits_for("peers-unreachable", "late.lab.test (dns)");
         dns.host("late.lab.test", [10, 77, 0, 2].into());
         settle(&nodes);
+    });
+}
+
+const BY_NAME: &str =
+    "size: 2\nbootstrap: auto\ndiscovery: {static: [cp1.lab.test, cp2.lab.test]}\n";
+
+#[test]
+fn a_resolver_that_takes_seconds_is_waited_for() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2]);
+        let dns = Dns::start();
+        dns.slow_down(Duration::from_secs(7));
+        for (node, name) in nodes.iter_mut().zip(["cp1.lab.test", "cp2.lab.test"]) {
+            dns.host(name, node.address());
+            node.start(&lab.config(BY_NAME));
+        }
+        settle(&nodes);
+    });
+}
+
+#[test]
+fn names_with_both_families_found_over_the_one_that_is_open() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2]);
+        let dns = Dns::start();
+        let config = lab.config_text("advertisedSubnets: ['fd77::/64']", BY_NAME);
+        for (node, number) in nodes.iter_mut().zip(1..) {
+            let name = format!("cp{number}.lab.test");
+            dns.host(&name, node.address());
+            node.block([10, 77, 0, 3 - number].into(), "2379-50000");
+            node.etcd.address = format!("fd77::{number}").parse().unwrap();
+            node.add_address();
+            dns.host(&name, node.address());
+            node.start(&lab.file("config.yaml", &config));
+        }
+        settle(&nodes);
+    });
+}
+
+#[test]
+fn a_name_that_several_nodes_share_needs_the_word_of_each() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2, 3]);
+        let dns = Dns::start();
+        for node in &nodes {
+            dns.host("etcd.lab.test", node.address());
+        }
+        let config = lab.config("size: 2\nbootstrap: auto\ndiscovery: {static: [etcd.lab.test]}");
+        nodes[..2].iter_mut().for_each(|node| node.start(&config));
+        nodes[0].waits_for("peers-unreachable", "none from 10.77.0.3 (");
+        no_etcd(&nodes).unwrap();
+        nodes[2].start(&config);
+        settle(&nodes[..2]);
     });
 }
 

@@ -4,6 +4,7 @@
 mod alarms;
 mod doubt;
 mod healing;
+mod listings;
 mod pauses;
 mod review;
 mod scene;

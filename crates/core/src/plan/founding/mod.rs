@@ -11,6 +11,7 @@
 //! reads only facts that stay true once reported, so a late report is as good as a new one.
 
 mod charters;
+mod listings;
 mod preconditions;
 mod proposer;
 mod sealed;

@@ -1,6 +1,7 @@
 //! Whether the candidates allow founding. Silence, an error or a timeout is never evidence that no
 //! cluster exists.
 
+use super::listings;
 use crate::{
     model::{
         Ballot, Blocker, ClusterId, Code, Failure, Founder, Moment, NodeId, Operation, Origin,
@@ -235,11 +236,12 @@ fn check_answers(
 /// Requires a report from every candidate. Even an operator does not override one that listens.
 fn check_silence(context: &Context, since: Moment, silence: Silence) -> Result<(), Blocker> {
     let silence_blocks = silence == Silence::Blocks;
+    let is_missed = |peer: &Peer| silence_blocks && !listings::is_spoken_for(context, peer.address);
     let failures: Vec<(&Peer, &Failure)> = context
         .others()
         .filter(|peer| peer.origin == Origin::Listed && peer.agent_asked_since(since))
         .filter_map(|peer| Some((peer, peer.agent_failure()?)))
-        .filter(|(_, failure)| failure.listening || silence_blocks)
+        .filter(|(peer, failure)| failure.listening || is_missed(peer))
         .collect();
 
     let mut silent: Vec<String> = failures
@@ -275,7 +277,8 @@ fn check_silence(context: &Context, since: Moment, silence: Silence) -> Result<(
 fn needs_bootstrap(context: &Context) -> Blocker {
     let silent = context
         .others()
-        .filter(|peer| peer.origin == Origin::Listed && peer.agent_failure().is_some());
+        .filter(|peer| peer.origin == Origin::Listed && peer.agent_failure().is_some())
+        .filter(|peer| !listings::is_spoken_for(context, peer.address));
     let message = match listed(silent.map(|peer| peer.address)).as_str() {
         "" => "no cluster was found".to_owned(),
         silent => format!("no cluster was found, though {silent} gave no answer"),
