@@ -155,7 +155,7 @@ fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
 }
 
 fn parse(text: &[u8], path: &Path) -> Result<Config, ConfigError> {
-    Config::parse(text).map_err(|problem| ConfigError {
+    Config::parse_kept(text).map_err(|problem| ConfigError {
         path: path.to_owned(),
         problem,
     })

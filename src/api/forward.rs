@@ -117,7 +117,8 @@ impl Errand {
         };
         let tls = &credentials.node_client;
         let connect = |target| async move { Channel::connect(&target, tls, Some(NODE_ROLE)).await };
-        discovery::reach(host, AGENT_PORT, connect)
+        let outbound = self.call.node.machine.cloud.outbound();
+        discovery::reach(host, AGENT_PORT, &outbound, connect)
             .await
             .map_err(|failure| unreachable(host, failure))
     }

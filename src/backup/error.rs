@@ -69,6 +69,8 @@ pub enum StoreError {
     NoRegion(CloudError),
     #[error("there are no credentials, and the platform is not aws")]
     NoCredentials,
+    #[error("the bucket's name and the endpoint do not make a host's name")]
+    InvalidHost,
     #[error("that is not a valid path")]
     InvalidPrefix,
     #[error("no answer in {} s", .0.as_secs())]

@@ -9,6 +9,7 @@ mod name;
 mod restore;
 mod s3;
 mod s3_client;
+mod s3_transport;
 mod source;
 mod succession;
 mod veto;

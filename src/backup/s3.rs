@@ -33,6 +33,8 @@ pub struct Bucket {
     folder: Path,
     /// `s3://bucket/folder/`
     place: String,
+    /// The same for messages, with the proxy that is on the way.
+    way: String,
 }
 
 impl Bucket {
@@ -44,12 +46,12 @@ impl Bucket {
             cause,
         };
 
-        let builder = s3_client::configure(s3, cloud).await.map_err(failed)?;
+        let client = s3_client::connect(s3, cloud).await.map_err(failed)?;
         let folder = Path::parse(&s3.prefix).map_err(|_| failed(StoreError::InvalidPrefix))?;
-        let store = builder.build().map_err(|error| failed(error.into()))?;
         Ok(Bucket {
-            store,
+            store: client.store,
             folder,
+            way: format!("{place}{}", client.route),
             place,
         })
     }
@@ -110,7 +112,7 @@ impl Bucket {
         let request = self.store.get(&path);
         let object = self.within(TRANSFER_TIMEOUT, "read from", request).await?;
 
-        let place = self.place.clone();
+        let place = self.way.clone();
         let failed = move |error: object_store::Error| BackupError::Store {
             action: "read from",
             place: place.clone(),
@@ -216,7 +218,7 @@ impl Bucket {
     fn failed(&self, action: &'static str, cause: StoreError) -> BackupError {
         BackupError::Store {
             action,
-            place: self.place.clone(),
+            place: self.way.clone(),
             cause,
         }
     }

@@ -3,40 +3,75 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use object_store::{
-    Certificate, ClientOptions, RetryConfig, StaticCredentialProvider,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    RetryConfig, StaticCredentialProvider,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider},
 };
+use reqwest::{Url, redirect::Policy};
 
-use super::StoreError;
+use super::{StoreError, s3_transport::Transport};
 use crate::{
-    cloud::{Cloud, InstanceRole, http},
-    config::{Credentials, Encryption, S3},
+    cloud::{Cloud, InstanceRole, aws_endpoint, http},
+    config::{Addressing, Credentials, Encryption, S3},
     text::shortened,
 };
 
 /// For one part of an upload, or for the next piece of a download.
 pub const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn configure(s3: &S3, cloud: &Arc<Cloud>) -> Result<AmazonS3Builder, StoreError> {
+pub struct Client {
+    pub store: AmazonS3,
+    /// Names the proxy that is on the way, for messages.
+    pub route: String,
+}
+
+pub async fn connect(s3: &S3, cloud: &Arc<Cloud>) -> Result<Client, StoreError> {
     let region = region(s3, cloud).await?;
-    let endpoint = cloud.overrides.s3.as_ref().or(s3.endpoint.as_ref());
+    let endpoint = endpoint(s3, cloud.overrides.s3.as_deref(), &region)?;
+    let url = Url::parse(&endpoint).or(Err(StoreError::InvalidHost))?;
+    let credentials = credentials(s3, cloud)?;
+
+    let outbound = cloud.outbound();
+    let client = http::outbound_builder(&outbound, &url, &s3.trusted)
+        .and_then(|builder| {
+            let builder = builder.redirect(Policy::default());
+            builder.read_timeout(TRANSFER_TIMEOUT).build()
+        })
+        .map_err(|error| summarized(&error))?;
+    let transport = Transport {
+        client,
+        credentials: credentials.clone(),
+        region: region.clone(),
+    };
     let retry = RetryConfig {
         max_retries: 2,
         retry_timeout: TRANSFER_TIMEOUT,
         ..Default::default()
     };
 
-    let mut builder = AmazonS3Builder::new()
-        .with_client_options(client_options(s3, endpoint.map(String::as_str))?)
+    let builder = AmazonS3Builder::new()
+        .with_http_connector(transport)
+        .with_credentials(credentials)
         .with_retry(retry)
         .with_disable_bulk_delete(true)
         .with_bucket_name(&s3.bucket)
-        .with_region(region);
-    builder = with_credentials(builder, s3, cloud)?;
-    if let Some(endpoint) = endpoint {
-        builder = builder.with_endpoint(endpoint);
+        .with_region(region)
+        .with_endpoint(endpoint)
+        .with_virtual_hosted_style_request(s3.addressing == Addressing::Virtual);
+    Ok(Client {
+        store: with_encryption(builder, s3)?.build()?,
+        route: http::through_proxy(&outbound, &url),
+    })
+}
+
+/// The flag's URL, else the config's, else AWS's own. It has the bucket's name if that goes in the
+/// host's.
+fn endpoint(s3: &S3, flag: Option<&str>, region: &str) -> Result<String, StoreError> {
+    let given = flag.or(s3.endpoint.as_deref());
+    let base = given.map_or_else(|| aws_endpoint("s3", region), str::to_owned);
+    match s3.addressing {
+        Addressing::Path => Ok(base),
+        Addressing::Virtual => s3.virtual_host(&base).ok_or(StoreError::InvalidHost),
     }
-    with_encryption(builder, s3)
 }
 
 async fn region(s3: &S3, cloud: &Arc<Cloud>) -> Result<String, StoreError> {
@@ -49,35 +84,13 @@ async fn region(s3: &S3, cloud: &Arc<Cloud>) -> Result<String, StoreError> {
     Ok("us-east-1".to_owned())
 }
 
-fn client_options(s3: &S3, endpoint: Option<&str>) -> Result<ClientOptions, StoreError> {
-    let is_plain = endpoint.is_some_and(|url| url.starts_with("http://"));
-    let mut options = ClientOptions::new()
-        .with_allow_http(is_plain)
-        .with_timeout_disabled()
-        .with_read_timeout(TRANSFER_TIMEOUT)
-        .with_no_system_certificates(is_plain || !s3.trusted.is_empty());
-    for certificate in &s3.trusted {
-        options = options.with_root_certificate(Certificate::from_der(certificate)?);
-    }
-    Ok(options)
-}
-
-fn with_credentials(
-    builder: AmazonS3Builder,
-    s3: &S3,
-    cloud: &Arc<Cloud>,
-) -> Result<AmazonS3Builder, StoreError> {
-    if let Some(credentials) = s3
-        .credentials
-        .clone()
-        .or_else(Credentials::from_environment)
-    {
-        return Ok(
-            builder.with_credentials(Arc::new(StaticCredentialProvider::new(credentials.into())))
-        );
+fn credentials(s3: &S3, cloud: &Arc<Cloud>) -> Result<AwsCredentialProvider, StoreError> {
+    let given = s3.credentials.clone();
+    if let Some(credentials) = given.or_else(Credentials::from_environment) {
+        return Ok(Arc::new(StaticCredentialProvider::new(credentials.into())));
     }
     if cloud.is_aws {
-        return Ok(builder.with_credentials(Arc::new(InstanceRole(cloud.clone()))));
+        return Ok(Arc::new(InstanceRole(cloud.clone())));
     }
     // With no credentials at all, the client would go and ask a metadata service by itself.
     Err(StoreError::NoCredentials)
@@ -97,9 +110,13 @@ fn with_encryption(builder: AmazonS3Builder, s3: &S3) -> Result<AmazonS3Builder,
 
 impl From<object_store::Error> for StoreError {
     fn from(error: object_store::Error) -> StoreError {
-        StoreError::Client {
-            summary: explain(&error),
-        }
+        summarized(&error)
+    }
+}
+
+fn summarized(error: &(dyn Error + 'static)) -> StoreError {
+    StoreError::Client {
+        summary: explain(error),
     }
 }
 
@@ -122,6 +139,30 @@ fn explain(error: &(dyn Error + 'static)) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn the_endpoint_follows_the_partition_and_the_addressing() {
+        let mut s3 = S3 {
+            bucket: "backups".to_owned(),
+            ..S3::default()
+        };
+        let url = |s3: &S3, region| endpoint(s3, None, region).unwrap();
+        assert_eq!(
+            url(&s3, "cn-north-1"),
+            "https://s3.cn-north-1.amazonaws.com.cn"
+        );
+
+        s3.addressing = Addressing::Virtual;
+        assert_eq!(
+            url(&s3, "eusc-de-east-1"),
+            "https://backups.s3.eusc-de-east-1.amazonaws.eu"
+        );
+        s3.endpoint = Some("https://store.example.org:9000".to_owned());
+        assert_eq!(url(&s3, "any"), "https://backups.store.example.org:9000");
+        assert!(endpoint(&s3, Some("http://10.0.0.1"), "any").is_err());
+    }
+
     #[test]
     fn an_error_page_gives_its_code_and_nothing_else() {
         let page = "<Error><Code>SignatureDoesNotMatch</Code><CanonicalRequest>x-amz-security-token:t0p</CanonicalRequest>";
@@ -129,7 +170,7 @@ mod tests {
             "Server returned non-2xx status code: 403 Forbidden: {page}"
         ));
         assert_eq!(
-            super::explain(&error),
+            explain(&error),
             "it answered 403 Forbidden (SignatureDoesNotMatch)"
         );
     }

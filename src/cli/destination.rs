@@ -12,6 +12,7 @@ use tokio::net::UnixStream;
 
 use super::{client::Connection, values};
 use crate::{
+    config::Outbound,
     config::{Endpoint, Problem, Talosconfig},
     discovery,
     model::Failure,
@@ -178,7 +179,7 @@ async fn connect_remote(
 }
 
 async fn dial(host: &Host, port: u16, tls: &Arc<ClientConfig>) -> Result<Channel, Failure> {
-    discovery::reach(host, port, |target| async move {
+    discovery::reach(host, port, &Outbound::default(), |target| async move {
         Channel::connect(&target, tls, None).await
     })
     .await

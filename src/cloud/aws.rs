@@ -10,7 +10,7 @@ use serde::{
 };
 
 use super::{
-    Cloud, MAX_PAGES, Server,
+    Cloud, MAX_PAGES, Server, aws_endpoint,
     error::{CloudError, CloudErrorKind},
     http::{self, Service},
 };
@@ -20,15 +20,19 @@ use crate::config::Aws;
 struct Api {
     service: &'static str,
     version: &'static str,
+    /// The URL that the config gives for it. One service's endpoint serves no other.
+    configured: fn(&Aws) -> Option<&str>,
 }
 
 const EC2: Api = Api {
     service: "ec2",
     version: "2016-11-15",
+    configured: |aws| aws.endpoint.as_deref(),
 };
 const AUTO_SCALING: Api = Api {
     service: "autoscaling",
     version: "2011-01-01",
+    configured: |aws| aws.auto_scaling_endpoint.as_deref(),
 };
 /// Every state of an instance that may yet run.
 const STATES: [&str; 4] = ["pending", "running", "stopping", "stopped"];
@@ -147,12 +151,7 @@ impl From<Instance> for Server {
 
 impl Cloud {
     pub(super) fn aws_url(&self, configured: Option<&str>, service: &str, region: &str) -> String {
-        let domain = if region.starts_with("cn-") {
-            "amazonaws.com.cn"
-        } else {
-            "amazonaws.com"
-        };
-        self.api_url(configured, format!("https://{service}.{region}.{domain}"))
+        self.api_url(configured, aws_endpoint(service, region))
     }
 
     async fn aws_call<T: DeserializeOwned>(
@@ -166,7 +165,7 @@ impl Cloud {
             Some(region) => region,
             None => self.aws_region().await?,
         };
-        let endpoint = aws.and_then(|aws| aws.endpoint.as_deref());
+        let endpoint = aws.and_then(api.configured);
         let url = self.aws_url(endpoint, api.service, &region) + "/";
 
         let invalid = || CloudError::new(api.service, CloudErrorKind::InvalidRequest);
@@ -180,7 +179,7 @@ impl Cloud {
             .try_authorize(&mut signed, None)
             .map_err(|_| invalid())?;
 
-        let exchange = http::request(Service::Api, Method::POST, &url)?
+        let exchange = http::request(Service::Api(&self.outbound()), Method::POST, &url)?
             .with(|request| request.headers(signed.headers().clone()).body(form));
         let page = exchange.send().await?.success()?;
         parse_response(&page.body, action).ok_or_else(|| {

@@ -139,7 +139,7 @@ impl Cloud {
         let url = Url::parse_with_params(&format!("{base}/{items}"), query)
             .map_err(|_| CloudError::new(PLACE, CloudErrorKind::InvalidApiUrl))?;
 
-        let exchange = http::request(Service::Api, Method::GET, url.as_str())?
+        let exchange = http::request(Service::Api(&self.outbound()), Method::GET, url.as_str())?
             .with(|request| request.bearer_auth(hcloud.token.expose()));
         let page = exchange.send().await?.success()?;
         serde_json::from_slice(&page.body).map_err(|_| {

@@ -1,25 +1,33 @@
 //! One bounded HTTP exchange, and an error that is safe to show.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{error::Error, net::SocketAddr, path::Path, time::Duration};
 
 use reqwest::{
-    Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url, redirect::Policy,
+    Certificate, Client, ClientBuilder, Method, Proxy, RequestBuilder, Response, StatusCode, Url,
+    redirect::Policy,
 };
+use rustls::pki_types::CertificateDer;
 
 use super::error::{CloudError, CloudErrorKind};
-use crate::{config, text::shortened};
+use crate::{
+    config::{self, Outbound},
+    text::shortened,
+};
 
 const SYSTEM_CAS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+/// It includes the look-up of a name, which may take seconds.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// The kind of server, which decides the time limits and whether redirects are followed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Service {
+#[derive(Clone, Copy)]
+pub enum Service<'a> {
     /// A metadata service is on the link, so it is never behind a proxy, and a redirect could only
     /// lead a token astray.
     Metadata,
-    Api,
+    Api(&'a Outbound),
     /// A server that holds a config. It may redirect, but never from HTTPS to HTTP.
-    Download,
+    Download(&'a Outbound),
 }
 
 /// A request that is ready to be sent.
@@ -52,9 +60,12 @@ pub fn request_through(
         _ => return Err(CloudError::new("a URL", CloudErrorKind::NotHttp)),
     };
     // A path or a query may be a secret.
-    let place = url.origin().ascii_serialization();
+    let mut place = url.origin().ascii_serialization();
+    if let Service::Api(outbound) | Service::Download(outbound) = service {
+        place += &through_proxy(outbound, &url);
+    }
 
-    let mut builder = client_builder(service, &url);
+    let mut builder = client_builder(service, &url).map_err(|error| failed(&place, error))?;
     if let Some(link) = link {
         builder = builder.interface(link);
     }
@@ -65,32 +76,68 @@ pub fn request_through(
     })
 }
 
-fn client_builder(service: Service, url: &Url) -> ClientBuilder {
-    let is_https = url.scheme() == "https";
-    let builder = Client::builder()
-        .user_agent(concat!("quorumd/", env!("CARGO_PKG_VERSION")))
-        .redirect(Policy::none());
-    let builder = match service {
-        Service::Metadata => builder
+fn client_builder(service: Service, url: &Url) -> reqwest::Result<ClientBuilder> {
+    Ok(match service {
+        Service::Metadata => plain_builder()
             .no_proxy()
+            .tls_certs_only([])
             .connect_timeout(Duration::from_secs(2))
             .timeout(Duration::from_secs(5)),
-        Service::Api => builder
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(10)),
-        Service::Download => builder
+        Service::Api(outbound) => {
+            outbound_builder(outbound, url, &[])?.timeout(Duration::from_secs(20))
+        }
+        Service::Download(outbound) => outbound_builder(outbound, url, &[])?
             .redirect(Policy::limited(5))
-            .https_only(is_https)
-            .connect_timeout(Duration::from_secs(10))
             .timeout(Duration::from_secs(60)),
-    };
+    })
+}
 
-    // Loading the system's CAs takes time, and fails on a system that has none.
-    let needs_cas = is_https || (service == Service::Download && Path::new(SYSTEM_CAS).exists());
-    if needs_cas {
-        builder
+fn plain_builder() -> ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("quorumd/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+}
+
+/// The start of every client for a server that is neither a peer nor a metadata service. If the
+/// server has `own_cas`, they replace the system's.
+pub fn outbound_builder(
+    outbound: &Outbound,
+    url: &Url,
+    own_cas: &[CertificateDer],
+) -> reqwest::Result<ClientBuilder> {
+    let mut builder = plain_builder()
+        .https_only(url.scheme() == "https")
+        .connect_timeout(CONNECT_TIMEOUT);
+    if let Some(proxies) = outbound.proxies.clone() {
+        builder = builder.proxy(Proxy::custom(move |url| proxies.for_url(url).cloned()));
+    }
+    for (name, addresses) in &outbound.hosts {
+        // Port 0 stands for the URL's.
+        let sockets: Vec<SocketAddr> = addresses.iter().map(|ip| (*ip, 0).into()).collect();
+        builder = builder.resolve_to_addrs(name, &sockets);
+    }
+
+    let mut roots = Vec::new();
+    for certificate in own_cas.iter().chain(&outbound.roots) {
+        roots.push(Certificate::from_der(certificate)?);
+    }
+    // Loading the system's CAs fails on a system that has none. Plain HTTP needs them only for a
+    // redirect or a proxy.
+    let needs_system_cas = url.scheme() == "https" || Path::new(SYSTEM_CAS).exists();
+    if own_cas.is_empty() && needs_system_cas {
+        Ok(builder.tls_certs_merge(roots))
     } else {
-        builder.tls_certs_only([])
+        Ok(builder.tls_certs_only(roots))
+    }
+}
+
+/// What a message adds to a server's name if a proxy is on the way, since the fault may be the
+/// proxy's. It leaves out the proxy's password.
+pub fn through_proxy(outbound: &Outbound, url: &Url) -> String {
+    let proxy = outbound.proxies.as_ref().and_then(|all| all.for_url(url));
+    match proxy.and_then(Url::host_str) {
+        Some(host) => format!(" (through the proxy {host})"),
+        None => String::new(),
     }
 }
 

@@ -6,24 +6,36 @@ mod error;
 mod hetzner;
 pub mod http;
 mod imds;
+mod partition;
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
 pub use error::CloudError;
 pub use imds::InstanceRole;
-use tokio::sync::Mutex;
+pub use partition::aws_endpoint;
+use tokio::sync::{Mutex, watch};
+
+use crate::{
+    config::{Config, Outbound},
+    net::Proxies,
+};
 
 /// Both clouds serve metadata at the first URL. AWS has the second for instances with only IPv6.
 const METADATA: [&str; 2] = ["http://169.254.169.254", "http://[fd00:ec2::254]"];
 /// A list that goes on for longer is going round in circles.
 const MAX_PAGES: usize = 100;
 
-/// Base URLs that replace the clouds' own.
+/// Base URLs that replace the clouds' own, and proxies.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub metadata: Option<String>,
     pub api: Option<String>,
     pub s3: Option<String>,
+    /// From the kernel's command line, for as long as no config names any.
+    pub proxies: Option<Proxies>,
 }
 
 /// The client for every cloud. It caches the token and the credentials that AWS hands out.
@@ -33,6 +45,7 @@ pub struct Cloud {
     /// The platform is AWS, so the instance's role and region stand in for any that a config
     /// leaves out.
     pub is_aws: bool,
+    config: OnceLock<watch::Receiver<Option<Arc<Config>>>>,
     session: Mutex<Option<imds::Session>>,
     role: Mutex<Option<imds::Lease>>,
 }
@@ -55,6 +68,20 @@ impl Cloud {
             is_aws,
             ..Cloud::default()
         }
+    }
+
+    /// From now on, calls go out as the config in force says.
+    pub fn follow(&self, config: watch::Receiver<Option<Arc<Config>>>) {
+        self.config.get_or_init(|| config);
+    }
+
+    pub fn outbound(&self) -> Outbound {
+        let config = self.config.get().and_then(|latest| latest.borrow().clone());
+        let mut outbound = config.map_or_else(Outbound::default, |config| config.outbound.clone());
+        if outbound.proxies.is_none() {
+            outbound.proxies.clone_from(&self.overrides.proxies);
+        }
+        outbound
     }
 
     fn metadata_urls(&self) -> Vec<&str> {
@@ -100,7 +127,7 @@ mod tests {
         let overrides = Overrides {
             metadata: Some("http://mock".to_owned()),
             api: Some("http://mock".to_owned()),
-            s3: None,
+            ..Overrides::default()
         };
         let cloud = Cloud::new(overrides, true);
         assert_eq!(cloud.metadata_urls(), ["http://mock"]);

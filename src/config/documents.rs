@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::{
     field::{Field, near_miss},
-    problem::{Problem, shown},
+    problem::{Problem, Remarks, shown},
     yaml::Node,
 };
 
@@ -37,12 +37,12 @@ pub struct Documents<'a> {
 impl<'a> Documents<'a> {
     pub fn sort(
         nodes: &'a [Node],
-        warnings: &'a RefCell<Vec<Problem>>,
+        remarks: &'a RefCell<Remarks>,
     ) -> Result<Documents<'a>, Problem> {
         let mut main = None;
         let mut kinds = Vec::new();
         for node in nodes {
-            let document = Field::document(node, warnings);
+            let document = Field::document(node, remarks);
             if !document.is_present() {
                 continue;
             }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use rustls::pki_types::CertificateDer;
 
 use super::{
-    problem::{EMPTY, MISSING, Problem, is_not, shown},
+    problem::{EMPTY, MISSING, Problem, Remarks, is_not, shown},
     syntax,
     yaml::{Entry, Node, Value},
 };
@@ -18,16 +18,16 @@ pub struct Field<'a> {
     /// For an absent key, the line of the nearest parent.
     line: usize,
     path: String,
-    warnings: &'a RefCell<Vec<Problem>>,
+    remarks: &'a RefCell<Remarks>,
 }
 
 impl<'a> Field<'a> {
-    pub fn document(node: &'a Node, warnings: &'a RefCell<Vec<Problem>>) -> Field<'a> {
+    pub fn document(node: &'a Node, remarks: &'a RefCell<Remarks>) -> Field<'a> {
         Field {
             node: unless_null(node),
             line: node.line,
             path: String::new(),
-            warnings,
+            remarks,
         }
     }
 
@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
     where
         'a: 'b,
     {
-        Field::document(node, self.warnings)
+        Field::document(node, self.remarks)
     }
 
     fn child(&self, node: Option<&'a Node>, line: usize, path: String) -> Field<'a> {
@@ -44,7 +44,7 @@ impl<'a> Field<'a> {
             node: node.and_then(unless_null),
             line,
             path,
-            warnings: self.warnings,
+            remarks: self.remarks,
         }
     }
 
@@ -79,7 +79,15 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, cause: impl Into<String>) {
-        self.warnings.borrow_mut().push(self.problem(cause));
+        self.remarks.borrow_mut().warnings.push(self.problem(cause));
+    }
+
+    /// Makes an error one of the [`Remarks::refusals`], and goes on as if the setting were absent.
+    pub fn or_refuse<T: Default>(&self, read: Result<T, Problem>) -> T {
+        read.unwrap_or_else(|problem| {
+            self.remarks.borrow_mut().refusals.push(problem);
+            T::default()
+        })
     }
 
     fn mapping(&self) -> Result<&'a [Entry], Problem> {

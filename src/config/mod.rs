@@ -7,6 +7,7 @@ mod field;
 mod generate;
 pub mod metadata;
 mod network;
+mod outbound;
 mod problem;
 mod quorum;
 mod redact;
@@ -24,8 +25,10 @@ use std::{cell::RefCell, fs::File, io::Read, path::Path};
 
 use documents::Documents;
 pub use generate::{Blueprint, generate, renew_talosconfig};
+pub use outbound::Outbound;
 pub use problem::Problem;
-pub use quorum::{Aws, Credentials, Encryption, Hcloud, QuorumConfig, S3, Snapshots};
+use problem::Remarks;
+pub use quorum::{Addressing, Aws, Credentials, Encryption, Hcloud, QuorumConfig, S3, Snapshots};
 pub use redact::without_flag_secrets;
 use rustls::pki_types::CertificateDer;
 pub use secret::Secret;
@@ -57,6 +60,7 @@ pub struct Config {
     pub addresses: AddressRules,
     pub extra_args: ExtraArgs,
     pub network: Network,
+    pub outbound: Outbound,
     pub install: Install,
     pub quorum: QuorumConfig,
     pub warnings: Vec<Problem>,
@@ -82,6 +86,13 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+/// What becomes of the [`Remarks::refusals`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Strictness {
+    Refuse,
+    Warn,
+}
+
 /// Why a config's subnets are refused on this node.
 #[derive(Debug, thiserror::Error)]
 pub enum SubnetError {
@@ -105,15 +116,30 @@ impl Config {
         self
     }
 
+    /// Reads a config that is new to this node.
     pub fn parse(bytes: &[u8]) -> Result<Config, Problem> {
-        let nodes = yaml::parse(as_text(bytes)?, 0)?;
-        let warnings = RefCell::default();
-        let documents = Documents::sort(&nodes, &warnings)?;
-        let quorum = quorum::read(&documents)?;
-        let mut config = talos::read(&documents, quorum)?;
+        Config::parse_with(bytes, Strictness::Refuse)
+    }
 
-        config.warnings = warnings.take();
-        config.warnings.sort_by_key(|warning| warning.line);
+    /// Reads a config that an earlier release may have been running on.
+    pub fn parse_kept(bytes: &[u8]) -> Result<Config, Problem> {
+        Config::parse_with(bytes, Strictness::Warn)
+    }
+
+    fn parse_with(bytes: &[u8], strictness: Strictness) -> Result<Config, Problem> {
+        let nodes = yaml::parse(as_text(bytes)?, 0)?;
+        let remarks = RefCell::<Remarks>::default();
+        let documents = Documents::sort(&nodes, &remarks)?;
+        let read = quorum::read(&documents).and_then(|quorum| talos::read(&documents, quorum));
+
+        // A refusal may be why the rest could not be read.
+        if strictness == Strictness::Refuse
+            && let Some(refusal) = remarks.borrow().refusals.first()
+        {
+            return Err(refusal.clone());
+        }
+        let mut config = read?;
+        config.warnings = remarks.take().into_warnings();
         if !config.quorum.discovery.has_sources() {
             config.warn_of_no_discovery();
         }

@@ -6,6 +6,7 @@ use crate::text::printable;
 
 pub const MISSING: &str = "is missing";
 pub const EMPTY: &str = "is empty";
+pub const MAX_WARNINGS: usize = 100;
 
 /// An error in a config, or a warning about one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,6 +15,32 @@ pub struct Problem {
     /// The dotted path of the key. Empty when the problem is not with one key.
     pub key: String,
     pub cause: String,
+}
+
+/// What a reader has to say of a config that it can go on reading.
+#[derive(Default)]
+pub struct Remarks {
+    pub warnings: Vec<Problem>,
+    /// Errors in a new config. An earlier release took such a config, so a node that already has
+    /// one runs on it, and warns.
+    pub refusals: Vec<Problem>,
+}
+
+impl Remarks {
+    /// In the order of the file. They are part of `status`, so their number is bounded.
+    pub fn into_warnings(self) -> Vec<Problem> {
+        let mut warnings = self.refusals;
+        for refusal in &mut warnings {
+            refusal.cause += "; this setting is skipped";
+        }
+        warnings.extend(self.warnings);
+        let left_out = warnings.split_off(warnings.len().min(MAX_WARNINGS));
+        warnings.sort_by_key(|warning| warning.line);
+        if !left_out.is_empty() {
+            warnings.push(Problem::general("there are more warnings than are shown"));
+        }
+        warnings
+    }
 }
 
 impl Problem {

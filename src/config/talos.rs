@@ -10,7 +10,7 @@ use super::{
     documents::Documents,
     extra_args,
     field::Field,
-    network,
+    network, outbound,
     problem::Problem,
     syntax::{DNS_NAME, HOST, IP_ADDRESS, dns_name, ip_address},
 };
@@ -31,6 +31,7 @@ struct Machine<'a> {
     disk_encryption: Field<'a>,
     time: Field<'a>,
     install: Field<'a>,
+    env: Field<'a>,
 }
 
 impl<'a> Machine<'a> {
@@ -44,6 +45,7 @@ impl<'a> Machine<'a> {
             disk_encryption,
             time,
             install,
+            env,
         ] = section.pick([
             "type",
             "ca",
@@ -53,6 +55,7 @@ impl<'a> Machine<'a> {
             "systemDiskEncryption",
             "time",
             "install",
+            "env",
         ])?;
         Ok(Machine {
             role,
@@ -63,6 +66,7 @@ impl<'a> Machine<'a> {
             disk_encryption,
             time,
             install,
+            env,
         })
     }
 }
@@ -143,6 +147,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         addresses,
         extra_args: extra_args::read(&etcd.extra_args)?,
         network: network::read(documents, &machine.network, &machine.time)?,
+        outbound: outbound::read(documents, &machine.env, &machine.network),
         install: Install {
             disk: disk.text()?.map(str::to_owned),
             wipe: wipe.flag()?.unwrap_or(false),

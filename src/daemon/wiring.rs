@@ -80,6 +80,7 @@ impl Daemon {
         outputs
             .config
             .send_replace(initial_config.clone().map(Arc::new));
+        startup.platform.cloud.follow(outputs.config.subscribe());
         let facts = HostFacts::load(startup.platform.clone(), &paths);
 
         let (commands, inbox) = Commands::channel();

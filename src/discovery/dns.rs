@@ -11,6 +11,7 @@ use hickory_resolver::{
 
 use super::lead::Lead;
 use crate::{
+    config::Outbound,
     model::{Cause, Failure, Origin},
     net::{Host, is_unicast},
     rpc::Target,
@@ -32,6 +33,7 @@ pub enum EtcdPort {
 pub async fn reach<T, F>(
     host: &Host,
     port: u16,
+    outbound: &Outbound,
     connect: impl Fn(Target) -> F,
 ) -> Result<T, Failure>
 where
@@ -39,7 +41,7 @@ where
 {
     let found = match host {
         Host::Address(address) => vec![*address],
-        Host::Name(name) => addresses(name)
+        Host::Name(name) => addresses(name, outbound)
             .await
             .map_err(|error| Failure::silent(Cause::Dns, describe(&error)))?,
     };
@@ -73,7 +75,11 @@ fn resolver() -> Result<TokioResolver, NetError> {
     builder.build()
 }
 
-pub async fn addresses(name: &str) -> Result<Vec<IpAddr>, NetError> {
+/// The config's own entries come before the host's and DNS.
+pub async fn addresses(name: &str, outbound: &Outbound) -> Result<Vec<IpAddr>, NetError> {
+    if let Some(addresses) = outbound.hosts.get(name) {
+        return Ok(addresses.clone());
+    }
     let found = resolver()?.lookup_ip(name).await?;
     let addresses = found.iter().map(|address| address.to_canonical()).collect();
     Ok(addresses)

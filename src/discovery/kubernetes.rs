@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::dns::reach;
 use crate::{
-    config::Endpoint,
+    config::{Endpoint, Outbound},
     model::Failure,
     pki::{Authority, Leaf, PkiError},
     rpc,
@@ -45,6 +45,7 @@ struct SliceEntry {
 pub async fn api_servers(
     endpoint: &Endpoint,
     ca: &Authority,
+    outbound: &Outbound,
 ) -> Result<Vec<IpAddr>, KubernetesError> {
     let leaf = Leaf {
         common_name: Some("quorumd"),
@@ -54,7 +55,7 @@ pub async fn api_servers(
         .new_identity(&leaf, SystemTime::now())?
         .client(&ca.trusted, "http/1.1")?;
 
-    let page = reach(&endpoint.host, endpoint.port, |target| {
+    let page = reach(&endpoint.host, endpoint.port, outbound, |target| {
         let tls = &tls;
         async move { rpc::fetch(&target, tls, ENDPOINTS).await }
     })

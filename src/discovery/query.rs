@@ -12,7 +12,7 @@ use super::{
 use crate::{
     backup::{self, Folder},
     cloud::Cloud,
-    config::{Config, Endpoint},
+    config::{Config, Endpoint, Outbound},
     model::Blocker,
     net::Host,
 };
@@ -74,7 +74,7 @@ impl Query {
 
     pub async fn ask(&self, config: &Config, cloud: &Arc<Cloud>) -> LookupResult {
         match self {
-            Query::Host(name) => ask_host(name).await,
+            Query::Host(name) => ask_host(name, &config.outbound).await,
             Query::Service { name, port } => ask_service(name, *port).await,
             Query::Kubernetes(endpoint) => ask_kubernetes(endpoint, config).await,
             Query::Snapshots(folder) => {
@@ -85,8 +85,8 @@ impl Query {
     }
 }
 
-async fn ask_host(name: &str) -> LookupResult {
-    match dns::addresses(name).await {
+async fn ask_host(name: &str, outbound: &Outbound) -> LookupResult {
+    match dns::addresses(name, outbound).await {
         Ok(addresses) => LookupResult::Addresses(addresses),
         Err(error) if dns::is_absent(&error) => LookupError::NoAddress.into(),
         Err(error) => LookupError::Resolve(error).into(),
@@ -108,7 +108,7 @@ async fn ask_kubernetes(endpoint: &Endpoint, config: &Config) -> LookupResult {
     let Some(ca) = &config.kubernetes_ca else {
         return LookupResult::Addresses(Vec::new());
     };
-    match kubernetes::api_servers(endpoint, ca).await {
+    match kubernetes::api_servers(endpoint, ca, &config.outbound).await {
         Ok(addresses) => LookupResult::Addresses(addresses),
         // Silence is normal: there is no Kubernetes API until there is an etcd.
         Err(KubernetesError::Request(failure)) if !failure.listening => {

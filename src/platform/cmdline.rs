@@ -16,13 +16,18 @@ impl Cmdline {
         Cmdline(kernel_words.map(|word| word.replace('"', "")).collect())
     }
 
-    /// The last value of any of these keys. To the kernel, `-` and `_` in a key are the same.
+    /// The last value of any of these keys.
     pub fn get(&self, keys: &[&str]) -> Option<&str> {
+        self.all(keys).pop().filter(|value| !value.is_empty())
+    }
+
+    /// Every value of these keys. To the kernel, `-` and `_` in a key are the same.
+    pub fn all(&self, keys: &[&str]) -> Vec<&str> {
         let pairs = self.0.iter().filter_map(|word| word.split_once('='));
-        let (_, value) = pairs
-            .rev()
-            .find(|(key, _)| keys.contains(&key.replace('-', "_").as_str()))?;
-        (!value.is_empty()).then_some(value)
+        pairs
+            .filter(|(key, _)| keys.contains(&key.replace('-', "_").as_str()))
+            .map(|(_, value)| value)
+            .collect()
     }
 }
 

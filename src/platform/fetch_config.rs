@@ -12,7 +12,7 @@ use crate::{
     backup::{BackupError, Bucket},
     cloud::{
         CloudError,
-        http::{self, Service},
+        http::{self, Page, Service},
     },
     config,
 };
@@ -127,7 +127,8 @@ impl Platform {
             let object = self.download_from_s3(url).await;
             object.map_err(PlatformError::DownloadFromS3)
         } else {
-            download_by_http(url).await.map_err(PlatformError::Download)
+            let page = self.get(url).await.and_then(Page::success);
+            Ok(page.map_err(PlatformError::Download)?.body)
         }
     }
 
@@ -142,10 +143,9 @@ impl Platform {
         }
         Ok(bytes)
     }
-}
 
-async fn download_by_http(url: &str) -> Result<Vec<u8>, CloudError> {
-    let exchange = http::request(Service::Download, Method::GET, url)?;
-    let page = exchange.send().await?.success()?;
-    Ok(page.body)
+    pub(super) async fn get(&self, url: &str) -> Result<Page, CloudError> {
+        let exchange = http::request(Service::Download(&self.cloud.outbound()), Method::GET, url)?;
+        exchange.send().await
+    }
 }

@@ -22,6 +22,7 @@ pub use user_data::{Pointer, UserData, UserDataError, sha256};
 use crate::{
     cloud::{Cloud, Overrides},
     config::parse_base_url,
+    net::Proxies,
     paths::Paths,
 };
 
@@ -85,6 +86,7 @@ impl Platform {
             metadata: override_url(flags.metadata_url, &cmdline, "quorumd.metadata_url")?,
             api: override_url(flags.api_url, &cmdline, "quorumd.api_url")?,
             s3: override_url(flags.s3_url, &cmdline, "quorumd.s3_url")?,
+            proxies: proxies(&cmdline)?,
         };
         let choice = choose(flags.platform, &cmdline);
         let is_aws = choice == Choice::Named(Kind::Aws);
@@ -138,4 +140,15 @@ fn override_url(
         reason: reason.to_string(),
     })?;
     Ok(Some(url))
+}
+
+/// The proxies in `talos.environment=NAME=VALUE`, through which a config can be fetched.
+fn proxies(cmdline: &Cmdline) -> Result<Option<Proxies>, PlatformError> {
+    let key = "talos.environment";
+    let settings = cmdline.all(&[key]).into_iter();
+    let variables = settings.filter_map(|text| text.split_once('=')).collect();
+    Proxies::from_variables(&variables).map_err(|error| PlatformError::InvalidOverride {
+        key: format!("{key}:"),
+        reason: error.to_string(),
+    })
 }

@@ -334,6 +334,28 @@ fn an_instance_that_never_joined_completes_its_hook_and_stays_out() {
 }
 
 #[test]
+fn ec2_and_auto_scaling_each_have_an_endpoint_of_their_own() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([11]);
+        let cloud = Aws::start(lab);
+        let discovery = format!(
+            "discovery: {{aws: {{tags: {{cluster: lab one}}, endpoint: '{}', autoScalingEndpoint: '{}'}}}}",
+            cloud.endpoint("ec2", 8085),
+            cloud.endpoint("autoscaling", 8086)
+        );
+        cloud.account.lock().unwrap().user_data = Some(config(lab, &discovery).into());
+        cloud.launch(11, false);
+        boot(&mut node, "aws", &Aws::urls()[..1]);
+        node.waits_for("too-few-nodes", "1 of the 3");
+
+        cloud.account.lock().unwrap().terminating.insert(11);
+        eventually("the hook is completed", || {
+            ensure(cloud.account.lock().unwrap().released.contains(&11), ())
+        });
+    });
+}
+
+#[test]
 fn hetzners_metadata_is_reached_past_a_private_route_that_drops_it() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);

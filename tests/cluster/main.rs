@@ -17,6 +17,7 @@ mod kubernetes;
 mod mending;
 mod neighbours;
 mod notice;
+mod outbound;
 mod pauses;
 mod platforms;
 mod process;

@@ -99,8 +99,13 @@ pub struct Aws {
     #[serde(deserialize_with = "values::region")]
     pub region: Option<String>,
 
+    /// Replaces the URL of EC2's API.
     #[serde(deserialize_with = "values::base_url")]
     pub endpoint: Option<String>,
+
+    /// Replaces the URL of Auto Scaling's API.
+    #[serde(deserialize_with = "values::base_url")]
+    pub auto_scaling_endpoint: Option<String>,
 
     #[serde(deserialize_with = "lifecycle_hook")]
     #[cfg_attr(test, schemars(with = "Option<String>", extend("default" = "quorumd")))]

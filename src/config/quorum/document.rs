@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 
-use super::QuorumConfig;
+use super::{Addressing, QuorumConfig, S3};
 use crate::config::{
     deserializer::deserialize,
     documents::Documents,
@@ -62,7 +62,11 @@ fn embedded(extension: &Field) -> Result<QuorumConfig, Problem> {
 
 fn settings(document: &Field) -> Result<QuorumConfig, Problem> {
     let quorum: QuorumConfig = deserialize(document)?;
-    warn_of_plain_http(&quorum, document)?;
+    if let Some(s3) = &quorum.snapshots.s3 {
+        let section = document.get("snapshots")?.get("s3")?;
+        warn_of_plain_http(s3, &section)?;
+        check_addressing(s3, &section)?;
+    }
     warn_of_even_size(&quorum, document)?;
     if quorum.auto_bootstrap {
         check_auto_bootstrap(&quorum, document)?;
@@ -70,15 +74,36 @@ fn settings(document: &Field) -> Result<QuorumConfig, Problem> {
     Ok(quorum)
 }
 
-fn warn_of_plain_http(quorum: &QuorumConfig, document: &Field) -> Result<(), Problem> {
-    if let Some(s3) = &quorum.snapshots.s3
-        && let Some(url) = &s3.endpoint
+fn warn_of_plain_http(s3: &S3, section: &Field) -> Result<(), Problem> {
+    if let Some(url) = &s3.endpoint
         && url.starts_with("http://")
     {
-        let endpoint = document.get("snapshots")?.get("s3")?.get("endpoint")?;
-        endpoint.warn(
+        section.get("endpoint")?.warn(
             "is plain HTTP, so snapshots and the secrets in them cross the network unencrypted",
         );
+    }
+    Ok(())
+}
+
+fn check_addressing(s3: &S3, section: &Field) -> Result<(), Problem> {
+    if s3.addressing == Addressing::Path {
+        return Ok(());
+    }
+    let addressing = section.get("addressing")?;
+    let endpoint = s3.endpoint.as_deref().unwrap_or("https://s3.amazonaws.com");
+    let Some(url) = s3.virtual_host(endpoint) else {
+        return Err(addressing.problem(
+            "virtual needs a bucket whose name is a DNS name in lower case, \
+             and an endpoint that is a name and not an address",
+        ));
+    };
+
+    if endpoint.contains(&format!("//{}.", s3.bucket)) {
+        let cause = format!("already starts with the bucket's name, so requests go to {url}");
+        section.get("endpoint")?.warn(cause);
+    }
+    if s3.bucket.contains('.') && url.starts_with("https://") {
+        addressing.warn("a store's certificate seldom covers a bucket with a dot in its name");
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ use std::{
 pub use discovery::{Aws, Discovery, Hcloud};
 pub use document::{is_ours, read};
 use serde::{Deserialize, Deserializer};
-pub use snapshots::{Credentials, Encryption, S3, Snapshots};
+pub use snapshots::{Addressing, Credentials, Encryption, S3, Snapshots};
 
 use super::{syntax, values};
 use crate::{

@@ -3,6 +3,7 @@
 use std::{env, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -68,6 +69,12 @@ pub struct S3 {
     #[serde(deserialize_with = "values::base_url")]
     pub endpoint: Option<String>,
 
+    /// Where the bucket's name goes: in the URL's path, or in the host's name.
+    #[serde(deserialize_with = "addressing")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    #[cfg_attr(test, schemars(extend("enum" = ["path", "virtual"], "default" = "path")))]
+    pub addressing: Addressing,
+
     // If there are any certificates here, they replace the system's CAs.
     /// The store's own CA, as PEM or its base64.
     #[serde(rename = "ca", deserialize_with = "certificates")]
@@ -80,7 +87,35 @@ pub struct S3 {
     pub encryption: Option<Encryption>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Addressing {
+    #[default]
+    Path,
+    Virtual,
+}
+
+fn addressing<'de, D: Deserializer<'de>>(input: D) -> Result<Addressing, D::Error> {
+    let addressing = values::parse(input, "path or virtual", |text| match text {
+        "path" => Some(Addressing::Path),
+        "virtual" => Some(Addressing::Virtual),
+        _ => None,
+    })?;
+    Ok(addressing.unwrap_or_default())
+}
+
 impl S3 {
+    /// A store's URL with the bucket in the host's name. `None` if no host can have that name.
+    pub fn virtual_host(&self, endpoint: &str) -> Option<String> {
+        let mut url = Url::parse(endpoint).ok()?;
+        let name = format!("{}.{}", self.bucket, url.domain()?);
+        // A host's name loses its capitals, and would then name another bucket.
+        if syntax::dns_name(&name)? != name {
+            return None;
+        }
+        url.set_host(Some(&name)).ok()?;
+        Some(url.as_str().trim_end_matches('/').to_owned())
+    }
+
     /// These settings for the folder that an `s3://` URL's object is in, and the object's name
     /// there.
     pub fn locate<'a>(&self, url: &'a str) -> Option<(S3, &'a str)> {

@@ -76,6 +76,17 @@ fn external_addresses_are_pairs_of_addresses_that_no_two_nodes_share() {
 }
 
 #[test]
+fn a_bucket_that_cannot_be_in_the_hosts_name_is_refused() {
+    for s3 in ["bucket: Backups", "bucket: b, endpoint: 'https://10.0.0.1'"] {
+        let text = format!(
+            "machine: {{}}\n---\nkind: QuorumConfig\nsnapshots: {{s3: {{addressing: virtual, {s3}}}}}"
+        );
+        let problem = crate::config::Config::parse(text.as_bytes()).unwrap_err();
+        assert_eq!(problem.key, "snapshots.s3.addressing");
+    }
+}
+
+#[test]
 fn an_error_in_encryption_names_the_key_at_fault_and_not_its_value() {
     let cases = [
         (

@@ -270,6 +270,20 @@ impl Aws {
         }
     }
 
+    /// The URL of an endpoint that, like each of AWS's, serves one service and no other.
+    pub fn endpoint(&self, service: &'static str, port: u16) -> String {
+        let account = self.account.clone();
+        Mock::start(port, None, move |request| {
+            let signature = request.header("authorization").unwrap_or_default();
+            if signature.contains(&format!("/{service}/aws4_request")) {
+                aws_api(request, &account)
+            } else {
+                text(400, "<Error><Code>InvalidAction</Code></Error>")
+            }
+        });
+        format!("{PUBLIC}:{port}")
+    }
+
     pub fn metadata_only() -> (Arc<Mutex<Account>>, Mock) {
         let account = Arc::<Mutex<Account>>::default();
         (

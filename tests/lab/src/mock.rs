@@ -18,6 +18,8 @@ pub struct Request {
     /// Header lines, each ending in CRLF. `Content-Length` is left out.
     pub headers: String,
     pub body: String,
+    /// The body as it came, for one that is not text.
+    pub bytes: Vec<u8>,
 }
 
 impl Request {
@@ -143,6 +145,7 @@ impl Mock {
             line: line.to_owned(),
             headers,
             body: String::from_utf8_lossy(&body).into_owned(),
+            bytes: body,
         };
 
         let mut state = self.0.lock().unwrap();
