@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     backup::{
-        BackupError, Bucket, ByteStream, Folder, RestoreSource, Snapshot, copy_database, file,
+        BackupError, Bucket, ByteStream, Folder, RestoreSource, Snapshot, check_room,
+        copy_database, file,
     },
     config::S3,
     disk::{self, At},
@@ -139,7 +140,7 @@ async fn save_upload(pieces: ByteStream, path: &Path) -> Result<(), BackupError>
 
 /// Takes the uploaded file out of its directory, so that it serves one recovery and then frees its
 /// space. `ending` tells the caller's upload from another's.
-fn take_upload(path: &Path, ending: &[u8]) -> Result<Snapshot, BackupError> {
+fn take_upload(path: &Path, ending: &[u8]) -> Result<File, BackupError> {
     let file = disk::optional(File::open(path))
         .at("open", path)?
         .ok_or(BackupError::NotUploaded)?;
@@ -152,7 +153,7 @@ fn take_upload(path: &Path, ending: &[u8]) -> Result<Snapshot, BackupError> {
     }
 
     fs::remove_file(path).at("delete", path)?;
-    Snapshot::in_file(file, path)
+    Ok(file)
 }
 
 pub async fn recover(call: Call, request: RecoverRequest) -> Result<Outcome, Status> {
@@ -175,18 +176,16 @@ async fn restore_source(
         None => Ok(RestoreSource::OwnData),
         Some(recover_request::Source::Uploaded(ending)) => {
             // A dry run comes before the upload.
-            let snapshot = if request.dry_run {
-                Snapshot {
-                    size: 0,
-                    pieces: stream::empty().boxed(),
+            let paths = &node.machine.paths;
+            let file = if request.dry_run {
+                if request.size > 0 {
+                    check_room(&paths.staging(), request.size, 0)?;
                 }
+                None
             } else {
-                take_upload(&node.machine.paths.upload(), &ending)?
+                Some(take_upload(&paths.upload(), &ending)?)
             };
-            Ok(RestoreSource::Upload {
-                snapshot,
-                skips_hash,
-            })
+            Ok(RestoreSource::Upload { file, skips_hash })
         }
         Some(recover_request::Source::Url(url)) => {
             // A dry run shows that the object can be read, before the operator confirms.

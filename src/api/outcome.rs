@@ -30,6 +30,7 @@ impl From<BackupError> for Status {
         match error {
             // Its source is left out, since it would pass for a failure of the caller's connection.
             BackupError::Call(status) => Status::new(status.code(), status.message()),
+            BackupError::NoRoomToRestore(_) => Status::resource_exhausted(error.to_string()),
             other => Status::failed_precondition(other.to_string()),
         }
     }

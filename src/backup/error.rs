@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::packing::UnpackError;
 use crate::{
     cloud::CloudError,
     disk::DiskError,
@@ -55,6 +56,8 @@ pub enum BackupError {
     /// From etcd, or from the agent or the operator at the other end of a stream.
     #[error("{}", .0.message())]
     Call(#[from] tonic::Status),
+    #[error(transparent)]
+    Unpack(#[from] UnpackError),
     #[error(transparent)]
     Offline(#[from] OfflineError),
     #[error(transparent)]

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 use super::{BackupError, ByteStream};
 use crate::disk::{self, At};
 
-const PIECE: usize = 256 << 10;
+pub(super) const PIECE: usize = 256 << 10;
 /// Frequent syncs keep one large flush from stalling etcd's own, and make the free space a true
 /// figure.
 const SYNC_EVERY: u64 = 16 << 20;

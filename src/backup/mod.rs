@@ -6,12 +6,14 @@ pub mod file;
 mod hash;
 mod local;
 mod name;
+mod packing;
 mod restore;
 mod s3;
 mod s3_client;
 mod s3_transport;
 mod source;
 mod succession;
+mod unpack;
 mod veto;
 
 use bytes::Bytes;
@@ -20,9 +22,10 @@ use futures_util::stream::BoxStream;
 pub use hash::verified;
 pub use local::{Folder, reserve};
 pub use name::{Lineage, Name, interval};
-pub use restore::{Restoration, RestoreSource};
+pub use restore::{Restoration, RestoreSource, check_room};
 pub use s3::Bucket;
 pub use source::{Snapshot, copy_database, is_streaming};
+pub use unpack::{packing_of, unpacked};
 pub use veto::veto;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes, BackupError>>;

@@ -9,7 +9,9 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{BackupError, Bucket, ByteStream, Snapshot, file, succession, verified};
+use super::{
+    BackupError, Bucket, ByteStream, Snapshot, file, packing_of, succession, unpacked, verified,
+};
 use crate::{
     cloud::Cloud,
     config::S3,
@@ -30,7 +32,8 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 pub enum RestoreSource {
     OwnData,
     Upload {
-        snapshot: Snapshot,
+        /// It has no name any more, so its room is free once it is closed. A dry run has none.
+        file: Option<File>,
         skips_hash: bool,
     },
     Object {
@@ -108,19 +111,43 @@ impl Restoration {
     async fn open(&self, origin: RestoreSource) -> Result<Option<ByteStream>, BackupError> {
         let (snapshot, skips_hash) = match origin {
             RestoreSource::OwnData => return Ok(None),
-            RestoreSource::Upload {
-                snapshot,
-                skips_hash,
-            } => (snapshot, skips_hash),
+            RestoreSource::Upload { file, skips_hash } => {
+                let file = file.ok_or(BackupError::NotUploaded)?;
+                (self.read(file).await?, skips_hash)
+            }
             RestoreSource::Object { url, skips_hash } => {
-                let snapshot = Bucket::fetch(self.s3.as_ref(), &url, &self.cloud).await?;
-                (snapshot, skips_hash)
+                let file = self.download(&url).await?;
+                (self.read(file).await?, skips_hash)
             }
         };
         if skips_hash {
             return Ok(Some(snapshot.pieces));
         }
         Ok(Some(verified(snapshot.pieces)))
+    }
+
+    /// The snapshot in a file, which may be packed.
+    async fn read(&self, file: File) -> Result<Snapshot, BackupError> {
+        let folder = &self.offline_etcd.folder;
+        let Some(packing) = packing_of(&file, folder)? else {
+            return Snapshot::in_file(file, folder);
+        };
+        // The packed file gives its room back before the restored data needs any.
+        let returned = file.metadata().at("read", folder)?.len();
+        let snapshot = unpacked(file, packing).await?;
+        check_room(folder, snapshot.size, returned)?;
+        Ok(snapshot)
+    }
+
+    /// The object, in a file that has no name. An archive cannot be read as it arrives.
+    async fn download(&self, url: &str) -> Result<File, BackupError> {
+        let object = Bucket::fetch(self.s3.as_ref(), url, &self.cloud).await?;
+        let path = self.offline_etcd.folder.join("download");
+        check_room(&path, object.size, 0)?;
+        file::save(object.pieces, &path, ROOM_TO_START).await?;
+        let file = File::open(&path).at("open", &path)?;
+        fs::remove_file(&path).at("delete", &path)?;
+        Ok(file)
     }
 
     /// etcd's database file lags behind its log, and only etcd can apply the rest. So an etcd is
@@ -189,6 +216,17 @@ impl Restoration {
         let staged = self.data_dir.staged_path();
         fs::rename(restored, &staged).at("move", restored)?;
         disk::sync_parent(&staged)
+    }
+}
+
+/// A restore holds the snapshot and the restored data at once. `returned` is room that is in use
+/// now, and will be free by then.
+pub fn check_room(staging: &Path, snapshot_size: u64, returned: u64) -> Result<(), BackupError> {
+    let both = snapshot_size.saturating_mul(2).saturating_sub(returned);
+    let needed = both.max(snapshot_size).saturating_add(ROOM_TO_START);
+    match needed.checked_sub(disk::free_bytes(staging)) {
+        Some(lacking) if lacking > 0 => Err(BackupError::NoRoomToRestore(lacking)),
+        _ => Ok(()),
     }
 }
 

@@ -30,6 +30,12 @@ pub enum CallError {
     Failed(Status),
 }
 
+impl CallError {
+    pub fn is_for_lack_of_room(&self) -> bool {
+        matches!(self, CallError::Failed(status) if status.code() == tonic::Code::ResourceExhausted)
+    }
+}
+
 /// The replies of a call that streams them.
 pub type ReplyStream<T> = BoxStream<'static, Result<T, Status>>;
 

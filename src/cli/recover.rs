@@ -3,26 +3,25 @@
 use std::{
     fs::File,
     io::{self, IsTerminal, Write},
-    os::unix::fs::FileExt,
     path::Path,
 };
 
-use futures_util::{StreamExt, future::ready};
+use futures_util::{StreamExt, TryStreamExt, future::ready};
 
 use super::{
-    client::Connection,
+    client::{CallError, Connection},
     error::CliError,
     output::{say, show},
     progress::metered,
     render,
 };
 use crate::{
-    backup::{BackupError, Snapshot, file, verified},
+    backup::{BackupError, Snapshot, packing_of, unpacked, verified},
     disk::At,
     etcd::Backend,
     rpc::proto::{
         machine::Data,
-        quorumd::{RecoverRequest, StatusRequest, recover_request::Source},
+        quorumd::{Outcome, RecoverRequest, StatusRequest, recover_request::Source},
     },
     status::Status,
 };
@@ -32,8 +31,8 @@ const ENDING_LENGTH: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A snapshot: a file here, or an s3:// URL that the node fetches [default: the node's own
-    /// data]
+    /// A snapshot, plain or in gzip, zstd, zip or tar: a file here, or an s3:// URL that the node
+    /// fetches [default: the node's own data]
     #[arg(long, value_name = "FILE|URL")]
     from: Option<String>,
     /// Accept a snapshot without checking its hash, such as a copy of etcd's member/snap/db
@@ -60,14 +59,35 @@ impl Options {
 }
 
 pub async fn run(agent: &Connection, options: &Options) -> Result<(), CliError> {
-    let request = RecoverRequest {
-        source: checked_source(options).await?,
+    let mut request = RecoverRequest {
+        source: options.from.clone().map(Source::Url),
         skip_hash_check: options.skip_hash_check,
-        dry_run: false,
         force: options.force,
+        ..RecoverRequest::default()
     };
+    let mut to_check = None;
+    if let Some(path) = options.local_file() {
+        let snapshot = open(path).await.map_err(about(path))?;
+        request.source = Some(Source::Uploaded(Vec::new()));
+        request.size = snapshot.size;
+        to_check = Some((path, snapshot));
+    }
 
-    preview(agent, &request, options).await?;
+    let dry_run = RecoverRequest {
+        dry_run: true,
+        ..request.clone()
+    };
+    let verdict = match agent.recover(dry_run).await {
+        // A file that cannot fit is not worth reading.
+        Err(refusal) if refusal.is_for_lack_of_room() => return Err(refusal.into()),
+        verdict => verdict,
+    };
+    if let Some((path, snapshot)) = to_check {
+        let ending = check(snapshot, options).await.map_err(about(path))?;
+        request.source = Some(Source::Uploaded(ending));
+    }
+
+    preview(agent, verdict, options).await?;
     if !options.yes && !is_confirmed().map_err(CliError::Prompt)? {
         return Err(CliError::NotConfirmed);
     }
@@ -79,50 +99,46 @@ pub async fn run(agent: &Connection, options: &Options) -> Result<(), CliError> 
     say(&outcome.message)
 }
 
-/// What the node is to recover from. `None` is its own data.
-async fn checked_source(options: &Options) -> Result<Option<Source>, CliError> {
-    let Some(path) = options.local_file() else {
-        return Ok(options.from.clone().map(Source::Url));
-    };
-    match check_file(path, options).await {
-        Ok(ending) => Ok(Some(Source::Uploaded(ending))),
-        Err(cause) => Err(CliError::CheckSnapshot {
-            path: path.to_owned(),
-            cause: Box::new(cause),
-        }),
+fn about(path: &Path) -> impl Fn(BackupError) -> CliError {
+    move |cause| CliError::CheckSnapshot {
+        path: path.to_owned(),
+        cause: Box::new(cause),
     }
 }
 
-/// Checks that the file is a snapshot, and returns its last bytes.
-async fn check_file(path: &Path, options: &Options) -> Result<Vec<u8>, BackupError> {
+/// The snapshot in a file. It is unpacked here, so that an agent of any release can take it.
+async fn open(path: &Path) -> Result<Snapshot, BackupError> {
     let file = File::open(path).at("open", path)?;
+    if let Some(packing) = packing_of(&file, path)? {
+        return unpacked(file, packing).await;
+    }
     if Backend::of(&file).is_none() {
         return Err(BackupError::NotADatabase);
     }
+    Snapshot::in_file(file, path)
+}
 
-    let snapshot = Snapshot::open(path)?;
-    let mut ending = vec![0; ENDING_LENGTH];
-    let offset = snapshot.size.saturating_sub(ENDING_LENGTH as u64);
-    file.read_exact_at(&mut ending, offset).at("read", path)?;
-
+/// Reads the whole snapshot, and returns its last bytes.
+async fn check(snapshot: Snapshot, options: &Options) -> Result<Vec<u8>, BackupError> {
+    let mut pieces = metered("checking", snapshot);
     if !options.skip_hash_check {
-        file::drain(verified(metered("checking", snapshot))).await?;
+        pieces = verified(pieces);
+    }
+
+    let mut ending = Vec::new();
+    while let Some(piece) = pieces.try_next().await? {
+        ending.extend_from_slice(&piece);
+        ending.drain(..ending.len().saturating_sub(ENDING_LENGTH));
     }
     Ok(ending)
 }
 
-/// Has the node make a dry run, and prints what the real one would do.
+/// Prints what the recovery would do, by the verdict of a dry run.
 async fn preview(
     agent: &Connection,
-    request: &RecoverRequest,
+    verdict: Result<Outcome, CallError>,
     options: &Options,
 ) -> Result<(), CliError> {
-    let dry_run = RecoverRequest {
-        dry_run: true,
-        ..request.clone()
-    };
-    let verdict = agent.recover(dry_run).await;
-
     // How far each node's data goes is shown even if the node has refused.
     let reply = agent.status(StatusRequest::default()).await?;
     let status: Status = serde_json::from_str(&reply.json).map_err(CliError::UnreadableHoldings)?;
@@ -138,7 +154,7 @@ async fn preview(
 async fn upload(agent: &Connection, path: &Path) -> Result<(), CliError> {
     // A read error just ends the upload. The node then finds that the file's last bytes are not
     // those that were announced.
-    let messages = metered("uploading", Snapshot::open(path)?)
+    let messages = metered("uploading", open(path).await?)
         .take_while(|piece| ready(piece.is_ok()))
         .filter_map(|piece| ready(piece.ok()))
         .map(|bytes| Data {

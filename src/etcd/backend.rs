@@ -3,7 +3,11 @@
 //! A node of its tree is a page or a run of pages: a header, a table of elements, and then their
 //! keys and values. bbolt's own numbers are in the machine's byte order.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+};
 
 use serde::Deserialize;
 
@@ -81,9 +85,34 @@ pub struct Backend<'a, S = File> {
     pub transaction: u64,
 }
 
+/// The first bytes of a file, which are enough to tell whether it is a database.
+pub struct Head(pub Vec<u8>);
+
+impl Head {
+    pub fn read(file: &mut dyn Read) -> io::Result<Head> {
+        let mut bytes = Vec::new();
+        let both_meta_pages = MAX_PAGE_SIZE + meta::END as u64;
+        file.take(both_meta_pages).read_to_end(&mut bytes)?;
+        Ok(Head(bytes))
+    }
+
+    /// The length that the database says it has. `None` if it is no database.
+    pub fn database_length(&self) -> Option<u64> {
+        Some(Backend::from_head(&self.0)?.length)
+    }
+}
+
 impl<'a, S: Storage> Backend<'a, S> {
     /// `None` if it is not a database, or is cut short.
     pub fn of(storage: &'a S) -> Option<Self> {
+        let current = Self::from_head(storage)?;
+        if storage.size()? < current.length {
+            return None;
+        }
+        Some(current)
+    }
+
+    fn from_head(storage: &'a S) -> Option<Self> {
         let first_meta = storage.bytes_at(0, meta::END)?;
         let page_size = u64::from(u32_at(&first_meta, meta::PAGE_SIZE)?);
         if page_size > MAX_PAGE_SIZE {
@@ -91,14 +120,10 @@ impl<'a, S: Storage> Backend<'a, S> {
         }
 
         // The first two pages take turns to name the root. The later transaction's is current.
-        let current = [0, page_size]
+        [0, page_size]
             .into_iter()
             .filter_map(|offset| Self::from_meta_page(storage, offset, page_size))
-            .max_by_key(|backend| backend.transaction)?;
-        if storage.size()? < current.length {
-            return None;
-        }
-        Some(current)
+            .max_by_key(|backend| backend.transaction)
     }
 
     fn from_meta_page(storage: &'a S, offset: u64, page_size: u64) -> Option<Self> {

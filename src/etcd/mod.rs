@@ -22,7 +22,7 @@ mod view;
 mod vitals;
 pub mod wal;
 
-pub use backend::Backend;
+pub use backend::{Backend, Head};
 pub use binaries::Binaries;
 pub use binary::{Binary, BinaryError};
 pub use calls::perform;

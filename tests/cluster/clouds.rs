@@ -41,7 +41,7 @@ fn hetzner_servers_form_a_cluster_and_a_new_one_heals_it() {
         let cloud = Hetzner::start();
         *cloud.user_data.lock().unwrap() = Some(
             BASE64_STANDARD
-                .encode(gzip(&config(lab, &Hetzner::discovery())))
+                .encode(gzip(config(lab, &Hetzner::discovery())))
                 .into(),
         );
         (1..=3).for_each(|host| cloud.set(host, "running", true));
@@ -207,7 +207,7 @@ fn aws_instances_form_a_cluster_from_a_pointer_and_a_new_one_heals_it() {
                 "s3://configs/lab/controlplane.yaml",
             ])
             .arg(lab.file("config.yaml", &text));
-        cloud.account.lock().unwrap().user_data = Some(gzip(&run(&mut generate).succeeds()));
+        cloud.account.lock().unwrap().user_data = Some(gzip(run(&mut generate).succeeds()));
         [11, 12, 13, 18, 19]
             .into_iter()
             .for_each(|host| cloud.launch(host, false));

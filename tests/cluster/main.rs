@@ -18,6 +18,7 @@ mod mending;
 mod neighbours;
 mod notice;
 mod outbound;
+mod packed;
 mod pauses;
 mod platforms;
 mod process;

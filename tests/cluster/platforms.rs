@@ -25,7 +25,7 @@ fn put(node: &Node, path: &str, content: impl AsRef<[u8]>) {
 fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
-        let served = gzip(&config(lab));
+        let served = gzip(config(lab));
         let server = Mock::start(8080, None, move |request| {
             (
                 if request.line == "GET /cp7?key=t0ken" {

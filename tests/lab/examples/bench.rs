@@ -4,7 +4,7 @@
 use std::{
     env,
     net::{SocketAddr, TcpStream},
-    process::ExitCode,
+    process::{Command, ExitCode, Stdio},
     sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
@@ -19,7 +19,7 @@ use serde_json::json;
 
 type Case = fn(&Arc<Lab>, &mut [Node]);
 
-const CASES: [(&str, Case); 8] = [
+const CASES: [(&str, Case); 9] = [
     ("founding", founders),
     ("joining", joining),
     ("address", address),
@@ -28,6 +28,7 @@ const CASES: [(&str, Case); 8] = [
     ("idle", idle),
     ("crowd", crowd),
     ("database", database),
+    ("packed", packed),
 ];
 
 fn main() -> ExitCode {
@@ -410,4 +411,53 @@ fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
         );
         node.wipe();
     }
+}
+
+/// Restores one snapshot of 1 GiB, plain and packed by the usual tools. From S3 the agent unpacks
+/// it, and from a file the command does.
+fn packed(lab: &Arc<Lab>, nodes: &mut [Node]) {
+    let store = S3::start(lab);
+    let node = &mut nodes[0];
+    node.start(&lab.config(&founding(&[1])));
+    (0..1000).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
+    let plain = lab.dir.join("backup");
+    node.cli(&format!("snapshot {}", plain.display()))
+        .succeeds();
+    let pack = "gzip -k backup && zstd -q backup && python3 -m zipfile -c backup.zip backup";
+    run(Command::new("sh").current_dir(&lab.dir).args(["-c", pack])).succeeds();
+
+    let s3 = store.settings("unused/", "");
+    let config = lab.config(&format!("snapshots: {{every: never, s3: {s3}}}"));
+    for name in ["backup", "backup.gz", "backup.zst", "backup.zip"] {
+        let file = lab.dir.join(name);
+        store.put_file(name, &file);
+        let mut recover = |from: &str| {
+            node.wipe();
+            node.start(&config);
+            node.waits_for("needs-bootstrap", "");
+            let mut command = Command::new(&lab.quorumd);
+            command.args(["recover", "--yes", "--from", from, "--root"]);
+            let command_peak = peak_memory_of(command.arg(&node.root));
+            (node.peak_memory(), command_peak)
+        };
+        let (agent, _) = recover(&format!("s3://backups/{name}"));
+        let (_, command) = recover(&file.display().to_string());
+        println!("{name}: the agent peaks at {agent:.1} MiB, the command at {command:.1} MiB");
+    }
+}
+
+/// Runs a command, which has to succeed.
+fn peak_memory_of(command: &mut Command) -> f64 {
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut peak = 0.0;
+    while let Some(so_far) = lab::peak_memory(child.id()) {
+        peak = so_far;
+        sleep(Duration::from_millis(20));
+    }
+    assert!(child.wait().unwrap().success());
+    peak
 }

@@ -452,7 +452,7 @@ fn clouds(lab: &Lab, image: &Image) {
         .into(),
     );
     hetzner.set(6, "running", true);
-    aws.lock().unwrap().user_data = Some(gzip(&own_time(&founding(&[7]))));
+    aws.lock().unwrap().user_data = Some(gzip(own_time(&founding(&[7]))));
 
     let mut guests = [
         image.guest(

@@ -48,7 +48,7 @@ pub use installation::{Build, Installation, Launch};
 pub use kubernetes::ApiServer;
 pub use locked_store::LockedStore;
 pub use mock::{Fault, Mock};
-pub use node::Node;
+pub use node::{Node, peak_memory};
 pub use proxy::Proxy;
 pub use s3::S3;
 pub use sandbox::{outer_pid, program, test};
@@ -248,9 +248,9 @@ pub fn run(command: &mut Command) -> Ran {
     }
 }
 
-pub fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    std::io::Write::write_all(&mut encoder, text.as_bytes())
+    std::io::Write::write_all(&mut encoder, content.as_ref())
         .and_then(|()| encoder.finish())
         .unwrap()
 }

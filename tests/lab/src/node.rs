@@ -439,17 +439,7 @@ impl Node {
 
     /// The most memory that the main process has held, in MiB.
     pub fn peak_memory(&self) -> f64 {
-        let status = self.agent_proc("status");
-        status
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1024.0
+        peak_memory(self.process.as_ref().unwrap().id()).unwrap()
     }
 
     /// The names of the files in the host's snapshot folder, sorted.
@@ -473,6 +463,14 @@ impl Node {
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .collect()
     }
+}
+
+/// The most memory that a process has held, in MiB. `None` once it has ended.
+pub fn peak_memory(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let (_, rest) = status.split_once("VmHWM:")?;
+    let kibibytes: f64 = rest.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes / 1024.0)
 }
 
 /// The processes in a network namespace. The lab has its own PID namespace, so they are all

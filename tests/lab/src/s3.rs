@@ -10,7 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::{Ca, HUB, Lab, ensure, eventually, http};
+use crate::{Ca, HUB, Lab, ensure, eventually, http, run};
 
 /// SeaweedFS's filer. The lab reads objects through it, and so not through the S3 API that the
 /// agent uses.
@@ -131,6 +131,11 @@ impl S3 {
             http(FILER, &format!("PUT /buckets/backups/{key}"), content)
                 .and_then(|reply| ensure(reply.0 == 201, reply))
         });
+    }
+
+    pub fn put_file(&self, key: &str, file: &Path) {
+        let url = format!("http://{FILER}/buckets/backups/{key}");
+        run(Command::new("curl").args(["-sf", &url, "-T"]).arg(file)).succeeds();
     }
 
     /// A frozen server accepts connections, and answers none.
