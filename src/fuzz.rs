@@ -11,6 +11,7 @@ use crate::{
     etcd::{Backend, wal},
     host::render,
     model::fnv,
+    net::{Nic, merge},
     pki::{self, Algorithm, PemPair},
     platform::{Cmdline, UserData},
 };
@@ -44,8 +45,16 @@ fn parse_config_and_network(input: &[u8], text: &str) {
     }
 
     let configured = config.map(|config| config.network).unwrap_or_default();
-    let from_metadata = metadata::network(input).unwrap_or_default();
-    for (name, content) in render(&configured, &from_metadata) {
+    let (from_metadata, _) = metadata::network(input);
+    let cmdline = Cmdline::parse(text);
+    let (from_kernel, _) = metadata::kernel_network(|key| cmdline.all(&[key]));
+    let nic = Nic {
+        name: "eth0".to_owned(),
+        macs: vec!["02:00:00:00:00:01".to_owned()],
+        ..Nic::default()
+    };
+    let merged = merge(&[&from_kernel, &from_metadata, &configured], &[nic]);
+    for (name, content) in render(&merged) {
         assert_eq!(name.matches('/').count(), 1, "{name}");
         assert!(!content.contains(['\\', '%', '\r']), "{name}: {content}");
         assert!(content.lines().all(has_plain_key), "{content}");

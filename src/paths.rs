@@ -97,6 +97,11 @@ impl Paths {
         self.root.join("proc/cmdline")
     }
 
+    /// The firmware's facts about the machine.
+    pub fn dmi(&self) -> PathBuf {
+        self.root.join("sys/class/dmi/id")
+    }
+
     /// Block devices by the label of their file system.
     pub fn labels(&self) -> PathBuf {
         self.root.join("dev/disk/by-label")

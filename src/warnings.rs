@@ -15,6 +15,15 @@ impl Warnings {
         });
     }
 
+    /// Sets the warning while the condition holds, and clears it otherwise.
+    pub fn set_if(&self, holds: bool, subject: &'static str, warning: &str) {
+        if holds {
+            self.set(subject, warning.to_owned());
+        } else {
+            self.clear(subject);
+        }
+    }
+
     pub fn clear(&self, subject: &'static str) {
         self.0.send_modify(|warnings| {
             warnings.remove(subject);

@@ -93,9 +93,8 @@ impl Agent {
         let mut held = self.network.addresses.borrow().clone();
         if self.machine.manages_network {
             // networkd is about to add these.
-            let coming = next.network.links.values().flat_map(|link| &link.addresses);
-            held.extend(coming.map(|(address, _)| Address {
-                ip: address.addr(),
+            held.extend(next.network.addresses().map(|ip| Address {
+                ip,
                 link: String::new(),
                 flaw: None,
             }));

@@ -209,7 +209,7 @@ mod tests {
         );
 
         let facts = crate::platform::Facts::load(&paths);
-        let network = facts.network().unwrap();
+        let network = facts.network().0;
         assert_eq!(facts.hostname.as_deref(), Some("cp1"));
         assert_eq!(network.name_servers.len(), 1);
         assert_eq!(network.time_servers.len(), 1);

@@ -10,7 +10,7 @@ use crate::config::{self, Config, Problem};
 
 pub fn validate(path: &Path) -> Result<(), CliError> {
     let config = read(path)?;
-    for warning in &config.warnings {
+    for warning in config.warnings_for_any_machine() {
         complain(&format!("warning: {}: {warning}", path.display()));
     }
     say(&format!("{} is valid", path.display()))

@@ -3,33 +3,13 @@
 use std::cell::RefCell;
 
 use super::{
-    field::{Field, near_miss},
+    field::Field,
     problem::{Problem, Remarks, shown},
     yaml::Node,
 };
 
-/// The kinds whose misspellings get a warning.
-const USED_KINDS: [&str; 16] = [
-    "QuorumConfig",
-    "ExtensionServiceConfig",
-    "HostnameConfig",
-    "KubeAPIServerCAConfig",
-    "KubeClusterConfig",
-    "KubeNetworkConfig",
-    "Layer2VIPConfig",
-    "HCloudVIPConfig",
-    "LinkConfig",
-    "LinkAliasConfig",
-    "VLANConfig",
-    "BondConfig",
-    "DHCPv4Config",
-    "DHCPv6Config",
-    "ResolverConfig",
-    "TimeSyncConfig",
-];
-
 pub struct Documents<'a> {
-    /// The document with `machine` and `cluster`.
+    /// The document with `machine` and `cluster`. It is absent from a partial config.
     pub main: Field<'a>,
     kinds: Vec<(&'a str, Field<'a>)>,
 }
@@ -55,12 +35,13 @@ impl<'a> Documents<'a> {
             }
         }
 
-        let Some(main) = main else {
-            return Err(Problem::general(
-                "no document has the machine and cluster sections of a Talos machine config",
-            ));
-        };
+        let main = main.unwrap_or_else(|| Field::absent(remarks));
         Ok(Documents { main, kinds })
+    }
+
+    /// Every document but the main one, with its kind.
+    pub fn kinds(&self) -> &[(&'a str, Field<'a>)] {
+        &self.kinds
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Field<'a>> {
@@ -100,12 +81,6 @@ fn kind_of<'a>(document: &Field<'a>) -> Result<Kind<'a>, Problem> {
             "{} needs a document of its own: put a --- line before it",
             shown(name)
         )));
-    }
-
-    if let Some(meant) = near_miss(name, &USED_KINDS)
-        && meant != name
-    {
-        kind.warn(format!("{} is skipped; did you mean {meant}?", shown(name)));
     }
     Ok(Kind::Named(name))
 }

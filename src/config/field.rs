@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use rustls::pki_types::CertificateDer;
 
 use super::{
-    problem::{EMPTY, MISSING, Problem, Remarks, is_not, shown},
+    problem::{EMPTY, MAX_WARNINGS, MISSING, Problem, Remarks, is_not, shown},
     syntax,
     yaml::{Entry, Node, Value},
 };
@@ -26,6 +26,15 @@ impl<'a> Field<'a> {
         Field {
             node: unless_null(node),
             line: node.line,
+            path: String::new(),
+            remarks,
+        }
+    }
+
+    pub fn absent(remarks: &'a RefCell<Remarks>) -> Field<'a> {
+        Field {
+            node: None,
+            line: 1,
             path: String::new(),
             remarks,
         }
@@ -65,6 +74,15 @@ impl<'a> Field<'a> {
         self.node.is_some()
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Whether any further warning would be left out.
+    pub fn has_enough_warnings(&self) -> bool {
+        self.remarks.borrow().warnings.len() > MAX_WARNINGS
+    }
+
     /// The line on which the value starts.
     pub fn value_line(&self) -> usize {
         self.node.map_or(self.line, |node| node.line)
@@ -80,6 +98,11 @@ impl<'a> Field<'a> {
 
     pub fn warn(&self, cause: impl Into<String>) {
         self.remarks.borrow_mut().warnings.push(self.problem(cause));
+    }
+
+    /// Adds one of the [`Remarks::refusals`].
+    pub fn refuse(&self, cause: impl Into<String>) {
+        self.remarks.borrow_mut().refusals.push(self.problem(cause));
     }
 
     /// Makes an error one of the [`Remarks::refusals`], and goes on as if the setting were absent.
@@ -110,16 +133,8 @@ impl<'a> Field<'a> {
         Ok(self.below(key, find(self.mapping()?, key)))
     }
 
-    /// Picks keys from a mapping of Talos's. The others are skipped, with a warning for a near
-    /// miss.
     pub fn pick<const N: usize>(&self, keys: [&str; N]) -> Result<[Field<'a>; N], Problem> {
         let entries = self.mapping()?;
-        for other in entries.iter().filter(|entry| !keys.contains(&&*entry.key)) {
-            if let Some(meant) = near_miss(&other.key, &keys) {
-                let field = self.below(&other.key, Some(other));
-                field.warn(format!("skipped; did you mean {meant}?"));
-            }
-        }
         Ok(keys.map(|key| self.below(key, find(entries, key))))
     }
 
@@ -134,6 +149,27 @@ impl<'a> Field<'a> {
             None => format!("unknown key; the keys here are {}", keys.join(", ")),
         };
         Err(self.below(&other.key, Some(other)).problem(cause))
+    }
+
+    /// For a mapping that no table of keys covers. Warns of each key that is set, and is none of
+    /// these.
+    pub fn warn_of_other_keys(&self, known: &[&[&str]]) -> Result<(), Problem> {
+        for (key, value) in self.entries()? {
+            if value.is_set() && !known.iter().any(|keys| keys.contains(&key)) {
+                value.warn("skipped: quorumd does not apply this");
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the value says anything. Tools write out false, zero and empty for what is not set.
+    pub fn is_set(&self) -> bool {
+        self.node.is_some_and(says_anything)
+    }
+
+    pub fn is_mapping(&self) -> bool {
+        self.node
+            .is_some_and(|node| matches!(node.value, Value::Map(_)))
     }
 
     pub fn is_list(&self) -> bool {
@@ -196,15 +232,31 @@ impl<'a> Field<'a> {
         self.items()?.iter().map(parse_item).collect()
     }
 
+    /// For a list that may also be written as its only item.
+    pub fn parse_one_or_each<T>(
+        &self,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Vec<T>, Problem> {
+        if self.is_list() {
+            self.parse_each(expected, parse)
+        } else {
+            self.parse(expected, parse).map(Vec::from_iter)
+        }
+    }
+
     /// For a value that Talos accepts in any form, and that nothing here depends on.
     pub fn parse_or_skip<T>(&self, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        match self.parse(expected, parse) {
-            Ok(value) => value,
-            Err(problem) => {
-                self.warn(format!("skipped: {}", problem.cause));
-                None
-            }
-        }
+        self.or_skip(self.parse(expected, parse))
+    }
+
+    /// Makes an error a warning, and goes on as if the setting were absent.
+    pub fn or_skip<T: Default>(&self, read: Result<T, Problem>) -> T {
+        read.unwrap_or_else(|mut problem| {
+            problem.cause.insert_str(0, "skipped: ");
+            self.remarks.borrow_mut().warnings.push(problem);
+            T::default()
+        })
     }
 
     pub fn required_text(&self) -> Result<&'a str, Problem> {
@@ -228,6 +280,15 @@ fn unless_null(node: &Node) -> Option<&Node> {
     match node.value {
         Value::Null => None,
         _ => Some(node),
+    }
+}
+
+fn says_anything(node: &Node) -> bool {
+    match &node.value {
+        Value::Null => false,
+        Value::Scalar(text) => !["", "0"].contains(&&**text) && syntax::flag(text) != Some(false),
+        Value::List(items) => !items.is_empty(),
+        Value::Map(entries) => !entries.is_empty(),
     }
 }
 

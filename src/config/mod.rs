@@ -5,6 +5,8 @@ mod documents;
 mod extra_args;
 mod field;
 mod generate;
+mod install;
+mod keys;
 pub mod metadata;
 mod network;
 mod outbound;
@@ -25,6 +27,7 @@ use std::{cell::RefCell, fs::File, io::Read, path::Path};
 
 use documents::Documents;
 pub use generate::{Blueprint, generate, renew_talosconfig};
+pub use install::Install;
 pub use outbound::Outbound;
 pub use problem::Problem;
 use problem::Remarks;
@@ -68,16 +71,6 @@ pub struct Config {
     pub redacted: String,
     /// The same for two configs that differ only in comments, layout or the order of keys.
     pub hash: Token,
-}
-
-/// Where a node that booted over the network keeps its state.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Install {
-    pub disk: Option<String>,
-    pub wipe: bool,
-    /// In Talos a `diskSelector` outranks `disk`, which may then be a default that names the wrong
-    /// disk.
-    pub has_selector: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,6 +123,12 @@ impl Config {
         let nodes = yaml::parse(as_text(bytes)?, 0)?;
         let remarks = RefCell::<Remarks>::default();
         let documents = Documents::sort(&nodes, &remarks)?;
+        if !documents.main.is_present() {
+            return Err(Problem::general(
+                "no document has the machine and cluster sections of a Talos machine config",
+            ));
+        }
+        keys::check(&documents);
         let read = quorum::read(&documents).and_then(|quorum| talos::read(&documents, quorum));
 
         // A refusal may be why the rest could not be read.
@@ -149,6 +148,21 @@ impl Config {
         config.hash = crate::hash::of_json(&content);
         config.redacted = redact::redacted(&nodes);
         Ok(config)
+    }
+
+    /// The warnings, with those that hold only on some machines. A running node knows better, and
+    /// says these only where they hold.
+    pub fn warnings_for_any_machine(&self) -> Vec<Problem> {
+        let mut warnings = self.warnings.clone();
+        let network = &self.network;
+        let is_static = network.addresses().next().is_some() && !network.asks_for_dhcp();
+        if is_static && network.name_servers.is_empty() {
+            warnings.push(Problem::general(
+                "there are static addresses and no nameservers, and quorumd has no public resolver \
+                 to fall back on; names resolve only if the platform or DHCP gives a name server",
+            ));
+        }
+        warnings
     }
 
     fn warn_of_no_discovery(&mut self) {
@@ -215,6 +229,36 @@ impl Config {
     /// Every CA that the API trusts, the issuing one first.
     pub fn machine_cas(&self) -> Vec<CertificateDer<'static>> {
         [&self.machine_ca.trusted[..], &self.accepted_cas].concat()
+    }
+}
+
+/// A config that only sets up the network, so that the real one can be sent.
+pub struct PartialConfig {
+    pub network: Network,
+    pub warnings: Vec<Problem>,
+}
+
+impl PartialConfig {
+    /// `None` unless the text has documents for the network, and no others.
+    pub fn parse(bytes: &[u8]) -> Result<Option<PartialConfig>, Problem> {
+        let nodes = yaml::parse(as_text(bytes)?, 0)?;
+        let remarks = RefCell::<Remarks>::default();
+        let documents = Documents::sort(&nodes, &remarks)?;
+        let kinds = documents.kinds();
+        let is_for_network = kinds.iter().all(|(kind, _)| network::KINDS.contains(kind));
+        if documents.main.is_present() || kinds.is_empty() || !is_for_network {
+            return Ok(None);
+        }
+
+        keys::check(&documents);
+        let absent = &documents.main;
+        let network = network::read(&documents, absent, absent)?;
+        let remarks = remarks.take();
+        if let Some(refusal) = remarks.refusals.first() {
+            return Err(refusal.clone());
+        }
+        let warnings = remarks.into_warnings();
+        Ok(Some(PartialConfig { network, warnings }))
     }
 }
 

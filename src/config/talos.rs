@@ -6,11 +6,11 @@ use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
 
 use super::{
-    Config, Endpoint, Install, QuorumConfig,
+    Config, Endpoint, QuorumConfig,
     documents::Documents,
     extra_args,
     field::Field,
-    network, outbound,
+    install, network, outbound,
     problem::Problem,
     syntax::{DNS_NAME, HOST, IP_ADDRESS, dns_name, ip_address},
 };
@@ -28,7 +28,6 @@ struct Machine<'a> {
     accepted_cas: Field<'a>,
     cert_sans: Field<'a>,
     network: Field<'a>,
-    disk_encryption: Field<'a>,
     time: Field<'a>,
     install: Field<'a>,
     env: Field<'a>,
@@ -42,7 +41,6 @@ impl<'a> Machine<'a> {
             accepted_cas,
             cert_sans,
             network,
-            disk_encryption,
             time,
             install,
             env,
@@ -52,7 +50,6 @@ impl<'a> Machine<'a> {
             "acceptedCAs",
             "certSANs",
             "network",
-            "systemDiskEncryption",
             "time",
             "install",
             "env",
@@ -63,7 +60,6 @@ impl<'a> Machine<'a> {
             accepted_cas,
             cert_sans,
             network,
-            disk_encryption,
             time,
             install,
             env,
@@ -74,7 +70,6 @@ impl<'a> Machine<'a> {
 /// The keys that quorumd reads under `cluster.etcd`.
 struct Etcd<'a> {
     ca: Field<'a>,
-    image: Field<'a>,
     extra_args: Field<'a>,
     subnet: Field<'a>,
     advertised_subnets: Field<'a>,
@@ -83,16 +78,8 @@ struct Etcd<'a> {
 
 impl<'a> Etcd<'a> {
     fn pick(section: &Field<'a>) -> Result<Etcd<'a>, Problem> {
-        let [
-            ca,
-            image,
-            extra_args,
-            subnet,
-            advertised_subnets,
-            listen_subnets,
-        ] = section.pick([
+        let [ca, extra_args, subnet, advertised_subnets, listen_subnets] = section.pick([
             "ca",
-            "image",
             "extraArgs",
             "subnet",
             "advertisedSubnets",
@@ -100,7 +87,6 @@ impl<'a> Etcd<'a> {
         ])?;
         Ok(Etcd {
             ca,
-            image,
             extra_args,
             subnet,
             advertised_subnets,
@@ -113,7 +99,6 @@ impl<'a> Etcd<'a> {
 pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Problem> {
     let [machine, cluster] = documents.main.pick(["machine", "cluster"])?;
     let machine = Machine::pick(&machine)?;
-    let [disk, wipe, disk_selector] = machine.install.pick(["disk", "wipe", "diskSelector"])?;
     let [
         legacy_name,
         control_plane,
@@ -125,7 +110,6 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
     let [legacy_hostname, interfaces] = machine.network.pick(["hostname", "interfaces"])?;
 
     check_role(&machine.role)?;
-    warn_of_skipped(documents, &machine.disk_encryption, &etcd.image)?;
 
     let mut addresses = subnets(&etcd)?;
     addresses.external = quorum.external_addresses.clone();
@@ -134,6 +118,9 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
     let accepted_cas = accepted_cas(&machine.accepted_cas)?;
     let kube_cluster = documents.single("KubeClusterConfig")?;
     let [endpoint] = kube_cluster.unwrap_or(&control_plane).pick(["endpoint"])?;
+    if kube_cluster.is_some() {
+        warn_if_outranked(&control_plane, "KubeClusterConfig");
+    }
 
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
@@ -148,11 +135,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         extra_args: extra_args::read(&etcd.extra_args)?,
         network: network::read(documents, &machine.network, &machine.time)?,
         outbound: outbound::read(documents, &machine.env, &machine.network),
-        install: Install {
-            disk: disk.text()?.map(str::to_owned),
-            wipe: wipe.flag()?.unwrap_or(false),
-            has_selector: disk_selector.is_present(),
-        },
+        install: install::read(documents, &machine.install)?,
         quorum,
         warnings: Vec::new(),
         redacted: String::new(),
@@ -208,7 +191,10 @@ fn kubernetes_authority<'a>(
     legacy: Field<'a>,
 ) -> Result<Option<Authority>, Problem> {
     let (field, certificate_key) = match documents.single("KubeAPIServerCAConfig")? {
-        Some(document) => (document.get("issuingCA")?, "cert"),
+        Some(document) => {
+            warn_if_outranked(&legacy, "KubeAPIServerCAConfig");
+            (document.get("issuingCA")?, "cert")
+        }
         None => (legacy, "crt"),
     };
     if field.get("key")?.text()?.is_none() {
@@ -335,36 +321,8 @@ fn parse_endpoint(text: &str) -> Option<Endpoint> {
     })
 }
 
-/// Settings that protect something under Talos, and would silently protect nothing here.
-fn warn_of_skipped(
-    documents: &Documents,
-    encryption: &Field,
-    image: &Field,
-) -> Result<(), Problem> {
-    const NOT_ENCRYPTED: &str = "skipped: quorumd does not set up disk encryption";
-    if image.text()?.is_some() {
-        image.warn("skipped: quorumd runs the etcd binary that --etcd names");
+fn warn_if_outranked(legacy: &Field, kind: &str) {
+    if legacy.is_set() {
+        legacy.warn(format!("skipped: the {kind} document takes its place"));
     }
-    if encryption.is_present() {
-        encryption.warn(NOT_ENCRYPTED);
-    }
-    for kind in [
-        "VolumeConfig",
-        "UserVolumeConfig",
-        "RawVolumeConfig",
-        "SwapVolumeConfig",
-    ] {
-        for volume in documents.all(kind) {
-            let encryption = volume.get("encryption")?;
-            if encryption.is_present() {
-                encryption.warn(format!("{NOT_ENCRYPTED} for a {kind}"));
-            }
-        }
-    }
-    for kind in ["NetworkRuleConfig", "NetworkDefaultActionConfig"] {
-        for rule in documents.all(kind) {
-            rule.warn(format!("{kind} is skipped: quorumd sets no firewall rules"));
-        }
-    }
-    Ok(())
 }

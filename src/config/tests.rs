@@ -14,7 +14,7 @@ static MACHINE_CA: LazyLock<PemPair> =
 static ETCD_CA: LazyLock<PemPair> =
     LazyLock::new(|| new_ca("test", Algorithm::P256, SystemTime::now()).unwrap());
 
-fn with_cas(text: &str) -> String {
+pub fn with_cas(text: &str) -> String {
     let encode = |pem: &str| BASE64_STANDARD.encode(pem);
     text.replace("MACHINE_CA_CERTIFICATE", &encode(&MACHINE_CA.certificate))
         .replace("MACHINE_CA_KEY", &encode(&MACHINE_CA.key))
@@ -22,9 +22,9 @@ fn with_cas(text: &str) -> String {
         .replace("ETCD_CA_KEY", &encode(&ETCD_CA.key))
 }
 
-const EXAMPLE: &str = include_str!("../../machine-config/automatic.yaml");
+pub const EXAMPLE: &str = include_str!("../../machine-config/automatic.yaml");
 
-fn parse(text: &str) -> Result<Config, Problem> {
+pub fn parse(text: &str) -> Result<Config, Problem> {
     // The copy for bug reports and the hash are blanked, so that two spellings compare equal.
     Config::parse(with_cas(text).as_bytes()).map(|config| Config {
         redacted: String::new(),
@@ -33,7 +33,7 @@ fn parse(text: &str) -> Result<Config, Problem> {
     })
 }
 
-fn edited(from: &str, to: &str) -> String {
+pub fn edited(from: &str, to: &str) -> String {
     assert!(EXAMPLE.contains(from), "{from}");
     EXAMPLE.replacen(from, to, 1)
 }
@@ -69,13 +69,13 @@ fn the_spelling_of_a_stream_does_not_matter() {
     let (main, ours) = EXAMPLE.split_once("---\n").unwrap();
     let merged = edited(
         "machine:\n  type: controlplane",
-        "x: &base {type: worker, y: &z 1}\nw: &cp {type: controlplane}\nmachine:\n  <<: [*cp, *base]",
+        "debug: &base {type: worker, token: &z 1}\npersist: &cp {type: controlplane}\nmachine:\n  <<: [*cp, *base]",
     );
     let spellings = [
         EXAMPLE.replace('\n', "\r\n"),
         format!("\u{feff}{EXAMPLE}"),
         format!(
-            "{ours}---\n# nothing\n---\n{main}---\napiVersion: v1alpha1\nkind: FutureConfig\n...\n"
+            "{ours}---\n# nothing\n---\n{main}---\napiVersion: v1alpha1\nkind: OOMConfig\n...\n"
         ),
         edited("    advertisedSubnets:\n", "    advertisedSubnets: &nets\n")
             .replace("---", "    listenSubnets: *nets\n---"),
@@ -278,6 +278,7 @@ fn skipped_settings_that_matter_are_named() {
             "disk encryption",
         ),
         (format!("{EXAMPLE}---\nkind: NetworkRuleConfig"), "firewall"),
+        (format!("{EXAMPLE}---\nkind: FutureConfig"), "does not know"),
         (
             edited(
                 "machine:\n",
@@ -357,6 +358,37 @@ cluster:
         .addresses;
     assert_eq!(old_form.advertised.len(), 1);
     assert_eq!(old_form.listen.len(), 0);
+}
+
+#[test]
+fn the_disk_is_read_from_talos_1_14s_document_or_its_selector_is_named() {
+    let install = |selector: &str| {
+        let document = format!("provisioning: {{diskSelector: {{match: '{selector}'}}}}");
+        let text = format!("{EXAMPLE}---\nkind: UnattendedInstallConfig\n{document}");
+        parse(&text).unwrap().install
+    };
+    let by_path = Install {
+        disk: Some("/dev/sda".to_owned()),
+        ..Install::default()
+    };
+    assert_eq!(install(r#"disk.dev_path == "/dev/sda""#), by_path);
+
+    let other = install(r#"disk.dev_path == "/dev/sda" && disk.rotational"#);
+    assert_eq!(other.disk, None);
+    assert!(other.unread_selector.unwrap().contains("disk.rotational"));
+}
+
+#[test]
+fn static_addresses_without_a_name_server_draw_advice() {
+    let advice = |more: &str| {
+        let network = format!(
+            "machine:\n  network: {{interfaces: [{{interface: eth0, addresses: [10.0.1.11/24]}}], {more}}}\n"
+        );
+        let config = parse(&edited("machine:\n", &network)).unwrap();
+        config.warnings_for_any_machine()
+    };
+    assert!(advice("")[0].cause.contains("no nameservers"));
+    assert_eq!(advice("nameservers: [10.0.0.2]"), []);
 }
 
 #[test]

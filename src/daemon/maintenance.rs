@@ -4,6 +4,7 @@
 use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use rustls::ServerConfig;
+use tokio::sync::watch;
 
 use super::{error::StartError, facts::HostFacts};
 use crate::{
@@ -12,12 +13,12 @@ use crate::{
         channels::{ApplyError, Command, Inbox, NewConfig, Outputs},
     },
     backoff::Backoff,
-    config::{Config, Problem},
+    config::{Config, PartialConfig, Problem},
     disk::{self, Owner},
     etcd::{Binaries, DataDir},
     host::install,
     model::{Blocker, Data, NodeId, Operation, Phase},
-    net::HostNames,
+    net::{HostNames, Network},
     paths::Paths,
     pki,
     plan::{
@@ -29,6 +30,7 @@ use crate::{
     warnings::Warnings,
 };
 
+const PARTIAL_SUBJECT: &str = "partial-config";
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 /// How often a node looks again when there is certainly no config.
 const POLL: Duration = Duration::from_secs(1);
@@ -88,6 +90,8 @@ pub struct Maintenance<'a> {
     pub source: &'a ConfigSource,
     pub platform: &'a Platform,
     pub facts: &'a HostFacts,
+    /// It has no receiver unless this agent sets up the network.
+    pub interim_network: &'a watch::Sender<Network>,
     pub outputs: &'a Outputs,
     pub warnings: &'a Warnings,
 }
@@ -128,6 +132,7 @@ impl Maintenance<'_> {
         };
 
         if let Outcome::Configured(_) = outcome {
+            self.warnings.clear(PARTIAL_SUBJECT);
             self.outputs.server_tls.send_replace(None);
             let status = Status::starting(self.node);
             self.outputs.status.send_replace(Arc::new(status));
@@ -165,8 +170,31 @@ impl Maintenance<'_> {
         };
         // A volume may have appeared just after it was asked for its facts.
         self.facts.refresh().await?;
+        if let Some(partial) = PartialConfig::parse(&text).map_err(FetchError::Invalid)? {
+            self.apply_partial(partial);
+            return Ok(None);
+        }
         let config = Config::parse(&text).map_err(FetchError::Invalid)?;
         Ok(Some(Fetched { config, text }))
+    }
+
+    /// As in Talos, the network of a partial config holds until a whole config replaces it.
+    fn apply_partial(&self, partial: PartialConfig) {
+        let mut warning = if self.interim_network.is_closed() {
+            "the platform's config has only network documents, which this agent does not apply"
+                .to_owned()
+        } else {
+            "the platform's config has only network documents; repeat them in the config that you apply".to_owned()
+        };
+        for problem in &partial.warnings {
+            warning += &format!("; {problem}");
+        }
+        self.warnings.set(PARTIAL_SUBJECT, warning);
+        self.interim_network.send_if_modified(|network| {
+            let has_changed = *network != partial.network;
+            *network = partial.network;
+            has_changed
+        });
     }
 
     /// Ends the wait if a look has found a config, or else gives the trouble that it met.

@@ -25,6 +25,7 @@ use crate::{
     paths::Paths,
     platform::{self, Platform},
     ring::Ring,
+    warnings::Warnings,
 };
 
 /// Long enough for a last answer or event to reach an operator.
@@ -53,11 +54,13 @@ pub struct InstallOptions {
 pub async fn run(options: Options) -> Result<(), StartError> {
     let paths = options.paths;
     let mut signals = Signals::install().map_err(StartError::Signals)?;
-    let platform = Arc::new(Platform::new(options.platform, &paths)?);
+    let warnings = Warnings::default();
+    let platform = Arc::new(Platform::new(options.platform, &paths, warnings.clone())?);
     let mut daemon = Daemon::start(Startup {
         paths: paths.clone(),
         config_file: options.config,
         log: options.log,
+        warnings,
         platform: platform.clone(),
         owns_machine: options.power_switch.is_some(),
         manages_network: options.manages_network,
@@ -112,7 +115,12 @@ pub async fn run(options: Options) -> Result<(), StartError> {
 /// there is none.
 pub async fn install(options: InstallOptions) -> Result<(), StartError> {
     let mut signals = Signals::install().map_err(StartError::Signals)?;
-    let platform = Arc::new(Platform::new(options.platform, &options.paths)?);
+    let warnings = Warnings::default();
+    let platform = Arc::new(Platform::new(
+        options.platform,
+        &options.paths,
+        warnings.clone(),
+    )?);
     host::settle_devices().await?;
     if install::has_state_partition() {
         return Ok(());
@@ -122,6 +130,7 @@ pub async fn install(options: InstallOptions) -> Result<(), StartError> {
         paths: options.paths,
         config_file: None,
         log: options.log,
+        warnings,
         platform,
         owns_machine: false,
         manages_network: false,

@@ -19,6 +19,7 @@ use crate::{
     counters::Counters,
     disk::{self, At},
     errand,
+    net::Network,
     paths::Paths,
     platform::Platform,
     ring::Ring,
@@ -31,6 +32,7 @@ pub struct Startup {
     pub paths: Paths,
     pub config_file: Option<PathBuf>,
     pub log: Ring<String>,
+    pub warnings: Warnings,
     pub platform: Arc<Platform>,
     pub owns_machine: bool,
     pub manages_network: bool,
@@ -50,6 +52,8 @@ pub struct Daemon {
     /// The config that was on disk at the start.
     initial_config: Option<Config>,
     facts: HostFacts,
+    /// What a partial config asks for, until there is a whole one.
+    interim_network: watch::Sender<Network>,
     wake: Wake,
     callers: Callers,
     warnings: Warnings,
@@ -97,7 +101,8 @@ impl Daemon {
             facts,
             callers: Callers::new(wake.clone()),
             wake,
-            warnings: Warnings::default(),
+            warnings: startup.warnings,
+            interim_network: watch::Sender::default(),
             snapshots: watch::Sender::default(),
             is_terminating: watch::Sender::default(),
             host_tasks: JoinSet::new(),
@@ -158,10 +163,15 @@ impl Daemon {
             self.host_tasks.spawn(hook.follow());
         }
         if manages_network {
+            let sources = networkd::Sources {
+                config: outputs.config.subscribe(),
+                interim: self.interim_network.subscribe(),
+                facts: self.facts.latest.subscribe(),
+                platform: self.platform.clone(),
+            };
             self.host_tasks.spawn(networkd::follow(
                 self.paths.systemd(),
-                outputs.config.subscribe(),
-                self.facts.latest.subscribe(),
+                sources,
                 self.warnings.clone(),
             ));
         }
@@ -225,6 +235,7 @@ impl Daemon {
             source: &self.source,
             platform: &self.platform,
             facts: &self.facts,
+            interim_network: &self.interim_network,
             outputs: &self.outputs,
             warnings: &self.warnings,
         };

@@ -22,21 +22,23 @@ const SIGNATURE_AREA: u64 = 4 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
     #[error(
-        "quorumd does not read machine.install.diskSelector; remove it, and name the disk in machine.install.disk"
+        "quorumd does not read {selector}; name the disk by its path, in machine.install.disk or with disk.dev_path"
     )]
-    HasSelector,
-    #[error("machine.install.disk is not set, and a node that boots over the network needs it")]
+    HasSelector { selector: String },
+    #[error(
+        "neither machine.install.disk nor an UnattendedInstallConfig names a disk, and a node that boots over the network needs one"
+    )]
     NoDisk,
-    #[error("machine.install.disk: {disk} is not a whole disk")]
+    #[error("{disk} is not a whole disk, so nothing is installed on it")]
     NotWholeDisk { disk: String },
     #[error(
         "{disk} lists a state partition that the kernel does not show. To start over, erase its backup partition table too"
     )]
     HiddenState { disk: String },
-    #[error("{disk} is not blank, and machine.install.wipe is not true")]
+    #[error("{disk} is not blank, and wipe is not true")]
     NotBlank { disk: String },
 
-    #[error("machine.install.disk: cannot read {disk}: {source}")]
+    #[error("cannot read {disk}, the disk to install on: {source}")]
     Read { disk: String, source: io::Error },
     #[error(transparent)]
     Format(HostError),
@@ -107,8 +109,8 @@ fn is_whole_disk(path: &Path) -> io::Result<bool> {
 /// The disk, if it may be formatted. `wipe` never applies to a disk that holds a state partition,
 /// or each boot would wipe it.
 pub fn check(install: &Install) -> Result<PathBuf, InstallError> {
-    if install.has_selector {
-        return Err(InstallError::HasSelector);
+    if let Some(selector) = install.unread_selector.clone() {
+        return Err(InstallError::HasSelector { selector });
     }
     let Some(name) = &install.disk else {
         return Err(InstallError::NoDisk);
@@ -154,13 +156,13 @@ mod tests {
         let install = Install {
             disk: Some("/dev/null".to_owned()),
             wipe: true,
-            has_selector: true,
+            unread_selector: Some("diskSelector".to_owned()),
         };
         let refusal = check(&install).unwrap_err();
         assert!(refusal.to_string().contains("diskSelector"));
 
         let without_selector = Install {
-            has_selector: false,
+            unread_selector: None,
             ..install
         };
         let refusal = check(&without_selector).unwrap_err();

@@ -70,25 +70,37 @@ pub struct HostNames {
 
 impl HostNames {
     pub fn of_this_host(configured: Option<&str>, node: NodeId) -> HostNames {
-        let uname = rustix::system::uname();
-        let kernel = uname.nodename().to_string_lossy();
-        HostNames::choose(configured, &kernel, node)
+        HostNames::choose(configured, &kernel_name(), node)
+    }
+
+    /// The short form of the host's own name, if it has one.
+    pub fn of_kernel() -> Option<String> {
+        let name = real_name(&kernel_name())?;
+        Some(first_label(&name).to_owned())
     }
 
     /// The config's name, else the kernel's, else one that is as stable as the node's ID.
     pub fn choose(configured: Option<&str>, kernel: &str, node: NodeId) -> HostNames {
-        let from_kernel = Host::parse(kernel)
-            .and_then(Host::into_name)
-            .filter(|name| first_label(name) != "localhost");
         let full = match configured {
             Some(name) => name.to_owned(),
-            None => from_kernel.unwrap_or_else(|| generated_name(node)),
+            None => real_name(kernel).unwrap_or_else(|| generated_name(node)),
         };
         HostNames {
             short: first_label(&full).to_owned(),
             full,
         }
     }
+}
+
+fn kernel_name() -> String {
+    let uname = rustix::system::uname();
+    uname.nodename().to_string_lossy().into_owned()
+}
+
+/// `None` for what a kernel is called that nobody has named.
+fn real_name(kernel: &str) -> Option<String> {
+    let name = Host::parse(kernel)?.into_name()?;
+    (first_label(&name) != "localhost").then_some(name)
 }
 
 fn first_label(name: &str) -> &str {

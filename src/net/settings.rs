@@ -1,18 +1,22 @@
-//! The network that a config or a platform asks for. Every piece of text in it has been checked to
-//! be one plain word.
+//! The network that one source asks for: a config, a platform or the kernel's command line. Every
+//! piece of text in it that can reach a unit file has been checked to be one plain word.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::Host;
+use super::{Condition, Host};
 
 /// The settings of a node's links, name resolution and time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Network {
-    pub links: BTreeMap<Selector, Link>,
+    /// Several entries may be for one link, and then add up.
+    pub links: Vec<(Selector, Link)>,
     /// The links that have to be made, by name.
-    pub devices: BTreeMap<String, Device>,
+    pub vlans: BTreeMap<String, Vlan>,
+    pub bonds: BTreeMap<String, Bond>,
+    /// More names for physical links. One that ends in `%d` numbers its matches.
+    pub aliases: BTreeMap<String, Condition>,
     pub name_servers: Vec<IpAddr>,
     pub search_domains: Vec<String>,
     pub time_servers: Vec<Host>,
@@ -20,47 +24,51 @@ pub struct Network {
     pub is_time_off: bool,
 }
 
-/// Which links some settings are for. The more exact selectors sort first, since a link takes the
-/// first that matches it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Which links something is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
+    /// A link's name, one of its alternative names, or an alias.
     Name(String),
-    /// A physical link with all of these traits.
-    Hardware(Vec<Trait>),
-    /// Any physical link.
-    AnyHardware,
+    Hardware(Condition),
+    /// Hardware that a platform has a name of its own for. No link is renamed.
+    Listed {
+        hardware: Condition,
+        name: String,
+    },
 }
 
-/// A property of a physical link. Each may have `*` in it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trait {
-    Mac(String),
-    BusPath(String),
-    PciId { vendor: String, model: String },
-    Driver(String),
-}
-
-/// The settings of the links that one selector matches.
+/// What one entry says of a link.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
-    /// What the platform calls a link that it selects by its address.
-    pub platform_name: Option<String>,
     /// DHCP is turned off in so many words, and not merely left out.
     pub refuses_dhcp: bool,
-    /// The link is left unmanaged.
+    /// The link is left unmanaged, unless another entry is for it.
     pub is_ignored: bool,
     pub is_down: bool,
-    pub dhcp4: bool,
-    pub dhcp6: bool,
-    pub dhcp_metric: Option<u32>,
+    pub dhcp4: Option<Dhcp>,
+    pub dhcp6: Option<Dhcp>,
+    pub accepts_advertisements: Option<bool>,
+    pub multicast: Option<bool>,
     pub mtu: Option<u32>,
     /// Each with the metric of its subnet's route.
-    pub addresses: Vec<(IpNet, Option<u32>)>,
+    pub addresses: BTreeMap<IpNet, Option<u32>>,
     pub routes: Vec<Route>,
-    /// The names of the VLANs on this link.
-    pub vlans: Vec<String>,
-    /// The name of the bond that this link is part of.
-    pub bond: Option<String>,
+    /// VLANs on this link that are named after it, by their IDs.
+    pub unnamed_vlans: Vec<(u16, Link)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Dhcp {
+    pub metric: Option<u32>,
+    pub ignores_routes: bool,
+    /// Without one, the client goes by the link's MAC address.
+    pub duid: Option<Duid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Duid {
+    pub kind: u16,
+    pub data: Vec<u8>,
 }
 
 /// A static route.
@@ -75,38 +83,83 @@ pub struct Route {
     pub table: Option<String>,
 }
 
-/// A virtual link.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Device {
-    Vlan { id: u16, protocol: Option<String> },
-    Bond(Bond),
+pub struct Vlan {
+    pub parent: Selector,
+    pub id: u16,
+    pub protocol: Option<String>,
 }
 
-/// A bond's options. Texts are in the kernel's words, and times in milliseconds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bond {
-    pub mode: Option<String>,
-    pub hash_policy: Option<String>,
-    pub lacp_rate: Option<String>,
-    pub monitor: Option<u32>,
-    pub up_delay: Option<u32>,
-    pub down_delay: Option<u32>,
-    pub min_links: Option<u32>,
+    pub members: Vec<Selector>,
+    /// The member that is used whenever it is up.
+    pub primary: Option<Selector>,
+    /// Without one, the bond takes its first member's.
+    pub mac: Option<String>,
+    /// The keys and values of networkd's `[Bond]` section.
+    pub options: BTreeMap<&'static str, String>,
 }
 
-impl Selector {
-    pub fn hardware(traits: Vec<Trait>) -> Selector {
-        if traits.is_empty() {
-            Selector::AnyHardware
-        } else {
-            Selector::Hardware(traits)
+impl Network {
+    /// Every static address, whichever link it is for.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let subnets = self.entries().flat_map(|link| link.addresses.keys());
+        subnets.map(IpNet::addr)
+    }
+
+    pub fn asks_for_dhcp(&self) -> bool {
+        self.entries().any(Link::has_dhcp)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Link> {
+        self.links.iter().flat_map(|(_, link)| {
+            let vlans = link.unnamed_vlans.iter().map(|(_, vlan)| vlan);
+            vlans.chain([link])
+        })
+    }
+
+    /// Every selector, wherever it is used.
+    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        let entries = self.links.iter().map(|(selector, _)| selector);
+        let parents = self.vlans.values().map(|vlan| &vlan.parent);
+        let members = self.bonds.values().flat_map(|bond| &bond.members);
+        entries.chain(parents).chain(members)
+    }
+}
+
+impl Link {
+    pub fn has_dhcp(&self) -> bool {
+        self.dhcp4.is_some() || self.dhcp6.is_some()
+    }
+}
+
+impl Route {
+    pub const DEFAULT_METRIC: u32 = 1024;
+
+    pub fn default_through(gateway: IpAddr) -> Route {
+        Route {
+            gateway: Some(gateway),
+            ..Route::default()
         }
     }
 }
 
-impl Network {
-    /// The settings for this selector, which start out blank.
-    pub fn link(&mut self, selector: Selector) -> &mut Link {
-        self.links.entry(selector).or_default()
+/// Whether an alias gives this name: as it is, or with a number in place of its `%d`.
+pub fn is_named_by(name: &str, alias: &str) -> bool {
+    match alias.strip_suffix("%d") {
+        Some(prefix) => name
+            .strip_prefix(prefix)
+            .is_some_and(|number| number.parse::<u32>().is_ok()),
+        None => name == alias,
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Selector::Name(name) => name.fmt(f),
+            Selector::Hardware(hardware) | Selector::Listed { hardware, .. } => hardware.fmt(f),
+        }
     }
 }

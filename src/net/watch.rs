@@ -1,16 +1,16 @@
-//! Follows the node's addresses through an rtnetlink subscription.
+//! Follows the node's addresses, or its links, through an rtnetlink subscription.
 
 use std::{collections::HashMap, io, net::IpAddr, time::Duration};
 
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use netlink_packet_route::{
     address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope},
-    link::{LinkAttribute, LinkFlags, LinkMessage},
+    link::{LinkFlags, LinkMessage},
 };
 use rtnetlink::{Handle, MulticastGroup};
 use tokio::sync::watch;
 
-use super::{Address, Flaw};
+use super::{Address, Flaw, Nic, NicKind, is_link_local, nic};
 use crate::text::with_causes;
 
 /// The pause before a dump that failed is tried again.
@@ -24,22 +24,61 @@ struct LinkState {
     is_up: bool,
 }
 
+/// Something that the kernel lists.
+trait Dumped: PartialEq + Send + Sync + Sized + 'static {
+    fn dump(handle: &Handle) -> impl Future<Output = Result<Vec<Self>, rtnetlink::Error>> + Send;
+}
+
 /// Starts to follow the node's addresses, and returns once the first dump is in. The list is
 /// sorted, and changes only when an address does.
 pub async fn watch() -> io::Result<watch::Receiver<Vec<Address>>> {
-    // Subscribed before the first dump, so no change falls in between.
-    let groups = [
+    subscribe(&[
         MulticastGroup::Link,
         MulticastGroup::Ipv4Ifaddr,
         MulticastGroup::Ipv6Ifaddr,
-    ];
+    ])
+    .await
+}
+
+/// The same for its links.
+pub async fn watch_nics() -> io::Result<watch::Receiver<Vec<Nic>>> {
+    subscribe(&[MulticastGroup::Link]).await
+}
+
+/// The names of the links that lead out of this machine. One that leads to a container has no
+/// address at this end, or is a bridge.
+pub async fn uplinks() -> io::Result<Vec<String>> {
+    let handle = connect()?;
+    let nics = Nic::dump(&handle).await.map_err(io::Error::other)?;
+    let addresses = Address::dump(&handle).await.map_err(io::Error::other)?;
+    let has_address = |nic: &Nic| {
+        let mut own = addresses.iter().filter(|address| address.link == nic.name);
+        own.any(|address| !is_link_local(address.ip))
+    };
+    let leads_out = |nic: &Nic| {
+        nic.kind == NicKind::Physical || (nic.kind == NicKind::Veth && has_address(nic))
+    };
+    Ok(nics
+        .into_iter()
+        .filter(leads_out)
+        .map(|nic| nic.name)
+        .collect())
+}
+
+fn connect() -> io::Result<Handle> {
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    tokio::spawn(connection);
+    Ok(handle)
+}
+
+async fn subscribe<T: Dumped>(groups: &[MulticastGroup]) -> io::Result<watch::Receiver<Vec<T>>> {
+    // Subscribed before the first dump, so no change falls in between.
     let (subscription, subscription_handle, mut events) =
-        rtnetlink::new_multicast_connection(&groups)?;
+        rtnetlink::new_multicast_connection(groups)?;
     tokio::spawn(subscription);
 
     // Dumps have a socket of their own, where a burst of events cannot crowd out their replies.
-    let (connection, handle, _) = rtnetlink::new_connection()?;
-    tokio::spawn(connection);
+    let handle = connect()?;
 
     let first = settled_dump(&handle, &mut events)
         .await
@@ -52,48 +91,48 @@ pub async fn watch() -> io::Result<watch::Receiver<Vec<Address>>> {
     Ok(receiver)
 }
 
-async fn follow(
+async fn follow<T: Dumped>(
     handle: Handle,
     mut events: impl Stream + Unpin,
-    sender: watch::Sender<Vec<Address>>,
+    sender: watch::Sender<Vec<T>>,
 ) {
     // An event only means "look again". The message that reports an overrun means the same.
     while events.next().await.is_some() {
-        let addresses = loop {
+        let listed = loop {
             match settled_dump(&handle, &mut events).await {
-                Ok(addresses) => break addresses,
-                Err(error) => tracing::warn!(cause = with_causes(&error), "cannot list addresses"),
+                Ok(listed) => break listed,
+                Err(error) => tracing::warn!(cause = with_causes(&error), "a netlink dump failed"),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         };
         sender.send_if_modified(|known| {
-            let has_changed = *known != addresses;
-            *known = addresses;
+            let has_changed = *known != listed;
+            *known = listed;
             has_changed
         });
     }
 }
 
-/// A dump that races with a change can miss an address that never went away, so it is repeated
+/// A dump that races with a change can miss an entry that never went away, so it is repeated
 /// until none does. Under endless churn, two dumps that agree will do. Events from during the last
 /// dump stay queued.
-async fn settled_dump(
+async fn settled_dump<T: Dumped>(
     handle: &Handle,
     events: &mut (impl Stream + Unpin),
-) -> Result<Vec<Address>, rtnetlink::Error> {
+) -> Result<Vec<T>, rtnetlink::Error> {
     drain(events);
-    let mut addresses = dump(handle).await?;
+    let mut listed = T::dump(handle).await?;
     for _ in 0..MAX_REPEATS {
         if drain(events) == 0 {
             break;
         }
-        let again = dump(handle).await?;
-        if again == addresses {
+        let again = T::dump(handle).await?;
+        if again == listed {
             break;
         }
-        addresses = again;
+        listed = again;
     }
-    Ok(addresses)
+    Ok(listed)
 }
 
 /// Discards the events that are queued, and returns how many there were.
@@ -101,39 +140,39 @@ fn drain(events: &mut (impl Stream + Unpin)) -> usize {
     std::iter::from_fn(|| events.next().now_or_never().flatten()).count()
 }
 
-async fn dump(handle: &Handle) -> Result<Vec<Address>, rtnetlink::Error> {
-    let links: HashMap<u32, LinkState> = handle
-        .link()
-        .get()
-        .execute()
-        .map_ok(|message| (message.header.index, read_link(message)))
-        .try_collect()
-        .await?;
-    let messages: Vec<AddressMessage> = handle.address().get().execute().try_collect().await?;
-
-    let mut addresses: Vec<Address> = messages
-        .iter()
-        .filter_map(|message| read_address(message, &links))
-        .collect();
-    addresses.sort();
-    Ok(addresses)
+async fn dump_links(handle: &Handle) -> Result<Vec<LinkMessage>, rtnetlink::Error> {
+    handle.link().get().execute().try_collect().await
 }
 
-fn read_link(message: LinkMessage) -> LinkState {
-    let is_up = message
-        .header
-        .flags
-        .contains(LinkFlags::Up | LinkFlags::LowerUp);
-    let name = message
-        .attributes
-        .into_iter()
-        .find_map(|attribute| match attribute {
-            LinkAttribute::IfName(name) => Some(name),
-            _ => None,
-        });
+impl Dumped for Nic {
+    async fn dump(handle: &Handle) -> Result<Vec<Nic>, rtnetlink::Error> {
+        Ok(nic::read_all(&dump_links(handle).await?))
+    }
+}
+
+impl Dumped for Address {
+    async fn dump(handle: &Handle) -> Result<Vec<Address>, rtnetlink::Error> {
+        let links: HashMap<u32, LinkState> = dump_links(handle)
+            .await?
+            .iter()
+            .map(|message| (message.header.index, read_link(message)))
+            .collect();
+        let messages: Vec<AddressMessage> = handle.address().get().execute().try_collect().await?;
+
+        let mut addresses: Vec<Address> = messages
+            .iter()
+            .filter_map(|message| read_address(message, &links))
+            .collect();
+        addresses.sort();
+        Ok(addresses)
+    }
+}
+
+fn read_link(message: &LinkMessage) -> LinkState {
+    let flags = message.header.flags;
     LinkState {
-        name: name.unwrap_or_default(),
-        is_up,
+        name: nic::name_of(message).unwrap_or_default().to_owned(),
+        is_up: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
     }
 }
 

@@ -37,9 +37,11 @@ pub enum PlatformError {
     #[error("talos.config needs a platform, such as talos.platform=metal")]
     NoPlatform,
     #[error(
-        "quorumd does not read talos.config.inline, talos.config.early or ds; use talos.config"
+        "quorumd does not read talos.config.inline or talos.config.early, and reads ds= only as nocloud on that platform; use talos.config"
     )]
     UnsupportedSource,
+    #[error("the seed in ds=nocloud must be an http:// or https:// URL, without variables")]
+    UnsupportedSeed,
     #[error("the hostname that was given is not a DNS name")]
     InvalidHostname,
     #[error("meta-data: {0}")]
@@ -66,6 +68,8 @@ pub enum ConfigOrigin {
     Credential,
     CmdlineUrl,
     UserData,
+    Seed,
+    ConfigDrive,
 }
 
 impl fmt::Display for ConfigOrigin {
@@ -74,6 +78,8 @@ impl fmt::Display for ConfigOrigin {
             ConfigOrigin::Credential => "the credential quorumd.config",
             ConfigOrigin::CmdlineUrl => "the URL on the kernel's command line",
             ConfigOrigin::UserData => "the user data",
+            ConfigOrigin::Seed => "the user data below the URL in ds=nocloud",
+            ConfigOrigin::ConfigDrive => "the user data on the config-2 drive",
         })
     }
 }

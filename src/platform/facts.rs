@@ -20,6 +20,9 @@ pub struct Facts {
     pub hostname: Option<String>,
     /// cloud-init's `network-config`.
     pub network_config: Option<String>,
+    /// A config drive describes a network, in a format that is not read.
+    #[serde(default)]
+    pub has_unread_network: bool,
     pub time_servers: Vec<String>,
 }
 
@@ -68,20 +71,29 @@ impl Facts {
         })
     }
 
-    /// The network that the platform asks for.
-    pub fn network(&self) -> Result<Network, Problem> {
+    /// The network that the platform asks for, and a warning for each part that is skipped.
+    pub fn network(&self) -> (Network, Vec<Problem>) {
         let text = self.network_config.as_deref().unwrap_or_default();
-        let mut network = metadata::network(text.as_bytes())?;
+        let (mut network, mut problems) = metadata::network(text.as_bytes());
+        if self.has_unread_network {
+            let cause =
+                "a config-2 drive's network is not read; use a cidata volume, or the config";
+            problems.push(Problem::general(cause));
+        }
         network.time_servers = self
             .time_servers
             .iter()
             .filter_map(|server| Host::parse(server))
             .collect();
-        Ok(network)
+        (network, problems)
     }
 }
 
 /// The text as a DNS name, if it is one.
 pub(super) fn host_name(text: &str) -> Option<String> {
     Host::parse(text.trim())?.into_name()
+}
+
+pub(super) fn lossy_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }

@@ -4,9 +4,11 @@ use futures_util::TryStreamExt;
 use reqwest::Method;
 
 use super::{
-    CIDATA_LABELS, Choice, HOSTNAME_KEYS, Kind, Platform, Pointer, UserData,
+    Choice, Kind, Platform, Pointer, UserData,
     error::{ConfigOrigin, PlatformError},
-    file, sha256, url_variables, user_data, volume,
+    file,
+    nocloud::Files,
+    sha256, user_data, volume,
 };
 use crate::{
     backup::{BackupError, Bucket},
@@ -18,7 +20,10 @@ use crate::{
 };
 
 /// Keys on the kernel's command line that name a source which Talos reads and quorumd does not.
-const UNSUPPORTED_KEYS: [&str; 3] = ["talos.config.inline", "talos.config.early", "ds"];
+const UNSUPPORTED_KEYS: [&str; 2] = ["talos.config.inline", "talos.config.early"];
+
+/// The content of a source.
+type Found = (ConfigOrigin, Vec<u8>);
 
 impl Platform {
     /// The config's text. `None` only if there is certainly none.
@@ -29,21 +34,20 @@ impl Platform {
         let user_data = UserData::parse(bytes)
             .map_err(|source| PlatformError::InvalidUserData { origin, source })?;
 
-        // Whoever gave a URL meant it to lead to a config.
-        let is_from_url = origin == ConfigOrigin::CmdlineUrl;
-        let is_nocloud = self.choice == Choice::Named(Kind::Nocloud);
+        // Whoever gave a URL or attached a drive meant it to lead to a config.
+        let may_be_empty = matches!(origin, ConfigOrigin::UserData | ConfigOrigin::Credential);
         match user_data {
-            UserData::Nothing if is_from_url => Err(PlatformError::EmptyFile { origin }),
-            UserData::Nothing => Ok(None),
-            UserData::ForCloudInit if is_nocloud && !is_from_url => Ok(None),
-            UserData::ForCloudInit => Err(PlatformError::ForCloudInit { origin }),
+            UserData::Nothing if may_be_empty => Ok(None),
+            UserData::Nothing => Err(PlatformError::EmptyFile { origin }),
+            UserData::ForCloudInit(_) if may_be_empty && self.is_nocloud() => Ok(None),
+            UserData::ForCloudInit(_) => Err(PlatformError::ForCloudInit { origin }),
             UserData::Config(text) => Ok(Some(text)),
             UserData::Pointer(pointer) => self.follow(pointer, origin).await.map(Some),
         }
     }
 
     /// The content of the first source that is there.
-    async fn first_source(&self) -> Result<Option<(ConfigOrigin, Vec<u8>)>, PlatformError> {
+    async fn first_source(&self) -> Result<Option<Found>, PlatformError> {
         let handed = file::read_optional(&self.paths.handed_config())
             .map_err(PlatformError::ReadHandedConfig)?;
         let credential = file::credential("quorumd.config")?;
@@ -53,7 +57,8 @@ impl Platform {
 
         // Whoever named a source that quorumd does not read does not expect the node to take a
         // config from anyone, as it would if it found none.
-        if self.cmdline.get(&UNSUPPORTED_KEYS).is_some() {
+        let has_unread_seed = self.cmdline.get(&["ds"]).is_some() && !self.is_nocloud();
+        if has_unread_seed || self.cmdline.get(&UNSUPPORTED_KEYS).is_some() {
             return Err(PlatformError::UnsupportedSource);
         }
 
@@ -69,41 +74,44 @@ impl Platform {
                 Ok(Some((ConfigOrigin::UserData, bytes)))
             }
             (Some(_), Some(url)) => {
-                let url = url_variables::expand(url, self.cmdline.get(&HOSTNAME_KEYS));
-                let bytes = self.download(&url).await?;
+                let bytes = self.download(&self.expand(url)?).await?;
                 Ok(Some((ConfigOrigin::CmdlineUrl, bytes)))
             }
-            (Some(kind), None) => {
-                let bytes = self.read_user_data(kind).await?;
-                Ok(bytes.map(|bytes| (ConfigOrigin::UserData, bytes)))
-            }
+            (Some(kind), None) => self.read_user_data(kind).await,
         }
     }
 
+    fn is_nocloud(&self) -> bool {
+        self.choice == Choice::Named(Kind::Nocloud)
+    }
+
     async fn read_metal_iso(&self) -> Result<Vec<u8>, PlatformError> {
-        match volume::read(&self.paths, &["metal-iso"], ["config.yaml"]).await? {
+        let labels = ["metal-iso"];
+        volume::await_labels(&self.paths, &labels).await?;
+        match volume::read(&self.paths, &labels, ["config.yaml"]).await? {
             Some([Some(bytes)]) => Ok(bytes),
             _ => Err(PlatformError::NoConfigVolume),
         }
     }
 
     /// From where the platform itself keeps user data.
-    async fn read_user_data(&self, kind: Kind) -> Result<Option<Vec<u8>>, PlatformError> {
-        match kind {
-            Kind::Metal => Ok(None),
-            Kind::Nocloud => {
-                let files = volume::read(&self.paths, &CIDATA_LABELS, ["user-data"]).await?;
-                Ok(files.and_then(|[bytes]| bytes))
-            }
-            Kind::Hcloud => {
-                let answer = self.cloud.hetzner_metadata("userdata").await;
-                answer.map_err(PlatformError::Metadata)
-            }
-            Kind::Aws => {
-                let answer = self.cloud.aws_metadata("user-data").await;
-                answer.map_err(PlatformError::Metadata)
-            }
-        }
+    async fn read_user_data(&self, kind: Kind) -> Result<Option<Found>, PlatformError> {
+        let answer = match kind {
+            Kind::Metal => return Ok(self.config_drive().await?.and_then(on_volume)),
+            Kind::Nocloud => return self.read_nocloud().await,
+            Kind::Hcloud => self.cloud.hetzner_metadata("userdata").await,
+            Kind::Aws => self.cloud.aws_metadata("user-data").await,
+        };
+        let bytes = answer.map_err(PlatformError::Metadata)?;
+        Ok(bytes.map(|bytes| (ConfigOrigin::UserData, bytes)))
+    }
+
+    async fn read_nocloud(&self) -> Result<Option<Found>, PlatformError> {
+        let Some(url) = self.seed()?.url else {
+            return Ok(self.volume_files().await?.and_then(on_volume));
+        };
+        let bytes = self.download(&format!("{url}user-data")).await?;
+        Ok(Some((ConfigOrigin::Seed, bytes)))
     }
 
     /// The config that a pointer leads to.
@@ -148,4 +156,14 @@ impl Platform {
         let exchange = http::request(Service::Download(&self.cloud.outbound()), Method::GET, url)?;
         exchange.send().await
     }
+}
+
+fn on_volume(files: Files) -> Option<Found> {
+    if files.is_config_drive {
+        return Some((
+            ConfigOrigin::ConfigDrive,
+            files.user_data.unwrap_or_default(),
+        ));
+    }
+    Some((ConfigOrigin::UserData, files.user_data?))
 }

@@ -1,12 +1,11 @@
 //! Asks the platform for the host's name, network and time servers.
 
 use super::{
-    CIDATA_LABELS, Choice, HOSTNAME_KEYS, Kind, Platform,
+    Choice, HOSTNAME_KEYS, Kind, Platform,
     error::PlatformError,
-    facts::{Facts, host_name},
-    file, volume,
+    facts::{Facts, host_name, lossy_text},
+    file,
 };
-use crate::config::metadata;
 
 const HETZNER_TIME: [&str; 3] = ["ntp1.hetzner.de", "ntp2.hetzner.com", "ntp3.hetzner.net"];
 const AWS_TIME: [&str; 2] = ["169.254.169.123", "fd00:ec2::123"];
@@ -32,7 +31,7 @@ impl Platform {
 
     /// A name that outranks the platform's: from a credential, else from the kernel's command line,
     /// which counts only if a platform is named.
-    fn given_hostname(&self) -> Result<Option<String>, PlatformError> {
+    pub(super) fn given_hostname(&self) -> Result<Option<String>, PlatformError> {
         if let Some(bytes) = file::credential("quorumd.hostname")? {
             return Ok(Some(lossy_text(&bytes)));
         }
@@ -40,22 +39,6 @@ impl Platform {
             return Ok(None);
         }
         Ok(self.cmdline.get(&HOSTNAME_KEYS).map(str::to_owned))
-    }
-
-    async fn nocloud_facts(&self) -> Result<Option<Facts>, PlatformError> {
-        let files = ["meta-data", "network-config"];
-        let contents = volume::read(&self.paths, &CIDATA_LABELS, files).await?;
-        let Some([meta_data, network_config]) = contents else {
-            return Ok(None);
-        };
-
-        let hostname = metadata::hostname(&meta_data.unwrap_or_default())
-            .map_err(PlatformError::InvalidMetaData)?;
-        Ok(Some(Facts {
-            hostname,
-            network_config: network_config.as_deref().map(lossy_text),
-            time_servers: Vec::new(),
-        }))
     }
 
     async fn hetzner_facts(&self) -> Result<Facts, PlatformError> {
@@ -70,6 +53,7 @@ impl Platform {
             hostname: host_name(&hostname),
             network_config,
             time_servers: HETZNER_TIME.map(str::to_owned).into(),
+            ..Facts::default()
         })
     }
 
@@ -86,12 +70,8 @@ impl Platform {
         let hostname = names.split(' ').next().and_then(host_name);
         Ok(Facts {
             hostname,
-            network_config: None,
             time_servers: AWS_TIME.map(str::to_owned).into(),
+            ..Facts::default()
         })
     }
-}
-
-fn lossy_text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }

@@ -7,6 +7,7 @@ mod facts;
 mod fetch_config;
 mod fetch_facts;
 mod file;
+mod nocloud;
 mod url_variables;
 mod user_data;
 mod volume;
@@ -21,13 +22,12 @@ pub use user_data::{Pointer, UserData, UserDataError, sha256};
 
 use crate::{
     cloud::{Cloud, Overrides},
-    config::parse_base_url,
-    net::Proxies,
+    config::{Problem, metadata, parse_base_url},
+    net::{Network, Proxies},
     paths::Paths,
+    warnings::Warnings,
 };
 
-/// The labels of a NoCloud volume.
-const CIDATA_LABELS: [&str; 2] = ["cidata", "CIDATA"];
 /// On the kernel's command line.
 const HOSTNAME_KEYS: [&str; 2] = ["quorumd.hostname", "talos.hostname"];
 
@@ -71,12 +71,13 @@ pub struct Platform {
     choice: Choice,
     cmdline: Cmdline,
     paths: Paths,
+    warnings: Warnings,
     pub cloud: Arc<Cloud>,
 }
 
 impl Platform {
     /// Fails on a URL that is not valid, since going on without it would contact the real service.
-    pub fn new(flags: Flags, paths: &Paths) -> Result<Platform, PlatformError> {
+    pub fn new(flags: Flags, paths: &Paths, warnings: Warnings) -> Result<Platform, PlatformError> {
         let text = fs::read(paths.cmdline())
             .or_else(|_| fs::read("/proc/cmdline"))
             .unwrap_or_default();
@@ -94,6 +95,7 @@ impl Platform {
             choice,
             cmdline,
             paths: paths.clone(),
+            warnings,
             cloud: Arc::new(Cloud::new(overrides, is_aws)),
         })
     }
@@ -101,6 +103,11 @@ impl Platform {
     /// A cloud's user data cannot change while the machine runs.
     pub fn is_cloud(&self) -> bool {
         matches!(self.choice, Choice::Named(Kind::Hcloud | Kind::Aws))
+    }
+
+    /// The network on the kernel's command line, and a warning for each part that is skipped.
+    pub fn kernel_network(&self) -> (Network, Vec<Problem>) {
+        metadata::kernel_network(|key| self.cmdline.all(&[key]))
     }
 
     fn kind(&self) -> Result<Option<Kind>, PlatformError> {

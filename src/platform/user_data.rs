@@ -29,7 +29,7 @@ pub enum UserDataError {
 pub enum UserData {
     Nothing,
     /// What a hypervisor writes when nobody gave it anything.
-    ForCloudInit,
+    ForCloudInit(Vec<u8>),
     Config(Vec<u8>),
     Pointer(Pointer),
 }
@@ -85,7 +85,7 @@ impl UserData {
         match words.next() {
             // A Talos config that starts with `#cloud-config` is still a Talos config.
             Some("#cloud-config") if !text.lines().any(|line| line.starts_with("machine:")) => {
-                Ok(UserData::ForCloudInit)
+                Ok(UserData::ForCloudInit(bytes.clone()))
             }
             Some(POINTER) => {
                 let arguments: Vec<&str> = words.collect();
@@ -170,7 +170,10 @@ mod tests {
         }
 
         assert_eq!(parsed(b" \n"), UserData::Nothing);
-        assert_eq!(parsed(b"#cloud-config\nusers: []"), UserData::ForCloudInit);
+        assert!(matches!(
+            parsed(b"#cloud-config\nusers: []"),
+            UserData::ForCloudInit(_)
+        ));
         assert_eq!(parsed(&gzip(b"")), UserData::Config(Vec::new()));
         assert!(UserData::parse(gzip(&config)[..20].into()).is_err());
         assert_eq!(

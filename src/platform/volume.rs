@@ -8,15 +8,20 @@ use std::{
 use super::{error::PlatformError, file::read_optional};
 use crate::{host, paths::Paths};
 
+/// Returns once a volume has one of the labels, or it is certain that none has.
+pub async fn await_labels(paths: &Paths, labels: &[&str]) -> Result<(), PlatformError> {
+    if find_device(paths, labels).is_none() {
+        host::settle_devices().await.map_err(PlatformError::Mount)?;
+    }
+    Ok(())
+}
+
 /// The content of each file that is there, or `None` if no volume has one of the labels.
 pub async fn read<const N: usize>(
     paths: &Paths,
     labels: &[&str],
     files: [&str; N],
 ) -> Result<Option<[Option<Vec<u8>>; N]>, PlatformError> {
-    if find_device(paths, labels).is_none() {
-        host::settle_devices().await.map_err(PlatformError::Mount)?;
-    }
     let Some(device) = find_device(paths, labels) else {
         return Ok(None);
     };

@@ -1,28 +1,36 @@
-//! Keeps systemd's network files in step with the config and the platform.
+//! Keeps systemd's network files in step with the config, the platform and the links that are there.
 
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
     agent::channels::Latest,
-    config::Config,
+    config::{Config, Problem},
     disk::{self, At, DiskError, Owner},
     host::{self, HostError, MARK, RESOLVER, TIME},
-    net::Network,
-    platform::Facts,
+    net::{self, Merged, Network, Nic},
+    platform::{Facts, Platform},
+    text::{printable, shortened},
     warnings::Warnings,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+const RESOLVER_CHECK: Duration = Duration::from_secs(60);
 const SETUP_SUBJECT: &str = "network";
-const PLATFORM_SUBJECT: &str = "network-config";
+const SKIPPED_SUBJECT: &str = "network-settings";
+const RESOLVER_SUBJECT: &str = "resolver";
+/// Where resolved lists the name servers that it has, from DHCP too.
+const KNOWN_SERVERS: &str = "resolve/resolv.conf";
+const NO_RESOLVER: &str = "no name server is known, so names of time servers, stores and \
+    clouds do not resolve; set machine.network.nameservers";
 
 /// Each file's content, by its path below systemd's folder.
 type Files = BTreeMap<String, String>;
@@ -35,25 +43,28 @@ enum NetworkError {
     Host(#[from] HostError),
 }
 
+/// Everything that has a say in the network.
+pub struct Sources {
+    pub config: Latest<Config>,
+    /// It stands in for the config's network while there is no config.
+    pub interim: watch::Receiver<Network>,
+    pub facts: watch::Receiver<Facts>,
+    pub platform: Arc<Platform>,
+}
+
 /// Never returns. `folder` is systemd's folder under /run.
-pub async fn follow(
-    folder: PathBuf,
-    mut config: Latest<Config>,
-    mut facts: watch::Receiver<Facts>,
-    warnings: Warnings,
-) {
+pub async fn follow(folder: PathBuf, mut sources: Sources, warnings: Warnings) {
+    let mut nics = watch_nics(&warnings).await;
     // The files that the services were last told of. They are told once in any case, since the last
     // agent may have died before it told them.
     let mut told: Option<Files> = None;
     loop {
-        let configured = match config.borrow_and_update().as_ref() {
-            Some(config) => config.network.clone(),
-            None => Network::default(),
-        };
-        let from_platform = platform_network(&facts.borrow_and_update(), &warnings);
-        let files = host::render(&configured, &from_platform);
+        let (network, skipped) = sources.merge(&nics.borrow_and_update());
+        let skipped = printable(&shortened(&skipped.join("; "), 2000));
+        warnings.set_if(!skipped.is_empty(), SKIPPED_SUBJECT, &skipped);
 
-        let result = set_up(&folder, &configured, &files, told.as_ref()).await;
+        let files = host::render(&network);
+        let result = set_up(&folder, &network, &files, told.as_ref()).await;
         match &result {
             Ok(()) => {
                 told = Some(files);
@@ -64,30 +75,69 @@ pub async fn follow(
             }
         }
         tokio::select! {
-            _ = config.changed() => {}
-            _ = facts.changed() => {}
-            () = tokio::time::sleep(RETRY), if result.is_err() => {}
+            _ = sources.config.changed() => {}
+            _ = sources.interim.changed() => {}
+            _ = sources.facts.changed() => {}
+            Ok(()) = nics.changed() => {}
+            () = sleep(RETRY), if result.is_err() => {}
+            () = follow_resolver(&folder, &network, &warnings) => {}
         }
     }
 }
 
-fn platform_network(facts: &Facts, warnings: &Warnings) -> Network {
-    match facts.network() {
-        Ok(network) => {
-            warnings.clear(PLATFORM_SUBJECT);
-            network
+async fn watch_nics(warnings: &Warnings) -> watch::Receiver<Vec<Nic>> {
+    loop {
+        match net::watch_nics().await {
+            Ok(nics) => return nics,
+            Err(cause) => warnings.set(SETUP_SUBJECT, format!("cannot list the links: {cause}")),
         }
-        Err(problem) => {
-            let warning = format!("the platform's network-config is skipped: {problem}");
-            warnings.set(PLATFORM_SUBJECT, warning);
-            Network::default()
-        }
+        sleep(RETRY).await;
+    }
+}
+
+impl Sources {
+    /// Also gives a warning for each setting that comes to nothing.
+    fn merge(&mut self, nics: &[Nic]) -> (Merged, Vec<String>) {
+        let (from_kernel, kernel_problems) = self.platform.kernel_network();
+        let (from_platform, platform_problems) = self.facts.borrow_and_update().network();
+        let interim = self.interim.borrow_and_update();
+        let config = self.config.borrow_and_update();
+        let configured = config.as_ref().map_or(&*interim, |config| &config.network);
+        let merged = net::merge(&[&from_kernel, &from_platform, configured], nics);
+
+        let about = |source: &'static str| move |problem: &Problem| format!("{source}: {problem}");
+        let mut skipped = merged.warnings.clone();
+        skipped.extend(
+            platform_problems
+                .iter()
+                .map(about("the platform's network-config")),
+        );
+        skipped.extend(
+            kernel_problems
+                .iter()
+                .map(about("the kernel's command line")),
+        );
+        (merged, skipped)
+    }
+}
+
+/// Warns for as long as nothing has named a name server. Never returns.
+async fn follow_resolver(folder: &Path, network: &Merged, warnings: &Warnings) {
+    let has_one_by_dhcp = || {
+        let known = fs::read_to_string(folder.join(KNOWN_SERVERS)).unwrap_or_default();
+        known.lines().any(|line| line.starts_with("nameserver"))
+    };
+    loop {
+        let is_lacking = network.name_servers.is_empty() && !has_one_by_dhcp();
+        warnings.set_if(is_lacking, RESOLVER_SUBJECT, NO_RESOLVER);
+        // A lease may come or go at any time.
+        sleep(if is_lacking { RETRY } else { RESOLVER_CHECK }).await;
     }
 }
 
 async fn set_up(
     folder: &Path,
-    configured: &Network,
+    network: &Merged,
     files: &Files,
     told: Option<&Files>,
 ) -> Result<(), NetworkError> {
@@ -95,7 +145,7 @@ async fn set_up(
     let has_deleted = delete_unwanted(folder, files)?;
     let has_never_had_files = told.is_none() && files.is_empty() && !has_written && !has_deleted;
     if !has_never_had_files {
-        tell_services(configured, files, told).await?;
+        tell_services(network, files, told).await?;
     }
     Ok(())
 }
@@ -132,7 +182,7 @@ fn delete_unwanted(folder: &Path, files: &Files) -> Result<bool, DiskError> {
 }
 
 async fn tell_services(
-    configured: &Network,
+    network: &Merged,
     files: &Files,
     told: Option<&Files>,
 ) -> Result<(), HostError> {
@@ -144,7 +194,7 @@ async fn tell_services(
         systemctl("try-restart", "systemd-resolved.service").await?;
     }
     if differs(TIME) {
-        let verb = if configured.is_time_off {
+        let verb = if network.is_time_off {
             "stop"
         } else {
             "restart"

@@ -16,6 +16,7 @@ mod joining;
 mod kubernetes;
 mod mending;
 mod neighbours;
+mod networkd;
 mod notice;
 mod outbound;
 mod packed;

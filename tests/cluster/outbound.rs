@@ -1,8 +1,6 @@
 //! Calls to servers that are no peers: through proxies, by the config's own names, and to stores
 //! that are particular.
 
-use std::fs;
-
 use lab::{
     Ca, HUB, Hetzner, Lab, LockedStore, Mock, Proxy, S3, SUBNET, ensure, eventually, founding,
     settle,
@@ -80,8 +78,7 @@ fn a_config_is_fetched_through_the_proxy_on_the_kernels_command_line() {
             "talos.platform=metal talos.config=http://{HUB}:8080/c talos.environment=http_proxy={}",
             Proxy::url()
         );
-        fs::create_dir(node.root.join("proc")).unwrap();
-        fs::write(node.root.join("proc/cmdline"), cmdline).unwrap();
+        node.put("proc/cmdline", cmdline);
         node.spawn(&mut node.agent());
         settle([&node]);
     });

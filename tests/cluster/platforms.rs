@@ -1,10 +1,7 @@
 //! The sources of a config outside a cloud. `make image-test` has them on real volumes and under
 //! real systemd.
 
-use std::{
-    fs,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use lab::{Ca, Fault, HUB, Lab, Mock, Node, SUBNET, founding, gzip, settle};
 
@@ -12,13 +9,6 @@ use crate::in_lab;
 
 fn config(lab: &Lab) -> String {
     lab.config_text(&format!("advertisedSubnets: [{SUBNET}]"), &founding(&[1]))
-}
-
-fn put(node: &Node, path: &str, content: impl AsRef<[u8]>) {
-    let path = node.root.join(path);
-    fs::create_dir_all(path.parent().unwrap())
-        .and_then(|()| fs::write(path, content))
-        .unwrap();
 }
 
 #[test]
@@ -36,9 +26,7 @@ fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
                 served.clone(),
             )
         });
-        put(
-            &node,
-            "proc/cmdline",
+        node.put("proc/cmdline",
             format!(
                 "talos.platform=metal talos.hostname=cp7 talos.config=http://{HUB}:8080/${{hostname}}?key=t0ken\n"
             ),
@@ -65,13 +53,12 @@ fn a_url_on_the_kernel_command_line_is_retried_and_its_token_stays_secret() {
 fn a_platform_is_used_only_when_named_and_an_unknown_one_opens_nothing() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
-        put(&node, "dev/disk/by-label/CIDATA/user-data", config(lab));
-        put(
-            &node,
+        node.put("dev/disk/by-label/CIDATA/user-data", config(lab));
+        node.put(
             "dev/disk/by-label/CIDATA/meta-data",
             "instance-id: 1\nlocal-hostname: seeded.example.org\n",
         );
-        put(&node, "proc/cmdline", "quiet");
+        node.put("proc/cmdline", "quiet");
         node.spawn(&mut node.agent());
         node.reaches("maintenance");
         let unread = [
@@ -81,7 +68,7 @@ fn a_platform_is_used_only_when_named_and_an_unknown_one_opens_nothing() {
         ];
         for (cmdline, cause) in unread {
             node.power_cut();
-            put(&node, "proc/cmdline", cmdline);
+            node.put("proc/cmdline", cmdline);
             node.spawn(&mut node.agent());
             node.waits_for("config-source", cause);
         }
@@ -106,8 +93,8 @@ fn a_credential_may_point_to_a_config_that_has_to_match_its_hash() {
             "gen user-data {} --config-url https://{HUB}:8443/c",
             lab.file("config.yaml", &text).display()
         ));
-        put(&node, "credentials/quorumd.config", pointer.succeeds());
-        put(&node, "credentials/quorumd.hostname", "credited\n");
+        node.put("credentials/quorumd.config", pointer.succeeds());
+        node.put("credentials/quorumd.hostname", "credited\n");
         let start = |node: &mut Node, trusted: &Ca| {
             node.power_cut();
             let trusted = lab.file("trusted.crt", &trusted.0.crt);
@@ -123,5 +110,82 @@ fn a_credential_may_point_to_a_config_that_has_to_match_its_hash() {
         node.waits_for("config-source", "does not have the SHA-256");
         *served.lock().unwrap() = text;
         assert_eq!(node.reaches("voter")["name"], "credited");
+    });
+}
+
+fn boot_nocloud(node: &mut Node) {
+    node.spawn(node.agent().args(["--platform", "nocloud"]));
+}
+
+#[test]
+fn a_seed_in_the_smbios_serial_is_fetched_and_never_opens_maintenance_mode() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let served = config(lab);
+        let server = Mock::start(8080, None, move |request| match &*request.line {
+            "GET /seed/user-data" => (200, served.clone().into()),
+            "GET /seed/meta-data" => (200, "local-hostname: seeded".into()),
+            _ => (404, Vec::new()),
+        });
+        let serial = format!("ds=nocloud-net;s=http://{HUB}:8080/seed\n");
+        node.put("sys/class/dmi/id/product_serial", serial);
+        server.fail("user-data", Fault::Status(404, ""));
+        boot_nocloud(&mut node);
+        node.waits_for("config-source", "404");
+        server.mend();
+        assert_eq!(node.reaches("voter")["name"], "seeded");
+        assert!(!node.log().contains("maintenance"));
+    });
+}
+
+#[test]
+fn a_config_drive_gives_its_config_or_keeps_the_node_closed() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let folder = "dev/disk/by-label/config-2/openstack/latest";
+        node.put(
+            &format!("{folder}/meta_data.json"),
+            r#"{"hostname": "driven.novalocal"}"#,
+        );
+        boot_nocloud(&mut node);
+        node.waits_for("config-source", "config-2");
+        node.put(&format!("{folder}/user_data"), config(lab));
+        assert_eq!(node.reaches("voter")["name"], "driven");
+        assert!(!node.log().contains("maintenance"));
+    });
+}
+
+#[test]
+fn proxmox_names_a_node_in_its_cloud_config() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        node.put("dev/disk/by-label/cidata/meta-data", "instance-id: 4f1c");
+        node.put(
+            "dev/disk/by-label/cidata/user-data",
+            "#cloud-config\nhostname: vm101\nmanage_etc_hosts: true\nfqdn: vm101.example.org\n",
+        );
+        boot_nocloud(&mut node);
+        assert_eq!(node.reaches("maintenance")["name"], "vm101");
+    });
+}
+
+#[test]
+fn a_urls_variables_are_filled_as_talos_fills_them() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let served = config(lab);
+        Mock::start(8080, None, move |request| match &*request.line {
+            "GET /?uuid=4f1c&host=cp1&code=%24%7Bcode%7D" => (200, served.clone().into()),
+            _ => (404, Vec::new()),
+        });
+        node.put("sys/class/dmi/id/product_uuid", "4f1c\n");
+        let url = format!("http://{HUB}:8080/?uuid=&host=${{HOSTNAME}}&code=${{code}}");
+        node.put(
+            "proc/cmdline",
+            format!("talos.platform=metal talos.config={url}"),
+        );
+        node.spawn(&mut node.agent());
+        node.reaches("voter");
+        node.warns("no value for ${code}");
     });
 }

@@ -32,7 +32,8 @@ pub async fn apply(
     let parse = spawn_blocking(move || Config::parse(&text).map(|config| (config, text)));
     let parsed = parse.await.map_err(|_| Stopping)?;
     let (config, text) = parsed.map_err(|problem| Status::invalid_argument(problem.to_string()))?;
-    let warnings = config.warnings.iter().map(ToString::to_string).collect();
+    let warnings = config.warnings_for_any_machine();
+    let warnings = warnings.iter().map(ToString::to_string).collect();
 
     let new = NewConfig {
         config,

@@ -1,6 +1,8 @@
 //! A machine config's network, in Talos's old form under `machine.network` and in its newer
 //! documents.
 
+pub mod bond;
+pub mod expression;
 mod legacy;
 mod link_documents;
 pub mod parts;
@@ -12,6 +14,18 @@ use super::{
     syntax::{DNS_NAME, IP_ADDRESS, dns_name, ip_address},
 };
 use crate::net::{Host, Network};
+
+/// The kinds of document that are read here.
+pub const KINDS: [&str; 8] = [
+    "LinkConfig",
+    "LinkAliasConfig",
+    "VLANConfig",
+    "BondConfig",
+    "DHCPv4Config",
+    "DHCPv6Config",
+    "ResolverConfig",
+    "TimeSyncConfig",
+];
 
 /// `legacy` is `machine.network`, and `time` is `machine.time`.
 pub fn read(documents: &Documents, legacy: &Field, time: &Field) -> Result<Network, Problem> {

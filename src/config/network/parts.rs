@@ -1,4 +1,4 @@
-//! What the forms of a network config have in common: names, addresses, routes, bonds and VLANs.
+//! What the forms of a network config have in common: names, addresses, routes and VLANs.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,7 @@ use crate::{
         problem::Problem,
         syntax::{IP_ADDRESS, ip_address},
     },
-    net::{Bond, Device, Route},
+    net::{Duid, Route},
 };
 
 // What a message says that a wrong value is not.
@@ -21,9 +21,6 @@ pub const MAC_ADDRESS: &str = "a MAC address";
 /// The kernel's limit for a link that is made. An existing one may answer to a longer name.
 const MAX_NAME: usize = 15;
 
-/// The prefixes of the bond options that Talos has and quorumd does not set.
-const SKIPPED_BOND_OPTIONS: [&str; 6] = ["arp", "primary", "adActor", "adSelect", "adUser", "nsIp"];
-
 /// One word that means nothing more in a networkd file.
 pub fn word(text: &str) -> Option<String> {
     let is_plain = text
@@ -32,20 +29,40 @@ pub fn word(text: &str) -> Option<String> {
     (is_plain && (1..128).contains(&text.len())).then(|| text.to_owned())
 }
 
-pub fn lowercase_word(text: &str) -> Option<String> {
-    word(&text.to_ascii_lowercase())
+/// One whole address, as opposed to a pattern.
+pub fn mac_address(text: &str) -> Option<String> {
+    let mac = text.to_ascii_lowercase().replace('-', ":");
+    let is_octet =
+        |part: &str| part.len() == 2 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (mac.len() == 17 && mac.split(':').all(is_octet)).then_some(mac)
 }
 
-/// Whether a link can be made with this name.
-pub fn fits_device_name(name: &str) -> bool {
-    name.len() <= MAX_NAME && !name.contains(['*', ':'])
-}
+pub const DEVICE_NAME: &str = "a link's name of at most 15 characters";
 
 /// The name of a link that is made.
-pub fn device_name(field: &Field) -> Result<String, Problem> {
-    field.parse_required("a link's name of at most 15 characters", |text| {
-        word(text).filter(|name| fits_device_name(name) && !name.starts_with('.'))
-    })
+pub fn device_name(text: &str) -> Option<String> {
+    let fits = text.len() <= MAX_NAME && !text.contains(['*', ':']) && !text.starts_with('.');
+    if fits { word(text) } else { None }
+}
+
+/// A whole DUID in hex, with or without colons. Its first two bytes are its type.
+pub fn duid(field: &Field) -> Result<Option<Duid>, Problem> {
+    field.parse(
+        "a DUID in hex, such as 00:03:00:01:02:00:00:00:00:01",
+        |text| {
+            let digits = text.replace(':', "");
+            let (pairs, []) = digits.as_bytes().as_chunks::<2>() else {
+                return None;
+            };
+            let byte = |pair: &[u8; 2]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+            let bytes: Vec<u8> = pairs.iter().map(byte).collect::<Option<_>>()?;
+            let (kind, data) = bytes.split_first_chunk()?;
+            (1..=128).contains(&data.len()).then(|| Duid {
+                kind: u16::from_be_bytes(*kind),
+                data: data.to_vec(),
+            })
+        },
+    )
 }
 
 /// Talos writes zero for a number that is not set.
@@ -95,44 +112,6 @@ fn route(field: &Field, destination_key: &str) -> Result<Route, Problem> {
             .parse("a routing table", word)?
             .filter(|table| table != "unspec"),
     })
-}
-
-pub fn bond(field: &Field, mode_key: &str) -> Result<Device, Problem> {
-    let [
-        mode,
-        hash_policy,
-        lacp_rate,
-        monitor,
-        up_delay,
-        down_delay,
-        min_links,
-    ] = field.pick([
-        mode_key,
-        "xmitHashPolicy",
-        "lacpRate",
-        "miimon",
-        "updelay",
-        "downdelay",
-        "minLinks",
-    ])?;
-    for (key, option) in field.entries()? {
-        if SKIPPED_BOND_OPTIONS
-            .iter()
-            .any(|prefix| key.starts_with(prefix))
-        {
-            option.warn("skipped: quorumd does not set this bond option");
-        }
-    }
-
-    Ok(Device::Bond(Bond {
-        mode: mode.parse("a bond's mode", word)?,
-        hash_policy: hash_policy.parse("a hash policy", word)?,
-        lacp_rate: lacp_rate.parse("slow or fast", word)?,
-        monitor: number(&monitor)?,
-        up_delay: number(&up_delay)?,
-        down_delay: number(&down_delay)?,
-        min_links: number(&min_links)?,
-    }))
 }
 
 pub fn vlan_id(field: &Field) -> Result<u16, Problem> {

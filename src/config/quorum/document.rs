@@ -10,7 +10,7 @@ use crate::config::{
     documents::Documents,
     field::Field,
     problem::{EMPTY, Problem},
-    yaml::{self, Node, Value},
+    yaml::{self, Node},
 };
 
 /// Whether a document reads as our settings.
@@ -28,7 +28,7 @@ pub fn read(documents: &Documents) -> Result<QuorumConfig, Problem> {
     }
 
     match (own, extensions.as_slice()) {
-        (None, []) => defaults(),
+        (None, []) => settings(&Field::absent(&RefCell::default())),
         (Some(document), []) => settings(document),
         (None, [extension]) => embedded(extension),
         (Some(_), [second, ..]) | (None, [_, second, ..]) => {
@@ -37,19 +37,15 @@ pub fn read(documents: &Documents) -> Result<QuorumConfig, Problem> {
     }
 }
 
-fn defaults() -> Result<QuorumConfig, Problem> {
-    let empty = Node {
-        line: 1,
-        value: Value::Null,
-    };
-    settings(&Field::document(&empty, &RefCell::default()))
-}
-
 fn embedded(extension: &Field) -> Result<QuorumConfig, Problem> {
     let files = extension.get("configFiles")?;
-    let Some(file) = files.items()?.into_iter().next() else {
+    let items = files.items()?;
+    let Some((file, others)) = items.split_first() else {
         return Err(files.problem("needs one file"));
     };
+    for other in others {
+        other.warn("skipped: only the first file is read");
+    }
     let content = file.get("content")?;
     let text = content.text()?.ok_or_else(|| content.problem(EMPTY))?;
 

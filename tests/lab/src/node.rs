@@ -181,6 +181,13 @@ impl Node {
         );
     }
 
+    /// Writes a file below the host's root.
+    pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.root.with_extension("log")).unwrap()
     }
