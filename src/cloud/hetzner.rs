@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use ipnet::Ipv6Net;
 use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -11,9 +12,10 @@ use super::{
     error::{CloudError, CloudErrorKind},
     http::{self, Page, Service},
 };
-use crate::config::Hcloud;
+use crate::{config::Hcloud, net};
 
 const PLACE: &str = "Hetzner Cloud";
+const METADATA_BY_IPV6: &str = "http://[fe80::a9fe:a9fe]";
 
 #[derive(Deserialize)]
 struct Servers {
@@ -107,21 +109,32 @@ impl Listed {
 impl Cloud {
     /// A path below `/hetzner/v1/`. `None` if there is no such item.
     pub async fn hetzner_metadata(&self, path: &str) -> Result<Option<Vec<u8>>, CloudError> {
-        let url = format!("{}/hetzner/v1/{path}", self.metadata_urls()[0]);
-        let public_link = default_route_link();
-        let first_error = match get_metadata(None, &url).await {
+        let urls = self.hetzner_metadata_urls(path);
+        let first_error = match get_metadata(None, &urls[0]).await {
             Ok(page) => return page.optional(),
             Err(error) => error,
         };
 
-        // Some private networks' leases carry a route to the service that drops everything, so the
-        // second try leaves by the public link, which is the one with the default route.
-        if let Some(link) = &public_link
-            && let Ok(page) = get_metadata(Some(link.as_str()), &url).await
-        {
-            return page.optional();
+        // Some private networks' leases carry a route to the service that drops everything, and a
+        // server with only IPv6 has no default route to tell its public link by. So each is tried.
+        let links = net::uplinks().await.unwrap_or_default();
+        for url in &urls {
+            let tries = links.iter().map(|link| get_metadata(Some(link), url));
+            let mut tries = FuturesUnordered::from_iter(tries);
+            while let Some(answer) = tries.next().await {
+                if let Ok(page) = answer {
+                    return page.optional();
+                }
+            }
         }
         Err(first_error)
+    }
+
+    pub(super) fn hetzner_metadata_urls(&self, path: &str) -> Vec<String> {
+        let bases = self.metadata_urls(METADATA_BY_IPV6).into_iter();
+        bases
+            .map(|base| format!("{base}/hetzner/v1/{path}"))
+            .collect()
     }
 
     pub(super) fn hetzner_url(&self, configured: Option<&str>) -> String {
@@ -202,18 +215,4 @@ impl Cloud {
 async fn get_metadata(link: Option<&str>, url: &str) -> Result<Page, CloudError> {
     let exchange = http::request_through(link, Service::Metadata, Method::GET, url)?;
     exchange.send().await
-}
-
-/// The name of the link that has the default IPv4 route.
-fn default_route_link() -> Option<String> {
-    let routes = std::fs::read_to_string("/proc/net/route").ok()?;
-    // The columns are the link, the destination and then others, with tabs between.
-    for route in routes.lines() {
-        if let Some((link, rest)) = route.split_once('\t')
-            && rest.starts_with("00000000\t")
-        {
-            return Some(link.to_owned());
-        }
-    }
-    None
 }

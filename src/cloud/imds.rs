@@ -17,6 +17,7 @@ use super::{
 use crate::config::{self, Credentials, Secret};
 
 const PLACE: &str = "the instance's metadata";
+pub(super) const METADATA_BY_IPV6: &str = "http://[fd00:ec2::254]";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(21_600);
 /// AWS hands out new credentials at least five minutes before the old ones end, so keeping them
 /// for this long is safe whatever the node's clock says.
@@ -52,7 +53,7 @@ impl Cloud {
         }
 
         let mut first_error = None;
-        for base in self.metadata_urls() {
+        for base in self.metadata_urls(METADATA_BY_IPV6) {
             match open_session(base).await {
                 Ok(session) => {
                     *cached = Some(session.clone());

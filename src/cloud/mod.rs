@@ -23,8 +23,8 @@ use crate::{
     net::Proxies,
 };
 
-/// Both clouds serve metadata at the first URL. AWS has the second for instances with only IPv6.
-const METADATA: [&str; 2] = ["http://169.254.169.254", "http://[fd00:ec2::254]"];
+/// Both clouds serve metadata here. Each has an address of its own for machines with only IPv6.
+const METADATA: &str = "http://169.254.169.254";
 /// A list that goes on for longer is going round in circles.
 const MAX_PAGES: usize = 100;
 
@@ -84,10 +84,10 @@ impl Cloud {
         outbound
     }
 
-    fn metadata_urls(&self) -> Vec<&str> {
+    fn metadata_urls(&self, by_ipv6: &'static str) -> Vec<&str> {
         match &self.overrides.metadata {
             Some(url) => vec![url.as_str()],
-            None => METADATA.into(),
+            None => vec![METADATA, by_ipv6],
         }
     }
 
@@ -107,8 +107,12 @@ mod tests {
     fn the_default_urls_are_the_documented_ones_and_each_can_be_overridden() {
         let cloud = Cloud::default();
         assert_eq!(
-            cloud.metadata_urls(),
+            cloud.metadata_urls(imds::METADATA_BY_IPV6),
             ["http://169.254.169.254", "http://[fd00:ec2::254]"]
+        );
+        assert_eq!(
+            cloud.hetzner_metadata_urls("userdata")[1],
+            "http://[fe80::a9fe:a9fe]/hetzner/v1/userdata"
         );
         assert_eq!(cloud.hetzner_url(None), "https://api.hetzner.cloud/v1");
         assert_eq!(
@@ -130,7 +134,11 @@ mod tests {
             ..Overrides::default()
         };
         let cloud = Cloud::new(overrides, true);
-        assert_eq!(cloud.metadata_urls(), ["http://mock"]);
+        assert_eq!(cloud.metadata_urls(imds::METADATA_BY_IPV6), ["http://mock"]);
+        assert_eq!(
+            cloud.hetzner_metadata_urls("a"),
+            ["http://mock/hetzner/v1/a"]
+        );
         assert_eq!(cloud.hetzner_url(Some("http://configured")), "http://mock");
         assert_eq!(cloud.aws_url(None, "ec2", "x"), "http://mock");
     }

@@ -360,7 +360,8 @@ fn hetzners_metadata_is_reached_past_a_private_route_that_drops_it() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         let _cloud = Hetzner::start();
-        node.ip("route add default via 198.51.100.254 dev eth0");
+        // A server with only IPv6 has no default route for IPv4.
+        node.ip("-6 route add default via fe80::1 dev eth0");
         node.ip("route add 198.51.100.254/32 via 10.77.0.200 dev eth1");
         boot(&mut node, "hcloud", &Hetzner::urls());
         assert_eq!(node.reaches("maintenance")["name"], "server-1");
