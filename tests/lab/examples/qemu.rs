@@ -15,7 +15,7 @@ fn main() -> ExitCode {
         );
         let mut guests = [1, 2, 3].map(|number| image.guest(number, Hardware::VIRTIO));
         for guest in &mut guests {
-            guest.give_cidata(config.as_bytes(), false);
+            guest.give_cidata(config.as_bytes(), "", false);
             guest.give_private_nic(2);
             guest.start();
         }

@@ -54,6 +54,8 @@ pub struct Guest {
     pub disk: PathBuf,
     /// More arguments for QEMU.
     pub arguments: Vec<String>,
+    /// A unit that fails is expected.
+    pub may_fail: bool,
     hardware: Hardware,
     accelerator: &'static str,
     qemu: Option<Child>,
@@ -117,6 +119,7 @@ impl Image {
             etcd,
             disk,
             arguments: Vec::new(),
+            may_fail: false,
             hardware,
             accelerator: self.accelerator,
             qemu: None,
@@ -184,12 +187,23 @@ impl Guest {
         );
     }
 
+    /// The same shell, from before the state partition is mounted.
+    pub fn give_early_shell(&mut self) {
+        let unit = format!("[Unit]\nDefaultDependencies=no\n{SHELL_UNIT}");
+        self.give_credential("systemd.extra-unit.lab-shell.service", unit);
+        self.give_credential(
+            "systemd.unit-dropin.sysinit.target",
+            "[Unit]\nWants=lab-shell.service\n",
+        );
+    }
+
     /// A `cidata` volume: a CD if `is_iso`, else a FAT disk.
-    pub fn give_cidata(&mut self, user_data: &[u8], is_iso: bool) {
+    pub fn give_cidata(&mut self, user_data: &[u8], network_config: &str, is_iso: bool) {
         let folder = self.path("seed");
         let volume = self.path("cidata");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("user-data"), user_data).unwrap();
+        fs::write(folder.join("network-config"), network_config).unwrap();
         fs::write(
             folder.join("meta-data"),
             format!("local-hostname: cp{}\n", self.number),
@@ -211,7 +225,7 @@ impl Guest {
                 .current_dir(&folder)
                 .arg("-i")
                 .arg(&volume)
-                .args(["user-data", "meta-data", "::"]))
+                .args(["user-data", "meta-data", "network-config", "::"]))
             .succeeds();
         }
         let attachment = if is_iso {
@@ -339,9 +353,10 @@ impl Guest {
                 "{complaints}"
             );
             assert!(
-                !["FAILED", "Kernel panic", "ordering cycle"]
-                    .iter()
-                    .any(|sign| console.contains(sign)),
+                self.may_fail
+                    || !["FAILED", "Kernel panic", "ordering cycle"]
+                        .iter()
+                        .any(|sign| console.contains(sign)),
                 "guest {} failed to boot",
                 self.number
             );

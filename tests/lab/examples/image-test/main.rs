@@ -1,6 +1,9 @@
 //! Boots the image under software emulation: `make image-test`, or some of it with `CASES="forms
 //! pxe"`.
 
+mod damage;
+mod network;
+
 use std::{
     collections::BTreeSet,
     env,
@@ -18,7 +21,15 @@ use lab::{
 };
 use serde_json::json;
 
-const CASES: [&str; 5] = ["forms", "survives", "pxe", "maintenance", "clouds"];
+const CASES: [&str; 7] = [
+    "forms",
+    "survives",
+    "network",
+    "damage",
+    "pxe",
+    "maintenance",
+    "clouds",
+];
 
 fn main() -> ExitCode {
     let given: Vec<String> = env::args().skip(2).collect();
@@ -40,7 +51,9 @@ fn main() -> ExitCode {
             }
         }
         for (case, body) in [
-            ("pxe", pxe as fn(&Lab, &Image)),
+            ("network", network::forms_on_a_vlan as fn(&Lab, &Image)),
+            ("damage", damage::state_is_mended_or_not_mounted),
+            ("pxe", pxe),
             ("maintenance", maintenance),
             ("clouds", clouds),
         ] {
@@ -120,10 +133,10 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
         ),
     ];
     let config = config(lab, &founding(&[1, 2, 3]));
-    guests[0].give_cidata(config.as_bytes(), false);
+    guests[0].give_cidata(config.as_bytes(), "", false);
     guests[1].give_credential("quorumd.config", gzip(&config));
     guests[1].give_credential("quorumd.hostname", "cp2");
-    guests[2].give_cidata(&gzip(&config), true);
+    guests[2].give_cidata(&gzip(&config), "", true);
     guests[0].give_shell();
     guests.iter_mut().for_each(Guest::start);
     for guest in &guests {
@@ -274,7 +287,7 @@ fn keeps_etcd_running_when_the_agent_ends(guest: &Guest) {
     };
     let upgrade = format!(
         "echo {} | base64 -d | sh -s configure 0.0.1",
-        BASE64_STANDARD.encode(include_str!("../../../packaging/postinst"))
+        BASE64_STANDARD.encode(include_str!("../../../../packaging/postinst"))
     );
     for ending in [
         "kill -9 $(systemctl show --value -p MainPID quorumd)",
@@ -310,18 +323,17 @@ fn has_valid_units(guest: &Guest) {
     );
 }
 
-/// Boots from the kernel and the initrd, with the config at a URL and the state on
-/// `machine.install.disk`.
+/// Boots from the kernel and the initrd, with the config at a URL and the state on the disk that it
+/// names.
 fn pxe(lab: &Lab, image: &Image) {
     let mut guest = image.guest(4, Hardware::VIRTIO);
     let disk = File::create(&guest.disk).unwrap();
     disk.write_all_at(b"someone's data", 1024).unwrap();
     guest.resize(2);
     let with = |wipe: bool| {
-        config(lab, &founding(&[4])).replace(
-            "machine:\n",
-            &format!("machine:\n  install: {{disk: /dev/vda, wipe: {wipe}}}\n"),
-        )
+        let selector = r#"{match: 'disk.dev_path == "/dev/vda"'}"#;
+        let document = format!("provisioning: {{diskSelector: {selector}, wipe: {wipe}}}");
+        config(lab, &founding(&[4])) + "---\nkind: UnattendedInstallConfig\n" + &document
     };
     let served = Arc::new(Mutex::new(with(false)));
     let shared = served.clone();
@@ -329,15 +341,24 @@ fn pxe(lab: &Lab, image: &Image) {
         (200, shared.lock().unwrap().clone().into())
     });
     server.fail("", Fault::Status(404, ""));
-    let cmdline = "console=ttyS0 quiet talos.platform=metal talos.config=http://198.51.100.254:8080/config?mac=${mac}";
+    let cmdline = "console=ttyS0 quiet ip=dhcp talos.platform=metal talos.config=http://198.51.100.254:8080/config?mac=${mac}";
     let [kernel, initrd] =
         ["vmlinuz", "initrd"].map(|ending| Image::file(ending).display().to_string());
     guest
         .arguments
         .extend(["-kernel", &kernel, "-initrd", &initrd, "-append", cmdline].map(str::to_owned));
     guest.give_private_nic(2);
+    // An early shell, since no ordinary unit starts before there is a state partition.
+    guest.give_early_shell();
     guest.start();
     guest.shows("404 Not Found");
+    assert_eq!(
+        guest.shell("systemctl is-active systemd-timesyncd"),
+        "active"
+    );
+    // 01 and the MAC address, and so nothing from the machine ID.
+    let lease = guest.shell("grep -h CLIENTID /run/systemd/netif/leases/*");
+    assert!(lease.contains("CLIENTID=01020000000104"), "{lease}");
     server.mend();
     guest.shows("/dev/vda is not blank");
     let mut kept = [0; 14];
