@@ -25,7 +25,7 @@ pub enum Command {
     /// Run the agent in the foreground. SIGTERM stops it and etcd; SIGHUP reads the config again
     Run(start::RunOptions),
     /// On a node that booted over the network: get the config, and make the state partition on
-    /// machine.install.disk
+    /// the disk that its config names
     Install {
         #[command(flatten)]
         platform: platform::Flags,
