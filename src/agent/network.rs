@@ -13,7 +13,7 @@ use crate::{
     backup::Folder,
     cloud::Cloud,
     config::Config,
-    discovery::{Discoverer, Lead, Standing},
+    discovery::{Discoverer, Lead, Standing, ThisHost},
     model::{Blocker, Discovery, Moment, Origin, Placement, Url, listed},
     net::{self, Address, Flaw, Host},
 };
@@ -34,6 +34,8 @@ pub struct Search {
     /// Hosts that are worth asking, though no source lists them.
     pub leads: Vec<Lead>,
     pub standing: Standing,
+    /// This node's short hostname.
+    pub own_name: String,
     /// Where a snapshot would veto founding. `None` unless this node may found.
     pub snapshots: Option<Folder>,
 }
@@ -101,11 +103,13 @@ impl Network {
         held: &[Address],
         search: Search,
     ) -> Discovery {
-        let own: HashSet<IpAddr> = held
+        let addresses: HashSet<IpAddr> = held
             .iter()
             .filter(|address| address.flaw != Some(Flaw::Duplicate))
             .flat_map(|address| [address.ip, config.addresses.outside(address.ip)])
             .collect();
+        let name = search.own_name;
+        let own = ThisHost { addresses, name };
         let (candidates, discovery) = self.discoverer.survey(
             config,
             search.leads.into_iter(),

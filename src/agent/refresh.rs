@@ -188,6 +188,7 @@ impl Agent {
                 is_member: role.membership().is_some(),
                 etcd_runs: self.etcd.is_running(),
             },
+            own_name: self.settings.names.short.clone(),
             snapshots: may_found.then(|| Folder::new(&self.machine.paths)),
         };
         let discovery = self.network.discover(config, held, search);

@@ -8,12 +8,7 @@ mod lookup;
 mod query;
 mod survey;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::IpAddr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use cloud::Standing;
 pub use dns::reach;
@@ -21,6 +16,7 @@ pub use lead::{Candidate, Lead};
 use lookup::{Lookup, TaskContext};
 use query::Query;
 use survey::Survey;
+pub use survey::ThisHost;
 use tokio::sync::Notify;
 
 use crate::{
@@ -67,7 +63,7 @@ impl Discoverer {
         &mut self,
         config: &Arc<Config>,
         hints: impl Iterator<Item = Lead>,
-        own: &HashSet<IpAddr>,
+        own: &ThisHost,
         standing: Standing,
         snapshots: Option<Folder>,
     ) -> (Vec<Candidate>, Discovery) {

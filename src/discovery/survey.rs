@@ -18,6 +18,32 @@ use crate::{
     net::{Host, is_unicast},
 };
 
+/// What discovery knows this node by.
+pub struct ThisHost {
+    pub addresses: HashSet<IpAddr>,
+    /// Its short hostname.
+    pub name: String,
+}
+
+impl ThisHost {
+    /// The addresses that are certainly this host's, of a listing that has several. That is all of
+    /// them for its own server or its own name, and otherwise those that it holds.
+    fn share_of(&self, lead: &Lead, listing: &Listing) -> Vec<IpAddr> {
+        if !listing.has_this_node || listing.addresses.len() < 2 {
+            return Vec::new();
+        }
+        let is_own_alone = match &lead.host {
+            Host::Address(_) => true,
+            Host::Name(name) => name.split('.').next() == Some(&self.name),
+        };
+        let is_own = |address: &IpAddr| is_own_alone || self.addresses.contains(address);
+        let mut addresses: Vec<IpAddr> = listing.addresses.iter().copied().filter(is_own).collect();
+        // DNS rotates its answers, and a report should not change with them.
+        addresses.sort();
+        addresses
+    }
+}
+
 pub struct Survey<'a> {
     context: &'a TaskContext,
     /// The age at which an answer is asked for again.
@@ -92,13 +118,13 @@ impl<'a> Survey<'a> {
     }
 
     /// One candidate for each address that the leads point to, other than this node's `own`.
-    pub fn into_candidates(mut self, leads: &[Lead], own: &HashSet<IpAddr>) -> Vec<Candidate> {
+    pub fn into_candidates(mut self, leads: &[Lead], own: &ThisHost) -> Vec<Candidate> {
         let mut candidates = BTreeMap::<IpAddr, Candidate>::new();
         for lead in leads {
             let mut listing = Listing::default();
             for address in self.resolve(lead) {
                 let address = self.as_dialled(address, lead.origin);
-                if address.is_loopback() || own.contains(&address) {
+                if address.is_loopback() || own.addresses.contains(&address) {
                     listing.has_this_node = true;
                 } else if is_unicast(address) {
                     candidates
@@ -112,6 +138,9 @@ impl<'a> Survey<'a> {
             }
             if lead.origin == Origin::Listed {
                 self.discovery.lists_this_node |= listing.has_this_node;
+                self.discovery
+                    .listed_at
+                    .extend(own.share_of(lead, &listing));
                 self.discovery.listings.push(listing);
             }
         }

@@ -81,6 +81,26 @@ fn names_with_both_families_found_over_the_one_that_is_open() {
 }
 
 #[test]
+fn a_node_answers_for_the_addresses_that_it_holds_and_for_all_of_its_own_name() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2]);
+        let dns = Dns::start();
+        for (name, address) in [
+            ("cp1.lab.test", "10.77.0.1"),
+            ("cp1.lab.test", "10.77.0.91"),
+            ("second.lab.test", "10.77.0.2"),
+            ("second.lab.test", "198.51.100.2"),
+        ] {
+            dns.host(name, address.parse().unwrap());
+        }
+        nodes[0].block([198, 51, 100, 2].into(), "2379-50000");
+        let config = lab.config(&BY_NAME.replace("cp2", "second"));
+        nodes.iter_mut().for_each(|node| node.start(&config));
+        settle(&nodes);
+    });
+}
+
+#[test]
 fn a_name_that_several_nodes_share_needs_the_word_of_each() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1, 2, 3]);

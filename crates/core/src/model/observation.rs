@@ -146,6 +146,8 @@ pub struct Discovery {
     /// A source lists one of this node's own addresses.
     pub lists_this_node: bool,
     pub listings: Vec<Listing>,
+    /// Of the listings with several addresses, the addresses that are certainly this node's.
+    pub listed_at: Vec<IpAddr>,
     /// Sources that answered with an error, which may hide a cluster.
     pub failed_sources: Vec<String>,
     /// Hints that answered with an error. They block nothing.

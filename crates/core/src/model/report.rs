@@ -96,6 +96,9 @@ pub struct Report {
     /// The members that its etcd reaches only through the relay, at the URLs that it dials.
     #[serde(default)]
     pub relayed_to: Vec<Member>,
+    /// Of the names and servers with several addresses, the addresses that are certainly its own.
+    #[serde(default)]
+    pub listed_at: Vec<IpAddr>,
 }
 
 /// The CAs that a node uses now, by their fingerprints.

@@ -52,6 +52,7 @@ pub(super) fn of(context: &Context) -> Report {
         keeps_v2_entries: local.contents.keeps_v2_entries,
         advances: Some(health::advances(context)),
         relayed_to: moved::relayed_to(context),
+        listed_at: context.seen.discovery.listed_at.clone(),
         leaving: context.is_leaving(),
         cluster_names: match local.cluster_name {
             Some(_) => neighbour::names(context),

@@ -1,4 +1,4 @@
-//! A name with several addresses is one candidate, unless it proves to be several nodes'.
+//! A name with several addresses is one candidate, as far as it proves to be one node's.
 
 use proof::{
     model::*,
@@ -49,10 +49,23 @@ fn assert_waits_for(mut scene: Scene, silent: &str) {
     assert_says(&scene.blocker().message, silent);
 }
 
+/// The second node says that the silent address is its own.
+fn claimed(mut scene: Scene) -> Scene {
+    scene.report_of(1).listed_at = vec![SILENT.parse().unwrap()];
+    scene
+}
+
 #[test]
-fn a_node_that_has_answered_speaks_for_its_other_addresses() {
-    assert_proposes(beside(SILENT, &[&["10.0.0.2", SILENT]]));
+fn a_node_speaks_for_its_address_in_the_other_family() {
+    assert_proposes(beside(SILENT_IPV6, &[&["10.0.0.2", SILENT_IPV6]]));
     assert_proposes(beside(SILENT_IPV6, &[&["10.0.0.1", SILENT_IPV6]]));
+}
+
+#[test]
+fn a_second_address_in_one_family_may_be_another_nodes_until_the_first_claims_it() {
+    let name: &[&[&str]] = &[&["10.0.0.2", SILENT]];
+    assert_waits_for(beside(SILENT, name), SILENT);
+    assert_proposes(claimed(beside(SILENT, name)));
 }
 
 #[test]
@@ -66,19 +79,13 @@ fn a_shared_name_needs_a_node_for_each_address_of_one_family() {
 
 #[test]
 fn an_address_that_is_also_listed_by_itself_has_to_answer() {
-    assert_waits_for(beside(SILENT, &[&["10.0.0.2", SILENT], &[SILENT]]), SILENT);
-}
-
-#[test]
-fn while_nodes_are_lacking_every_silent_address_is_named() {
-    let mut scene = beside(SILENT, &[&["10.0.0.2", SILENT]]);
-    scene.given(|seen| seen.policy.size = Some(4));
-    assert_waits_for(scene, SILENT);
+    let scene = beside(SILENT, &[&["10.0.0.2", SILENT], &[SILENT]]);
+    assert_waits_for(claimed(scene), SILENT);
 }
 
 #[test]
 fn nobody_speaks_for_an_address_at_which_something_listens() {
-    let mut scene = beside(SILENT, &[&["10.0.0.2", SILENT]]);
+    let mut scene = claimed(beside(SILENT, &[&["10.0.0.2", SILENT]]));
     scene.given(|seen| seen.peers[3].agent = rebuff(seen.now, Cause::UnknownCa));
     assert_waits_for(scene, SILENT);
 }

@@ -1,10 +1,11 @@
 //! A name or a server with several addresses is one candidate, so a node that has answered at one
-//! of them need not answer at the others.
+//! of them need not answer at the others. But several nodes may share a name, and a silent one may
+//! hold a cluster. So an address is excused only on evidence that no further node is behind it.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::{
-    model::{Listing, NodeId, Origin},
+    model::{Listing, NodeId, Report},
     plan::context::Context,
 };
 
@@ -17,44 +18,37 @@ pub(super) fn is_spoken_for(context: &Context, address: IpAddr) -> bool {
         .iter()
         .filter(|listing| listing.addresses.contains(&address))
         .collect();
-    // While nodes are lacking, a silent address may be one of them.
-    !listings.is_empty()
-        && has_enough_nodes(context)
-        && listings.iter().all(|listing| is_heard(context, listing))
+    let is_heard = |listing: &&Listing| {
+        is_claimed(context, listing, address) || has_a_node_for_each(context, listing)
+    };
+    !listings.is_empty() && listings.iter().all(is_heard)
 }
 
-fn has_enough_nodes(context: &Context) -> bool {
-    let others: BTreeSet<NodeId> = context
-        .reports()
-        .filter(|(peer, _)| peer.origin == Origin::Listed)
-        .map(|(_, report)| report.node)
-        .collect();
-    let found = others.len() + 1;
-    context.seen.policy.size.is_none_or(|size| found >= size)
+/// Whether a node at one of the listing's addresses says that this one is its own too.
+fn is_claimed(context: &Context, listing: &Listing, address: IpAddr) -> bool {
+    let is_own = listing.has_this_node && context.seen.discovery.listed_at.contains(&address);
+    is_own || reports_at(context, listing).any(|report| report.listed_at.contains(&address))
 }
 
-fn is_heard(context: &Context, listing: &Listing) -> bool {
-    match nodes_at(context, listing) {
-        0 => false,
-        1 => true,
-        // A name that several nodes share may have a node behind each address of one family.
-        nodes => nodes >= largest_family(&listing.addresses),
-    }
-}
-
-/// How many different nodes answer at the listing's addresses, this one included.
-fn nodes_at(context: &Context, listing: &Listing) -> usize {
-    let others: BTreeSet<NodeId> = context
-        .reports()
-        .filter(|(peer, _)| listing.addresses.contains(&peer.address))
-        .map(|(_, report)| report.node)
+/// A node has an address in each family, so the larger family says how many nodes there can be.
+fn has_a_node_for_each(context: &Context, listing: &Listing) -> bool {
+    let others: BTreeSet<NodeId> = reports_at(context, listing)
+        .map(|report| report.node)
         .collect();
     let leads_here =
         listing.has_this_node
             || context.seen.peers.iter().any(|peer| {
                 listing.addresses.contains(&peer.address) && context.is_this_node(peer)
             });
-    others.len() + usize::from(leads_here)
+    let nodes = others.len() + usize::from(leads_here);
+    nodes >= largest_family(&listing.addresses)
+}
+
+fn reports_at<'a>(context: &Context<'a>, listing: &Listing) -> impl Iterator<Item = &'a Report> {
+    context
+        .reports()
+        .filter(|(peer, _)| listing.addresses.contains(&peer.address))
+        .map(|(_, report)| report)
 }
 
 fn largest_family(addresses: &[IpAddr]) -> usize {
