@@ -3,7 +3,7 @@
 //!
 //! Every side effect of looking at the world is here, so that `observe` has none.
 
-use std::{mem, sync::Arc, time::SystemTime};
+use std::{mem, net::IpAddr, sync::Arc, time::SystemTime};
 
 use super::{
     Agent,
@@ -157,7 +157,8 @@ impl Agent {
                 .credentials
                 .send_replace(Some(Arc::new(credentials)));
         }
-        check_validity(&self.settings.config.etcd_ca, wall)
+        check_validity(&self.settings.config.etcd_ca, wall)?;
+        check_constraints(&self.settings.config.etcd_ca, &self.network.advertised)
     }
 
     /// The user that may have to read etcd's keys, if it is not the agent's.
@@ -258,5 +259,15 @@ fn check_validity(etcd_ca: &Authority, now: SystemTime) -> Result<(), Blocker> {
         return Ok(());
     };
     let hint = "Check this node's clock. If it is right, renew or replace the CA.";
+    Err(Blocker::new(Code::Certificates, message, hint))
+}
+
+fn check_constraints(etcd_ca: &Authority, advertised: &[IpAddr]) -> Result<(), Blocker> {
+    let is_forbidden = |address: &&IpAddr| !etcd_ca.may_issue_for(&Host::Address(**address));
+    let Some(address) = advertised.iter().find(is_forbidden) else {
+        return Ok(());
+    };
+    let message = format!("the etcd CA's name constraints forbid this node's address, {address}");
+    let hint = "Choose other subnets, or a CA that may issue for this address.";
     Err(Blocker::new(Code::Certificates, message, hint))
 }

@@ -16,9 +16,9 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::{certificate::X509Certificate, x509::X509Version};
 
 use super::{
-    Identity, PkiError,
+    Identity, PkiError, chain,
     constraints::{Constraints, Unfit, unfitness},
-    encoding::{certificates, parse, private_key, to_pem},
+    encoding::{certificates, parse, private_key, signer_id, to_pem},
     signer::Signer,
 };
 use crate::net::Host;
@@ -39,6 +39,8 @@ pub struct Authority {
     /// What is sent after a leaf: the CA's own certificate and those above it, short of the root.
     intermediates: Vec<CertificateDer<'static>>,
     constraints: Constraints,
+    /// Those of the whole chain. They bind only a client that trusts nothing but the root.
+    inherited: Vec<Constraints>,
     signer: Arc<Signer>,
 }
 
@@ -87,31 +89,41 @@ impl Authority {
         let key = KeyPair::try_from(&private_key(key)?).or(Err(PkiError::Key))?;
         let parsed: Vec<_> = file.iter().map(parse).collect::<Result<_, _>>()?;
 
+        let first = parsed.iter().position(|ca| has_key(ca, &key));
+        let first = first.ok_or(PkiError::Mismatch)?;
         // A file may have both the renewed certificate and the old one.
-        let own_index = (0..parsed.len())
-            .filter(|index| has_key(&parsed[*index], &key))
-            .min_by_key(|index| Reverse(parsed[*index].validity().not_after))
-            .ok_or(PkiError::Mismatch)?;
-        let own = &parsed[own_index];
+        let mut versions: Vec<usize> = (first..parsed.len())
+            .filter(|index| signer_id(&file[*index]) == signer_id(&file[first]))
+            .collect();
+        versions.sort_by_key(|index| Reverse(parsed[*index].validity().not_after));
+        let latest = &parsed[versions[0]];
         // Version 1 has no way to say that a certificate is a CA's, and etcd takes it for one.
-        if !own.is_ca() && own.version() != X509Version::V1 {
+        if !latest.is_ca() && latest.version() != X509Version::V1 {
             return Err(PkiError::NotCa);
         }
 
+        let starts = versions
+            .iter()
+            .map(|index| parsed[*index].validity().not_before);
+        let start = starts.fold(latest.validity().not_before, Ord::min);
+        let path = chain::with_issuers(versions, &parsed);
+        let intermediates = path
+            .iter()
+            .filter(|index| !chain::is_root(&parsed[**index]));
         let mut trusted = file.clone();
-        // A change of order restarts etcd, so a file that starts with this key stays as it is.
-        if !has_key(&parsed[0], &key) {
-            trusted[..=own_index].rotate_right(1);
-        }
-        let chain = chain_from(own_index, &parsed);
+        trusted[..=first].rotate_right(1);
         Ok(Authority {
             trusted,
-            not_before: own.validity().not_before.to_datetime().into(),
-            not_after: own.validity().not_after.to_datetime().into(),
-            unfit: unfitness(own),
-            intermediates: chain.iter().map(|index| file[*index].clone()).collect(),
-            constraints: Constraints::of(own),
-            signer: Arc::new(Signer::new(own, key)),
+            not_before: start.to_datetime().into(),
+            not_after: latest.validity().not_after.to_datetime().into(),
+            unfit: unfitness(latest),
+            intermediates: intermediates.map(|index| file[*index].clone()).collect(),
+            constraints: Constraints::of(latest),
+            inherited: path
+                .iter()
+                .map(|index| Constraints::of(&parsed[*index]))
+                .collect(),
+            signer: Arc::new(Signer::new(latest, key)),
         })
     }
 
@@ -121,7 +133,11 @@ impl Authority {
 
     /// Whether the CA's name constraints allow a certificate for this host.
     pub fn may_issue_for(&self, host: &Host) -> bool {
-        self.constraints.permit(host)
+        match host {
+            // The nodes need their addresses, and trust this CA itself.
+            Host::Address(_) => self.constraints.permit(host),
+            Host::Name(_) => self.inherited.iter().all(|ca| ca.permit(host)),
+        }
     }
 
     pub fn trusted_pem(&self) -> String {
@@ -198,22 +214,6 @@ impl fmt::Debug for Authority {
 
 fn has_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
     *certificate.public_key().subject_public_key.data == *key.public_key_raw()
-}
-
-/// The places in a file of one certificate and of those above it, short of the root.
-fn chain_from(start: usize, file: &[X509Certificate]) -> Vec<usize> {
-    let mut chain = Vec::new();
-    let mut next = Some(start);
-    // Two CAs may have signed each other.
-    while let Some(index) = next.filter(|index| !chain.contains(index)) {
-        let issuer = file[index].issuer().as_raw();
-        if issuer == file[index].subject().as_raw() {
-            break;
-        }
-        chain.push(index);
-        next = file.iter().position(|ca| ca.subject().as_raw() == issuer);
-    }
-    chain
 }
 
 /// A P-256 key, which every leaf has. etcd signs each handshake with its key, and P-384 would cost

@@ -94,6 +94,20 @@ fn is_within(name: &str, domain: &str) -> bool {
     name == domain || name.ends_with(&format!(".{domain}"))
 }
 
+/// Whether the CA limits its certificates' subjects, in an extension that may be ignored.
+pub fn has_optional_subject_limit(ca: &X509Certificate) -> bool {
+    let Ok(Some(extension)) = ca.name_constraints() else {
+        return false;
+    };
+    let lists = [
+        &extension.value.permitted_subtrees,
+        &extension.value.excluded_subtrees,
+    ];
+    let mut subtrees = lists.into_iter().flatten().flatten();
+    !extension.critical
+        && subtrees.any(|subtree| matches!(subtree.base, GeneralName::DirectoryName(_)))
+}
+
 pub fn unfitness(ca: &X509Certificate) -> Option<Unfit> {
     if let Ok(Some(usage)) = ca.key_usage()
         && !usage.value.key_cert_sign()

@@ -9,7 +9,7 @@ use crate::model::Token;
 
 /// Every certificate in a PEM file. There is at least one.
 pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiError> {
-    let blocks = pem::parse_many(file).or(Err(PkiError::Certificate))?;
+    let blocks = blocks(file).or(Err(PkiError::Certificate))?;
     let found: Vec<CertificateDer> = blocks
         .into_iter()
         .filter(|block| block.tag() == "CERTIFICATE")
@@ -24,15 +24,24 @@ pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PkiErro
 /// The first private key in a PEM file. Its format is told from its content, since Talos writes
 /// PKCS#8 under a label of its own.
 pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
-    let blocks = pem::parse_many(file).or(Err(PkiError::Key))?;
+    let text = String::from_utf8_lossy(file);
+    if text.contains("-BEGIN ENCRYPTED ") || text.contains("Proc-Type: 4,ENCRYPTED") {
+        return Err(PkiError::EncryptedKey);
+    }
+    let blocks = blocks(file).or(Err(PkiError::Key))?;
     let block = blocks
         .into_iter()
         .find(|block| block.tag().ends_with("PRIVATE KEY"))
         .ok_or(PkiError::Key)?;
-    if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
-        return Err(PkiError::EncryptedKey);
-    }
     PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
+}
+
+/// Pasting often adds blank lines. etcd passes over them, and the PEM reader would take what comes
+/// before one for a header.
+fn blocks(file: &[u8]) -> Result<Vec<pem::Pem>, pem::PemError> {
+    let lines = file.split_inclusive(|byte| *byte == b'\n');
+    let filled = lines.filter(|line| !line.trim_ascii().is_empty());
+    pem::parse_many(Vec::from_iter(filled.flatten().copied()))
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {

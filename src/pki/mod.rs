@@ -1,10 +1,13 @@
 //! CAs, the certificates that they issue, and the TLS settings made from those.
 
 mod authority;
+mod chain;
 mod constraints;
 mod encoding;
 mod maintenance;
 mod signer;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod verifier;
 

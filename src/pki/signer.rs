@@ -6,9 +6,9 @@
 
 use rcgen::{CertificateParams, Issuer, KeyIdMethod, KeyPair, SigningKey};
 use rustls::pki_types::CertificateDer;
-use x509_parser::{certificate::X509Certificate, extensions::ParsedExtension};
+use x509_parser::certificate::X509Certificate;
 
-use super::PkiError;
+use super::{PkiError, chain::key_id};
 
 /// The issuer comes after the version, the serial number and the signature's algorithm.
 const ISSUER_FIELD: usize = 3;
@@ -55,14 +55,6 @@ impl Signer {
         });
         Ok(join(&[body, algorithm, signature]).into())
     }
-}
-
-fn key_id<'a>(ca: &'a X509Certificate) -> Option<&'a [u8]> {
-    ca.iter_extensions()
-        .find_map(|extension| match extension.parsed_extension() {
-            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0),
-            _ => None,
-        })
 }
 
 /// The items of a DER sequence, each still encoded.

@@ -12,7 +12,9 @@ use rustls::{
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::{PkiError, verifier::ServerVerifier};
+use super::{
+    PkiError, constraints::has_optional_subject_limit, encoding::parse, verifier::ServerVerifier,
+};
 
 /// Everything that this node needs to prove itself and to verify others.
 pub struct Credentials {
@@ -97,6 +99,12 @@ fn roots(trusted: &[CertificateDer<'static>]) -> Result<Arc<RootCertStore>, PkiE
     let mut roots = RootCertStore::empty();
     for certificate in trusted {
         roots.add(certificate.clone())?;
+        // etcd passes over such a limit, and rustls would refuse every certificate under it.
+        if has_optional_subject_limit(&parse(certificate)?)
+            && let Some(anchor) = roots.roots.last_mut()
+        {
+            anchor.name_constraints = None;
+        }
     }
     Ok(Arc::new(roots))
 }

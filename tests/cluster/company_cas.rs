@@ -6,7 +6,7 @@ use std::{
 };
 
 use lab::{Ca, Cluster, Gateway, Lab, Node, Pair, ensure, eventually, founding, run, settle, soak};
-use rcgen::{CertificateParams, DnType, GeneralSubtree, KeyPair, NameConstraints};
+use rcgen::{CertificateParams, CustomExtension, DnType, GeneralSubtree, KeyPair, NameConstraints};
 use rustix::process::Signal;
 
 use crate::in_lab;
@@ -61,6 +61,38 @@ fn an_intermediate_of_any_subject_serves_its_chain_within_its_name_constraints()
         run(generate.arg(&config).arg("--output").arg(&issued)).succeeds();
         let chain = fs::read_to_string(issued.join("client.crt")).unwrap();
         assert!(chain.ends_with(&(issuing.0.crt + &policy.0.crt)), "{chain}");
+    });
+}
+
+#[test]
+fn an_address_that_the_ca_may_not_issue_for_is_named() {
+    in_lab(|lab| {
+        let [mut node] = lab.nodes([1]);
+        let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
+            let private = GeneralSubtree::IpAddress("10.0.0.0/8".parse().unwrap());
+            params.name_constraints = Some(NameConstraints {
+                permitted_subtrees: Vec::new(),
+                excluded_subtrees: vec![private],
+            });
+        });
+        node.start(&lab.file("config.yaml", config_with(lab, &ca, &founding(&[1]))));
+        node.waits_for("certificates", "forbid this node's address, 10.77.0.1");
+    });
+}
+
+#[test]
+fn a_ca_with_an_optional_limit_on_subjects_serves_as_it_does_under_bare_etcd() {
+    in_lab(|lab| {
+        let mut nodes = lab.nodes([1, 2]);
+        // rcgen would mark the extension as critical. It permits only subjects below O=Lab.
+        let limit = b"\x30\x16\xa0\x14\x30\x12\xa4\x10\x30\x0e\x31\x0c\x30\x0a\x06\x03\x55\x04\x0a\x0c\x03Lab";
+        let ca = Ca::with("etcd", &rcgen::PKCS_ECDSA_P256_SHA256, |params| {
+            let extension = CustomExtension::from_oid_content(&[2, 5, 29, 30], limit.to_vec());
+            params.custom_extensions.push(extension);
+        });
+        let config = lab.file("config.yaml", config_with(lab, &ca, &founding(&[1, 2])));
+        nodes.iter_mut().for_each(|node| node.start(&config));
+        nodes[0].cli("status --wait 120s --cluster").succeeds();
     });
 }
 

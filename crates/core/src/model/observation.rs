@@ -120,6 +120,18 @@ pub struct Cas {
     pub signers: Signers,
 }
 
+impl Cas {
+    /// Whether etcd, trusting these, has every certificate of the issuing CA. After a renewal the
+    /// config may have several, of which only one is still valid.
+    pub fn is_issuer_among(&self, trusted: &[Token]) -> bool {
+        let issuer = self.etcd.first().map(|ca| self.signers.of(*ca));
+        self.etcd
+            .iter()
+            .filter(|ca| Some(self.signers.of(**ca)) == issuer)
+            .all(|ca| trusted.contains(ca))
+    }
+}
+
 /// A config that this node has been given and has yet to take.
 #[derive(Clone, Debug)]
 pub struct Proposal {

@@ -92,8 +92,7 @@ fn is_locked_out(context: &Context, launch: &Launch) -> bool {
 }
 
 fn lacks_issuer(context: &Context, launch: &Launch) -> bool {
-    let issuer = context.seen.local.cas.etcd.first();
-    issuer.is_some_and(|issuer| !launch.setup.trust.contains(issuer))
+    !context.seen.local.cas.is_issuer_among(&launch.setup.trust)
 }
 
 /// Whether the running etcd differs from what is asked for, in a way that a restart will mend.

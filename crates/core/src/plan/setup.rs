@@ -68,7 +68,9 @@ pub(super) fn way_back(context: &Context) -> Result<Setup, NoWayBack> {
 
     let current = &context.seen.local.cas.etcd;
     let holds_no_dropped_ca = kept.trust.iter().all(|ca| current.contains(ca));
-    let may_restore_trust = holds_no_dropped_ca && uncovered_issuer(context, &kept.trust).is_none();
+    let may_restore_trust = holds_no_dropped_ca
+        && context.seen.local.cas.is_issuer_among(&kept.trust)
+        && uncovered_issuer(context, &kept.trust).is_none();
     let trust = if may_restore_trust {
         &kept.trust
     } else {

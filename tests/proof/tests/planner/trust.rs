@@ -71,3 +71,12 @@ fn a_renewed_ca_covers_the_voters_that_still_have_the_old_certificate() {
     scene.run_until_on_trial();
     assert_eq!(scene.running_setup().trust, [NEW]);
 }
+
+#[test]
+fn trust_does_not_go_back_to_before_a_renewal() {
+    for config in [[OLD, NEW], [NEW, OLD]] {
+        let mut scene = with_change(&[OLD], &config);
+        scene.given(|seen| seen.local.cas.signers = Signers([(NEW, OLD)].into()));
+        assert_eq!(trust_after_power_cut(scene), config);
+    }
+}
