@@ -99,7 +99,7 @@ impl Errand {
                 "a node is an IP address or a DNS name, without a port",
             ));
         };
-        if self.call.caller.reached.map(Host::Address).as_ref() == Some(&host) {
+        if self.was_reached_at(&host) {
             return self.run_here().await;
         }
 
@@ -108,6 +108,16 @@ impl Errand {
         let path = self.method.path;
         let reply = channel.exchange(path, self.into_forwarded()?).await?;
         Ok(holding(reply.boxed(), permit))
+    }
+
+    /// Behind NAT, the caller has dialled the outside of the address that it has reached.
+    fn was_reached_at(&self, host: &Host) -> bool {
+        let Some(inside) = self.call.caller.reached else {
+            return false;
+        };
+        let config = self.call.node.view.config();
+        let outside = config.map_or(inside, |config| config.addresses.outside(inside));
+        [inside, outside].map(Host::Address).contains(host)
     }
 
     async fn connect(&self, host: &Host) -> Result<Channel, Status> {

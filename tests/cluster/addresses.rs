@@ -230,5 +230,6 @@ fn a_node_behind_nat_founds_at_its_external_address() {
         inside.start(&config);
         assert_eq!(settle([&inside, &outside]), id);
         assert_eq!(inside.reaches("voter")["advertised"][0], "198.51.100.101");
+        inside.talosctl("etcd members").succeeds();
     });
 }
