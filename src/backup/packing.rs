@@ -18,6 +18,7 @@ use crate::{
 /// The most that a file may unpack to. etcd's makers advise against more than 8 GiB.
 pub const MAX_UNPACKED: u64 = 64 << 30;
 const MAX_ENTRIES: usize = 10_000;
+const MAX_TAR_PADDING: u64 = 16 << 20;
 /// How many names a message gives.
 const MAX_NAMED: usize = 10;
 /// A file's first bytes, as far as they tell its packing.
@@ -110,7 +111,9 @@ impl Packing {
         }
 
         // A tar archive has no index, so it is read once to see what is in it.
-        let index = survey_tar(stream)?.only_candidate()?;
+        let index = survey_tar(&mut stream)?.only_candidate()?;
+        // The decoder's checksum comes after the archive's end.
+        io::copy(&mut stream.take(MAX_TAR_PADDING), &mut io::sink())?;
         let mut archive = tar::Archive::new(self.decoder(file)?);
         let entry = archive.entries()?.raw(true).nth(index);
         consume(&mut entry.ok_or(UnpackError::NotADatabase)??)

@@ -96,6 +96,7 @@ async fn what_cannot_be_restored_is_refused_with_its_cause() {
         (gzip(&database(1 << 25, 1)), "more than 64 GiB"),
         (endless, "far past the end"),
         (cut(gzip(&one)), "cannot be unpacked"),
+        (cut(gzip(&tar(&both[..1]))), "cannot be unpacked"),
         (cut(zstd(&one)), "cannot be unpacked"),
         (cut(zip(&[("db", &one)])), "cannot be unpacked"),
         (b"\xfd7zXZ\0".to_vec(), "packed with xz"),
