@@ -11,6 +11,7 @@ use rustls::pki_types::CertificateDer;
 use super::error::{CloudError, CloudErrorKind};
 use crate::{
     config::{self, Outbound},
+    net::Proxies,
     text::shortened,
 };
 
@@ -110,6 +111,9 @@ pub fn outbound_builder(
         .connect_timeout(CONNECT_TIMEOUT);
     if let Some(proxies) = outbound.proxies.clone() {
         builder = builder.proxy(Proxy::custom(move |url| proxies.for_url(url).cloned()));
+    } else if Proxies::never_serve(url) {
+        // The client would otherwise take one from the environment.
+        builder = builder.no_proxy();
     }
     for (name, addresses) in &outbound.hosts {
         // Port 0 stands for the URL's.

@@ -71,6 +71,12 @@ impl Proxies {
         Ok((proxies.http.is_some() || proxies.https.is_some()).then_some(proxies))
     }
 
+    /// Whether the URL is one that no proxy is ever asked for.
+    pub fn never_serve(url: &Url) -> bool {
+        let host = url.host_str().and_then(Host::parse);
+        host.is_some_and(|host| is_local(&host))
+    }
+
     /// `None` if the call goes direct.
     pub fn for_url(&self, url: &Url) -> Option<&Url> {
         let host = Host::parse(url.host_str()?)?;
