@@ -82,7 +82,8 @@ pub fn is_not(text: &str, expected: &str) -> String {
 /// duration has.
 pub fn shown(text: &str) -> String {
     let mut runs = text.split(|character: char| !is_base64(character));
-    if text.len() <= 64 && runs.all(is_word) {
+    // What comes before an @ in a URL is a password.
+    if text.len() <= 64 && !text.contains('@') && runs.all(is_word) {
         text.to_owned()
     } else {
         format!("({} characters, not shown)", text.chars().count())

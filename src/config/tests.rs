@@ -379,6 +379,19 @@ fn the_disk_is_read_from_talos_1_14s_document_or_its_selector_is_named() {
 }
 
 #[test]
+fn a_proxys_password_is_not_shown_wherever_it_is_typed() {
+    let url = "http://user:hush@proxy:3128";
+    for env in [
+        format!("{{'https_proxy={url}': ''}}"),
+        format!("{{https_proxy: '{url}'}}"),
+    ] {
+        let text = with_cas(&edited("machine:\n", &format!("machine:\n  env: {env}\n")));
+        let config = Config::parse(text.as_bytes()).unwrap();
+        assert!(!format!("{config:?}").contains("hush"), "{env}");
+    }
+}
+
+#[test]
 fn static_addresses_without_a_name_server_draw_advice() {
     let advice = |more: &str| {
         let network = format!(
