@@ -104,7 +104,8 @@ fn has_every_entry(guest: &Guest) {
     let routes = guest.shell("cat /proc/net/route");
     assert!(routes.contains("storage\t00004F0A\tFE004E0A"), "{routes}");
 
-    let complaints = "journalctl -q -u systemd-networkd -p warning | grep quorumd-";
+    // networkd gives the file and the line of a setting that it does not understand.
+    let complaints = "journalctl -q -u systemd-networkd | grep -E 'quorumd[^ ]*:[0-9]+:'";
     assert_eq!(guest.shell(complaints), "");
     let status = guest.shell("quorumd status");
     assert!(
