@@ -197,8 +197,7 @@ fn write_bond(file: &mut File, bond: &Bond) {
     }
     // Without a monitor, a bond never notices that a link has failed.
     let has = |key| bond.options.contains_key(key);
-    let has_monitor = has("MIIMonitorSec") || (has("ARPIntervalSec") && has("ARPIPTargets"));
-    if !has_monitor {
+    if !has("MIIMonitorSec") && !has("ARPIntervalSec") {
         file.set("MIIMonitorSec", ["100ms"]);
     }
 }

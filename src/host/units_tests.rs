@@ -330,12 +330,77 @@ kind: LinkConfig, name: all, addresses: [{address: 10.0.1.11/24}]",
     assert!(rendered.warns("the alias all matches").files.is_empty());
     told(
         "kind: LinkAliasConfig, name: all, selector: {match: 'true'}
-kind: BondConfig, name: bond0, links: [all], bondMode: active-backup, primary: eth1",
+kind: BondConfig, name: bond0, links: [all], bondMode: active-backup, primary: eth1
+kind: DHCPv4Config, name: bond0",
     )
     .render()
     .is_quiet()
     .has("eth0.network", "Bond=bond0 !PrimarySlave=true")
     .has("eth1.network", "Bond=bond0 PrimarySlave=true");
+}
+
+#[test]
+fn a_bond_gets_no_option_for_which_the_kernel_would_refuse_it() {
+    let arp = "arpInterval: 500, arpIpTargets: [10.0.1.1]";
+    for (options, lines) in [
+        (
+            "bondMode: active-backup, arpInterval: 500".to_owned(),
+            "MIIMonitorSec=100ms !ARPIntervalSec=500ms",
+        ),
+        (
+            format!("bondMode: active-backup, miimon: 50, {arp}"),
+            "MIIMonitorSec=50ms !ARPIntervalSec=500ms",
+        ),
+        (
+            format!("bondMode: 802.3ad, missedMax: 2, {arp}"),
+            "!ARPMissedMax=2 !ARPIntervalSec=500ms",
+        ),
+        (
+            format!("bondMode: balance-xor, updelay: 200, {arp}"),
+            "ARPIntervalSec=500ms !UpDelaySec=200ms !MIIMonitorSec=100ms",
+        ),
+        (
+            "bondMode: active-backup, adActorSysPrio: 65535".to_owned(),
+            "!AdActorSystemPriority=65535",
+        ),
+    ] {
+        let told = Told {
+            documents: &format!("kind: BondConfig, name: bond0, links: [eth0], {options}"),
+            ..Told::default()
+        };
+        told.render().warns("do not fit").has("bond0.netdev", lines);
+    }
+}
+
+#[test]
+fn a_bond_that_would_carry_nothing_is_warned_of() {
+    let platform = "{version: 2, bonds: {agg: {interfaces: [eth0], addresses: [10.0.1.11/24]}}}";
+    let told = |interfaces| Told {
+        platform,
+        interfaces,
+        ..Told::default()
+    };
+    told("{interface: agg, bond: {mode: 802.3ad}}")
+        .render()
+        .is_quiet()
+        .has("eth0.network", "Bond=agg");
+    told("{interface: bond0, bond: {interfaces: [eth0]}}, {interface: eth0, dhcp: true}")
+        .render()
+        .warns("agg has no members")
+        .warns("bond0 has no address")
+        .warns("does not get DHCP");
+
+    let made_earlier = Nic {
+        name: "agg".to_owned(),
+        kind: NicKind::Bond {
+            mode: "802.3ad".to_owned(),
+        },
+        ..Nic::default()
+    };
+    let nics = Some([nics(), vec![made_earlier]].concat());
+    Told { nics, ..told("") }
+        .render()
+        .warns("made in mode 802.3ad");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Host,
     naming::{Names, vlan_name},
-    nic::Nic,
+    nic::{Nic, NicKind},
     settings::{Bond, Dhcp, Link, Network, Route, Selector},
 };
 use crate::{model::listed, text::shortened};
@@ -60,7 +60,7 @@ pub fn merge(layers: &[&Network], nics: &[Nic]) -> Merged {
         ignored: BTreeSet::new(),
     };
     for layer in layers.iter().rev() {
-        merger.add_devices(layer);
+        merger.add_devices(layer, layers);
     }
     for layer in layers {
         merger.add_entries(layer);
@@ -100,10 +100,10 @@ impl Merger<'_> {
     }
 
     /// A device, and a link's place in a bond, come whole from the first layer that has them.
-    fn add_devices(&mut self, layer: &Network) {
+    fn add_devices(&mut self, layer: &Network, layers: &[&Network]) {
         for (name, bond) in &layer.bonds {
             if self.link(name).device.is_none() {
-                self.add_bond(name, bond);
+                self.add_bond(name, bond, layers);
             }
         }
         for (name, vlan) in &layer.vlans {
@@ -117,9 +117,17 @@ impl Merger<'_> {
         }
     }
 
-    fn add_bond(&mut self, name: &str, bond: &Bond) {
+    fn add_bond(&mut self, name: &str, bond: &Bond, layers: &[&Network]) {
+        // A config may change only the options of a platform's bond.
+        let namesakes = layers
+            .iter()
+            .rev()
+            .filter_map(|layer| layer.bonds.get(name));
+        let listed = namesakes
+            .map(|bond| &bond.members)
+            .find(|list| !list.is_empty());
         let mut members = Vec::new();
-        for selector in &bond.members {
+        for selector in listed.into_iter().flatten() {
             members.extend(self.names.members(selector));
         }
         members.retain(|member| member != name && self.link(member).bond.is_none());
@@ -132,6 +140,20 @@ impl Merger<'_> {
                 bond: name.to_owned(),
                 is_primary: primary.contains(member),
             });
+        }
+
+        if members.is_empty() {
+            self.names
+                .warnings
+                .insert(format!("the bond {name} has no members"));
+        }
+        if let Some(NicKind::Bond { mode }) = self.names.nic(name).map(|nic| &nic.kind)
+            && mode != bond.mode()
+        {
+            self.names.warnings.insert(format!(
+                "the bond {name} was made in mode {mode}, and keeps that in place of {}",
+                bond.mode()
+            ));
         }
 
         // Left to itself, a bond takes the address of whichever member joins first, and a DHCP
@@ -246,18 +268,34 @@ fn route_key(route: &Route) -> impl Ord + use<> {
 
 /// A bond's member has no addresses, and a link of whose addresses nothing is said gets DHCP. An
 /// entry that only sets an MTU, a VIP or a VLAN must not take them away: nobody could log in to
-/// mend that. Returns a warning if an address is lost.
+/// mend that. Returns a warning if an address is lost or lacking.
 fn settle_addressing(name: &str, link: &mut MergedLink) -> Option<String> {
     let settings = &mut link.settings;
     if let Some(Membership { bond, .. }) = &link.bond {
-        settings.routes.clear();
-        (settings.dhcp4, settings.dhcp6) = (None, None);
-        let lost = listed(std::mem::take(&mut settings.addresses).keys());
-        return (!lost.is_empty())
-            .then(|| format!("{name} is part of {bond}, so it does not get {lost}"));
+        let mut lost = Vec::from_iter(settings.addresses.keys().map(ToString::to_string));
+        lost.extend(settings.has_dhcp().then(|| "DHCP".to_owned()));
+        lost.extend((!settings.routes.is_empty()).then(|| "its routes".to_owned()));
+        *settings = Link {
+            mtu: settings.mtu,
+            is_down: settings.is_down,
+            ..Link::default()
+        };
+        return (!lost.is_empty()).then(|| {
+            format!(
+                "{name} is part of {bond}, so it does not get {}",
+                listed(&lost)
+            )
+        });
     }
 
     let is_decided = settings.has_dhcp() || settings.refuses_dhcp || !settings.addresses.is_empty();
+    let is_bond = matches!(link.device, Some(Device::Bond(_)));
+    let has_other_use = !link.vlans.is_empty() || settings.accepts_advertisements == Some(true);
+    if !is_decided && is_bond && !has_other_use {
+        return Some(format!(
+            "the bond {name} has no address, no DHCP and no VLAN"
+        ));
+    }
     if !is_decided && link.device.is_none() {
         settings.dhcp4 = Some(Dhcp::default());
     }

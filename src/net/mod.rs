@@ -16,7 +16,7 @@ pub use host::{Host, HostNames};
 pub use merge::{Device, Merged, MergedLink, merge};
 #[cfg(test)]
 pub use nic::Pci;
-pub use nic::{Nic, NicKind};
+pub use nic::{BOND_MODES, Nic, NicKind};
 pub use proxy::Proxies;
 pub use select::{Address, AddressRules, Flaw, SubnetRule, is_link_local, is_unicast};
 pub use settings::{Bond, Dhcp, Duid, Link, Network, Route, Selector, Vlan, is_named_by};

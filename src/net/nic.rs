@@ -3,9 +3,20 @@
 use std::{collections::HashMap, fs, path::Path};
 
 use netlink_packet_route::link::{
-    InfoBondPort, InfoData, InfoPortData, InfoVlan, LinkAttribute, LinkInfo, LinkLayerType,
-    LinkMessage, Prop,
+    InfoBond, InfoBondPort, InfoData, InfoPortData, InfoVlan, LinkAttribute, LinkInfo,
+    LinkLayerType, LinkMessage, Prop,
 };
+
+/// In the order of their numbers.
+pub const BOND_MODES: &[&str] = &[
+    "balance-rr",
+    "active-backup",
+    "balance-xor",
+    "broadcast",
+    "802.3ad",
+    "balance-tlb",
+    "balance-alb",
+];
 
 /// A link of any kind, physical or not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +40,9 @@ pub enum NicKind {
     Vlan {
         parent: String,
         id: u16,
+    },
+    Bond {
+        mode: String,
     },
     Other,
 }
@@ -135,6 +149,9 @@ fn kind(layer: LinkLayerType, details: &[LinkInfo], parent: Option<&str>) -> Nic
         let parent = parent.to_owned();
         return NicKind::Vlan { parent, id };
     }
+    if let Some(mode) = bond_mode(details) {
+        return NicKind::Bond { mode };
+    }
     let virtual_kind = details.iter().find_map(|detail| match detail {
         LinkInfo::Kind(kind) => Some(kind.to_string()),
         _ => None,
@@ -153,6 +170,17 @@ fn vlan_id(details: &[LinkInfo]) -> Option<u16> {
     })?;
     settings.iter().find_map(|setting| match setting {
         InfoVlan::Id(id) => Some(*id),
+        _ => None,
+    })
+}
+
+fn bond_mode(details: &[LinkInfo]) -> Option<String> {
+    let settings = details.iter().find_map(|detail| match detail {
+        LinkInfo::Data(InfoData::Bond(settings)) => Some(settings),
+        _ => None,
+    })?;
+    settings.iter().find_map(|setting| match setting {
+        InfoBond::Mode(mode) => Some(BOND_MODES.get(usize::from(u8::from(*mode)))?.to_string()),
         _ => None,
     })
 }

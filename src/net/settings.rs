@@ -134,6 +134,14 @@ impl Link {
     }
 }
 
+impl Bond {
+    pub fn mode(&self) -> &str {
+        self.options
+            .get("Mode")
+            .map_or("balance-rr", String::as_str)
+    }
+}
+
 impl Route {
     pub const DEFAULT_METRIC: u32 = 1024;
 

@@ -30,10 +30,11 @@ machine:
           interfaces: [eth1]
           deviceSelectors: [*nic]
           mode: 802.3ad
-          arpIPTarget: [10.0.1.1]
           resendIgmp: 2
           peerNotifyDelay: 200
           <<: BOND_OPTIONS
+      - interface: bond1
+        bond: {mode: active-backup, arpIPTarget: [10.0.1.1], <<: ARP_OPTIONS}
 cluster:
   clusterName: prod
   controlPlane: {endpoint: "https://api.example.org:6443"}
@@ -67,11 +68,11 @@ name: bond0
 links: [eth1]
 hardwareAddr: "02:00:00:00:00:01"
 bondMode: 802.3ad
-arpIpTargets: [10.0.1.1]
 resendIGMP: 2
 peerNotifDelay: 200
-missedMax: 3
 <<: [LINK, BOND_OPTIONS]
+---
+{kind: BondConfig, name: bond1, bondMode: active-backup, arpIpTargets: [10.0.1.1], missedMax: 3, <<: ARP_OPTIONS}
 ---
 {kind: DHCPv4Config, name: eth0, routeMetric: 9, ignoreRoutes: true, clientIdentifier: duid, duidRaw: "00:04:01"}
 ---

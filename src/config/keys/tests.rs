@@ -13,9 +13,9 @@ const LINK: &str = "{up: false, mtu: 1400, multicast: true, \
     addresses: [{address: 10.0.1.11/24, routePriority: 5}], \
     routes: [{destination: 10.9.0.0/16, gateway: 10.0.1.1, source: 10.0.1.11, metric: 5, mtu: 1300, table: 7}]}";
 const BOND_OPTIONS: &str = "{xmitHashPolicy: layer3+4, lacpRate: fast, miimon: 50, updelay: 100, \
-    downdelay: 100, minLinks: 1, primary: eth1, primaryReselect: better, failOverMac: active, \
-    arpInterval: 100, arpValidate: all, arpAllTargets: all, adSelect: count, adActorSysPrio: 7, \
-    adUserPortKey: 7, numPeerNotif: 2, packetsPerSlave: 2, allSlavesActive: 1}";
+    downdelay: 100, minLinks: 1, primaryReselect: better, failOverMac: active, adSelect: count, \
+    adActorSysPrio: 7, adUserPortKey: 7, numPeerNotif: 2, packetsPerSlave: 2, allSlavesActive: 1}";
+const ARP_OPTIONS: &str = "{primary: eth1, arpInterval: 100, arpValidate: all, arpAllTargets: all}";
 
 /// A config, as its documents.
 type Sample = Vec<Value>;
@@ -23,7 +23,8 @@ type Sample = Vec<Value>;
 fn samples() -> Vec<Sample> {
     let text = include_str!("../../../tests/config/honoured.yaml")
         .replace("LINK", LINK)
-        .replace("BOND_OPTIONS", BOND_OPTIONS);
+        .replace("BOND_OPTIONS", BOND_OPTIONS)
+        .replace("ARP_OPTIONS", ARP_OPTIONS);
     let documents = |text: &str| {
         let nodes = yaml::parse(&with_cas(text), 0).unwrap();
         nodes.iter().map(yaml::Node::content).collect()
@@ -50,31 +51,43 @@ fn rows() -> Vec<(Vec<&'static str>, Treatment)> {
     rows
 }
 
-/// The value at a path, which is added as null if the sample lacks it. Of a list, the item that has
-/// the key counts, or else the first.
+/// The value at a path, which is added as null if the sample lacks it. Of several documents or
+/// items, the one that has most of the path counts.
 fn place<'s>(sample: &'s mut Sample, path: &[&str]) -> &'s mut Value {
-    let (index, keys) = if super::is_kind(path[0]) {
-        let found = sample
-            .iter()
-            .position(|document| document["kind"] == path[0]);
-        let index = found.unwrap_or_else(|| {
-            sample.push(json!({"kind": path[0]}));
-            sample.len() - 1
-        });
-        (index, &path[1..])
-    } else {
-        (0, path)
+    let [kind, keys @ ..] = path else {
+        unreachable!()
     };
-    keys.iter().fold(&mut sample[index], |mut value, key| {
-        if let Some(items) = value.as_array() {
-            let index = items.iter().position(|item| item.get(key).is_some());
-            value = &mut value[index.unwrap_or(0)];
-        }
-        &mut value[key]
-    })
+    if !super::is_kind(kind) {
+        return place_in(&mut sample[0], path);
+    }
+    sample.push(json!({"kind": kind}));
+    let of_kind = |document: &Value| document["kind"] == *kind;
+    let holder = sample
+        .iter()
+        .position(|document| of_kind(document) && has(document, keys));
+    let index = holder.or(sample.iter().position(of_kind)).unwrap();
+    // The new document is needed only if there was none of its kind.
+    sample.truncate((sample.len() - 1).max(index + 1));
+    place_in(&mut sample[index], keys)
 }
 
-/// A sample that has the section above the path, if one has.
+fn place_in<'v>(value: &'v mut Value, path: &[&str]) -> &'v mut Value {
+    let [key, rest @ ..] = path else {
+        return value;
+    };
+    if let Some(items) = value.as_array() {
+        let with = |path: &[&str]| items.iter().position(|item| has(item, path));
+        let index = with(path).or_else(|| with(&[key]));
+        return place_in(&mut value[index.unwrap_or(0)], path);
+    }
+    place_in(&mut value[key], rest)
+}
+
+fn has(value: &Value, path: &[&str]) -> bool {
+    !place_in(&mut value.clone(), path).is_null()
+}
+
+/// The sample in the form that the path belongs to.
 fn sample_for(path: &[&str]) -> Sample {
     let mut samples = samples();
     samples.swap_remove(usize::from(super::is_kind(path[0])))
@@ -170,6 +183,13 @@ fn a_key_at_the_wrong_depth_is_told_where_it_belongs() {
                 "machine:\n  kubelet: {network: {hostname: a}}\n",
             ),
             "machine.network",
+        ),
+        (
+            edited(
+                "machine:\n",
+                "machine:\n  kubelet: {interfaces: [{interface: eth0}]}\n",
+            ),
+            "machine.network.interfaces",
         ),
         (
             edited("machine:\n", "machine:\n  nameservers: [10.0.0.2]\n"),

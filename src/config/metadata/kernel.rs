@@ -9,7 +9,7 @@ use crate::{
     config::{
         field::Field,
         network::{
-            bond::set_option,
+            bond::{drop_misfits, set_option},
             parts::{device_name, word},
         },
         problem::{Problem, Remarks, shown},
@@ -146,6 +146,7 @@ fn read_bond(network: &mut Network, fields: &[&str]) -> Option<()> {
         };
         are_all_known &= set_option(bond, option, &Field::document(&value, &remarks));
     }
+    drop_misfits(bond, &Field::absent(&remarks));
     (are_all_known && remarks.take().into_warnings().is_empty()).then_some(())
 }
 

@@ -8,7 +8,7 @@ use crate::{
     config::{
         field::Field,
         network::{
-            bond::{plain, set_option},
+            bond::{drop_misfits, plain, set_option},
             parts::{LINK_NAME, word},
         },
         problem::Problem,
@@ -42,6 +42,7 @@ impl Physical {
                 option.warn("skipped: quorumd does not set this bond option");
             }
         }
+        drop_misfits(&mut bond, options);
         Ok(bond)
     }
 

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::parts::number;
 use crate::{
     config::{field::Field, problem::Problem, syntax},
-    net::Bond,
+    net::{BOND_MODES, Bond},
 };
 
 #[derive(Clone, Copy)]
@@ -19,21 +19,12 @@ enum Value {
     Addresses,
 }
 
-const MODES: &[&str] = &[
-    "balance-rr",
-    "active-backup",
-    "balance-xor",
-    "broadcast",
-    "802.3ad",
-    "balance-tlb",
-    "balance-alb",
-];
 const HASH_POLICIES: &[&str] = &["layer2", "layer3+4", "layer2+3", "encap2+3", "encap3+4"];
 
 /// networkd's key, its kind of value, and the spellings as [`plain`] gives them.
 #[rustfmt::skip]
 const OPTIONS: [(&str, Value, &[&str]); 22] = [
-    ("Mode", Value::OneOf(MODES), &["mode"]),
+    ("Mode", Value::OneOf(BOND_MODES), &["mode"]),
     ("TransmitHashPolicy", Value::OneOf(HASH_POLICIES), &["xmithashpolicy", "transmithashpolicy"]),
     ("LACPTransmitRate", Value::OneOf(&["slow", "fast"]), &["lacprate"]),
     ("AdSelect", Value::OneOf(&["stable", "bandwidth", "count"]), &["adselect"]),
@@ -78,6 +69,44 @@ pub fn set_option(bond: &mut Bond, name: &str, field: &Field) -> bool {
     };
     bond.options.extend(value.map(|value| (*key, value)));
     true
+}
+
+/// The kernel refuses to make a bond at all if one of its options does not fit the others. So such
+/// options are taken out, with a warning at `field`.
+pub fn drop_misfits(bond: &mut Bond, field: &Field) {
+    let mode = bond.mode().to_owned();
+    let has = |key| bond.options.contains_key(key);
+    let balances_by_itself = ["802.3ad", "balance-tlb", "balance-alb"].contains(&&*mode);
+    let monitors_by_arp = has("ARPIntervalSec")
+        && has("ARPIPTargets")
+        && !has("MIIMonitorSec")
+        && !balances_by_itself;
+
+    let mut misfits = Vec::new();
+    bond.options.retain(|key, _| {
+        let fits = match *key {
+            _ if key.starts_with("ARP") => monitors_by_arp,
+            _ if key.ends_with("DelaySec") => !monitors_by_arp,
+            "AdActorSystemPriority" | "AdUserPortKey" => mode == "802.3ad",
+            _ => true,
+        };
+        if !fits {
+            misfits.push(*key);
+        }
+        fits
+    });
+    let has_primary = ["active-backup", "balance-tlb", "balance-alb"].contains(&&*mode);
+    if !has_primary && bond.primary.take().is_some() {
+        misfits.push("primary");
+    }
+
+    if !misfits.is_empty() {
+        let monitor = if monitors_by_arp { "ARP" } else { "MII" };
+        field.warn(format!(
+            "skipped, since they do not fit a bond in mode {mode} with {monitor} monitoring: {}",
+            misfits.join(", ")
+        ));
+    }
 }
 
 fn read(kind: Value, field: &Field) -> Result<Option<String>, Problem> {

@@ -1,7 +1,7 @@
 //! Links in Talos's old form: the list `machine.network.interfaces`.
 
 use super::{
-    bond::set_option,
+    bond::{drop_misfits, set_option},
     parts::{
         ADDRESS, DEVICE_NAME, LINK_NAME, MAC_ADDRESS, device_name, duid, number, prefixed, routes,
         vlan_id, word,
@@ -14,10 +14,16 @@ use crate::{
 
 pub fn read(network: &mut Network, interfaces: &Field) -> Result<(), Problem> {
     for interface in interfaces.items()? {
-        // The table of keys warns of these.
+        // The table of keys warns of these, unless they are empty.
         let others = interface.pick(["bridge", "wireguard", "dummy"])?;
-        if !others.iter().any(Field::is_set) {
-            read_interface(network, &interface)?;
+        if others.iter().any(Field::is_set) {
+            continue;
+        }
+        match others.iter().find(|other| other.is_mapping()) {
+            Some(empty) => {
+                empty.warn("skipped with its interface: quorumd makes only VLANs and bonds")
+            }
+            None => read_interface(network, &interface)?,
         }
     }
     Ok(())
@@ -106,6 +112,7 @@ fn read_bond(field: &Field) -> Result<Bond, Problem> {
     for (name, option) in field.entries()? {
         set_option(&mut bond, name, &option);
     }
+    drop_misfits(&mut bond, field);
     Ok(bond)
 }
 

@@ -1,7 +1,7 @@
 //! Links in Talos's newer form: a document for each link, VLAN, bond and DHCP client.
 
 use super::{
-    bond::set_option,
+    bond::{drop_misfits, set_option},
     expression,
     parts::{
         ADDRESS, DEVICE_NAME, LINK_NAME, MAC_ADDRESS, device_name, duid, mac_address, number,
@@ -115,6 +115,7 @@ fn read_bond(document: &Field) -> Result<Bond, Problem> {
     for (name, option) in document.entries()? {
         set_option(&mut bond, name, &option);
     }
+    drop_misfits(&mut bond, document);
     Ok(bond)
 }
 
