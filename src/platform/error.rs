@@ -70,6 +70,7 @@ pub enum ConfigOrigin {
     UserData,
     Seed,
     ConfigDrive,
+    SeededVolume,
 }
 
 impl fmt::Display for ConfigOrigin {
@@ -79,6 +80,7 @@ impl fmt::Display for ConfigOrigin {
             ConfigOrigin::CmdlineUrl => "the URL on the kernel's command line",
             ConfigOrigin::UserData => "the user data",
             ConfigOrigin::Seed => "the user data below the URL in ds=nocloud",
+            ConfigOrigin::SeededVolume => "the cidata volume, whose seedfrom is not read,",
             ConfigOrigin::ConfigDrive => "the user data on the config-2 drive",
         })
     }

@@ -97,6 +97,9 @@ impl Platform {
     /// From where the platform itself keeps user data.
     async fn read_user_data(&self, kind: Kind) -> Result<Option<Found>, PlatformError> {
         let answer = match kind {
+            Kind::Metal if self.seed()?.url.is_some() => {
+                return Err(PlatformError::UnsupportedSource);
+            }
             Kind::Metal => return Ok(self.config_drive().await?.and_then(on_volume)),
             Kind::Nocloud => return self.read_nocloud().await,
             Kind::Hcloud => self.cloud.hetzner_metadata("userdata").await,
@@ -159,11 +162,12 @@ impl Platform {
 }
 
 fn on_volume(files: Files) -> Option<Found> {
-    if files.is_config_drive {
-        return Some((
-            ConfigOrigin::ConfigDrive,
-            files.user_data.unwrap_or_default(),
-        ));
-    }
-    Some((ConfigOrigin::UserData, files.user_data?))
+    let origin = if files.is_config_drive {
+        ConfigOrigin::ConfigDrive
+    } else if files.point_elsewhere() {
+        ConfigOrigin::SeededVolume
+    } else {
+        return Some((ConfigOrigin::UserData, files.user_data?));
+    };
+    Some((origin, files.user_data.unwrap_or_default()))
 }

@@ -1,6 +1,8 @@
 //! The NoCloud platform. Its files are on a volume, or below a URL that the SMBIOS serial or the
 //! kernel's command line gives.
 
+use reqwest::StatusCode;
+
 use super::{
     Platform,
     error::PlatformError,
@@ -8,7 +10,7 @@ use super::{
     user_data::UserData,
     volume,
 };
-use crate::{cloud::http::Page, config::metadata};
+use crate::config::metadata;
 
 const CIDATA_LABELS: [&str; 2] = ["cidata", "CIDATA"];
 /// OpenStack's drive, which Proxmox can make too.
@@ -68,11 +70,14 @@ impl Seed {
 impl Platform {
     /// The kernel's command line outranks the serial.
     pub(super) fn seed(&self) -> Result<Seed, PlatformError> {
-        let text = match self.cmdline.get(&["ds"]) {
-            Some(value) => format!("ds={value}"),
-            None => self.dmi("product_serial").unwrap_or_default(),
-        };
-        Ok(Seed::parse(&text)?.unwrap_or_default())
+        let on_cmdline = self.cmdline.get(&["ds"]).map(|value| format!("ds={value}"));
+        let first = Seed::parse(&on_cmdline.unwrap_or_default())?.unwrap_or_default();
+        let serial = self.dmi("product_serial").unwrap_or_default();
+        let second = Seed::parse(&serial)?.unwrap_or_default();
+        Ok(Seed {
+            url: first.url.or(second.url),
+            hostname: first.hostname.or(second.hostname),
+        })
     }
 
     /// `None` if there is no volume.
@@ -116,18 +121,27 @@ impl Platform {
 
     async fn seed_file(&self, url: &str, name: &str) -> Result<Option<Vec<u8>>, PlatformError> {
         let page = self.get(&format!("{url}{name}")).await;
-        page.and_then(Page::optional)
-            .map_err(PlatformError::Download)
+        match page.map_err(PlatformError::Download)? {
+            // That is how S3 says that there is no such file, to whoever may not list them.
+            page if page.status == StatusCode::FORBIDDEN => Ok(None),
+            page => page.optional().map_err(PlatformError::Download),
+        }
+    }
+
+    /// `None` if there are none, as when they were taken away after the first boot.
+    async fn seed_files(&self, url: &str) -> Result<Option<Files>, PlatformError> {
+        let files = Files {
+            meta_data: self.seed_file(url, "meta-data").await?,
+            network_config: self.seed_file(url, "network-config").await?,
+            ..Files::default()
+        };
+        Ok((files.meta_data.is_some() || files.network_config.is_some()).then_some(files))
     }
 
     pub(super) async fn nocloud_facts(&self) -> Result<Option<Facts>, PlatformError> {
         let seed = self.seed()?;
         let files = match &seed.url {
-            Some(url) => Some(Files {
-                meta_data: self.seed_file(url, "meta-data").await?,
-                network_config: self.seed_file(url, "network-config").await?,
-                ..Files::default()
-            }),
+            Some(url) => self.seed_files(url).await?,
             None => self.volume_files().await?,
         };
         let mut facts = files.map(Files::into_facts).transpose()?;
@@ -140,6 +154,11 @@ impl Platform {
 }
 
 impl Files {
+    /// Whether `meta-data` says that the user data is at a URL.
+    pub fn point_elsewhere(&self) -> bool {
+        self.meta_data.as_deref().is_some_and(metadata::has_seed)
+    }
+
     fn into_facts(self) -> Result<Facts, PlatformError> {
         let named = metadata::hostname(&self.meta_data.unwrap_or_default())
             .map_err(PlatformError::InvalidMetaData)?;

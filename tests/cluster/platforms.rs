@@ -125,14 +125,26 @@ fn a_seed_in_the_smbios_serial_is_fetched_and_never_opens_maintenance_mode() {
         let server = Mock::start(8080, None, move |request| match &*request.line {
             "GET /seed/user-data" => (200, served.clone().into()),
             "GET /seed/meta-data" => (200, "local-hostname: seeded".into()),
-            _ => (404, Vec::new()),
+            _ => (403, Vec::new()),
         });
         let serial = format!("ds=nocloud-net;s=http://{HUB}:8080/seed\n");
         node.put("sys/class/dmi/id/product_serial", serial);
         server.fail("user-data", Fault::Status(404, ""));
+        node.spawn(node.agent().args(["--platform", "metal"]));
+        node.waits_for("config-source", "ds=");
+        node.power_cut();
+
+        node.put("proc/cmdline", "ds=nocloud");
         boot_nocloud(&mut node);
         node.waits_for("config-source", "404");
         server.mend();
+        assert_eq!(node.reaches("voter")["name"], "seeded");
+
+        // The seed is taken away, and its last answers stand.
+        node.power_cut();
+        server.fail("", Fault::Status(404, ""));
+        boot_nocloud(&mut node);
+        settle([&node]);
         assert_eq!(node.reaches("voter")["name"], "seeded");
         assert!(!node.log().contains("maintenance"));
     });
@@ -156,7 +168,7 @@ fn a_config_drive_gives_its_config_or_keeps_the_node_closed() {
 }
 
 #[test]
-fn proxmox_names_a_node_in_its_cloud_config() {
+fn a_cloud_config_names_the_node_and_an_unread_seed_closes_it() {
     in_lab(|lab| {
         let [mut node] = lab.nodes([1]);
         node.put("dev/disk/by-label/cidata/meta-data", "instance-id: 4f1c");
@@ -166,6 +178,12 @@ fn proxmox_names_a_node_in_its_cloud_config() {
         );
         boot_nocloud(&mut node);
         assert_eq!(node.reaches("maintenance")["name"], "vm101");
+
+        node.put(
+            "dev/disk/by-label/cidata/meta-data",
+            "seedfrom: http://seed.lab.test/",
+        );
+        node.waits_for("config-source", "seedfrom");
     });
 }
 

@@ -28,6 +28,12 @@ pub fn hostname(yaml: &[u8]) -> Result<Option<String>, Problem> {
     Ok(name)
 }
 
+/// Whether `meta-data` has cloud-init's `seedfrom`.
+pub fn has_seed(meta_data: &[u8]) -> bool {
+    let read = read_first_document(meta_data, |document| Ok(document.get("seedfrom")?.is_set()));
+    matches!(read, Ok((true, _)))
+}
+
 /// The network in a `network-config`, and a warning for each part that is skipped. A bad item
 /// spoils no other, since that one may be all that keeps the machine reachable.
 pub fn network(network_config: &[u8]) -> (Network, Vec<Problem>) {
