@@ -41,19 +41,18 @@ fn proxies(documents: &Documents, legacy: &Field) -> Result<Option<Proxies>, Pro
     }
 
     let mut variables = BTreeMap::new();
-    let mut proxies = None;
+    let mut last_used = legacy.clone();
     for section in sections {
         for (name, value) in section.entries()? {
             if Proxies::is_variable(name) {
                 variables.insert(name, value.text()?.unwrap_or_default());
+                last_used = section.clone();
             } else {
                 value.warn("skipped: only http_proxy, https_proxy and no_proxy are read");
             }
         }
-        proxies = Proxies::from_variables(&variables)
-            .map_err(|error| section.problem(error.to_string()))?;
     }
-    Ok(proxies)
+    Proxies::from_variables(&variables).map_err(|error| last_used.problem(error.to_string()))
 }
 
 fn hosts(documents: &Documents, network: &Field) -> Result<HostTable, Problem> {
@@ -68,7 +67,11 @@ fn hosts(documents: &Documents, network: &Field) -> Result<HostTable, Problem> {
     let mut hosts = HostTable::new();
     for [address, names] in entries {
         let address = address.parse_required(IP_ADDRESS, ip_address)?;
-        for name in names.parse_each(DNS_NAME, dns_name)? {
+        let names = names.items()?;
+        for name in names
+            .iter()
+            .filter_map(|name| name.parse_or_skip(DNS_NAME, dns_name))
+        {
             hosts.entry(name).or_default().push(address.to_canonical());
         }
     }

@@ -17,6 +17,9 @@ use super::{
 /// node that misses them advertises its public address.
 const UNMISTAKABLE: [&str; 2] = ["advertisedSubnets", "listenSubnets"];
 
+/// These are astray at the top of any other section. Deeper down, a pod's manifest may have them.
+const OF_THE_NETWORK: [&str; 2] = ["interfaces", "nameservers"];
+
 pub fn check(documents: &Documents) {
     let table = Key::table();
     let checker = Checker { table: &table };
@@ -106,7 +109,9 @@ impl Checker<'_> {
     /// In a section whose keys the table does not list, looks for one of ours that is indented too
     /// far. `above` is the section that such a key has slipped out of.
     fn look_for_strays(&self, name: &str, field: &Field, above: Option<&Key>) {
-        let is_used_above = above.is_some_and(|section| used_names(section).contains(&name));
+        let is_used_above = above.is_some_and(|section| {
+            used_names(section).contains(&name) || OF_THE_NETWORK.contains(&name)
+        });
         // A label or a flag may well be called `type` or `network`.
         let is_like_a_label = field.text().is_ok() && !name.contains(char::is_uppercase);
         let is_stray = UNMISTAKABLE.contains(&name) || (is_used_above && !is_like_a_label);
