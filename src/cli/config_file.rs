@@ -9,7 +9,7 @@ use super::{
 use crate::config::{self, Config, Problem};
 
 pub fn validate(path: &Path) -> Result<(), CliError> {
-    let config = read(path)?;
+    let (_, config) = read_new(path)?;
     for warning in config.warnings_for_any_machine() {
         complain(&format!("warning: {}: {warning}", path.display()));
     }
@@ -22,9 +22,15 @@ pub fn read(path: &Path) -> Result<Config, CliError> {
 
 /// The file's exact bytes, if they are a valid config.
 pub fn read_valid_bytes(path: &Path) -> Result<Vec<u8>, CliError> {
-    let bytes = config::read_bytes(path).map_err(|problem| invalid(path, problem))?;
-    Config::parse(&bytes).map_err(|problem| invalid(path, problem))?;
+    let (bytes, _) = read_new(path)?;
     Ok(bytes)
+}
+
+/// Reads a config as a node would that is given it.
+fn read_new(path: &Path) -> Result<(Vec<u8>, Config), CliError> {
+    let bytes = config::read_bytes(path).map_err(|problem| invalid(path, problem))?;
+    let config = Config::parse(&bytes).map_err(|problem| invalid(path, problem))?;
+    Ok((bytes, config))
 }
 
 fn invalid(path: &Path, problem: Problem) -> CliError {

@@ -10,6 +10,7 @@ mod keys;
 pub mod metadata;
 mod network;
 mod outbound;
+mod partial;
 mod problem;
 mod quorum;
 mod redact;
@@ -29,6 +30,7 @@ use documents::Documents;
 pub use generate::{Blueprint, generate, renew_talosconfig};
 pub use install::Install;
 pub use outbound::Outbound;
+pub use partial::PartialConfig;
 pub use problem::Problem;
 use problem::Remarks;
 pub use quorum::{Addressing, Aws, Credentials, Encryption, Hcloud, QuorumConfig, S3, Snapshots};
@@ -95,8 +97,9 @@ pub enum SubnetError {
 }
 
 impl Config {
+    /// Reads the config that a cluster already has.
     pub fn read(path: &Path) -> Result<Config, Problem> {
-        Config::parse(&read_bytes(path)?)
+        Config::parse_kept(&read_bytes(path)?)
     }
 
     /// Adds the warning that this config is in force in place of the one in `file`.
@@ -229,36 +232,6 @@ impl Config {
     /// Every CA that the API trusts, the issuing one first.
     pub fn machine_cas(&self) -> Vec<CertificateDer<'static>> {
         [&self.machine_ca.trusted[..], &self.accepted_cas].concat()
-    }
-}
-
-/// A config that only sets up the network, so that the real one can be sent.
-pub struct PartialConfig {
-    pub network: Network,
-    pub warnings: Vec<Problem>,
-}
-
-impl PartialConfig {
-    /// `None` unless the text has documents for the network, and no others.
-    pub fn parse(bytes: &[u8]) -> Result<Option<PartialConfig>, Problem> {
-        let nodes = yaml::parse(as_text(bytes)?, 0)?;
-        let remarks = RefCell::<Remarks>::default();
-        let documents = Documents::sort(&nodes, &remarks)?;
-        let kinds = documents.kinds();
-        let is_for_network = kinds.iter().all(|(kind, _)| network::KINDS.contains(kind));
-        if documents.main.is_present() || kinds.is_empty() || !is_for_network {
-            return Ok(None);
-        }
-
-        keys::check(&documents);
-        let absent = &documents.main;
-        let network = network::read(&documents, absent, absent)?;
-        let remarks = remarks.take();
-        if let Some(refusal) = remarks.refusals.first() {
-            return Err(refusal.clone());
-        }
-        let warnings = remarks.into_warnings();
-        Ok(Some(PartialConfig { network, warnings }))
     }
 }
 

@@ -144,6 +144,10 @@ impl Maintenance<'_> {
         self.outputs.status.borrow().phase == Phase::Maintenance
     }
 
+    fn has_partial_config(&self) -> bool {
+        *self.interim_network.borrow() != Network::default()
+    }
+
     fn next_look(&self, trouble: Option<&Trouble>, retries: &mut Backoff) -> Look {
         let retry_pause = retries.next_pause();
         match trouble {
@@ -154,7 +158,7 @@ impl Maintenance<'_> {
             // A cloud's answer will not change, but a volume may still be plugged in.
             None => Look {
                 after: POLL,
-                asks_platform: !self.platform.is_cloud(),
+                asks_platform: !self.platform.is_cloud() && !self.has_partial_config(),
             },
         }
     }
@@ -181,10 +185,10 @@ impl Maintenance<'_> {
     /// As in Talos, the network of a partial config holds until a whole config replaces it.
     fn apply_partial(&self, partial: PartialConfig) {
         let mut warning = if self.interim_network.is_closed() {
-            "the platform's config has only network documents, which this agent does not apply"
+            "the platform's config has no machine section, and only sets up the network, which this agent leaves alone"
                 .to_owned()
         } else {
-            "the platform's config has only network documents; repeat them in the config that you apply".to_owned()
+            "the platform's config has no machine section, and only sets up the network; repeat its documents in the config that you apply".to_owned()
         };
         for problem in &partial.warnings {
             warning += &format!("; {problem}");

@@ -74,7 +74,8 @@ fn hetzner_user_data_with_only_a_network_is_applied_and_waits_for_a_config() {
         node.ip("link set eth0 address 02:00:00:00:01:01");
         let cloud = Hetzner::start();
         let user_data = "{kind: DHCPv4Config, name: eth0, routeMetric: 7}\n---\n\
-                         {kind: LinkConfig, name: eth1, routes: [{gateway: 10.77.0.254}]}";
+                         {kind: LinkConfig, name: eth1, routes: [{gateway: 10.77.0.254}]}\n---\n\
+                         {kind: HostnameConfig, auto: stable}";
         *cloud.user_data.lock().unwrap() = Some(user_data.into());
         let [(_, metadata), _] = Hetzner::urls();
         boot(
