@@ -1,5 +1,5 @@
 //! The machine around the agent, as text: its kernel, its disks and its journal. The kernel's
-//! command line is left out everywhere, since a config's URL on it may carry a token.
+//! command line is left out everywhere, since a URL on it may carry a token or a password.
 
 use std::{
     ffi::OsStr,
@@ -104,7 +104,12 @@ pub async fn journal() -> io::Result<String> {
 
 fn may_quote_command_line(line: &str) -> bool {
     // The last phrase matches both "Command line" and "command line".
-    ["talos.config", "quorumd.config", "ommand line"]
-        .iter()
-        .any(|phrase| line.contains(phrase))
+    [
+        "talos.config",
+        "quorumd.config",
+        "talos.environment",
+        "ommand line",
+    ]
+    .iter()
+    .any(|phrase| line.contains(phrase))
 }
