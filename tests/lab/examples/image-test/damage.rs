@@ -2,7 +2,7 @@
 
 use std::{process::Command, slice};
 
-use lab::{Hardware, Image, Lab, founding, run};
+use lab::{Guest, Hardware, Image, Lab, founding, run};
 use serde_json::json;
 
 use crate::{config, settle};
@@ -17,31 +17,26 @@ pub fn state_is_mended_or_not_mounted(lab: &Lab, image: &Image) {
     guest.give_early_shell();
     guest.start();
     let id = settle(slice::from_ref(&guest));
-    guest.monitor("system_powerdown", json!({}));
-    guest.await_power_off();
 
-    // fsck's automatic mode gives up on an inode that no folder has.
-    let damage = lab.file("damage", "mkdir lone\nunlink lone\nssv state 2\n");
-    let partition = format!("{}?offset={STATE_AT}", guest.disk.display());
-    run(Command::new("debugfs")
-        .args(["-w", "-f"])
-        .arg(damage)
-        .arg(&partition))
-    .succeeds();
-    guest.start();
+    // fsck's automatic mode gives up on a folder that no other folder has.
+    damage(&mut guest, "mkdir lone\nunlink lone\nssv state 2\n");
     assert_eq!(settle(slice::from_ref(&guest)), id);
     assert_eq!(guest.shell("ls /var/lost+found | wc -l"), "1");
-    guest.power_cut();
 
-    // A feature that fsck does not know makes it give up. The kernel would mount the partition.
-    let damage = lab.file("damage", "feature FEATURE_C30\n");
-    run(Command::new("debugfs")
-        .args(["-w", "-f"])
-        .arg(damage)
-        .arg(&partition))
-    .succeeds();
+    // fsck gives up on a feature that it does not know, though the kernel would mount the partition.
     guest.may_fail = true;
-    guest.start();
+    damage(&mut guest, "feature FEATURE_C30\nclose -a\n");
     guest.shows("the state partition is damaged beyond repair");
     assert_eq!(guest.shell("grep -c ' /var ' /proc/mounts"), "0");
+}
+
+/// Shuts the guest down, runs debugfs's commands on its state partition, and starts it again.
+fn damage(guest: &mut Guest, commands: &str) {
+    guest.monitor("system_powerdown", json!({}));
+    guest.await_power_off();
+    let commands = guest.lab.file("damage", commands);
+    let partition = format!("{}?offset={STATE_AT}", guest.disk.display());
+    let mut debugfs = Command::new("debugfs");
+    run(debugfs.args(["-w", "-f"]).arg(commands).arg(partition)).succeeds();
+    guest.start();
 }
