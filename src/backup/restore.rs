@@ -7,10 +7,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    BackupError, Bucket, ByteStream, Snapshot, file, packing_of, succession, unpacked, verified,
+    BackupError, Bucket, ByteStream, Snapshot, file,
+    packing::{Packing, SIGNATURE_LENGTH},
+    packing_of, succession, unpacked, verified,
 };
 use crate::{
     cloud::Cloud,
@@ -115,10 +117,7 @@ impl Restoration {
                 let file = file.ok_or(BackupError::NotUploaded)?;
                 (self.read(file).await?, skips_hash)
             }
-            RestoreSource::Object { url, skips_hash } => {
-                let file = self.download(&url).await?;
-                (self.read(file).await?, skips_hash)
-            }
+            RestoreSource::Object { url, skips_hash } => (self.fetch(&url).await?, skips_hash),
         };
         if skips_hash {
             return Ok(Some(snapshot.pieces));
@@ -139,15 +138,30 @@ impl Restoration {
         Ok(snapshot)
     }
 
-    /// The object, in a file that has no name. An archive cannot be read as it arrives.
-    async fn download(&self, url: &str) -> Result<File, BackupError> {
-        let object = Bucket::fetch(self.s3.as_ref(), url, &self.cloud).await?;
+    /// The snapshot in a store's object. A packed one is downloaded first, since an archive cannot
+    /// be read as it arrives.
+    async fn fetch(&self, url: &str) -> Result<Snapshot, BackupError> {
+        let Snapshot { size, mut pieces } =
+            Bucket::fetch(self.s3.as_ref(), url, &self.cloud).await?;
         let path = self.offline_etcd.folder.join("download");
-        check_room(&path, object.size, 0)?;
-        file::save(object.pieces, &path, ROOM_TO_START).await?;
+        check_room(&path, size, 0)?;
+
+        let mut start = Vec::new();
+        while start.len() < SIGNATURE_LENGTH
+            && let Some(piece) = pieces.try_next().await?
+        {
+            start.extend_from_slice(&piece);
+        }
+        let is_packed = Packing::of(&start)?.is_some();
+        let pieces = stream::iter([Ok(start.into())]).chain(pieces).boxed();
+        if !is_packed {
+            return Ok(Snapshot { size, pieces });
+        }
+
+        file::save(pieces, &path, ROOM_TO_START).await?;
         let file = File::open(&path).at("open", &path)?;
         fs::remove_file(&path).at("delete", &path)?;
-        Ok(file)
+        self.read(file).await
     }
 
     /// etcd's database file lags behind its log, and only etcd can apply the rest. So an etcd is
