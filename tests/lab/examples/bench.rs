@@ -19,7 +19,7 @@ use serde_json::json;
 
 type Case = fn(&Arc<Lab>, &mut [Node]);
 
-const CASES: [(&str, Case); 9] = [
+const CASES: [(&str, Case); 8] = [
     ("founding", founders),
     ("joining", joining),
     ("address", address),
@@ -28,7 +28,6 @@ const CASES: [(&str, Case); 9] = [
     ("idle", idle),
     ("crowd", crowd),
     ("database", database),
-    ("packed", packed),
 ];
 
 fn main() -> ExitCode {
@@ -411,13 +410,12 @@ fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
         );
         node.wipe();
     }
+    packed(lab, node, &store);
 }
 
 /// Restores one snapshot of 1 GiB, plain and packed by the usual tools. From S3 the agent unpacks
 /// it, and from a file the command does.
-fn packed(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let store = S3::start(lab);
-    let node = &mut nodes[0];
+fn packed(lab: &Lab, node: &mut Node, store: &S3) {
     node.start(&lab.config(&founding(&[1])));
     (0..1000).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
     let plain = lab.dir.join("backup");

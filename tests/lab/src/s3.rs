@@ -37,8 +37,6 @@ impl S3 {
             ("cert.file", identity.crt),
             ("key.file", identity.key),
         ];
-        // The benchmark starts one server after another.
-        fs::remove_dir_all(&data).ok();
         fs::create_dir(&data).unwrap();
         // SeaweedFS keeps sockets under fixed names in /tmp, where two labs would collide. So it
         // gets its own /tmp.
