@@ -13,7 +13,7 @@ use crate::{
     memo::Memo,
     model::*,
     plan::{Plan, Planner, Step},
-    world::{Broken, REVISION, SOAK, UPKEEP, World, answer, seconds},
+    world::{BOOT_TIMEOUT, Broken, REVISION, SOAK, UPKEEP, World, answer, seconds},
 };
 
 const HOSTS: usize = 3;
@@ -26,6 +26,7 @@ const POLICY: Policy = Policy {
     has_subnets: true,
     upkeep: UPKEEP,
     soak: SOAK,
+    boot_timeout: BOOT_TIMEOUT,
 };
 
 pub const ROLL_BACK: Operation = Operation::Recover(Recovery {

@@ -9,7 +9,7 @@ use stateright::{Model, Property};
 use crate::{
     model::*,
     plan::{Plan, Planner, Start, Step},
-    world::{Host, SOAK, answer, refusal, seconds},
+    world::{BOOT_TIMEOUT, Host, SOAK, answer, refusal, seconds},
 };
 
 #[derive(Clone)]
@@ -143,6 +143,7 @@ impl Founding {
             has_subnets: true,
             upkeep: Upkeep::default(),
             soak: SOAK,
+            boot_timeout: BOOT_TIMEOUT,
         }
     }
 

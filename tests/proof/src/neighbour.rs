@@ -7,7 +7,7 @@ use crate::{
     etcd::Cluster,
     model::*,
     plan::Planner,
-    world::{Host, REVISION, SOAK, UPKEEP, answer},
+    world::{BOOT_TIMEOUT, Host, REVISION, SOAK, UPKEEP, answer},
 };
 
 pub const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 250));
@@ -46,6 +46,7 @@ impl Neighbour {
             has_subnets: true,
             upkeep: UPKEEP,
             soak: SOAK,
+            boot_timeout: BOOT_TIMEOUT,
         };
         let start = Moment::default();
         let mut seen = host.observation(start, start, policy, Vec::new());
@@ -67,6 +68,7 @@ impl Neighbour {
             leader: Some(MemberId(1)),
             raft_index: 1,
             revision: REVISION,
+            release: None,
             cluster_release: None,
             storage_release: None,
             is_downgrading: false,

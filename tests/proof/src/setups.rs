@@ -1,6 +1,6 @@
 //! Made-up binaries and flags, and what etcd does on each.
 
-use crate::model::{Setup, Token};
+use crate::model::{Setup, Token, Version};
 
 const UNKNOWN_FLAG: &str = "snapshot-cuont";
 const FATAL_FLAG: &str = "heartbeat-interval";
@@ -99,6 +99,16 @@ pub fn with_flag(setup: &Setup, flag: &str, value: impl ToString) -> Setup {
     let mut next = setup.clone();
     next.flags.insert(flag.to_owned(), vec![value.to_string()]);
     next
+}
+
+/// The same flags and CAs, on a sound binary. Every node that has this version has the same binary.
+pub fn with_version(setup: &Setup, version: Version) -> Setup {
+    let serial = u64::from(version.release.minor * 1000 + version.patch);
+    Setup {
+        binary: Nature::Sound.given_to(setup, serial).binary,
+        version: Some(version),
+        ..setup.clone()
+    }
 }
 
 /// What every host is given at first.

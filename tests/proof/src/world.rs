@@ -5,6 +5,7 @@ mod calls;
 mod election;
 mod host;
 mod probes;
+mod slots;
 mod steps;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use self::{
     host::{Ailment, Bloat, Fragmentation, Host},
     probes::{answer, rebuff, refusal},
+    slots::{Disk, Flaw, Slot},
 };
 use crate::{etcd::Cluster, model::*};
 
@@ -25,6 +27,7 @@ pub const UPKEEP: Upkeep = Upkeep {
 /// The revision that every member reports. It is so high that each has applied every intent.
 pub const REVISION: Revision = Revision(i64::MAX);
 pub const SOAK: Duration = Duration::from_secs(6);
+pub const BOOT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {

@@ -19,6 +19,7 @@ mod report;
 mod request;
 mod roster;
 mod setup;
+mod slots;
 mod stored;
 mod trial;
 mod url;
@@ -40,6 +41,7 @@ pub use report::{Report, Signers, Trust};
 pub use request::{Operation, Recovery, Request};
 pub use roster::{Roster, majority};
 pub use setup::{ExtraArgs, Setup, fnv};
+pub use slots::{Boot, Image, Slots};
 pub use stored::{
     Attempt, Ballot, Charter, Discard, Fence, Founder, Membership, Role, Stage, Stored,
 };

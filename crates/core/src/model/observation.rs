@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{
     Blocker, Cause, Contents, Culprit, Data, ExtraArgs, Moment, Origin, Peer, Placement, Process,
-    Request, Setup, Signers, Staging, Stop, Token, Vitals, WallTime,
+    Request, Setup, Signers, Slots, Staging, Stop, Token, Vitals, WallTime,
 };
 
 /// Everything that the planner is told, apart from the stored state.
@@ -40,6 +40,8 @@ pub struct Policy {
     pub upkeep: Upkeep,
     /// How long a new setup has to serve before it goes further.
     pub soak: Duration,
+    /// How long an image on trial has from its kernel's start until its etcd runs.
+    pub boot_timeout: Duration,
 }
 
 /// The maintenance of the database that the agent does unasked.
@@ -111,6 +113,8 @@ pub struct Local {
     /// The data that a recovery has finished building, beside etcd's own. It survives a power cut.
     pub staged: Data,
     pub staging: Staging,
+    /// `None` on a machine that is not upgraded in place.
+    pub slots: Option<Slots>,
 }
 
 /// The fingerprints of a config's CAs. Each list has the issuing one first.

@@ -115,6 +115,8 @@ pub struct EtcdView {
     pub raft_index: u64,
     /// The revision of the last write that the member has applied.
     pub revision: Revision,
+    /// The release of the member's own binary.
+    pub release: Option<Release>,
     /// The cluster's version. `None` until the cluster has settled on one.
     pub cluster_release: Option<Release>,
     /// The release whose format its own data has. etcd says so from 3.6 on.

@@ -59,7 +59,7 @@ pub struct Report {
     /// Its own etcd turns it away, so it cannot tell whether that serves.
     #[serde(default)]
     pub rebuff: Option<Rebuff>,
-    /// The ID of the setup that it has on trial.
+    /// The ID of the image or the setup that it has on trial.
     #[serde(default)]
     pub trial: Option<Token>,
     /// `wants_turn` is set for the trial alone.

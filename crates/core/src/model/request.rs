@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{MemberId, Moment, NodeId, Token};
+use super::{Image, MemberId, Moment, NodeId, Token};
 
 /// An operator's command that is waiting for its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,10 @@ pub enum Operation {
     Defragment,
     /// Reboot the machine once the cluster can spare its member.
     Reboot,
+    /// Say whether this node could boot the image, and change nothing.
+    CheckImage(Image),
+    /// Reboot in the same way, and give the image in the idle slot its trial boot.
+    BootIdle(Token),
     /// Make a new cluster that supersedes one whose quorum is lost.
     Recover(Recovery),
     /// Stop this node's voter, and keep its seat for so long.

@@ -37,6 +37,18 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The newest format that this release reads.
+    pub const NEWEST_FORMAT: u32 = 2;
+
+    /// The format that this state is written in. Only a fenced member's is 2: a release that knows
+    /// no fence then refuses the state, and so starts no etcd.
+    pub fn format(&self) -> u32 {
+        match self.role.fence() {
+            Some(_) => 2,
+            None => 1,
+        }
+    }
+
     /// The state of a node that has never held or seen a cluster.
     pub fn new(node: NodeId) -> Stored {
         let role = Role::Fresh {

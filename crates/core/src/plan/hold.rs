@@ -37,6 +37,10 @@ fn is_in_time(context: &Context, hold: &Hold) -> bool {
 
 /// Whether this member's own trial still holds off agents that go by `wants_turn` alone.
 pub(super) fn is_holding(context: &Context) -> bool {
+    // Its watchdog bounds the trial of an image.
+    if context.image_on_trial().is_some() {
+        return true;
+    }
     let trials = &context.memory.trials;
     if context.own_trial().is_some() {
         let since = match context.running() {
@@ -90,14 +94,15 @@ pub(super) fn check(context: &Context, change: &Change) -> Result<(), Blocker> {
     let Some(cluster) = context.stored.role.cluster() else {
         return Ok(());
     };
-    let to_try = trial::permit_for(context, change).map(|permit| permit.setup);
+    let setup_to_try = trial::permit_for(context, change).map(|permit| permit.setup);
+    let to_try = setup_to_try.or(context.image_to_try());
     for voter in context.fellow_voters() {
         check_voter(context, cluster, voter, to_try)?;
     }
     Ok(())
 }
 
-/// `to_try` is the setup that this member would try after the pause.
+/// `to_try` is the setup or the image that this member would try after the pause.
 fn check_voter(
     context: &Context,
     cluster: ClusterId,

@@ -7,10 +7,10 @@ use super::{
     check,
     context::Context,
     decision::Decision,
-    pause, refusal, restart,
+    image, pause, refusal, restart,
     step::{Answer, Step},
 };
-use crate::model::{Change, MemberId, Request};
+use crate::model::{Change, MemberId, Operation, Request};
 
 /// How long a reboot keeps the member's seat. A server's firmware alone may take minutes.
 const REBOOT_PAUSE: Duration = Duration::from_secs(15 * 60);
@@ -115,7 +115,12 @@ fn stop_for_reboot(
     if !is_seat_due {
         return decision.wanting(change);
     }
-    let keep_seat = || pause::keep_seat(context, member, request, REBOOT_PAUSE);
+    let length = match request.operation {
+        // A trial that fails ends in a second reboot.
+        Operation::BootIdle(_) => 2 * REBOOT_PAUSE + image::trial_length(context),
+        _ => REBOOT_PAUSE,
+    };
+    let keep_seat = || pause::keep_seat(context, member, request, length);
     Decision {
         step: decision.step.or_else(keep_seat),
         want: None,

@@ -7,7 +7,7 @@
 //! ```text
 //! updating memory     notice, record
 //! telling people      outlook, warnings, review, termination, uptake
-//! operators' commands request, interruption, recovery
+//! operators' commands request, upgrade, interruption, recovery
 //! rules for a role    role, member, founding, joining, successor, data, remember, launch, soak,
 //!                     alarms, unconfigured
 //! keeping etcd down   pause, fence, refusal
@@ -15,7 +15,7 @@
 //! what comes out      decision, step, report
 //! the quorum check    check
 //! judgements          restart, cure, hold, trial, setup, versions, defrag, moved, doubt, advice,
-//!                     health, joins, silence, heir, neighbour, packets, seats
+//!                     health, joins, silence, heir, neighbour, packets, seats, image
 //! what goes in        context, memory
 //! ```
 
@@ -33,6 +33,7 @@ mod founding;
 mod health;
 mod heir;
 mod hold;
+mod image;
 mod interruption;
 mod joining;
 mod joins;
@@ -64,6 +65,7 @@ mod termination;
 mod trial;
 mod turn;
 pub mod unconfigured;
+mod upgrade;
 mod uptake;
 mod versions;
 mod warnings;
@@ -75,7 +77,7 @@ pub use moved::Route;
 pub use outlook::{Outlook, Storage};
 pub use recovery::LogPosition;
 pub use review::Review;
-pub use step::{Answer, Call, CallError, Plan, Reply, Start, Step};
+pub use step::{Answer, Call, CallError, Plan, Reply, SlotStep, Start, Step};
 pub use termination::Termination;
 use turn::Turn;
 pub use uptake::Uptake;
@@ -94,7 +96,7 @@ impl Planner {
     pub fn next(&mut self, stored: &Stored, seen: &Observation) -> Plan {
         notice::observation(&mut self.memory, stored, seen);
         let context = Context::new(stored, seen, &self.memory);
-        let decision = decide(&context);
+        let decision = upgrade::judge(&context, decide(&context));
         let answer = request::answer(&context, &decision);
 
         let turn = match decision.step {
@@ -113,6 +115,7 @@ impl Planner {
             .map(|blocker| packets::with_hint(&context, blocker));
         // Saving comes last, so that a disk that takes no writes holds up nothing else.
         let step = decision.step.or_else(|| remember::step(&context));
+        let step = step.or_else(|| upgrade::disarm(&context));
 
         let mut report = report::of(&context);
         report.wants_turn = claims_turn;

@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use super::{
     context::Context,
-    cure, defrag, health, heir, hold, joins,
+    cure, defrag, health, heir, hold, image, joins,
     memory::{Exit, GivenUp, Memory, RecoveryStage, Span, Trials},
     neighbour, seats, silence, soak,
     trial::{self, Outcome},
@@ -35,6 +35,7 @@ pub(super) fn observation(memory: &mut Memory, stored: &Stored, seen: &Observati
     notice_wanted_setup(&mut memory.trials, seen);
     notice_trials(memory, stored, seen);
     judge_trial(memory, stored, seen);
+    notice_passed_image(memory, stored, seen);
 }
 
 fn notice_network(memory: &mut Memory, seen: &Observation) {
@@ -200,6 +201,7 @@ fn notice_wanted_setup(trials: &mut Trials, seen: &Observation) {
 fn notice_trials(memory: &mut Memory, stored: &Stored, seen: &Observation) {
     let context = Context::new(stored, seen, memory);
     let soak = soak::advanced(&context);
+    let ready = image::advanced_readiness(&context);
     let holds = hold::advanced(&context);
     let is_out = cure::is_out_and_informed(&context);
     let is_on_trial = context.on_trial().is_some();
@@ -207,6 +209,7 @@ fn notice_trials(memory: &mut Memory, stored: &Stored, seen: &Observation) {
 
     let trials = &mut memory.trials;
     trials.soak = soak;
+    trials.ready = ready;
     trials.holds = holds;
     trials.out_since = is_out.then_some(trials.out_since.unwrap_or(seen.now));
     trials.permitted_since = is_permitted.then_some(trials.permitted_since.unwrap_or(seen.now));
@@ -238,6 +241,17 @@ fn judge_trial(memory: &mut Memory, stored: &Stored, seen: &Observation) {
             });
         }
         None => {}
+    }
+}
+
+/// An earlier trial of the image may have marked its etcd, which would keep new nodes out.
+fn notice_passed_image(memory: &mut Memory, stored: &Stored, seen: &Observation) {
+    let context = Context::new(stored, seen, memory);
+    if let Some((launch, _)) = context.running()
+        && image::has_passed(&context)
+    {
+        let setup = launch.setup.clone();
+        memory.trials.marks.lift(&setup);
     }
 }
 

@@ -176,7 +176,8 @@ pub(super) fn free_seat(context: &Context) -> Option<Step> {
 fn is_over(context: &Context, read: Read, seat: &KeptSeat) -> bool {
     if context.own_member() == Some(seat.member) {
         let request = context.seen.request;
-        return request.is_none_or(|request| request.token != seat.pause.request);
+        let is_asked_for = request.is_some_and(|request| request.token == seat.pause.request);
+        return !is_asked_for && context.image_on_trial().is_none();
     }
     read.roster.member(seat.member).is_none() || !context.is_paused(seat.member)
 }

@@ -18,6 +18,7 @@ pub(super) fn of(context: &Context) -> Report {
         Some(view) if roster.is_some() => view.leader,
         _ => None,
     };
+    let image_on_trial = context.image_on_trial().map(|image| image.id);
     Report {
         node: context.stored.node,
         instance: local.instance,
@@ -42,7 +43,7 @@ pub(super) fn of(context: &Context) -> Report {
         config: Some(local.config),
         trust: Some(trust(context)),
         rebuff: context.own_rebuff(),
-        trial: context.own_trial(),
+        trial: image_on_trial.or(context.own_trial()),
         only_holds: false,
         marks: memory.trials.marks.clone(),
         held_back: held_back(context),
@@ -72,7 +73,9 @@ pub(super) fn complete(context: &Context, report: &mut Report, step: Option<&Ste
     }
 
     let begun_trial = step.and_then(trial_begun_by);
-    report.trial = begun_trial.or(report.trial);
+    if context.image_on_trial().is_none() {
+        report.trial = begun_trial.or(report.trial);
+    }
 
     // Agents that know nothing of trials are held off by `wants_turn`.
     let is_holding = begun_trial.is_some() || hold::is_holding(context);

@@ -6,6 +6,7 @@ use super::{
     decision::Decision,
     fence, founding, heir, interruption, pause, recovery, refusal,
     step::{Answer, Call, Step},
+    upgrade,
 };
 use crate::model::{Change, Code, MemberId, Moment, Operation, Request, Role, Stage};
 
@@ -22,6 +23,8 @@ pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
         Operation::Leave | Operation::Vacate => pursue_leave(context, decision, request.received),
         Operation::Defragment => interruption::pursue_defragment(context, decision),
         Operation::Reboot => interruption::pursue_reboot(context, request, decision),
+        Operation::BootIdle(image) => upgrade::pursue(context, request, image, decision),
+        Operation::CheckImage(_) => decision,
         Operation::Remove(member) => pursue_remove(context, decision, member),
         Operation::Forfeit => Decision {
             step: decision.step.or_else(|| hand_over(context, request)),
@@ -46,6 +49,8 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
         (Operation::Bootstrap, _) => answer_bootstrap(context, request, decision),
         (Operation::Recover(asked), _) => recovery::answer(context, asked),
         (Operation::Reboot, _) => interruption::answer_reboot(context, request, decision),
+        (Operation::BootIdle(image), _) => upgrade::answer(context, request, image, decision),
+        (Operation::CheckImage(image), _) => Some(upgrade::answer_check(context, &image)),
         (Operation::Vacate, Role::Member(own)) if !is_a_copy => {
             refuse_leave(context, request, own.member)
         }

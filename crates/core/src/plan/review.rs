@@ -14,6 +14,8 @@ pub enum Review {
     Undecided,
     /// The config would cut this node off, as things stand.
     Refused(String),
+    /// The image that this node may yet go back to might not read the config.
+    AfterTrial,
     Accepted {
         restarts_etcd: bool,
     },
@@ -58,6 +60,9 @@ struct Rotation<'a> {
 }
 
 pub(super) fn review(context: &Context, proposal: &Proposal) -> Review {
+    if context.image_on_trial().is_some() {
+        return Review::AfterTrial;
+    }
     let mut signers = context.signers();
     signers.0.extend(&proposal.cas.signers.0);
 

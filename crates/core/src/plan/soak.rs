@@ -1,5 +1,5 @@
-//! The soak of a setup on trial: keeps count of its reads, tries writes, and keeps the setup once
-//! it has passed.
+//! The soak of a setup or an image on trial: keeps count of etcd's reads, tries writes, and keeps a
+//! setup once it has passed.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ const WRITE_EVERY: Duration = Duration::from_secs(1);
 /// The soak to remember after this observation.
 pub(super) fn advanced(context: &Context) -> Soak {
     let mut soak = context.memory.trials.soak.clone();
-    let Some((_, started)) = context.running() else {
+    let Some((launch, started)) = context.running() else {
         // The verdict on an exit depends on what came before it.
         return soak;
     };
@@ -26,9 +26,9 @@ pub(super) fn advanced(context: &Context) -> Soak {
             ..Soak::default()
         };
     }
-    let Some(launch) = context.on_trial() else {
+    if context.on_trial().is_none() && context.image_on_trial().is_none() {
         return soak;
-    };
+    }
 
     match latest_read(context, started) {
         Some(asked) => count_read(&mut soak, context, launch, asked),
@@ -87,7 +87,9 @@ fn do_others_serve(context: &Context) -> bool {
 
 /// The next write of the soak, or the step that ends it well.
 pub(super) fn step(context: &Context) -> Option<Step> {
-    let launch = context.on_trial()?;
+    let Some(launch) = context.on_trial() else {
+        return context.image_on_trial().and_then(|_| write(context));
+    };
     if trial::must_go_back(context) {
         return None;
     }
@@ -103,7 +105,10 @@ pub(super) fn step(context: &Context) -> Option<Step> {
             ..context.stored.clone()
         }));
     }
+    write(context)
+}
 
+fn write(context: &Context) -> Option<Step> {
     if !is_write_due(context) || !trial::takes_writes(context) {
         return None;
     }

@@ -1,11 +1,11 @@
 //! What the planner hands to the agent: the plan, its step, and the calls that a step may make.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use super::check::Checked;
 use crate::model::{
     Blocker, Charter, Claim, ClusterId, Discard, KeptSeat, Launch, Member, MemberId, Pause, Permit,
-    Phase, Report, Revision, Stored, Url, listed,
+    Phase, Report, Revision, Stored, Token, Url, listed,
 };
 
 /// The planner's whole answer: what to do next, and what to tell people and other agents.
@@ -47,6 +47,7 @@ pub enum Step {
     StopForCure(Permit),
     /// Reboots a node whose etcd has stopped.
     Reboot,
+    Slot(SlotStep),
     /// Begins to defragment this node's member.
     Defragment(Checked),
     DiscardData(Discard),
@@ -77,6 +78,23 @@ impl Step {
             _ => None,
         }
     }
+}
+
+/// A change to which slot the machine boots next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SlotStep {
+    /// The next boot tries the idle slot, if it holds this image, for at most so long.
+    Arm {
+        image: Token,
+        limit: Duration,
+    },
+    Disarm,
+    /// Makes the running slot the good one, and stops the watchdog.
+    Confirm,
+    /// Records why the running slot has failed its trial.
+    Reject(String),
+    /// Gives the trial its whole time once more.
+    Extend,
 }
 
 /// How etcd learns which cluster it is in: from a charter, from a member list, or from its data.
@@ -160,6 +178,11 @@ impl fmt::Display for Step {
             Step::StartEtcd { .. } => f.write_str("start etcd"),
             Step::StopEtcd | Step::StopVoter(_) | Step::StopForCure(_) => f.write_str("stop etcd"),
             Step::Reboot => f.write_str("reboot"),
+            Step::Slot(SlotStep::Arm { image, .. }) => write!(f, "arm a trial of image {image}"),
+            Step::Slot(SlotStep::Disarm) => f.write_str("call off the trial boot"),
+            Step::Slot(SlotStep::Confirm) => f.write_str("make the running slot the good one"),
+            Step::Slot(SlotStep::Reject(reason)) => write!(f, "reject the running slot: {reason}"),
+            Step::Slot(SlotStep::Extend) => f.write_str("extend the trial of the running slot"),
             Step::DiscardData(Discard::Left) => f.write_str("delete etcd's data"),
             Step::DiscardData(reason) => write!(f, "set etcd's data aside as {reason}"),
             Step::Defragment(_) => f.write_str("begin to defragment"),

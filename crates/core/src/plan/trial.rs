@@ -21,7 +21,8 @@ pub(super) enum Outcome<'a> {
 /// The trial that follows this change, if one does.
 pub(super) fn permit_for(context: &Context, change: &Change) -> Option<Permit> {
     let is_routine_restart = matches!(change, Change::Restart { urgent: false, .. });
-    if !is_routine_restart || context.is_asked(Operation::Reboot) {
+    let is_for_reboot = context.is_asked(Operation::Reboot) || context.image_to_try().is_some();
+    if !is_routine_restart || is_for_reboot {
         return None;
     }
     let wanted = setup::next_to_try(context)?;
@@ -79,13 +80,10 @@ pub(super) fn outcome<'a>(context: &Context<'a>) -> Option<Outcome<'a>> {
 
 /// Why the trial of an etcd that still runs has failed, if it has.
 fn failure_while_running(context: &Context, launch: &Launch) -> Option<String> {
-    let soak = &context.memory.trials.soak;
-    if let Some(refused) = &soak.refused
-        && Span::length(Some(refused.span)) >= context.stall()
-    {
-        let reason = &refused.reason;
-        return Some(format!("etcd refuses writes: {reason}"));
+    if let Some(reason) = refusal_of_writes(context) {
+        return Some(reason);
     }
+    let soak = &context.memory.trials.soak;
 
     // With a short `replaceAfter` the others replace this member before its patience ends. With no
     // verdict by then, this node would join and try again for ever.
@@ -111,6 +109,13 @@ fn failure_while_running(context: &Context, launch: &Launch) -> Option<String> {
         return Some(reason.to_owned());
     }
     None
+}
+
+/// etcd's reason, once it has refused the soak's writes for too long.
+pub(super) fn refusal_of_writes(context: &Context) -> Option<String> {
+    let refused = context.memory.trials.soak.refused.as_ref()?;
+    let has_lasted = Span::length(Some(refused.span)) >= context.stall();
+    has_lasted.then(|| format!("etcd refuses writes: {}", refused.reason))
 }
 
 fn is_replaced(context: &Context) -> bool {

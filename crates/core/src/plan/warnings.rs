@@ -110,7 +110,14 @@ pub(super) fn database_bytes(context: &Context) -> u64 {
 /// How this node's etcd differs from what is asked of it.
 pub(super) fn about_setup(context: &Context) -> Vec<String> {
     let mut warnings = Vec::new();
-    warnings.extend(failed_trial(context).or_else(|| open_trial(context)));
+    match context.image_on_trial() {
+        Some(image) => warnings.push(format!(
+            "the image {} is on trial here, until the node has served for {} s",
+            image.id,
+            context.seen.policy.soak.as_secs()
+        )),
+        None => warnings.extend(failed_trial(context).or_else(|| open_trial(context))),
+    }
     if let Err(blocker) = setup::pending(context) {
         warnings.push(format!(
             "etcd keeps its old settings: {}",

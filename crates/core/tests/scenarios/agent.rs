@@ -37,6 +37,7 @@ pub struct Agent {
     pub answer: Option<Answer>,
     /// Why it set data aside or deleted it, oldest first.
     pub discarded: Vec<Discard>,
+    pub has_rebooted: bool,
     planner: Planner,
     request: Option<Request>,
     retry_at: Option<Moment>,
@@ -164,6 +165,7 @@ impl Agent {
                 self.etcd_since = self.now;
                 self.retry_at = None;
             }
+            Step::Reboot => self.has_rebooted = true,
             Step::DiscardData(reason) => self.discarded.push(*reason),
             Step::Stage {
                 peer_urls,

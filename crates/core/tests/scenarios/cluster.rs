@@ -4,8 +4,8 @@ use std::{fmt, net::Ipv4Addr, time::Duration};
 
 use proof::{
     neighbour::Neighbour,
-    setups::{self, Nature},
-    world::{self, Ailment, Broken, Host, UPKEEP, World},
+    setups,
+    world::{self, Ailment, Broken, Flaw, Host, UPKEEP, World},
 };
 use quorumd_core::model::{
     Blocker, Cause, ClusterId, Data, Failure, Moment, NodeId, Observation, Origin, Peer, Phase,
@@ -36,6 +36,7 @@ const FIRST_POLICY: Policy = Policy {
     has_subnets: true,
     upkeep: UPKEEP,
     soak: Duration::from_secs(10),
+    boot_timeout: Duration::from_secs(5 * 60),
 };
 /// How many entries a member has once it has caught up.
 const LOG_LENGTH: u64 = 1000;
@@ -65,16 +66,6 @@ pub struct Node {
 impl Node {
     pub fn status(&self) -> Option<&Status> {
         self.agent.as_ref()?.status.as_ref()
-    }
-}
-
-/// The same flags and CAs, on a sound binary. Every node that has this version has the same binary.
-pub fn with_version(setup: &Setup, version: Version) -> Setup {
-    let serial = u64::from(version.release.minor * 1000 + version.patch);
-    Setup {
-        binary: Nature::Sound.given_to(setup, serial).binary,
-        version: Some(version),
-        ..setup.clone()
     }
 }
 
@@ -114,7 +105,7 @@ impl Cluster {
         }
 
         let mut host = Host::new(number, NodeId(self.next_id()));
-        host.wanted = with_version(&setups::first(), FIRST_VERSION);
+        host.wanted = setups::with_version(&setups::first(), FIRST_VERSION);
         host.wanted.trust = vec![FIRST_CA];
         self.world.hosts.push(host);
         self.nodes.push(Node {
@@ -169,6 +160,7 @@ impl Cluster {
         self.ticks += 1;
         self.apply_cuts();
         self.crash_etcds();
+        self.run_watchdogs();
         self.world.elect().map_err(ScenarioError::BrokenPromise)?;
         self.replicate();
 
@@ -203,6 +195,28 @@ impl Cluster {
                 host.exit();
             }
         }
+    }
+
+    fn now(&self) -> Duration {
+        TICK * self.ticks as u32
+    }
+
+    fn run_watchdogs(&mut self) {
+        let now = self.now();
+        for host in 0..self.nodes.len() {
+            let disk = self.world.hosts[host].disk.as_mut();
+            if disk.is_some_and(|disk| disk.is_reset_due(now)) {
+                self.world.hosts[host].lose_power();
+                self.start_agent(host);
+            }
+        }
+    }
+
+    pub fn start_agent(&mut self, host: usize) {
+        let own = &mut self.world.hosts[host];
+        // Only the agent that saw an etcd stop knows how it did.
+        own.last_stop = None;
+        self.nodes[host].agent = (own.flaw() != Some(Flaw::DoesNotBoot)).then(Agent::default);
     }
 
     fn replicate(&mut self) {
@@ -250,7 +264,15 @@ impl Cluster {
             Ok(())
         };
 
-        self.nodes[host].agent = Some(agent);
+        // The answer outlasts the reboot, as it does for the operator.
+        if agent.has_rebooted && self.world.hosts[host].disk.is_some() {
+            self.start_agent(host);
+            if let Some(next) = &mut self.nodes[host].agent {
+                next.answer = agent.answer;
+            }
+        } else {
+            self.nodes[host].agent = Some(agent);
+        }
         result
     }
 }
@@ -267,7 +289,9 @@ impl Cluster {
             .collect();
         let mut seen =
             self.world.hosts[host].observation(agent.now, agent.etcd_since, self.policy, peers);
-        seen.wall = WallTime((TICK * self.ticks as u32).as_secs());
+        seen.wall = WallTime(self.now().as_secs());
+        let disk = self.world.hosts[host].disk;
+        seen.local.slots = disk.map(|disk| disk.as_seen(self.now(), agent.now));
 
         // The world takes the instance from the node's ID, which a copied disk shares.
         seen.local.instance = Token(host as u64);

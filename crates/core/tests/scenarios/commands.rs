@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use proof::{
     etcd, setups,
-    world::{Ailment, Bloat},
+    world::{Ailment, Bloat, Flaw, Slot},
 };
 use quorumd_core::model::{Data, MemberId, NodeId, Operation, Origin, Recovery, Setup, Token};
 
 use crate::{
-    agent::Agent,
     circumstances::{Circumstances, ConfigState, DiscoveryState, Replication},
-    cluster::{self, Cluster, FIRST_CA},
+    cluster::{Cluster, FIRST_CA},
     error::ScenarioError,
     script,
 };
@@ -85,6 +84,10 @@ fn ask(cluster: &mut Cluster, name: &str, request: &[&str]) -> Result<(), Scenar
         ["resume"] => Operation::Resume,
         ["rejoin"] => Operation::Rejoin,
         ["reboot"] => Operation::Reboot,
+        ["boot", "the", "idle", "slot"] => {
+            let disk = cluster.world.hosts[cluster.host_of(name)?].disk;
+            Operation::BootIdle(disk.map_or(Token(0), |disk| disk.idle.image.id))
+        }
         _ => return Err(ScenarioError::UnknownCommand),
     };
 
@@ -139,13 +142,13 @@ fn change_machine(
             cluster.world.hosts[host].lose_power();
             cluster.nodes[host].agent = None;
         }
-        ["power", "on"] | ["start", "the", "agent", "on"] => start_agent(cluster, host),
+        ["power", "on"] | ["start", "the", "agent", "on"] => cluster.start_agent(host),
         ["stop", "the", "agent", "on"] => cluster.nodes[host].agent = None,
         ["kill", "etcd", "on"] => cluster.world.hosts[host].exit(),
         ["wipe"] => {
             let node = NodeId(cluster.next_id());
             cluster.world.hosts[host] = cluster.world.hosts[host].wiped(node);
-            start_agent(cluster, host);
+            cluster.start_agent(host);
         }
         ["copy", "the", "disk", "of", original, "to"] => {
             let original = cluster.world.hosts[cluster.host_of(original)?].clone();
@@ -159,7 +162,7 @@ fn change_machine(
         ["damage", "the", "state", "of"] => {
             let node = NodeId(cluster.next_id());
             cluster.world.hosts[host].damage_state(node);
-            start_agent(cluster, host);
+            cluster.start_agent(host);
         }
         ["freeze", "the", "member", "list", "of"] => cluster.world.freeze_member_list(host),
         ["register", "by", "name"] => cluster.world.register_by_name(host),
@@ -212,8 +215,12 @@ fn change_setup(cluster: &mut Cluster, phrase: &[&str], host: usize) -> Result<(
     let circumstances = &mut cluster.nodes[host].circumstances;
     match phrase {
         ["install", "etcd", version, "on"] => {
-            *wanted = cluster::with_version(wanted, script::version(version)?);
+            *wanted = setups::with_version(wanted, script::version(version)?);
             circumstances.lacks_etcd = false;
+        }
+        ["write", "image", id, flaw @ .., "to"] => {
+            let slot = parse_image(id, flaw, wanted)?;
+            cluster.world.hosts[host].write_idle_slot(slot);
         }
         ["uninstall", "etcd", "from"] => circumstances.lacks_etcd = true,
         ["set", "the", "flag", flag, "on"] => {
@@ -261,12 +268,6 @@ fn change_circumstances(node: &mut Circumstances, phrase: &[&str]) -> Result<(),
     Ok(())
 }
 
-fn start_agent(cluster: &mut Cluster, host: usize) {
-    // Only the agent that saw an etcd stop knows how it did.
-    cluster.world.hosts[host].last_stop = None;
-    cluster.nodes[host].agent = Some(Agent::default());
-}
-
 fn etcd_cluster(cluster: &mut Cluster) -> Result<&mut etcd::Cluster, ScenarioError> {
     let id = cluster.roster().ok_or(ScenarioError::NoCluster)?.cluster;
     Ok(cluster.world.cluster_mut(id))
@@ -282,6 +283,18 @@ fn member_at(cluster: &Cluster, host: usize) -> Result<MemberId, ScenarioError> 
         .find(|member| member.is_registered_at(&[address]))
         .map(|member| member.id)
         .ok_or_else(|| ScenarioError::NoMember(cluster.nodes[host].name.clone()))
+}
+
+fn parse_image(id: &str, words: &[&str], wanted: &Setup) -> Result<Slot, ScenarioError> {
+    let (version, flaw) = match words {
+        [] => (wanted.version, None),
+        ["with", "etcd", version] => (Some(script::version(version)?), None),
+        ["that", "does", "not", "boot"] => (wanted.version, Some(Flaw::DoesNotBoot)),
+        ["whose", "etcd", "hangs"] => (wanted.version, Some(Flaw::EtcdHangs)),
+        ["whose", "etcd", "dies"] => (wanted.version, Some(Flaw::EtcdDies)),
+        _ => return Err(ScenarioError::UnknownCommand),
+    };
+    Ok(Slot::new(parse_size(id)? as u64, version, flaw))
 }
 
 fn parse_size(word: &str) -> Result<usize, ScenarioError> {

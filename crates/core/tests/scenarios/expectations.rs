@@ -47,6 +47,10 @@ enum NodeFact {
     RunsWithFlags(ExtraArgs),
     /// The reasons, oldest first.
     HasSetAside(Vec<String>),
+    RunsImage {
+        id: u64,
+        is_on_trial: bool,
+    },
     Refuses,
     Succeeds,
 }
@@ -188,6 +192,12 @@ impl NodeFact {
                 let (name, value) = script::flag(flag)?;
                 NodeFact::RunsWithFlags([(name.to_owned(), vec![value.to_owned()])].into())
             }
+            [verb @ ("keeps" | "tries"), "image", id] => NodeFact::RunsImage {
+                id: id
+                    .parse()
+                    .map_err(|_| ScenarioError::bad_value(id, "a number"))?,
+                is_on_trial: *verb == "tries",
+            },
             ["has", "set", "nothing", "aside"] => NodeFact::HasSetAside(Vec::new()),
             ["has", "set", "aside", reasons @ ..] => {
                 NodeFact::HasSetAside(reasons.iter().map(|reason| (*reason).to_owned()).collect())
@@ -222,6 +232,10 @@ impl NodeFact {
             }
             NodeFact::RunsWithFlags(flags) => {
                 Verdict::plain(running.is_some_and(|setup| setup.flags == *flags))
+            }
+            NodeFact::RunsImage { id, is_on_trial } => {
+                let running = host.disk.map_or(0, |disk| disk.running.image.id.0);
+                Verdict::plain(running == *id && host.image_on_trial().is_some() == *is_on_trial)
             }
             NodeFact::HasSetAside(reasons) => {
                 let discarded = node.agent.iter().flat_map(|agent| &agent.discarded);

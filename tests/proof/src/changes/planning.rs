@@ -6,7 +6,7 @@ use super::{HOSTS, State, VOTERS, call_of};
 use crate::{
     model::*,
     plan::{Call, CallError, Plan, Planner, Reply, Step},
-    world::{SOAK, UPKEEP, answer, seconds},
+    world::{BOOT_TIMEOUT, SOAK, UPKEEP, answer, seconds},
 };
 
 const NOW: u64 = 100;
@@ -18,6 +18,7 @@ const POLICY: Policy = Policy {
     has_subnets: true,
     upkeep: UPKEEP,
     soak: SOAK,
+    boot_timeout: BOOT_TIMEOUT,
 };
 
 impl State {

@@ -5,7 +5,7 @@ use super::{Action, Said, State, VOTERS};
 use crate::{
     model::*,
     plan::{Call, Planner, Reply, Step},
-    world::{SOAK, UPKEEP, World, answer, seconds},
+    world::{BOOT_TIMEOUT, SOAK, UPKEEP, World, answer, seconds},
 };
 
 /// When each agent took the key or claimed the turn, if it has.
@@ -24,6 +24,7 @@ const POLICY: Policy = Policy {
         ..UPKEEP
     },
     soak: SOAK,
+    boot_timeout: BOOT_TIMEOUT,
 };
 
 /// What an agent says after planning, and the step that it decides on.

@@ -10,6 +10,7 @@ mod recovery;
 mod steps;
 mod suspensions;
 mod trials;
+mod upgrades;
 mod verdict;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -22,7 +23,7 @@ use crate::{
     model::*,
     plan::{Call, Planner},
     setups::Nature,
-    world::{Broken, Host, World},
+    world::{Broken, Flaw, Host, World},
 };
 
 /// Each schedule draws one of these. A shape is listed several times to make it likelier.
@@ -317,6 +318,9 @@ impl Simulation {
             peers,
             ..Agent::default()
         });
+        if self.world.hosts[host].flaw() == Some(Flaw::DoesNotBoot) {
+            self.agents[host] = None;
+        }
         self.world.hosts[host].last_stop = None;
         self.back_at[host] = None;
     }
@@ -340,6 +344,7 @@ impl Simulation {
             if self.back_at[host].is_some_and(|back_at| back_at <= began) {
                 self.boot(host);
             }
+            self.run_watchdog(host)?;
             self.run_out_of_life(host)?;
             self.crash_again(host)?;
             self.work_on_defragmentation(host)?;

@@ -9,7 +9,7 @@ use crate::{
     model::*,
     plan::Review,
     setups::{self, Nature},
-    world::{Broken, Host},
+    world::{Broken, Flaw, Host},
 };
 
 const OLD_CA: Token = Token(0xa);
@@ -39,6 +39,7 @@ enum Deed {
     Resume,
     Rejoin,
     RollBack,
+    Upgrade(Option<Flaw>),
 }
 
 /// Each schedule draws on a few themes, so that their deeds meet each other often.
@@ -69,6 +70,15 @@ const THEMES: [&[Deed]; 8] = {
     ]
 };
 
+/// One schedule in eight has these besides its themes.
+const UPGRADES: [Deed; 5] = [
+    Deed::Upgrade(None),
+    Deed::Upgrade(None),
+    Deed::Upgrade(Some(Flaw::DoesNotBoot)),
+    Deed::Upgrade(Some(Flaw::EtcdHangs)),
+    Deed::Upgrade(Some(Flaw::EtcdDies)),
+];
+
 #[derive(Debug, Default)]
 pub(super) struct Operator {
     deeds: Vec<Deed>,
@@ -94,7 +104,7 @@ pub(super) struct Offer {
 }
 
 impl Operator {
-    /// Two schedules in five have machine faults alone.
+    /// About one schedule in three has machine faults alone.
     pub fn new(random: &mut Rng) -> Operator {
         let themes = random.choice([0, 0, 1, 2, 3]).unwrap();
         let mut deeds = Vec::new();
@@ -102,6 +112,9 @@ impl Operator {
             // The theme of bad setups is the likeliest, since trials exist to catch them.
             let theme = random.choice([0, 1, 1, 1, 2, 3, 4, 5, 6, 7]).unwrap();
             deeds.extend(THEMES[theme]);
+        }
+        if random.get_seed().is_multiple_of(8) {
+            deeds.extend(UPGRADES);
         }
         let released = if random.u8(..6) == 0 {
             random.u8(..)
@@ -235,6 +248,10 @@ impl Simulation {
             }
             Deed::Defragment => self.ask(host, Operation::Defragment),
             Deed::Reboot => self.ask(host, Operation::Reboot),
+            Deed::Upgrade(flaw) => {
+                self.operator.serial += 1;
+                self.upgrade(hosts, self.operator.serial, flaw);
+            }
             Deed::Pause => self.ask_to_pause(host),
             Deed::Resume => self.ask(host, Operation::Resume),
             Deed::Rejoin => {
@@ -350,7 +367,7 @@ impl Simulation {
             offer.step
         ));
         match review {
-            Review::Undecided => return Ok(()),
+            Review::Undecided | Review::AfterTrial => return Ok(()),
             Review::Refused(_) => {
                 self.events.insert(Event::CaStepRefused);
                 if !offer.keeps_asking {

@@ -6,7 +6,7 @@ use super::{Agent, Event, LateCall, Simulation, recovery::Blueprint};
 use crate::{
     model::*,
     plan::{Answer, Call, CallError, Plan, Reply, Step, Termination},
-    world::{Broken, SOAK, UPKEEP, answer},
+    world::{BOOT_TIMEOUT, Broken, SOAK, UPKEEP, answer},
 };
 
 const REPLACE_AFTER: Duration = Duration::from_secs(6);
@@ -81,6 +81,7 @@ impl Simulation {
             has_subnets: true,
             upkeep: UPKEEP,
             soak: SOAK,
+            boot_timeout: BOOT_TIMEOUT,
         };
         let own = &self.world.hosts[host];
         let peers = std::mem::take(&mut agent.peers);
@@ -90,6 +91,7 @@ impl Simulation {
         seen.wall = self.wall();
         seen.request = agent.request;
         seen.asks_again = std::mem::take(&mut agent.asks_again);
+        seen.local.slots = own.disk.map(|disk| disk.as_seen(self.now, now));
         seen.local.staging = agent.staging.clone();
         seen.local.defragmenting = agent.defragmenting;
         seen.local.is_terminating = self.operator.is_terminating[host];
@@ -153,6 +155,7 @@ impl Simulation {
         self.judge_decision(host, agent, &step)?;
         self.judge_recovery(host, agent, &step)?;
         self.judge_trial(host, agent, &step)?;
+        self.judge_upgrade(host, &step)?;
         self.judge_mending(host, &step)?;
         self.judge_suspension(host, agent, &step)?;
         self.judge_neighbourliness(host, &step)?;

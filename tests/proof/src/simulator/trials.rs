@@ -58,6 +58,9 @@ pub enum Event {
     Rejoined,
     FenceLifted,
     RolledBack,
+    ImagePassed,
+    ImageRejected,
+    WatchdogReset,
 }
 
 #[derive(Default)]
@@ -88,6 +91,11 @@ impl Simulation {
                 }
                 if matches!(checked.change(), Change::Restart { urgent: true, .. }) {
                     self.trials.last_urgent_stop = self.now;
+                }
+                if let Some(Operation::BootIdle(image)) = agent.request.map(|it| it.operation)
+                    && matches!(checked.change(), Change::Restart { urgent: false, .. })
+                {
+                    self.judge_second_boot(host, image)?;
                 }
                 if checked.permit().is_some() {
                     self.trials.checked[host] = self.turn_began(agent);
@@ -121,7 +129,7 @@ impl Simulation {
     }
 
     /// Whether one host's agent has had every chance to hear of another's trial.
-    fn has_been_told(&self, host: usize, other: usize) -> bool {
+    pub(super) fn has_been_told(&self, host: usize, other: usize) -> bool {
         let is_awake = self.agents[other]
             .as_ref()
             .is_some_and(|agent| agent.frozen_until < self.now);
@@ -324,7 +332,8 @@ impl Simulation {
         let is_failing = own
             .on_trial()
             .is_some_and(|setup| self.trials.marked.contains(setup));
-        is_failing && roster.is_some_and(|roster| roster.voters().count() == 1)
+        let is_rejected = own.disk.is_some_and(|disk| disk.is_rejected());
+        (is_failing || is_rejected) && roster.is_some_and(|roster| roster.voters().count() == 1)
     }
 
     /// Whether a voter runs a sound setup that it has kept: the wanted one, unless that is bad.

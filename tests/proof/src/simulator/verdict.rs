@@ -314,10 +314,12 @@ impl Simulation {
     }
 
     fn is_quiet(&self, roster: &Roster) -> bool {
+        let mut disks = self.world.hosts.iter().filter_map(|host| host.disk);
         !roster.no_space
             && roster.intent.is_none()
             && roster.learners().next().is_none()
             && self.late.is_empty()
+            && disks.all(|disk| disk.is_good())
             && self.agents.iter().flatten().all(|agent| agent.is_settled)
     }
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::slots::{Disk, Flaw};
 use crate::{
     model::*,
     setups::{self, Nature},
@@ -30,6 +31,8 @@ pub struct Host {
     pub outdated: Vec<Member>,
     /// Its stored state is the blank one that stands in for a damaged file.
     pub has_damaged_state: bool,
+    /// `None` until it is first upgraded.
+    pub disk: Option<Disk>,
 }
 
 /// What keeps a member from serving, while its machine and its agent work.
@@ -86,6 +89,7 @@ impl Host {
             ailment: None,
             outdated: Vec::new(),
             has_damaged_state: false,
+            disk: None,
         }
     }
 
@@ -142,6 +146,7 @@ impl Host {
         self.etcd.as_ref().is_some_and(|launch| {
             self.ailment == Some(Ailment::Frozen)
                 || self.waits_for_client()
+                || self.flaw() == Some(Flaw::EtcdHangs)
                 || Nature::of_binary(&launch.setup) == Nature::Hangs
         })
     }
@@ -194,6 +199,7 @@ impl Host {
     pub fn lose_power(&mut self) {
         self.etcd = None;
         self.last_stop = None;
+        self.choose_slot();
     }
 
     /// The same machine with the same config and binary, and an empty disk.
@@ -312,7 +318,7 @@ impl Host {
             identity: self.identity,
             wanted: Ok(self.wanted.clone()),
             flag_refusal: (Nature::of(&self.wanted) == Nature::UnknownFlag).then(String::new),
-            kept_problem: None,
+            kept_problem: self.kept_problem(),
             fault: None,
             state_damage: self
                 .has_damaged_state
@@ -335,6 +341,7 @@ impl Host {
             committed: matches!(self.data, Data::Member { .. }).then_some(self.committed),
             staged: self.staged.clone(),
             staging: Staging::Idle,
+            slots: None,
         }
     }
 }

@@ -99,12 +99,15 @@ impl World {
             Some(roster) if self.is_voter(host) => Ok(roster.clone()),
             _ => Err(Failure::from_listener(Cause::Learner, "")),
         };
+        let launch = self.hosts[host].etcd.as_ref();
+        let version = launch.and_then(|launch| launch.setup.version);
         EtcdView {
             cluster,
             member,
             leader,
             raft_index: self.hosts[host].committed,
             revision: REVISION,
+            release: version.map(|version| version.release),
             cluster_release: None,
             storage_release: None,
             is_downgrading: false,

@@ -1,6 +1,6 @@
 //! What an agent's steps do to its host, and the promises that they must keep.
 
-use super::{Ailment, Bloat, Broken, Fragmentation, World};
+use super::{Ailment, Bloat, Broken, Flaw, Fragmentation, World};
 use crate::{
     etcd::Cluster,
     model::*,
@@ -22,6 +22,7 @@ impl World {
                 self.hosts[host].last_stop = Some(Stop::Planned(step.permit()));
             }
             Step::Reboot => self.hosts[host].lose_power(),
+            Step::Slot(step) => self.hosts[host].change_slots(step)?,
             Step::Defragment(_) => self.hosts[host].database = Fragmentation::Defragmenting,
             Step::Stage { .. } => self.hosts[host].staged = Data::Partial,
             Step::DropStaged => self.drop_staged(host)?,
@@ -82,14 +83,16 @@ impl World {
 
     fn start(&mut self, host: usize, launch: &Launch, start: &Start) -> Result<(), Broken> {
         let nature = Nature::of(&launch.setup);
+        let flaw = self.hosts[host].flaw();
         let ailment = &mut self.hosts[host].ailment;
         ailment.take_if(|ailment| *ailment == Ailment::Frozen);
-        if nature.exits_at_once() || *ailment == Some(Ailment::RuinedData) {
+        let is_ruined = *ailment == Some(Ailment::RuinedData);
+        if nature.exits_at_once() || is_ruined || flaw == Some(Flaw::EtcdDies) {
             self.hosts[host].last_stop = Some(Stop::Exited(launch.clone()));
             return Ok(());
         }
         // An etcd that hangs never gets as far as making data.
-        if nature != Nature::Hangs {
+        if nature != Nature::Hangs && flaw != Some(Flaw::EtcdHangs) {
             match start {
                 Start::Resume => {}
                 Start::Found(charter) => self.found(host, charter)?,

@@ -7,7 +7,7 @@ use proof::{
     model::*,
     plan::{Answer, Plan, Planner, Review, Step, Termination},
     setups::Nature,
-    world::{Host, SOAK, UPKEEP, World, answer},
+    world::{BOOT_TIMEOUT, Host, SOAK, UPKEEP, World, answer},
 };
 
 /// The hosts of the other voters. The first one leads, and has the lowest node ID.
@@ -24,6 +24,7 @@ const POLICY: Policy = Policy {
     has_subnets: true,
     upkeep: UPKEEP,
     soak: SOAK,
+    boot_timeout: BOOT_TIMEOUT,
 };
 
 type Circumstance = Box<dyn Fn(&mut Observation)>;

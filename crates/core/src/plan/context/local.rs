@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::Context;
 use crate::model::{
-    Blocker, Code, Data, EtcdView, Launch, Moment, Operation, Origin, Peer, Placement, Probe,
-    Process, Rebuff, Recovery, Roster, Setup, Stop, Token,
+    Blocker, Code, Data, EtcdView, Image, Launch, Moment, Operation, Origin, Peer, Placement,
+    Probe, Process, Rebuff, Recovery, Roster, Setup, Stop, Token,
 };
 
 impl<'a> Context<'a> {
@@ -86,6 +86,20 @@ impl<'a> Context<'a> {
         match self.seen.local.last_stop {
             Some(Stop::Planned(Some(permit))) => Some(permit.setup),
             _ => self.on_trial().map(|launch| launch.setup.id()),
+        }
+    }
+
+    /// The running image, until its slot is the good one.
+    pub fn image_on_trial(&self) -> Option<Image> {
+        let slots = self.seen.local.slots?;
+        slots.boot.deadline().map(|_| slots.running)
+    }
+
+    /// The ID of the image that an operator has asked this node to boot.
+    pub fn image_to_try(&self) -> Option<Token> {
+        match self.seen.request?.operation {
+            Operation::BootIdle(image) => Some(image),
+            _ => None,
         }
     }
 

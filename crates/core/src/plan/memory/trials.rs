@@ -15,6 +15,8 @@ pub(in crate::plan) struct Trials {
     /// When the wanted binary came, if its setup had failed elsewhere by then.
     pub came_failed: Option<Moment>,
     pub soak: Soak,
+    /// For how long a node that has no member has done its job on the image on trial.
+    pub ready: Option<Span>,
     pub judged_exit: Option<Exit>,
     /// The other voters that are on trial, or whose agents do not say whether they are.
     pub holds: BTreeMap<MemberId, Hold>,
