@@ -7,7 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, stream};
 use rustix::fs::{StatVfs, statvfs};
+use tokio::io::AsyncReadExt;
+
+/// How much of a large file is held in memory at a time.
+pub const PIECE: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
@@ -125,6 +131,23 @@ pub fn entries(directory: &Path) -> Result<Vec<PathBuf>, DiskError> {
     }
     paths.sort();
     Ok(paths)
+}
+
+/// Up to `limit` bytes, from the file's current position. The path is only for errors.
+pub fn pieces(
+    file: File,
+    path: &Path,
+    limit: u64,
+) -> impl Stream<Item = Result<Bytes, DiskError>> + use<> {
+    let file = tokio::fs::File::from_std(file).take(limit);
+    stream::try_unfold((file, path.to_owned()), async |(mut file, path)| {
+        let mut piece = BytesMut::with_capacity(PIECE);
+        let length = file.read_buf(&mut piece).await.at("read", &path)?;
+        if length == 0 {
+            return Ok(None);
+        }
+        Ok(Some((piece.freeze(), (file, path))))
+    })
 }
 
 /// The file system that a path is on, or would be on once it is created.

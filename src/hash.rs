@@ -11,6 +11,11 @@ pub fn short(digest: Digest) -> Token {
     Token(u64::from_be_bytes(first))
 }
 
+pub fn hex(digest: Digest) -> String {
+    let bytes = digest.as_ref().iter();
+    bytes.map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Hashes a value's JSON, which comes out the same in every release.
 pub fn of_json(value: &impl serde::Serialize) -> Token {
     let json = serde_json::to_vec(value).unwrap_or_default();

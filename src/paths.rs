@@ -102,6 +102,15 @@ impl Paths {
         self.root.join("proc/cmdline")
     }
 
+    pub fn uptime(&self) -> PathBuf {
+        self.root.join("proc/uptime")
+    }
+
+    /// Where the image's initrd links the boot disk's partitions, and the watchdog of a trial.
+    pub fn boot_devices(&self) -> PathBuf {
+        self.root.join("dev/quorumd")
+    }
+
     /// The firmware's facts about the machine.
     pub fn dmi(&self) -> PathBuf {
         self.root.join("sys/class/dmi/id")

@@ -57,6 +57,12 @@ pub struct Status {
     /// The stores that snapshots are scheduled for.
     #[serde(default)]
     pub snapshots: BTreeMap<SnapshotStore, StoreStatus>,
+    /// The machine's operating system images. `None` unless it is upgraded in place.
+    #[serde(default)]
+    pub slots: Option<SlotsStatus>,
+    /// Why it is not.
+    #[serde(default)]
+    pub no_slots: Option<String>,
     /// How long ago the agent saw all this, in whole seconds, as of the moment that it was asked.
     #[serde(default)]
     pub view_age_seconds: u64,
@@ -88,6 +94,47 @@ pub struct StoreStatus {
 impl fmt::Display for SnapshotStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SlotsStatus {
+    /// The name of the slot that runs.
+    pub slot: String,
+    pub running: ImageStatus,
+    pub idle: Option<ImageStatus>,
+    /// The next boot is the idle slot's trial.
+    pub armed: bool,
+    /// The running slot has yet to become the good one.
+    pub on_trial: bool,
+    /// Stands until the idle slot is written or tried again.
+    pub fell_back: Option<FellBack>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ImageStatus {
+    pub id: Token,
+    pub version: String,
+    pub etcd_version: String,
+}
+
+/// The idle slot's image has failed its trial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FellBack {
+    /// `None` if the slot is too damaged to say.
+    pub image: Option<Token>,
+    pub reason: String,
+}
+
+impl fmt::Display for FellBack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.image {
+            Some(image) => write!(f, "the node fell back from the image {image}")?,
+            None => f.write_str("the node fell back from its other slot")?,
+        }
+        write!(f, ": {}", self.reason)
     }
 }
 
@@ -164,6 +211,8 @@ impl Status {
             supersedes: Vec::new(),
             holdings: Vec::new(),
             snapshots: BTreeMap::new(),
+            slots: None,
+            no_slots: None,
             view_age_seconds: 0,
             storage: Storage::default(),
         }

@@ -59,6 +59,7 @@ impl ChangeLog {
             phase: status.phase,
             blocker: status.blocker.clone(),
             etcd_runs: status.etcd_running,
+            is_image_on_trial: status.slots.as_ref().is_some_and(|slots| slots.on_trial),
         };
         if self.announced.as_ref() != Some(&state) {
             self.announced = Some(state.clone());

@@ -17,6 +17,7 @@ use crate::{
     etcd::{SpawnError, Spawned},
     model::{Blocker, Code, Moment, Staging, Token},
     plan::Step,
+    slots::SlotError,
 };
 
 /// A disk that has been silent for this long is no longer merely slow.
@@ -32,6 +33,7 @@ pub enum Effect {
     Stored(Result<Box<Store>, DiskError>),
     Started(Result<Box<Spawned>, SpawnError>),
     Moved(Result<(), DiskError>),
+    Slots(Result<(), SlotError>),
 }
 
 /// A look counts only if none of this has changed since it began. The data of an etcd that has
@@ -86,6 +88,7 @@ impl Agent {
                 }
                 self.network.probes.forget_own();
             }
+            Effect::Slots(result) => result.map_err(StepError::disk)?,
             Effect::Moved(result) => {
                 result.map_err(StepError::disk)?;
                 if matches!(step, Step::DiscardData(_)) {

@@ -16,7 +16,7 @@ use crate::{
     model::{
         Blocker, CLIENT_PORT, ClusterId, Code, Launch, Operation, Permit, Revision, Stored, Url,
     },
-    plan::{Call, CallError, Start, Step},
+    plan::{Call, CallError, SlotStep, Start, Step},
     random,
 };
 
@@ -62,6 +62,7 @@ impl Agent {
                     actor: random::token(),
                 });
             }
+            Step::Slot(change) => self.change_slots(step, change.clone()),
             &Step::DiscardData(reason) => {
                 self.move_data(step, move |data_dir| data_dir.discard(reason))
             }
@@ -92,6 +93,14 @@ impl Agent {
         let data_dir = DataDir::new(&self.machine.paths);
         let work = move || Effect::Moved(work(&data_dir));
         self.disk_step = Some(DiskStep::begin(step, work));
+    }
+
+    fn change_slots(&mut self, step: &Step, change: SlotStep) {
+        // The planner has no such step for a machine without slots.
+        if let Ok(disk) = self.machine.boot_disk.clone() {
+            let work = move || Effect::Slots(disk.carry_out(&change));
+            self.disk_step = Some(DiskStep::begin(step, work));
+        }
     }
 
     async fn call(&mut self, via: IpAddr, call: &Call) -> Result<(), StepError> {

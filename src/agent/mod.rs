@@ -66,6 +66,7 @@ use crate::{
     paths::Paths,
     plan::{Answer, Outlook, Plan, Planner},
     random,
+    slots::MaybeBootDisk,
 };
 
 /// What is fixed about the machine for as long as the agent runs.
@@ -76,6 +77,7 @@ pub struct Machine {
     pub etcd: PathBuf,
     /// The agent writes systemd's network files.
     pub manages_network: bool,
+    pub boot_disk: MaybeBootDisk,
 }
 
 pub struct Agent {

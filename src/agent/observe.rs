@@ -36,6 +36,7 @@ impl Agent {
     fn observe_local(&self, refreshed: &Refreshed, sight: &Sight) -> Local {
         let config = &self.settings.config;
         let etcd = &self.etcd;
+        let boot_disk = self.machine.boot_disk.as_ref().ok();
 
         let disk_fault = self.disk_hang().or(sight.disk_fault.clone());
         Local {
@@ -69,6 +70,7 @@ impl Agent {
             committed: sight.committed,
             staged: sight.staged.clone(),
             staging: self.staging(),
+            slots: boot_disk.map(|disk| disk.observe(refreshed.now)),
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     disk::{self, Owner},
     model::{Blocker, CLIENT_PORT, Member, Moment, Observation, Origin, Phase},
     plan::{Outlook, Plan},
+    slots::{MaybeBootDisk, NoSlots},
     status::{Endpoint, MemberHealth, Status, StoreStatus},
 };
 
@@ -53,6 +54,7 @@ impl Agent {
         let installed = self.etcd.installed();
         let launch = self.etcd.process.launch();
         let running_version = launch.and_then(|launch| launch.setup.version);
+        let boot_disk = self.machine.boot_disk.as_ref();
         let cluster_blocker = outlook.cluster_blocker.clone();
         Status {
             phase: plan.phase,
@@ -80,6 +82,8 @@ impl Agent {
             supersedes: outlook.supersedes.clone(),
             holdings: outlook.holdings.clone(),
             snapshots: self.inputs.snapshots.borrow().clone(),
+            slots: boot_disk.ok().map(|disk| disk.status()),
+            no_slots: boot_disk.err().map(ToString::to_string),
             view_age_seconds: 0,
             storage: outlook.storage,
         }
@@ -103,6 +107,7 @@ impl Agent {
         let config = &self.settings.config;
         let mut warnings = self.outlook.warnings.clone();
         warnings.extend(self.store.warning());
+        warnings.extend(slots_warning(&self.machine.boot_disk));
         warnings.extend(self.offers.warning());
         warnings.extend(self.defragmenter.warning());
         // These look at the disk.
@@ -151,6 +156,14 @@ impl Agent {
                 }
             }
         }
+    }
+}
+
+fn slots_warning(boot_disk: &MaybeBootDisk) -> Option<String> {
+    match boot_disk {
+        Ok(disk) => Some(disk.status().fell_back?.to_string()),
+        Err(NoSlots::OtherSystem | NoSlots::Network) => None,
+        Err(reason @ (NoSlots::Layout1 | NoSlots::Unreadable(_))) => Some(reason.to_string()),
     }
 }
 

@@ -164,6 +164,7 @@ impl Agent {
                 return false;
             }
             Review::Undecided => Err(ApplyError::VotersUnheard),
+            Review::AfterTrial => Err(ApplyError::ImageOnTrial),
             Review::Refused(reason) => Err(ApplyError::Refused { reason }),
             Review::Accepted { restarts_etcd } => {
                 self.store_accepted(&applied.new, restarts_etcd).await
@@ -243,7 +244,7 @@ impl Agent {
             Review::Refused(reason) => {
                 self.offers.reload_error = Some(ReloadError::NotYetSafe { reason });
             }
-            Review::Undecided => {}
+            Review::Undecided | Review::AfterTrial => {}
         }
         self.offers.reloaded = Some(reloaded);
         false

@@ -45,7 +45,11 @@ impl PendingRequest {
     pub fn is_abandoned_pause(&self) -> bool {
         let is_pause = matches!(
             self.request.operation,
-            Operation::Defragment | Operation::Reboot | Operation::Pause(_) | Operation::Fence(_)
+            Operation::Defragment
+                | Operation::Reboot
+                | Operation::BootIdle(_)
+                | Operation::Pause(_)
+                | Operation::Fence(_)
         );
         is_pause && self.reply.is_closed()
     }

@@ -14,10 +14,7 @@ use crate::{
     paths::Paths,
 };
 
-/// The newest format that this release reads. It is written only while the member is fenced: a
-/// release that knows no fence then refuses the state, and so starts no etcd.
-const FORMAT: u32 = 2;
-const FORMAT_WITHOUT_FENCE: u32 = 1;
+const FORMAT: u32 = Stored::NEWEST_FORMAT;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -117,12 +114,8 @@ impl Store {
             fs::hard_link(&self.path, &kept).ok();
         }
 
-        let format = match stored.role.fence() {
-            Some(_) => FORMAT,
-            None => FORMAT_WITHOUT_FENCE,
-        };
         let versioned = Versioned {
-            format,
+            format: stored.format(),
             content: &stored,
         };
         let json = serde_json::to_vec_pretty(&versioned)

@@ -6,12 +6,11 @@ use std::{
     path::Path,
 };
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::time::timeout;
+use futures_util::{StreamExt, TryStreamExt};
 use tonic::Status;
 
 use super::{
-    limits::{REQUEST_TIMEOUT, count_snapshot_upload},
+    limits::{count_snapshot_upload, unless_stalled},
     messages::Messages,
     method::Call,
     node::Node,
@@ -114,20 +113,11 @@ async fn list_objects(node: &Node, s3: &S3) -> Result<Vec<Stored>, BackupError> 
 /// Keeps a snapshot for the recovery that is asked for next. The recovery checks it.
 pub async fn receive(call: Call, upload: Messages<Data>) -> Result<EtcdRecoverResponse, Status> {
     let _permit = count_snapshot_upload()?;
-    save_upload(unless_stalled(upload), &call.node.machine.paths.upload()).await?;
+    let pieces = unless_stalled(upload).map_ok(|data| data.bytes.into());
+    save_upload(pieces.err_into().boxed(), &call.node.machine.paths.upload()).await?;
     Ok(EtcdRecoverResponse {
         messages: vec![EtcdRecover {}],
     })
-}
-
-fn unless_stalled(upload: Messages<Data>) -> ByteStream {
-    let pieces = stream::try_unfold(upload, async |mut upload| {
-        let Ok(piece) = timeout(REQUEST_TIMEOUT, upload.try_next()).await else {
-            return Err(Status::deadline_exceeded("the upload stalled for 30 s"));
-        };
-        Ok(piece?.map(|data| (data.bytes.into(), upload)))
-    });
-    pieces.err_into().boxed()
 }
 
 async fn save_upload(pieces: ByteStream, path: &Path) -> Result<(), BackupError> {

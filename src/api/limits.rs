@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
 };
 use tonic::Status;
 
+use super::messages::Messages;
 use crate::errand;
 
 pub const MAX_REQUEST: usize = 64 << 10;
-/// For each message of a snapshot that is uploaded.
+/// For each message of a snapshot or a bundle that is uploaded.
 pub const MAX_PIECE: usize = 1 << 20;
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a caller may leave a stream's data unread.
@@ -67,6 +69,16 @@ pub fn count_snapshot_upload() -> Result<Permit, Status> {
     SNAPSHOT_UPLOADS
         .try_acquire()
         .map_err(|_| Status::resource_exhausted("another snapshot is being uploaded"))
+}
+
+pub fn unless_stalled<T: Send + 'static>(upload: Messages<T>) -> Messages<T> {
+    let pieces = stream::try_unfold(upload, async |mut upload| {
+        let Ok(piece) = timeout(REQUEST_TIMEOUT, upload.try_next()).await else {
+            return Err(Status::deadline_exceeded("the upload stalled for 30 s"));
+        };
+        Ok(piece?.map(|piece| (piece, upload)))
+    });
+    pieces.boxed()
 }
 
 fn busy() -> Status {

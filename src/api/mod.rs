@@ -19,6 +19,7 @@ mod table;
 mod talos;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 pub use listen::serve;
 pub use node::{Machine, Node, View};

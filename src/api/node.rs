@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tonic::Status;
 
 use super::outcome::outcome;
@@ -17,6 +17,7 @@ use crate::{
     paths::Paths,
     pki::Credentials,
     ring::Ring,
+    slots::MaybeBootDisk,
     status,
 };
 
@@ -27,6 +28,8 @@ pub struct Node {
     pub commands: Commands,
     pub callers: Callers,
     pub wake: Wake,
+    /// Held during `talosctl upgrade`, which would take any sign of readiness for its end.
+    pub talos_upgrade: Mutex<()>,
 }
 
 /// What stays the same while the agent runs.
@@ -35,6 +38,7 @@ pub struct Machine {
     pub cloud: Arc<Cloud>,
     /// The agent was started with `--owns-machine`.
     pub is_owned: bool,
+    pub boot_disk: MaybeBootDisk,
     pub started: SystemTime,
 }
 

@@ -5,7 +5,9 @@ use tonic::Status;
 use crate::{
     agent::channels::{ApplyError, Stopping},
     backup::BackupError,
+    bundle::BundleError,
     plan::Answer,
+    slots::SlotError,
     text::printable,
 };
 
@@ -36,6 +38,18 @@ impl From<BackupError> for Status {
     }
 }
 
+impl From<SlotError> for Status {
+    fn from(error: SlotError) -> Status {
+        Status::failed_precondition(printable(&error.to_string()))
+    }
+}
+
+impl From<BundleError> for Status {
+    fn from(error: BundleError) -> Status {
+        SlotError::from(error).into()
+    }
+}
+
 impl From<ApplyError> for Status {
     fn from(error: ApplyError) -> Status {
         let message = error.to_string();
@@ -47,9 +61,10 @@ impl From<ApplyError> for Status {
             | ApplyError::Flags { .. }
             | ApplyError::Install(_) => Status::invalid_argument(printable(&message)),
             ApplyError::Closed => Status::permission_denied(message),
-            ApplyError::Disk(_) | ApplyError::DiskHangs | ApplyError::StoreHangs => {
-                Status::unavailable(message)
-            }
+            ApplyError::ImageOnTrial
+            | ApplyError::Disk(_)
+            | ApplyError::DiskHangs
+            | ApplyError::StoreHangs => Status::unavailable(message),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{
     method::{Method, Traffic, download, unary, upload},
     own,
     talos::{clock, config, etcd, events, health, kernel, logs, machine, member, resources},
+    upgrade,
 };
 use crate::{
     pki::NODE_ROLE,
@@ -51,7 +52,12 @@ fn methods() -> Vec<Method> {
         download(Agent::SNAPSHOT, BACKUPS, backup::send).on_disk(),
         unary(Agent::LIST_SNAPSHOTS, BACKUPS, backup::list).on_disk(),
         unary(Agent::RECOVER, ADMINS, backup::recover).on_disk(),
+        unary(Agent::CHECK_BUNDLE, ADMINS, upgrade::check).on_disk(),
+        upload(Agent::WRITE_SLOT, ADMINS, upgrade::write).on_disk(),
+        unary(Agent::BOOT_SLOT, ADMINS, upgrade::boot),
         // Talos's commands that the planner decides.
+        unary(Talos::UPGRADE, ADMINS, upgrade::talos_upgrade).on_disk(),
+        unary(Talos::ROLLBACK, ADMINS, upgrade::talos_rollback).on_disk(),
         unary(Talos::BOOTSTRAP, ADMINS, member::bootstrap),
         unary(Talos::ETCD_LEAVE_CLUSTER, ADMINS, member::leave),
         unary(Talos::ETCD_REMOVE_MEMBER_BY_ID, ADMINS, member::remove),

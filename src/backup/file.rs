@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bytes::BytesMut;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::{BackupError, ByteStream};
 use crate::disk::{self, At};
 
-pub(super) const PIECE: usize = 256 << 10;
+pub(super) use crate::disk::PIECE;
+
 /// Frequent syncs keep one large flush from stalling etcd's own, and make the free space a true
 /// figure.
 const SYNC_EVERY: u64 = 16 << 20;
@@ -21,16 +21,7 @@ pub(super) const DRAFT_SUFFIX: &str = "part";
 
 /// Up to `limit` bytes, from the file's current position. The path is only for errors.
 pub fn pieces(file: fs::File, path: &Path, limit: u64) -> ByteStream {
-    let file = tokio::fs::File::from_std(file).take(limit);
-    stream::try_unfold((file, path.to_owned()), async |(mut file, path)| {
-        let mut piece = BytesMut::with_capacity(PIECE);
-        let length = file.read_buf(&mut piece).await.at("read", &path)?;
-        if length == 0 {
-            return Ok(None);
-        }
-        Ok(Some((piece.freeze(), (file, path))))
-    })
-    .boxed()
+    disk::pieces(file, path, limit).err_into().boxed()
 }
 
 /// A file that is being written. It is deleted on drop, unless it has been renamed.

@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 use super::{
     apply, generate, health, recover, remote::Remote, rotate, snapshot, start, status, support,
+    upgrade,
 };
 use crate::platform;
 
@@ -42,6 +43,12 @@ pub enum Command {
     Apply(apply::Options),
     /// Replace a CA on every node
     RotateCa(rotate::Options),
+    /// Move every node to the image in a bundle, one at a time, and stop at one that falls back
+    Upgrade(upgrade::Options),
+    /// Sign a bundle, so that nodes that trust the key take it
+    Sign(upgrade::SignOptions),
+    /// In a rescue system: give a disk of layout 1 its two slots, and keep its state
+    Convert(upgrade::ConvertOptions),
     /// Found a cluster of one, and return when it serves
     Bootstrap,
     /// Leave the cluster, delete this member's data, and stay out until a reset or `rejoin`
@@ -80,6 +87,8 @@ pub enum Generated {
     Talosconfig(generate::AdminOptions),
     /// Write ca.crt, client.crt and client.key for an etcd client on another machine
     ClientCert(generate::ClientOptions),
+    /// Write a private key for signing bundles, and print its public key for upgrades.trustedKeys
+    SigningKey { file: PathBuf },
     /// Print user data that points to a config, with that config's SHA-256
     UserData {
         /// The config, exactly as it will be served

@@ -4,6 +4,7 @@ use std::{io, path::PathBuf, time::Duration};
 
 use crate::{
     backup::BackupError,
+    bundle::BundleError,
     config::Problem,
     daemon::StartError,
     disk::DiskError,
@@ -12,6 +13,7 @@ use crate::{
     net::Host,
     pki::PkiError,
     platform::UserDataError,
+    slots::ConvertError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +91,14 @@ pub enum CliError {
     Prompt(io::Error),
     #[error("nothing was changed; --yes goes ahead")]
     NotConfirmed,
+
+    // `sign` and `convert`.
+    #[error("{}: {cause}", path.display())]
+    SigningKey { path: PathBuf, cause: PkiError },
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Convert(#[from] ConvertError),
 
     // `support`.
     #[error("{} exists; --force overwrites a plain file", .0.display())]

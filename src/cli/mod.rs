@@ -20,6 +20,7 @@ mod snapshot;
 mod start;
 mod status;
 mod support;
+mod upgrade;
 mod values;
 
 use std::{process::ExitCode, time::Duration};
@@ -36,7 +37,7 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let prints_first = matches!(
         arguments.command,
-        Command::Recover(_) | Command::Apply(_) | Command::RotateCa(_)
+        Command::Recover(_) | Command::Apply(_) | Command::RotateCa(_) | Command::Upgrade(_)
     );
 
     let Err(error) = run_to_end(arguments) else {
@@ -74,6 +75,9 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
         Command::Health(options) => health::run(targets()?.fleet(), &options).await,
         Command::Apply(options) => apply::run(targets()?.fleet(), &options).await,
         Command::RotateCa(options) => rotate::run(targets()?, &options).await,
+        Command::Upgrade(options) => upgrade::run(targets()?.fleet(), &options).await,
+        Command::Sign(options) => upgrade::sign(&options).await,
+        Command::Convert(options) => upgrade::convert(&options),
         Command::Bootstrap => {
             let agent = targets()?.connect_to_one().await?;
             say(&agent.bootstrap().await?.message)
@@ -105,6 +109,7 @@ fn dispatch_gen(generated: Generated) -> Result<(), CliError> {
         Generated::Config(options) => generate::cluster_config(&options),
         Generated::Talosconfig(options) => generate::talosconfig(&options),
         Generated::ClientCert(options) => generate::client_certificate(&options),
+        Generated::SigningKey { file } => upgrade::generate_key(&file),
         Generated::UserData { file, config_url } => generate::print_pointer(&file, &config_url),
         Generated::Manual { folder } => manual::write(Arguments::command(), &folder),
     }

@@ -7,7 +7,7 @@ use super::error::CliError;
 use crate::{
     model::{Blocker, Phase, listed},
     plan::LogPosition,
-    status::{MemberHealth, Status},
+    status::{ImageStatus, MemberHealth, Status},
     text::printable,
 };
 
@@ -61,6 +61,13 @@ fn facts(status: &Status) -> Vec<Fact> {
     }
     if let Some(etcd) = etcd_state(status) {
         facts.push(fact("etcd", etcd));
+    }
+    if let Some(slots) = &status.slots {
+        let ImageStatus { id, version, .. } = &slots.running;
+        facts.push(fact(
+            "image",
+            format!("{id} ({version}), slot {}", slots.slot),
+        ));
     }
     for (store, store_status) in &status.snapshots {
         if let Some(name) = &store_status.newest {

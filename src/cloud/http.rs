@@ -2,6 +2,8 @@
 
 use std::{error::Error, net::SocketAddr, path::Path, time::Duration};
 
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use reqwest::{
     Certificate, Client, ClientBuilder, Method, Proxy, RequestBuilder, Response, StatusCode, Url,
     redirect::Policy,
@@ -29,6 +31,8 @@ pub enum Service<'a> {
     Api(&'a Outbound),
     /// A server that holds a config. It may redirect, but never from HTTPS to HTTP.
     Download(&'a Outbound),
+    /// The same for a file that may take any time, as long as it keeps coming.
+    LargeDownload(&'a Outbound),
 }
 
 /// A request that is ready to be sent.
@@ -62,7 +66,9 @@ pub fn request_through(
     };
     // A path or a query may be a secret.
     let mut place = url.origin().ascii_serialization();
-    if let Service::Api(outbound) | Service::Download(outbound) = service {
+    if let Service::Api(outbound) | Service::Download(outbound) | Service::LargeDownload(outbound) =
+        service
+    {
         place += &through_proxy(outbound, &url);
     }
 
@@ -90,6 +96,9 @@ fn client_builder(service: Service, url: &Url) -> reqwest::Result<ClientBuilder>
         Service::Download(outbound) => outbound_builder(outbound, url, &[])?
             .redirect(Policy::limited(5))
             .timeout(Duration::from_secs(60)),
+        Service::LargeDownload(outbound) => outbound_builder(outbound, url, &[])?
+            .redirect(Policy::limited(5))
+            .read_timeout(Duration::from_secs(60)),
     })
 }
 
@@ -151,6 +160,20 @@ impl Exchange {
             request: change(self.request),
             ..self
         }
+    }
+
+    /// The body of a 200, as it comes.
+    pub async fn stream(self) -> Result<impl Stream<Item = Result<Bytes, CloudError>>, CloudError> {
+        let Exchange { request, place } = self;
+        let response = request.send().await;
+        let response = response.map_err(|error| failed(&place, error))?;
+        let status = response.status();
+        if status != StatusCode::OK {
+            let kind = CloudErrorKind::Status { status, code: None };
+            return Err(CloudError::new(&place, kind));
+        }
+        let body = response.bytes_stream();
+        Ok(body.map_err(move |error| failed(&place, error)))
     }
 
     /// A body that breaks off is an error, whatever the status.

@@ -225,6 +225,7 @@ impl Config {
                 disarm: quorum.upkeep.disarm,
             },
             soak: quorum.rollout.soak,
+            boot_timeout: quorum.upgrades.boot_timeout,
         }
     }
 

@@ -25,6 +25,7 @@ use crate::{
     paths::Paths,
     platform::{self, Platform},
     ring::Ring,
+    slots::{BootDisk, MaybeBootDisk, NoSlots},
     warnings::Warnings,
 };
 
@@ -52,6 +53,15 @@ pub struct InstallOptions {
 
 /// Runs until a signal stops it, or an operator takes the machine down.
 pub async fn run(options: Options) -> Result<(), StartError> {
+    let boot_disk = BootDisk::open(&options.paths);
+    let result = serve(options, boot_disk.clone()).await;
+    if let (Err(error), Ok(disk)) = (&result, boot_disk) {
+        disk.note_failure(&format!("its agent failed: {error}"));
+    }
+    result
+}
+
+async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartError> {
     let paths = options.paths;
     let mut signals = Signals::install().map_err(StartError::Signals)?;
     let warnings = Warnings::default();
@@ -64,6 +74,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
         platform: platform.clone(),
         owns_machine: options.power_switch.is_some(),
         manages_network: options.manages_network,
+        boot_disk: boot_disk.clone(),
     })?;
 
     // The loop takes parts of `daemon`. The rest keeps the lock and the API until this returns.
@@ -79,6 +90,7 @@ pub async fn run(options: Options) -> Result<(), StartError> {
                     cloud: platform.cloud.clone(),
                     etcd: options.etcd,
                     manages_network: options.manages_network,
+                    boot_disk,
                 },
                 inputs: daemon.inputs(),
                 outputs: daemon.outputs.clone(),
@@ -134,6 +146,7 @@ pub async fn install(options: InstallOptions) -> Result<(), StartError> {
         platform,
         owns_machine: false,
         manages_network: false,
+        boot_disk: Err(NoSlots::Network),
     })?;
     if let Outcome::Configured(_) = daemon.obtain_config(Purpose::Install, &mut signals).await? {
         // An operator's call has yet to get its answer.

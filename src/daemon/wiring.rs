@@ -12,7 +12,9 @@ use super::{
 use crate::{
     agent::{
         ConfigSource, Signals, Store,
-        channels::{Callers, Commands, Inbox, Inputs, Outputs, SnapshotStatuses, Wake},
+        channels::{
+            Callers, Commands, Event, EventKind, Inbox, Inputs, Outputs, SnapshotStatuses, Wake,
+        },
     },
     api,
     config::Config,
@@ -23,6 +25,7 @@ use crate::{
     paths::Paths,
     platform::Platform,
     ring::Ring,
+    slots::MaybeBootDisk,
     status::Status,
     tasks::{autoscaling::TerminationHook, metrics, networkd, snapshots::Scheduler, watchdog},
     warnings::Warnings,
@@ -36,6 +39,7 @@ pub struct Startup {
     pub platform: Arc<Platform>,
     pub owns_machine: bool,
     pub manages_network: bool,
+    pub boot_disk: MaybeBootDisk,
 }
 
 /// What exists with or without a config. Dropping it ends the API and the tasks, and gives up the
@@ -110,9 +114,27 @@ impl Daemon {
             api: JoinSet::new(),
             _lock: lock,
         };
-        daemon.start_api(commands, startup.log, startup.owns_machine)?;
+        daemon.announce_fall_back(&startup.boot_disk);
+        daemon.start_api(
+            commands,
+            startup.log,
+            startup.owns_machine,
+            startup.boot_disk,
+        )?;
         daemon.start_host_tasks(startup.manages_network);
         Ok(daemon)
+    }
+
+    /// talosctl would otherwise take the old slot's readiness for the success of its upgrade.
+    fn announce_fall_back(&self, boot_disk: &MaybeBootDisk) {
+        if let Ok(disk) = boot_disk
+            && let Some(fell_back) = disk.take_awaited_failure()
+        {
+            let account = fell_back.to_string();
+            self.outputs
+                .events
+                .push(Event::now(EventKind::FellBack { account }));
+        }
     }
 
     fn start_api(
@@ -120,6 +142,7 @@ impl Daemon {
         commands: Commands,
         log: Ring<String>,
         owns_machine: bool,
+        boot_disk: MaybeBootDisk,
     ) -> Result<(), StartError> {
         let outputs = &self.outputs;
         let node = api::Node {
@@ -127,6 +150,7 @@ impl Daemon {
                 paths: self.paths.clone(),
                 cloud: self.platform.cloud.clone(),
                 is_owned: owns_machine,
+                boot_disk,
                 started: SystemTime::now(),
             },
             view: api::View {
@@ -143,6 +167,7 @@ impl Daemon {
             commands,
             callers: self.callers.clone(),
             wake: self.wake.clone(),
+            talos_upgrade: Default::default(),
         };
         self.api = api::serve(node, outputs.server_tls.subscribe(), self.warnings.clone())?;
         Ok(())

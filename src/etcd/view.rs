@@ -84,6 +84,7 @@ impl Reader {
             leader: leader_in(&status),
             raft_index: status.raft_index,
             revision: Revision(header.revision),
+            release: Version::parse(&status.version).map(|version| version.release),
             cluster_release,
             storage_release: Release::of_cluster(&status.storage_version),
             is_downgrading: false,

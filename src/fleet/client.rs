@@ -1,13 +1,19 @@
 //! The calls that commands make to an agent.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, future::ready, time::Duration};
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming, metadata::errors::InvalidMetadataValue};
 
 use crate::{
+    bundle::{BundleError, Head, Pieces},
     config::{self, Config, Problem},
-    model::NodeId,
+    disk::PIECE,
+    model::{NodeId, Token},
     net::Host,
     rpc::{
         Channel, failure_of,
@@ -17,10 +23,11 @@ use crate::{
                 machine_service_client::MachineServiceClient,
             },
             quorumd::{
-                BootstrapRequest, ClosedPort, ConfigsRequest, FenceRequest, LeaveRequest,
-                ListSnapshotsRequest, Outcome, PauseRequest, RebootRequest, RecoverRequest,
-                RejoinRequest, ResumeRequest, SnapshotList, SnapshotPiece, SnapshotRequest,
-                StatusRequest, SupportFile, SupportRequest, agent_client::AgentClient,
+                BootSlotRequest, BootstrapRequest, BundleHead, BundlePiece, ClosedPort,
+                ConfigsRequest, FenceRequest, LeaveRequest, ListSnapshotsRequest, Outcome,
+                PauseRequest, RebootRequest, RecoverRequest, RejoinRequest, ResumeRequest,
+                SnapshotList, SnapshotPiece, SnapshotRequest, StatusRequest, SupportFile,
+                SupportRequest, agent_client::AgentClient,
             },
         },
     },
@@ -39,6 +46,8 @@ pub enum CallError {
     UnreadableStatus(#[from] serde_json::Error),
     #[error("the agent's config cannot be read: {0}")]
     UnreadableConfig(Problem),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
 }
 
 /// One agent's status.
@@ -59,6 +68,11 @@ pub enum Use {
 }
 
 impl CallError {
+    /// The agent has answered, and has done nothing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, CallError::Failed(status) if status.code() == tonic::Code::FailedPrecondition)
+    }
+
     pub fn is_for_lack_of_room(&self) -> bool {
         matches!(self, CallError::Failed(status) if status.code() == tonic::Code::ResourceExhausted)
     }
@@ -204,6 +218,37 @@ impl Connection {
         let mut machine = self.channel.client(MachineServiceClient::with_origin);
         reply(machine.etcd_recover(request).await)?;
         Ok(())
+    }
+
+    pub async fn check_bundle(&self, head: &Head) -> Result<Outcome, CallError> {
+        let request = self.addressed(BundleHead {
+            manifest: head.manifest.clone(),
+            signature: head.signature.clone(),
+        })?;
+        reply(self.agent().check_bundle(request).await)
+    }
+
+    /// If the bundle cannot be read, the node finds it cut short. The error then names the cause.
+    pub async fn write_slot(&self, pieces: Pieces) -> Result<Outcome, CallError> {
+        let (failures, mut failure) = mpsc::unbounded_channel();
+        let until_failure = pieces.scan(failures, |failures, piece| {
+            ready(piece.map_err(|error| failures.send(error)).ok())
+        });
+        let messages = until_failure.flat_map(|piece| {
+            let chunks = piece.chunks(PIECE).map(<[u8]>::to_vec);
+            stream::iter(Vec::from_iter(chunks.map(|bytes| BundlePiece { bytes })))
+        });
+        let request = self.addressed(messages.boxed())?;
+        let result = reply(self.agent().write_slot(request).await);
+        match failure.try_recv() {
+            Ok(error) => Err(error.into()),
+            Err(_) => result,
+        }
+    }
+
+    pub async fn boot_slot(&self, Token(image): Token) -> Result<Outcome, CallError> {
+        let request = self.addressed(BootSlotRequest { image })?;
+        reply(self.agent().boot_slot(request).await)
     }
 
     fn agent(&self) -> AgentClient<Channel> {

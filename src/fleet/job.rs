@@ -9,6 +9,7 @@ use super::{
     survey::{Fleet, Node, Survey},
     verdict::Verdict,
 };
+use crate::{bundle::BundleError, model::listed};
 
 pub(super) const POLL: Duration = Duration::from_millis(100);
 /// Longer than a node takes to answer any call that a job makes, bar a recovery.
@@ -60,12 +61,27 @@ pub enum JobError {
         "no node that answers is a voter. To make a cluster from the snapshot, leave out --replace-running"
     )]
     NoVoter,
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error("{node} cannot be upgraded in place: {reason}")]
+    NoSlots { node: String, reason: String },
+    #[error("{node} is back on its old image: {reason}")]
+    FellBack { node: String, reason: String },
+    #[error("{node} does not serve on the image, and has no way back: {reason}")]
+    NoWayBack { node: String, reason: String },
     /// Another error, and how the job leaves the nodes.
     #[error("{}. {state}", cause.to_string().trim_end_matches('.'))]
     Stopped { cause: Box<JobError>, state: String },
 }
 
 impl JobError {
+    pub(super) fn of_call(node: &Node, cause: CallError) -> JobError {
+        JobError::Call {
+            node: node.name().to_owned(),
+            cause: Box::new(cause),
+        }
+    }
+
     pub fn leaving(self, state: impl Into<String>) -> JobError {
         JobError::Stopped {
             cause: Box::new(self),
@@ -79,13 +95,9 @@ pub(super) async fn call<T>(
     node: &Node,
     call: impl Future<Output = Result<T, CallError>>,
 ) -> Result<T, JobError> {
-    let node = node.name().to_owned();
     match timeout(CALL_TIMEOUT, call).await {
-        Ok(result) => result.map_err(|cause| JobError::Call {
-            node,
-            cause: Box::new(cause),
-        }),
-        Err(_) => Err(JobError::Timeout(node)),
+        Ok(result) => result.map_err(|cause| JobError::of_call(node, cause)),
+        Err(_) => Err(JobError::Timeout(node.name().to_owned())),
     }
 }
 
@@ -102,6 +114,27 @@ pub(super) fn check_reached(survey: &Survey) -> Result<(), JobError> {
         }
     }
     Ok(())
+}
+
+/// Which nodes have the new config or image, for people.
+pub(super) fn who_has_what(survey: &Survey, thing: &str, has_it: impl Fn(&Node) -> bool) -> String {
+    let (with, without): (Vec<&Node>, Vec<&Node>) =
+        survey.nodes.iter().partition(|node| has_it(node));
+    let names = |nodes: Vec<&Node>| listed(nodes.into_iter().map(Node::name));
+    let groups = [
+        (format!("With the new {thing}"), names(with)),
+        (format!("With another {thing}"), names(without)),
+        (
+            "Not known".to_owned(),
+            listed(survey.silent.iter().map(|silent| silent.label())),
+        ),
+    ];
+    let sentences: Vec<String> = groups
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(what, names)| format!("{what}: {names}."))
+        .collect();
+    sentences.join(" ")
 }
 
 /// The nodes hear of each other's last steps a moment late. This waits for that, so that a check

@@ -11,6 +11,7 @@ pub mod rollback;
 pub mod rollout;
 pub mod rotation;
 mod survey;
+pub mod upgrade;
 mod verdict;
 
 pub use client::{CallError, Connection, Reply};

@@ -33,6 +33,7 @@ impl Verdict {
         }
 
         let mut notes: Vec<String> = others.iter().map(|silent| silent.explained()).collect();
+        notes.extend(different_images(survey));
         notes.extend(warnings(survey));
         let summary = match problems.first() {
             Some(problem) => format!("not healthy: {problem}"),
@@ -90,6 +91,12 @@ pub fn second_cluster<'a>(statuses: impl Iterator<Item = &'a Status>) -> Option<
 fn drift(survey: &Survey) -> Option<String> {
     let configs = disagreement(names_by(survey.statuses(), |status| status.config_hash))?;
     Some(format!("the nodes have different configs: {configs}"))
+}
+
+fn different_images(survey: &Survey) -> Option<String> {
+    let image_of = |status: &Status| Some(status.slots.as_ref()?.running.id);
+    let images = disagreement(names_by(survey.statuses(), image_of))?;
+    Some(format!("the nodes run different images: {images}"))
 }
 
 fn member_problem(node: &Node) -> Option<String> {

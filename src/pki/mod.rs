@@ -6,6 +6,7 @@ mod constraints;
 mod encoding;
 mod maintenance;
 mod signer;
+mod signing;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -14,6 +15,7 @@ mod verifier;
 pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
 pub use encoding::{certificates, fingerprint, organizations, private_key, signer_id, to_pem};
 pub use maintenance::open_server;
+pub use signing::{PublicKey, SigningKey};
 pub use tls::{Credentials, Identity};
 pub use verifier::InMaintenance;
 
@@ -33,6 +35,8 @@ pub enum PkiError {
     Key,
     #[error("the key is encrypted; decrypt it with `openssl pkey`")]
     EncryptedKey,
+    #[error("the key is not an Ed25519 key, such as `quorumd gen signing-key` makes")]
+    NotEd25519,
     #[error("the key does not belong to the certificate")]
     Mismatch,
     #[error("the certificate is not a CA's")]

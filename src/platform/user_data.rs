@@ -44,11 +44,7 @@ pub struct Pointer {
 
 /// In lower-case hex.
 pub fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes)
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    crate::hash::hex(digest(&SHA256, bytes))
 }
 
 /// Undoes base64 and then gzip, where they were used. A config always has a colon, so it is never

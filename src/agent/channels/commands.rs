@@ -64,6 +64,11 @@ pub enum ApplyError {
     Flags { refusal: String },
     #[error("this node is not in maintenance mode, so it takes a config only with credentials")]
     Closed,
+    #[error(
+        "this node's image is on trial, and the old one might not read this config. \
+         Try again once the trial is over"
+    )]
+    ImageOnTrial,
     #[error("the disk does not answer, so nothing was changed")]
     DiskHangs,
     #[error("the disk does not answer; if it stores the config later, the node takes it then")]

@@ -16,7 +16,10 @@ pub enum EventKind {
         phase: Phase,
         blocker: Option<Blocker>,
         etcd_runs: bool,
+        is_image_on_trial: bool,
     },
+    /// The trial boot that talosctl waits for has ended on the old slot.
+    FellBack { account: String },
     /// The machine is about to go down. `actor` names the call that asked for it.
     Stopping { actor: String },
 }

@@ -14,10 +14,11 @@ use crate::{
     api::{messages::Messages, method::Call, node::Node},
     model::{Blocker, Phase},
     rpc::proto::machine::{
-        self as pb, Empty, EventsRequest, MachineStatusEvent, ServiceEvent, ServiceEvents,
-        ServiceHealth, ServiceInfo, ServiceList, ServiceListResponse, ServiceStateEvent, TaskEvent,
-        Time,
+        self as pb, Empty, EventsRequest, MachineStatusEvent, SequenceEvent, ServiceEvent,
+        ServiceEvents, ServiceHealth, ServiceInfo, ServiceList, ServiceListResponse,
+        ServiceStateEvent, TaskEvent, Time,
         machine_status_event::{Condition, Stage, Status as Readiness},
+        sequence_event,
         service_state_event::Action,
     },
     text::printable,
@@ -42,6 +43,7 @@ fn etcd_service(node: &Node) -> ServiceInfo {
             phase,
             blocker,
             etcd_runs,
+            ..
         } = event.kind
         {
             events.push(ServiceEvent {
@@ -139,9 +141,13 @@ pub async fn follow(call: Call, request: EventsRequest) -> Result<Messages<pb::E
     let last_skipped = newest - tail_length(&past, &request, ids) as u64;
 
     let actor = request.with_actor_id;
+    let node = call.node.clone();
     let events = history
         .after(last_skipped)
-        .flat_map(move |(number, event)| stream::iter(translate(event.kind, &ids.of(number))))
+        .flat_map(move |(number, event)| {
+            let is_upgrading = node.talos_upgrade.try_lock().is_err();
+            stream::iter(translate(event.kind, &ids.of(number), is_upgrading))
+        })
         .filter(move |event| ready(actor.is_empty() || event.actor_id == actor));
     // talosctl takes the first message as the sign that it is subscribed.
     let greeting = stream::iter([pb::Event::default()]);
@@ -164,8 +170,18 @@ fn tail_length(past: &[(u64, Event)], request: &EventsRequest, ids: EventIds) ->
     count.min(past.len())
 }
 
-fn translate(kind: EventKind, id: &str) -> Vec<pb::Event> {
+fn translate(kind: EventKind, id: &str, is_upgrading: bool) -> Vec<pb::Event> {
     match kind {
+        EventKind::FellBack { account } => {
+            let sequence = SequenceEvent {
+                sequence: "upgrade".to_owned(),
+                error: Some(sequence_event::Error {
+                    message: printable(&account),
+                }),
+            };
+            // Once it has lost its connection, talosctl heeds only events that name no actor.
+            vec![wrap(id, "SequenceEvent", sequence)]
+        }
         EventKind::Stopping { actor } => {
             let task = TaskEvent {
                 task: LAST_TASK.to_owned(),
@@ -179,9 +195,10 @@ fn translate(kind: EventKind, id: &str) -> Vec<pb::Event> {
             phase,
             blocker,
             etcd_runs,
+            is_image_on_trial,
         } => {
             let service = service_event(phase, blocker.as_ref(), etcd_runs);
-            let machine = machine_event(phase, blocker.as_ref());
+            let machine = machine_event(phase, blocker.as_ref(), is_upgrading || is_image_on_trial);
             vec![
                 wrap(id, "ServiceStateEvent", service),
                 wrap(id, "MachineStatusEvent", machine),
@@ -218,10 +235,20 @@ fn service_event(phase: Phase, blocker: Option<&Blocker>, etcd_runs: bool) -> Se
     }
 }
 
-fn machine_event(phase: Phase, blocker: Option<&Blocker>) -> MachineStatusEvent {
-    let ready = blocker.is_none() || matches!(phase, Phase::Standby | Phase::Retired);
+fn machine_event(
+    phase: Phase,
+    blocker: Option<&Blocker>,
+    is_upgrading: bool,
+) -> MachineStatusEvent {
+    let is_at_rest = blocker.is_none() || matches!(phase, Phase::Standby | Phase::Retired);
     let mut unmet_conditions = Vec::new();
-    if !ready {
+    if is_upgrading {
+        unmet_conditions.push(Condition {
+            name: "upgrade".to_owned(),
+            reason: "the new image has yet to pass its trial".to_owned(),
+        });
+    }
+    if !is_at_rest {
         unmet_conditions.push(Condition {
             name: "etcd".to_owned(),
             reason: describe(phase, blocker),
@@ -234,7 +261,7 @@ fn machine_event(phase: Phase, blocker: Option<&Blocker>) -> MachineStatusEvent 
     MachineStatusEvent {
         stage: stage.into(),
         status: Some(Readiness {
-            ready,
+            ready: unmet_conditions.is_empty(),
             unmet_conditions,
         }),
     }

@@ -1,6 +1,6 @@
 //! Calls about the machine itself.
 
-use std::{env::consts::ARCH, fs, path::Path, sync::Arc, time::Duration};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 use tonic::Status;
@@ -12,6 +12,7 @@ use crate::{
         method::Call,
         node::Node,
     },
+    bundle::ARCHITECTURE,
     model::Operation,
     paths::BOOT_ID,
     random,
@@ -33,16 +34,11 @@ const TIME_TO_SUBSCRIBE: Duration = Duration::from_secs(2);
 const SECTOR: u64 = 512;
 
 pub async fn version(_: Call, _: Empty) -> Result<VersionResponse, Status> {
-    let arch = match ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    };
     let version = Version {
         version: Some(version::Build {
             tag: TAG.to_owned(),
             os: "linux".to_owned(),
-            arch: arch.to_owned(),
+            arch: ARCHITECTURE.to_owned(),
         }),
         platform: Some(version::Platform {
             name: "quorumd".to_owned(),

@@ -14,6 +14,7 @@ mod schema;
 mod snapshots;
 #[cfg(test)]
 mod tests;
+mod upgrades;
 
 use std::{
     collections::BTreeMap,
@@ -25,6 +26,7 @@ pub use discovery::{Aws, Discovery, Hcloud};
 pub use document::{is_ours, read};
 use serde::{Deserialize, Deserializer};
 pub use snapshots::{Addressing, Credentials, Encryption, S3, Snapshots};
+use upgrades::Upgrades;
 
 use super::{syntax, values};
 use crate::{
@@ -81,6 +83,9 @@ pub struct QuorumConfig {
 
     #[cfg_attr(test, schemars(with = "Option<Rollout>"))]
     pub rollout: Rollout,
+
+    #[cfg_attr(test, schemars(with = "Option<Upgrades>"))]
+    pub upgrades: Upgrades,
 
     #[cfg_attr(test, schemars(with = "Option<Metrics>"))]
     pub metrics: Metrics,

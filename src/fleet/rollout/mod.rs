@@ -55,23 +55,7 @@ pub fn is_done(survey: &Survey, tasks: &[Task]) -> bool {
 
 /// Which nodes have the new config, for people.
 pub fn who_has_what(survey: &Survey, has_it: impl Fn(&Node) -> bool) -> String {
-    let (with, without): (Vec<&Node>, Vec<&Node>) =
-        survey.nodes.iter().partition(|node| has_it(node));
-    let names = |nodes: Vec<&Node>| listed(nodes.into_iter().map(Node::name));
-    let groups = [
-        ("With the new config", names(with)),
-        ("With another config", names(without)),
-        (
-            "Not known",
-            listed(survey.silent.iter().map(|silent| silent.label())),
-        ),
-    ];
-    let sentences: Vec<String> = groups
-        .iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(what, names)| format!("{what}: {names}."))
-        .collect();
-    sentences.join(" ")
+    job::who_has_what(survey, "config", has_it)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
