@@ -2,9 +2,13 @@ FAULTS ?= 200
 SECONDS ?= 300
 # Most of a lab test is waiting for etcd's timers, so more run at once than there are cores.
 TEST_THREADS ?= 4
+# What the static binary, the packages and the image are built for: amd64 or arm64.
+ARCH ?= amd64
 # The folder with the etcd and etcdutl that go into the image.
-ETCD ?= target/tools/etcd-3.5
-TARGET := x86_64-unknown-linux-gnu
+ETCD ?= target/tools/etcd-3.5-$(ARCH)
+CPU_amd64 := x86_64
+CPU_arm64 := aarch64
+TARGET := $(or $(CPU_$(ARCH)),$(error ARCH is amd64 or arm64))-unknown-linux-gnu
 STATIC := target/$(TARGET)/release/quorumd
 
 .PHONY: build static dist dist-test tools test test-newer-etcd cloud-test demo chaos simulate mutants fuzz bench image image-test qemu
@@ -12,12 +16,11 @@ STATIC := target/$(TARGET)/release/quorumd
 build:
 	cargo build --locked --release --bin quorumd
 
-# Without --target, the flag would reach the procedural macros too, which cannot be static.
 static:
-	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --bin quorumd --target $(TARGET)
+	packaging/static $(TARGET)
 
 tools:
-	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft
+	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft grub-emu
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)
@@ -50,12 +53,17 @@ mutants:
 
 image: static
 	image/install-tools
-	$(if $(filter file,$(origin ETCD)),tests/fetch-tools etcd-3.5)
-	image/build $(STATIC) $(ETCD) target/image
+	$(if $(filter file,$(origin ETCD)),tests/fetch-tools etcd-3.5-$(ARCH))
+	image/build $(STATIC) $(ETCD) target/image $(ARCH)
+
+# With no CASES, image-test runs them all.
+has_case = $(and $(filter image-test,$@),$(filter $1,$(or $(CASES),$1)))
 
 image-test qemu: image
 	image/install-tools qemu
 	tests/fetch-tools etcd-3.5 talosctl
+	$(if $(call has_case,arm64),image/install-tools qemu-arm64 && $(MAKE) image ARCH=arm64)
+	$(if $(call has_case,convert),tests/build-released)
 	cargo build --locked --example $@
 	target/debug/examples/$@ $(STATIC) $(CASES)
 
