@@ -3,6 +3,7 @@
 mod addresses;
 mod applying;
 mod backups;
+mod bootloader;
 mod certificates;
 mod checks;
 mod clouds;
@@ -35,6 +36,7 @@ mod talos_machine;
 mod talos_resources;
 mod trials;
 mod unread;
+mod upgrades;
 mod upkeep;
 mod versions;
 mod watching;

@@ -32,6 +32,7 @@ pub struct Image {
 
 #[derive(Clone, Copy)]
 pub struct Hardware {
+    pub is_arm64: bool,
     pub is_uefi: bool,
     /// `virtio-blk`, `virtio-scsi`, `nvme` or `ahci`.
     pub disk: &'static str,
@@ -40,9 +41,17 @@ pub struct Hardware {
 
 impl Hardware {
     pub const VIRTIO: Hardware = Hardware {
+        is_arm64: false,
         is_uefi: false,
         disk: "virtio-blk",
         nic: "virtio-net-pci",
+    };
+    /// As on Hetzner's arm servers.
+    pub const ARM64: Hardware = Hardware {
+        is_arm64: true,
+        is_uefi: true,
+        disk: "virtio-scsi",
+        ..Hardware::VIRTIO
     };
 }
 
@@ -98,8 +107,13 @@ impl Image {
 
     /// One of the files that `make image` writes, by its ending.
     pub fn file(ending: &str) -> PathBuf {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("../../target/image/quorumd-amd64.{ending}"));
+        Image::file_for("amd64", ending)
+    }
+
+    fn file_for(architecture: &str, ending: &str) -> PathBuf {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!(
+            "../../target/image/quorumd-{architecture}.{ending}"
+        ));
         path.canonicalize()
             .expect("the image is missing: run `make image`")
     }
@@ -159,10 +173,15 @@ impl Guest {
     }
 
     pub fn write_image(&self) {
+        let architecture = if self.hardware.is_arm64 {
+            "arm64"
+        } else {
+            "amd64"
+        };
         run(Command::new("zstd")
             .args(["-d", "-q", "-f", "--sparse", "-o"])
             .arg(&self.disk)
-            .arg(Image::file("raw.zst")))
+            .arg(Image::file_for(architecture, "raw.zst")))
         .succeeds();
         self.resize(4);
     }
@@ -254,7 +273,25 @@ impl Guest {
     }
 
     pub fn start(&mut self) {
-        let Hardware { is_uefi, disk, nic } = self.hardware;
+        let Hardware {
+            is_arm64,
+            is_uefi,
+            disk,
+            nic,
+        } = self.hardware;
+        let (program, machine, firmware) = if is_arm64 {
+            (
+                "qemu-system-aarch64",
+                "virt -cpu neoverse-n1",
+                "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
+            )
+        } else {
+            (
+                "qemu-system-x86_64",
+                "q35 -vga std",
+                "/usr/share/ovmf/OVMF.fd",
+            )
+        };
         let number = self.number;
         let device = match disk {
             "virtio-scsi" => "-device virtio-scsi-pci -device scsi-hd",
@@ -266,7 +303,7 @@ impl Guest {
             format!("-netdev tap,id=nic{nic},ifname=g{number}{tap},script=no,downscript=no")
         });
         let words = format!(
-            "-machine q35,accel={} -m 1024 -nodefaults -display none -vga std -device pcie-root-port,id=late,chassis=1 \
+            "-machine accel={} -machine {machine} -m 1024 -nodefaults -display none -device pcie-root-port,id=late,chassis=1 \
              -drive file=g{number}.raw,format=raw,if=none,id=disk,cache=unsafe {device},drive=disk,bootindex=1 \
              {} -device {nic},netdev=nic1,mac={},romfile= -serial file:g{number}.log -serial unix:g{number}.shell,server,nowait \
              -qmp unix:g{number}.qmp,server,nowait",
@@ -274,17 +311,12 @@ impl Guest {
             taps.join(" "),
             mac(1, number),
         );
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let mut qemu = Command::new(program);
         qemu.current_dir(&self.lab.dir)
             .args(words.split_whitespace())
             .args(&self.arguments)
             .stdin(Stdio::null());
-        qemu.args(
-            is_uefi
-                .then_some(["-bios", "/usr/share/ovmf/OVMF.fd"])
-                .into_iter()
-                .flatten(),
-        );
+        qemu.args(is_uefi.then_some(["-bios", firmware]).into_iter().flatten());
         fs::write(self.path("log"), "").unwrap();
         self.qemu = Some(
             qemu.stderr(File::create(self.path("qemu.log")).unwrap())

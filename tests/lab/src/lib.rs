@@ -4,6 +4,8 @@
 //! The lab shares no code with quorumd. It judges a cluster by etcd's own JSON gateway.
 
 mod bare;
+mod bootloader;
+mod bundle;
 mod ca;
 mod clouds;
 mod cluster;
@@ -22,6 +24,7 @@ mod proxy;
 mod s3;
 mod sandbox;
 mod session;
+mod slotted;
 mod wait;
 mod watch;
 
@@ -37,6 +40,8 @@ use std::{
 };
 
 pub use bare::Bare;
+pub use bootloader::Partitions;
+pub use bundle::{Bundle, Signer};
 pub use ca::{Ca, Pair, ip_sans};
 pub use clouds::{Aws, Hetzner};
 pub use cluster::{Cluster, Writer, settle, try_settle};
@@ -55,6 +60,7 @@ pub use proxy::Proxy;
 pub use s3::S3;
 pub use sandbox::{outer_pid, program, test};
 pub use session::Session;
+pub use slotted::Slotted;
 pub use wait::{Checked, ensure, eventually, throughout, within};
 pub use watch::{Pulse, Watch};
 

@@ -1,6 +1,6 @@
 //! A state partition that was damaged while the machine was off.
 
-use std::{process::Command, slice};
+use std::{process::Command, slice, sync::Arc};
 
 use lab::{Guest, Hardware, Image, Lab, founding, run};
 use serde_json::json;
@@ -10,7 +10,7 @@ use crate::{config, settle};
 /// The state partition follows the root, which ends at 512 MiB.
 const STATE_AT: u64 = 512 << 20;
 
-pub fn state_is_mended_or_not_mounted(lab: &Lab, image: &Image) {
+pub fn state_is_mended_or_not_mounted(lab: &Arc<Lab>, image: &Image) {
     let mut guest = image.guest(8, Hardware::VIRTIO);
     guest.give_private_nic(2);
     guest.give_credential("quorumd.config", config(lab, &founding(&[8])));

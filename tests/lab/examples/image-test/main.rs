@@ -1,9 +1,13 @@
 //! Boots the image under software emulation: `make image-test`, or some of it with `CASES="forms
 //! pxe"`.
 
+mod boot;
+mod convert;
 mod damage;
 mod network;
 mod sealed;
+mod upgrades;
+mod variants;
 
 use std::{
     env,
@@ -20,7 +24,7 @@ use lab::{
 };
 use serde_json::json;
 
-const CASES: [&str; 7] = [
+const CASES: [&str; 13] = [
     "forms",
     "survives",
     "network",
@@ -28,7 +32,15 @@ const CASES: [&str; 7] = [
     "pxe",
     "maintenance",
     "clouds",
+    "fallback",
+    "upgrade",
+    "watchdog",
+    "convert",
+    "arm64",
+    "boot",
 ];
+
+type Case = fn(&Arc<Lab>, &Image);
 
 fn main() -> ExitCode {
     let given: Vec<String> = env::args().skip(2).collect();
@@ -37,7 +49,7 @@ fn main() -> ExitCode {
         "the cases are {CASES:?}"
     );
     let is_wanted = |case: &str| given.is_empty() || given.iter().any(|name| name == case);
-    lab::program(3600, |lab| {
+    lab::program(7200, |lab| {
         let image = Image::new(lab, "tcg");
         let started = Instant::now();
         let passed = |case: &str| println!("ok {case}, at {:.0?}", started.elapsed());
@@ -49,12 +61,27 @@ fn main() -> ExitCode {
                 passed("survives");
             }
         }
+        if is_wanted("fallback") || is_wanted("upgrade") {
+            let mut cluster = upgrades::Cluster::found(lab, &image);
+            if is_wanted("fallback") {
+                cluster.falls_back(lab);
+                passed("fallback");
+            }
+            if is_wanted("upgrade") {
+                cluster.upgrades(lab);
+                passed("upgrade");
+            }
+        }
         for (case, body) in [
-            ("network", network::forms_on_a_vlan as fn(&Lab, &Image)),
+            ("network", network::forms_on_a_vlan as Case),
             ("damage", damage::state_is_mended_or_not_mounted),
             ("pxe", pxe),
             ("maintenance", maintenance),
             ("clouds", clouds),
+            ("watchdog", upgrades::watchdog_ends_a_trial),
+            ("convert", convert::released_disk_gains_slots),
+            ("arm64", boot::arm64_serves),
+            ("boot", boot::against_a_bare_init),
         ] {
             if is_wanted(case) {
                 body(lab, &image);
@@ -125,9 +152,9 @@ fn forms(lab: &Lab, image: &Image) -> [Guest; 3] {
         image.guest(
             3,
             Hardware {
-                is_uefi: false,
                 disk: "ahci",
                 nic: "e1000e",
+                ..Hardware::VIRTIO
             },
         ),
     ];
@@ -232,7 +259,7 @@ fn survives(mut guests: [Guest; 3]) {
 
 /// Boots from the kernel and the initrd, with the config at a URL and the state on the disk that it
 /// names.
-fn pxe(lab: &Lab, image: &Image) {
+fn pxe(lab: &Arc<Lab>, image: &Image) {
     let mut guest = image.guest(4, Hardware::VIRTIO);
     let disk = File::create(&guest.disk).unwrap();
     disk.write_all_at(b"someone's data", 1024).unwrap();
@@ -287,7 +314,7 @@ fn pxe(lab: &Lab, image: &Image) {
 
 /// Boots with no config, then applies one with a static address on a bond and a VLAN, then resets
 /// the node.
-fn maintenance(lab: &Lab, image: &Image) {
+fn maintenance(lab: &Arc<Lab>, image: &Image) {
     let mut guest = image.guest(5, Hardware::VIRTIO);
     [2, 3]
         .into_iter()
@@ -351,22 +378,18 @@ fn maintenance(lab: &Lab, image: &Image) {
     );
 }
 
-/// Writes the platform and the URLs of its mocks into the kernel's command line on the guest's
-/// disk.
-fn set_platform(guest: &Guest, platform: &str, urls: &[(&str, String)]) {
+/// Writes the kernel's command line on the guest's disk.
+fn set_platform(guest: &Guest, platform: &str, arguments: impl IntoIterator<Item = String>) {
     let mut command = Command::new(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../../image/set-platform"
     ));
-    command.arg(&guest.disk).arg(platform).args(
-        urls.iter()
-            .map(|(name, url)| format!("quorumd.{name}={url}")),
-    );
+    command.arg(&guest.disk).arg(platform).args(arguments);
     run(&mut command).succeeds();
 }
 
 /// One boot for each cloud, with its metadata service a mock that the kernel's command line names.
-fn clouds(lab: &Lab, image: &Image) {
+fn clouds(lab: &Arc<Lab>, image: &Image) {
     let hetzner = Hetzner::start();
     let (aws, _imds) = Aws::metadata_only();
     let own_time = |quorum: &str| {
@@ -402,7 +425,10 @@ fn clouds(lab: &Lab, image: &Image) {
         .iter_mut()
         .zip([("hcloud", &Hetzner::urls()[..]), ("aws", &Aws::urls())])
     {
-        set_platform(guest, platform, urls);
+        let arguments = urls
+            .iter()
+            .map(|(name, url)| format!("quorumd.{name}={url}"));
+        set_platform(guest, platform, arguments);
         guest.give_private_nic(2);
         // AWS's time server is on a metadata address, which no guest may try, even on a network
         // with no way out.

@@ -1,6 +1,7 @@
 //! Real networkd, on the files that the agent merges from a platform's network and a config's.
 
 use lab::{Guest, Hardware, Image, Lab, ensure};
+use std::sync::Arc;
 
 /// The cluster is on VLAN 7, where the lab itself has no address.
 const SETTINGS: &str = r#"size: 3
@@ -60,7 +61,7 @@ addresses: [{address: 10.78.0.13/24}]
 routes: [{destination: 10.79.0.0/16, gateway: 10.78.0.254}]
 ";
 
-pub fn forms_on_a_vlan(lab: &Lab, image: &Image) {
+pub fn forms_on_a_vlan(lab: &Arc<Lab>, image: &Image) {
     let config = lab.config_text("advertisedSubnets: [10.78.0.0/24]", SETTINGS);
     let with_bond = config.replace("machine:\n", IN_CONFIG) + VLAN_IN_CONFIG;
     let told = [
