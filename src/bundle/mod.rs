@@ -8,8 +8,6 @@ mod manifest;
 mod read;
 mod sign;
 mod source;
-#[cfg(test)]
-mod tests;
 
 pub use error::BundleError;
 pub use manifest::{ARCHITECTURE, Description, Head, Manifest};

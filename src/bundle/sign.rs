@@ -27,7 +27,7 @@ pub async fn sign(path: &Path, key: &SigningKey) -> Result<Manifest, BundleError
 }
 
 /// A tar, up to where the slot's content begins.
-pub(super) fn archive_head(manifest: &[u8], signature: &[u8], size: u64) -> io::Result<Vec<u8>> {
+fn archive_head(manifest: &[u8], signature: &[u8], size: u64) -> io::Result<Vec<u8>> {
     let header = |size: u64| {
         let mut header = tar::Header::new_ustar();
         header.set_mode(0o644);

@@ -5,6 +5,8 @@
 
 mod boot_disk;
 mod convert;
+#[cfg(test)]
+mod convert_tests;
 mod environment;
 mod error;
 mod slot;

@@ -57,9 +57,9 @@ const FLOORS: &[(Event, u64)] = &[
     (Event::Rejoined, 8),
     (Event::FenceLifted, 90),
     (Event::RolledBack, 180),
-    (Event::ImagePassed, 1),
-    (Event::ImageRejected, 1),
-    (Event::WatchdogReset, 1),
+    (Event::ImagePassed, 280),
+    (Event::ImageRejected, 270),
+    (Event::WatchdogReset, 160),
 ];
 
 #[derive(Default)]

@@ -124,7 +124,11 @@ pub(super) fn way_back_after_start(context: &Context, running: Image, good: Imag
 pub(super) fn advanced_readiness(context: &Context) -> Option<Span> {
     context.image_on_trial()?;
     let is_ready = match context.stored.role {
-        Role::Member(_) => false,
+        // A founder is about to run etcd, and is judged by that.
+        Role::Member(_)
+        | Role::Fresh {
+            attempt: Some(_), ..
+        } => false,
         Role::Outsider { .. } => context
             .read()
             .is_some_and(|read| read.roster.voters().count() >= context.size_limit(read.roster)),
