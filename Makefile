@@ -68,7 +68,7 @@ image-test qemu: image
 	target/debug/examples/$@ $(STATIC) $(CASES)
 
 dist: static
-	packaging/dist $(STATIC) target/dist
+	packaging/dist $(STATIC) $(ARCH) target/dist
 
 dist-test: dist
 	tests/fetch-tools etcd-3.5

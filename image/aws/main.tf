@@ -39,7 +39,7 @@ variable "user_data_file" {
 }
 
 variable "instance_type" {
-  description = "An x86-64 Nitro type."
+  description = "A Nitro type of the AMI's architecture, such as m7g.large for arm64."
   type        = string
   default     = "m6i.large"
 }

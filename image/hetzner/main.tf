@@ -26,7 +26,7 @@ variable "user_data_file" {
 }
 
 variable "server_type" {
-  description = "An x86 type whose disk is at least as large as the snapshot's."
+  description = "A type of the snapshot's architecture, such as cax11 for arm64, whose disk is at least as large."
   type        = string
   default     = "cx23"
 }

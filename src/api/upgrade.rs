@@ -68,13 +68,12 @@ pub async fn talos_upgrade(call: Call, request: UpgradeRequest) -> Result<Upgrad
     })
 }
 
-/// The earlier image gets a trial too. During a trial, any reboot is the way back.
+/// The earlier image gets a trial too. During a trial, this ends that trial.
 pub async fn talos_rollback(call: Call, _: Empty) -> Result<RollbackResponse, Status> {
     let node = &call.node;
     let disk = boot_disk(node)?;
     if disk.status().on_trial {
-        disk.note_failure("an operator rolled it back");
-        node.operate(Operation::Reboot).await?;
+        node.operate(Operation::RejectImage).await?;
     } else {
         boot_idle(node, disk.previous()?).await?;
     }

@@ -73,7 +73,7 @@ pub async fn run(mut fleet: Fleet, options: &Options) -> Result<(), CliError> {
         ));
     }
 
-    let queue = upgrade::queue(&survey, image.id);
+    let queue = upgrade::queue(&survey, &image);
     say(&format!("The bundle holds {}.", described(&image)))?;
     if !queue.is_empty() {
         let names = listed(queue.iter().map(|node| node.name()));
@@ -88,7 +88,7 @@ pub async fn run(mut fleet: Fleet, options: &Options) -> Result<(), CliError> {
         progress: &mut JobLog::new(),
         survey,
         source: &options.bundle,
-        image: image.id,
+        image: &image,
     };
     upgrade.run().await?;
     say("Every node runs this image.")

@@ -1,9 +1,12 @@
 //! One etcd binary: its version, its hash, and how to run it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
-    os::unix::{fs::FileExt, process::CommandExt},
+    os::unix::{
+        fs::{FileExt, MetadataExt},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     sync::{Arc, OnceLock},
@@ -114,7 +117,8 @@ struct Content {
 }
 
 impl Binary {
-    /// Asks the binary for its version: as `user` if that works, and otherwise as the agent's own.
+    /// Unless its version is noted beside it, asks the binary: as `user` if that works, and
+    /// otherwise as the agent's own.
     pub(super) async fn inspect(
         path: &Path,
         mut user: Option<u32>,
@@ -122,7 +126,10 @@ impl Binary {
     ) -> Result<Binary, BinaryError> {
         let file = File::open(path).map_err(|error| BinaryError::read(path, error))?;
 
-        let mut answer = ask_version(path, user, access).await;
+        let mut answer = match noted_version(path, &file) {
+            Some(version) => Ok(version),
+            None => ask_version(path, user, access).await,
+        };
         // The user may not be mapped in this namespace, or may not be allowed to reach the binary.
         let has_failed = !matches!(answer, Ok(_) | Err(VersionError::Timeout));
         if has_failed && user.is_some() {
@@ -213,6 +220,18 @@ impl Binary {
     }
 }
 
+/// What an image's build found out, which saves a start of Go at each boot. The note holds the
+/// version, and the size and the time of the file that it is about.
+fn noted_version(path: &Path, binary: &File) -> Option<Version> {
+    let note = fs::read_to_string(path.with_added_extension("version")).ok()?;
+    let (version, stamp) = note.trim().split_once(' ')?;
+    let metadata = binary.metadata().ok()?;
+    if stamp != format!("{} {}", metadata.size(), metadata.mtime()) {
+        return None;
+    }
+    Version::parse(version)
+}
+
 fn hash_file(file: &File) -> io::Result<Token> {
     let mut context = Context::new(&SHA256);
     let mut buffer = vec![0; 64 << 10];
@@ -281,4 +300,25 @@ async fn ask_version(
     version.ok_or_else(|| VersionError::NotNamed {
         output: shortened(text.trim(), 200),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_noted_version_holds_only_for_the_file_that_it_is_about() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("etcd");
+        fs::write(&path, "it cannot be run").unwrap();
+        let metadata = fs::metadata(&path).unwrap();
+        let note = format!("3.5.7 {} {}\n", metadata.size(), metadata.mtime());
+        fs::write(folder.path().join("etcd.version"), note).unwrap();
+        let binary = Binary::inspect(&path, None, Access::ByPath).await.unwrap();
+        assert_eq!(binary.version.to_string(), "3.5.7");
+
+        fs::write(&path, "nor can its successor").unwrap();
+        let asked = Binary::inspect(&path, None, Access::ByPath).await;
+        assert!(matches!(asked, Err(BinaryError::AskVersion { .. })));
+    }
 }

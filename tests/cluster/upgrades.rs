@@ -77,11 +77,16 @@ impl<const N: usize> Fleet<N> {
         Slotted::run(&self.disks, &mut self.nodes, command.args(words.split(' '))).0
     }
 
-    /// For a reboot that no command waits for.
-    fn await_reboot(&mut self) {
+    /// For a reboot that no command waits for. It counts the boots of all hosts.
+    fn await_boots(&mut self, count: usize) {
         eventually("a host reboots", || {
-            ensure(!Slotted::tend(&self.disks, &mut self.nodes).is_empty(), ())
+            Slotted::tend(&self.disks, &mut self.nodes);
+            ensure(self.boots() == count, self.boots())
         });
+    }
+
+    fn boots(&self) -> usize {
+        self.disks.iter().map(Slotted::boots).sum()
     }
 
     fn images(&self) -> [u64; N] {
@@ -124,7 +129,7 @@ fn an_upgrade_stops_at_a_node_that_falls_back_and_goes_on_when_run_again() {
         let words = format!("upgrade {}", bundle.display());
         let operator = Operator::at(&fleet.nodes[0]);
         let mut job = operator.command(&words).spawn().unwrap();
-        fleet.await_reboot();
+        fleet.await_boots(fleet.boots() + 1);
         job.kill().and_then(|()| job.wait()).unwrap();
         assert_eq!(fleet.images().iter().filter(|id| **id == 5).count(), 1);
         let leader = eventually("a leader", || {
@@ -273,9 +278,7 @@ fn talosctl_upgrades_and_rolls_back_one_node_and_is_told_of_a_fall_back() {
 
         let boots = fleet.disks[0].boots();
         fleet.talosctl("rollback").succeeds();
-        if fleet.disks[0].boots() == boots {
-            fleet.await_reboot();
-        }
+        fleet.await_boots(boots + 1);
         fleet.is_whole();
         assert_eq!(fleet.images(), [1]);
         assert_eq!(fleet.disks[0].partitions.variable("good"), "a");
@@ -290,9 +293,7 @@ fn a_trial_takes_no_bundle_and_no_config_and_a_power_cut_ends_it() {
         let _server = Mock::start(8080, None, move |_| (200, bundle.clone()));
         let upgrade = format!("upgrade --wait=false --image http://{HUB}:8080/");
         fleet.talosctl(&upgrade).succeeds();
-        if fleet.disks[0].boots() == 1 {
-            fleet.await_reboot();
-        }
+        fleet.await_boots(2);
         fleet.nodes[0].finds_cluster("on-trial");
 
         let good_slot = fleet.disks[0].partitions.read("a");
@@ -304,6 +305,13 @@ fn a_trial_takes_no_bundle_and_no_config_and_a_power_cut_ends_it() {
 
         fleet.disks[0].reset(&mut fleet.nodes[0]);
         fleet.nodes[0].warns("gave no verdict");
+
+        fleet.talosctl(&upgrade).succeeds();
+        fleet.await_boots(4);
+        fleet.nodes[0].finds_cluster("on-trial");
+        fleet.talosctl("rollback").succeeds();
+        fleet.await_boots(5);
+        fleet.nodes[0].warns("an operator rolled it back");
         assert_eq!(fleet.images(), [1]);
         fleet.is_whole();
     });

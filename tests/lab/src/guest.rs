@@ -288,7 +288,8 @@ impl Guest {
         } else {
             (
                 "qemu-system-x86_64",
-                "q35 -vga std",
+                // Every server has these instructions. Without them, TLS takes most of a guest's time.
+                "q35 -vga std -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+aes,+pclmulqdq,+sha-ni",
                 "/usr/share/ovmf/OVMF.fd",
             )
         };

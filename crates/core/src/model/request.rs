@@ -36,6 +36,8 @@ pub enum Operation {
     CheckImage(Image),
     /// Reboot in the same way, and give the image in the idle slot its trial boot.
     BootIdle(Token),
+    /// Fail the trial of the running image, so that the machine goes back.
+    RejectImage,
     /// Make a new cluster that supersedes one whose quorum is lost.
     Recover(Recovery),
     /// Stop this node's voter, and keep its seat for so long.

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{context::Context, memory::Span, trial, versions};
-use crate::model::{Blocker, Boot, Code, Image, Member, Role, Setup, Stop, Token, listed};
+use crate::model::{
+    Blocker, Boot, ClusterId, Code, Image, Member, Role, Setup, Stop, Token, listed,
+};
 
 /// Before the watchdog's deadline: the time to stop etcd in a turn, and to shut down.
 const TIME_TO_GO_BACK: Duration = Duration::from_secs(30);
@@ -60,6 +62,9 @@ fn check_opens_data(context: &Context, image: &Image) -> Result<(), Objection> {
     if reads < has {
         return Err(Objection::State { reads, has });
     }
+    if context.stored.role.membership().is_none() {
+        return Ok(());
+    }
     versions::check_kept(context, &setup_of(image)).map_err(Objection::Etcd)
 }
 
@@ -108,7 +113,7 @@ pub(super) fn way_back_after_start(context: &Context, running: Image, good: Imag
         }
     }
     if unheard.is_empty() {
-        return WayBack::Closes;
+        return closing(context, own.cluster);
     }
     let message = format!(
         "etcd {} could end the way back to the old image, and nothing shows which etcd runs on {}",
@@ -117,6 +122,22 @@ pub(super) fn way_back_after_start(context: &Context, running: Image, good: Imag
     );
     let hint = "Check TCP port 2379 between the members. Otherwise this node goes back by itself.";
     WayBack::Unknown(Blocker::new(Code::OnTrial, message, hint))
+}
+
+/// The cluster's version ends the way back of every other member too. One that is on trial keeps its
+/// seat, which shows even if its agent has died.
+fn closing(context: &Context, cluster: ClusterId) -> WayBack {
+    let may_be_on_trial = |voter: &Member| match context.claimant(cluster, voter.id) {
+        Some(report) => report.trial.is_some(),
+        None => context.is_paused(voter.id),
+    };
+    match context.fellow_voters().find(|voter| may_be_on_trial(voter)) {
+        Some(voter) => {
+            let message = format!("this image's etcd would end the way back of {voter}");
+            WayBack::Unknown(Blocker::passing(Code::OnTrial, message))
+        }
+        None => WayBack::Closes,
+    }
 }
 
 /// For how long a node that has no member has done its job: it stands by for a full cluster or,

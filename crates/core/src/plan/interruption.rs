@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{
     check,
-    context::Context,
+    context::{Context, Read},
     decision::Decision,
     image, pause, refusal, restart,
     step::{Answer, Step},
@@ -106,26 +106,32 @@ fn stop_for_reboot(
     decision: Decision,
 ) -> Decision {
     let change = restart::routine(member);
-    let Some(read) = context.read() else {
-        return decision.wanting(change);
-    };
-    let is_seat_due = pause::takes_writes(context, read)
-        && pause::seat_kept_for(read, member, request).is_none()
-        && check::foresee(context, read.roster, &change).is_ok();
-    if !is_seat_due {
+    let may_stop = |read: Read| check::foresee(context, read.roster, &change).is_ok();
+    if !is_seat_due(context, request, member) || !context.read().is_some_and(may_stop) {
         return decision.wanting(change);
     }
+    Decision {
+        step: decision
+            .step
+            .or_else(|| keep_seat(context, request, member)),
+        want: None,
+        ..decision
+    }
+}
+
+pub(super) fn is_seat_due(context: &Context, request: Request, member: MemberId) -> bool {
+    context.read().is_some_and(|read| {
+        pause::takes_writes(context, read) && pause::seat_kept_for(read, member, request).is_none()
+    })
+}
+
+pub(super) fn keep_seat(context: &Context, request: Request, member: MemberId) -> Option<Step> {
     let length = match request.operation {
         // A trial that fails ends in a second reboot.
         Operation::BootIdle(_) => 2 * REBOOT_PAUSE + image::trial_length(context),
         _ => REBOOT_PAUSE,
     };
-    let keep_seat = || pause::keep_seat(context, member, request, length);
-    Decision {
-        step: decision.step.or_else(keep_seat),
-        want: None,
-        ..decision
-    }
+    pause::keep_seat(context, member, request, length)
 }
 
 pub(super) fn answer_reboot(

@@ -24,7 +24,7 @@ pub(super) fn pursue(context: &Context, decision: Decision) -> Decision {
         Operation::Defragment => interruption::pursue_defragment(context, decision),
         Operation::Reboot => interruption::pursue_reboot(context, request, decision),
         Operation::BootIdle(image) => upgrade::pursue(context, request, image, decision),
-        Operation::CheckImage(_) => decision,
+        Operation::CheckImage(_) | Operation::RejectImage => decision,
         Operation::Remove(member) => pursue_remove(context, decision, member),
         Operation::Forfeit => Decision {
             step: decision.step.or_else(|| hand_over(context, request)),
@@ -50,6 +50,7 @@ pub(super) fn answer(context: &Context, decision: &Decision) -> Option<Answer> {
         (Operation::Recover(asked), _) => recovery::answer(context, asked),
         (Operation::Reboot, _) => interruption::answer_reboot(context, request, decision),
         (Operation::BootIdle(image), _) => upgrade::answer(context, request, image, decision),
+        (Operation::RejectImage, _) => upgrade::answer_rejection(context),
         (Operation::CheckImage(image), _) => Some(upgrade::answer_check(context, &image)),
         (Operation::Vacate, Role::Member(own)) if !is_a_copy => {
             refuse_leave(context, request, own.member)

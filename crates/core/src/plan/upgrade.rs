@@ -17,7 +17,7 @@ use super::{
     interruption,
     step::{Answer, SlotStep, Step},
 };
-use crate::model::{Blocker, Boot, Change, Code, Image, Request, Token};
+use crate::model::{Blocker, Boot, Change, Code, Image, Operation, Request, Token};
 
 /// Reboots into the idle slot, which an operator expects to hold this image.
 pub(super) fn pursue(context: &Context, request: Request, id: Token, usual: Decision) -> Decision {
@@ -27,6 +27,15 @@ pub(super) fn pursue(context: &Context, request: Request, id: Token, usual: Deci
     let decision = interruption::pursue_reboot(context, request, usual);
     if decision.step != Some(Step::Reboot) || is_armed(context) {
         return decision;
+    }
+    // A member that did not serve has stopped with no turn, and so has no seat yet.
+    if let Some(member) = context.own_member()
+        && interruption::is_seat_due(context, request, member)
+    {
+        return Decision {
+            step: interruption::keep_seat(context, request, member),
+            ..decision
+        };
     }
     let limit = image::trial_length(context);
     decision.taking(Step::Slot(SlotStep::Arm { image: id, limit }))
@@ -48,6 +57,14 @@ pub(super) fn answer_check(context: &Context, image: &Image) -> Answer {
     match image::check(context, image) {
         Ok(()) => Answer::Done("this node would take the image".to_owned()),
         Err(objection) => Answer::Refused(objection.to_string()),
+    }
+}
+
+pub(super) fn answer_rejection(context: &Context) -> Option<Answer> {
+    match context.seen.local.slots.map(|slots| slots.boot) {
+        Some(Boot::OnTrial { .. }) => None,
+        Some(Boot::Rejected { .. }) => Some(Answer::Done("the machine goes back".to_owned())),
+        _ => Some(Answer::Refused("the trial is over; ask again".to_owned())),
     }
 }
 
@@ -73,13 +90,18 @@ pub(super) fn judge(context: &Context, decision: Decision) -> Decision {
     let Some(good) = image::fallback(context) else {
         return decision.taking(Step::Slot(SlotStep::Confirm));
     };
+    let is_rejected = matches!(slots.boot, Boot::Rejected { .. });
+    if context.is_asked(Operation::RejectImage) && !is_rejected {
+        let reason = "an operator rolled it back".to_owned();
+        return decision.taking(Step::Slot(SlotStep::Reject(reason)));
+    }
     if image::has_passed(context) {
         return decision.taking(Step::Slot(SlotStep::Confirm));
     }
     if image::is_overdue(context) && is_needed_for_quorum(context) {
         return decision.taking(Step::Slot(SlotStep::Extend));
     }
-    if matches!(slots.boot, Boot::Rejected { .. }) {
+    if is_rejected {
         return go_back(context, decision);
     }
 

@@ -84,6 +84,7 @@ fn ask(cluster: &mut Cluster, name: &str, request: &[&str]) -> Result<(), Scenar
         ["resume"] => Operation::Resume,
         ["rejoin"] => Operation::Rejoin,
         ["reboot"] => Operation::Reboot,
+        ["reject", "the", "image"] => Operation::RejectImage,
         ["boot", "the", "idle", "slot"] => {
             let disk = cluster.world.hosts[cluster.host_of(name)?].disk;
             Operation::BootIdle(disk.map_or(Token(0), |disk| disk.idle.image.id))

@@ -6,6 +6,7 @@ mod jobs;
 use std::{
     env,
     net::{SocketAddr, TcpStream},
+    path::PathBuf,
     process::{Command, ExitCode, Stdio},
     sync::Arc,
     thread::sleep,
@@ -92,15 +93,30 @@ fn slowest(times: &[f64]) -> f64 {
     times.iter().copied().fold(0.0, f64::max)
 }
 
+/// A copy of the lab's etcd, with the note of its version that the image has.
+fn noted_etcd(lab: &Lab) -> PathBuf {
+    let path = lab.dir.join("etcd");
+    let script = r#"cp "$1" "$2"
+        stat --format "$("$2" --version | sed -n 's/^etcd Version: //p') %s %Y" "$2" >"$2.version""#;
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script, "-"]);
+    run(shell.arg(lab.tool("etcd-3.5/etcd")).arg(&path)).succeeds();
+    path
+}
+
 fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let tls = lab.etcd_ca.client(Some(&lab.etcd_ca.issue(&[HUB], |_| {})));
+    let binaries = [
+        ("as in the image", noted_etcd(lab)),
+        ("asking etcd for its version", lab.tool("etcd-3.5/etcd")),
+    ];
     for size in [3, 5, 7] {
         let nodes = &mut nodes[..size];
         let config = lab.config(&founding(&Vec::from_iter(1..=size as u8)));
         let bare = Bare::founding(&*nodes);
         let mut commands = Vec::from_iter(nodes.iter().map(|node| bare.command(node)));
         let mut floor = Vec::new();
-        let mut ours = Vec::new();
+        let mut ours = [Vec::new(), Vec::new()];
         for _ in 0..75 {
             // The members start one after another, which is bare etcd's fastest way.
             floor.push(seconds(|| {
@@ -114,20 +130,26 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
                 await_writes(nodes);
             }));
             wipe(nodes);
-            ours.push(seconds(|| {
-                nodes.iter_mut().for_each(|node| node.start(&config));
-                await_writes(nodes);
-            }));
-            wipe(nodes);
+            for ((_, binary), times) in binaries.iter().zip(&mut ours) {
+                times.push(seconds(|| {
+                    for node in nodes.iter_mut() {
+                        node.etcd_binary = binary.clone();
+                        node.start(&config);
+                    }
+                    await_writes(nodes);
+                }));
+                wipe(nodes);
+            }
         }
         let floor = median(&floor);
-        let typical = median(&ours);
-        let worst = slowest(&ours[..25]);
-        println!(
-            "{size} founders: median {typical:.2} s, {:.2}x the floor of {floor:.2} s; slowest of 25 {:.1}x",
-            typical / floor,
-            worst / floor
-        );
+        for ((how, _), times) in binaries.iter().zip(&ours) {
+            let typical = median(times);
+            println!(
+                "{size} founders, {how}: median {typical:.2} s, {:.2}x the floor of {floor:.2} s; slowest of 25 {:.1}x",
+                typical / floor,
+                slowest(&times[..25]) / floor
+            );
+        }
     }
 }
 
