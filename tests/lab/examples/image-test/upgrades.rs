@@ -19,6 +19,8 @@ use crate::{config, settle, variants::Variant};
 const SLOT_B_AT: u64 = 288 << 20;
 /// Enough for an emulated boot beside two other guests.
 const BOOT_TIMEOUT: u64 = 70;
+/// Three emulated guests share two cores, and one that is busy misses etcd's default heartbeats.
+const SLOW_TIMERS: &str = "heartbeat-interval: 300, election-timeout: 3000";
 /// Prints the agent's peak memory on the console, until the guest reboots.
 const WATCH_MEMORY: &str = "systemd-run --quiet --property=StandardOutput=file:/dev/ttyS0 sh -c \
     \"while sleep 1; do grep VmHWM /proc/$(systemctl show --value -p MainPID quorumd)/status; done\"";
@@ -72,10 +74,8 @@ pub fn configured(image: &Image, number: u8, hardware: Hardware, config: &str) -
 impl Cluster {
     pub fn found(lab: &Arc<Lab>, image: &Image) -> Cluster {
         let signer = Signer::new(lab);
-        let config = config(
-            lab,
-            &(founding(&[11, 12, 13]) + &signer.trusted(BOOT_TIMEOUT)),
-        );
+        let quorum = founding(&[11, 12, 13]) + &signer.trusted(BOOT_TIMEOUT);
+        let config = lab.config_with_flags(SLOW_TIMERS, &quorum);
         let uefi = Hardware {
             is_uefi: true,
             disk: "nvme",
