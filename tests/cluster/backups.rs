@@ -230,9 +230,10 @@ fn a_store_that_cannot_be_read_vetoes_founding_and_encryption_is_asked_for() {
     in_lab(|lab| {
         let mut nodes = lab.nodes([1, 2]);
         let store = S3::start(lab);
+        // One snapshot is used throughout, so it must not be pruned meanwhile.
         let config = |number: u8, s3: String| {
             lab.config(&format!(
-                "{}snapshots: {{every: 1s, s3: {s3}}}",
+                "{}snapshots: {{every: 1s, keep: 100, s3: {s3}}}",
                 founding(&[number])
             ))
         };
