@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{context::Context, doubt, memory::Hold, trial};
+use super::{context::Context, doubt, image, memory::Hold, trial};
 use crate::model::{Blocker, Change, ClusterId, Code, Member, MemberId, Rebuff, Token};
 
 /// The holds to remember after this observation.
@@ -37,9 +37,10 @@ fn is_in_time(context: &Context, hold: &Hold) -> bool {
 
 /// Whether this member's own trial still holds off agents that go by `wants_turn` alone.
 pub(super) fn is_holding(context: &Context) -> bool {
-    // Its watchdog bounds the trial of an image.
+    // Its watchdog bounds the trial of an image, unless the quorum needs this member. No planned
+    // restart can happen then, and the others need the turn to replace their dead voter.
     if context.image_on_trial().is_some() {
-        return true;
+        return !image::is_needed_for_quorum(context);
     }
     let trials = &context.memory.trials;
     if context.own_trial().is_some() {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{context::Context, memory::Span, trial, versions};
+use super::{check, context::Context, memory::Span, trial, versions};
 use crate::model::{
-    Blocker, Boot, ClusterId, Code, Image, Member, Role, Setup, Stop, Token, listed,
+    Blocker, Boot, Change, ClusterId, Code, Image, Member, Role, Setup, Stop, Token, listed,
 };
 
 /// Before the watchdog's deadline: the time to stop etcd in a turn, and to shut down.
@@ -183,4 +183,21 @@ pub(super) fn is_overdue(context: &Context) -> bool {
     let slots = context.seen.local.slots;
     let deadline = slots.and_then(|slots| slots.boot.deadline());
     deadline.is_some_and(|deadline| context.seen.now + TIME_TO_GO_BACK >= deadline)
+}
+
+/// The stop of this node's voter, if that serves.
+pub(super) fn stop_in_turn(context: &Context) -> Option<Change> {
+    let member = context.own_member()?;
+    let is_counted_on = context.is_running() && !context.is_learner() && !context.is_stalled();
+    is_counted_on.then_some(Change::Restart {
+        member,
+        urgent: true,
+    })
+}
+
+pub(super) fn is_needed_for_quorum(context: &Context) -> bool {
+    let (Some(roster), Some(stop)) = (context.own_roster(), stop_in_turn(context)) else {
+        return false;
+    };
+    check::foresee(context, roster, &stop).is_err()
 }

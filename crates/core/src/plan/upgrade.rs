@@ -10,14 +10,13 @@
 //! The seat stays kept throughout, and the report holds off the other members' planned restarts.
 
 use super::{
-    check,
     context::Context,
     decision::Decision,
     image::{self, WayBack},
     interruption,
     step::{Answer, SlotStep, Step},
 };
-use crate::model::{Blocker, Boot, Change, Code, Image, Operation, Request, Token};
+use crate::model::{Blocker, Boot, Code, Image, Operation, Request, Token};
 
 /// Reboots into the idle slot, which an operator expects to hold this image.
 pub(super) fn pursue(context: &Context, request: Request, id: Token, usual: Decision) -> Decision {
@@ -98,7 +97,7 @@ pub(super) fn judge(context: &Context, decision: Decision) -> Decision {
     if image::has_passed(context) {
         return decision.taking(Step::Slot(SlotStep::Confirm));
     }
-    if image::is_overdue(context) && is_needed_for_quorum(context) {
+    if image::is_overdue(context) && image::is_needed_for_quorum(context) {
         return decision.taking(Step::Slot(SlotStep::Extend));
     }
     if is_rejected {
@@ -135,30 +134,13 @@ fn lateness(context: &Context, decision: &Decision) -> Option<String> {
     })
 }
 
-/// The stop of this node's voter, if that serves.
-fn stop_in_turn(context: &Context) -> Option<Change> {
-    let member = context.own_member()?;
-    let is_counted_on = context.is_running() && !context.is_learner() && !context.is_stalled();
-    is_counted_on.then_some(Change::Restart {
-        member,
-        urgent: true,
-    })
-}
-
-fn is_needed_for_quorum(context: &Context) -> bool {
-    let (Some(roster), Some(stop)) = (context.own_roster(), stop_in_turn(context)) else {
-        return false;
-    };
-    check::foresee(context, roster, &stop).is_err()
-}
-
 fn go_back(context: &Context, decision: Decision) -> Decision {
     let message = "this image has failed its trial, so the machine goes back to the old one";
     let going_back = Decision::wait(decision.phase, Blocker::passing(Code::TrialFailed, message));
     if !context.is_running() {
         return going_back.taking(Step::Reboot);
     }
-    match stop_in_turn(context) {
+    match image::stop_in_turn(context) {
         Some(stop) if context.fellow_voters().next().is_some() => going_back.wanting(stop),
         _ => going_back.taking(Step::StopEtcd),
     }

@@ -4,7 +4,7 @@ use proof::{
     model::*,
     plan::{Call, Step},
     setups::{self, Nature},
-    world::{self, World, seconds},
+    world::{self, Slot, World, seconds},
 };
 
 use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
@@ -265,6 +265,25 @@ fn a_trial_that_cannot_start_holds_off_released_agents_for_a_bounded_time() {
     scene.run(5);
     assert!(scene.plan().report.wants_turn);
     scene.run(LONG);
+    assert!(!scene.plan().report.wants_turn);
+}
+
+#[test]
+fn an_image_on_trial_lets_released_agents_replace_a_dead_voter() {
+    let mut scene = Scene::voter();
+    scene.given(|seen| {
+        seen.local.slots = Some(Slots {
+            running: Slot::new(1, None, None).image,
+            idle: Some(Slot::new(0, None, None).image),
+            boot: Boot::OnTrial {
+                deadline: seconds(LONG),
+            },
+        });
+    });
+    scene.run(1);
+    assert!(scene.plan().report.wants_turn);
+
+    scene.switch_off(FOLLOWER);
     assert!(!scene.plan().report.wants_turn);
 }
 
