@@ -341,7 +341,26 @@ impl Guest {
         .unwrap();
     }
 
-    pub fn monitor(&self, command: &str, arguments: Value) {
+    /// Presses the power button until the guest is off. A guest that still boots misses a press.
+    pub fn shut_down(&mut self) {
+        let monitor = self.path("qmp");
+        let qemu = self.qemu.as_mut().unwrap();
+        within(PATIENCE, || {
+            // The guest may go off at any moment, so a press may fail.
+            let _ = UnixStream::connect(&monitor).and_then(|mut socket| {
+                for command in ["qmp_capabilities", "system_powerdown"] {
+                    writeln!(socket, "{}", json!({"execute": command}))?;
+                }
+                std::thread::sleep(Duration::from_secs(1));
+                Ok(())
+            });
+            ensure(qemu.try_wait().unwrap().is_some(), "it is still on")
+        })
+        .unwrap();
+        self.qemu = None;
+    }
+
+    fn monitor(&self, command: &str, arguments: Value) {
         let mut socket = within(PATIENCE, || {
             UnixStream::connect(self.path("qmp")).map_err(|error| error.to_string())
         })

@@ -9,7 +9,6 @@ use std::{
 };
 
 use lab::{Guest, Hardware, Image, Lab, founding};
-use serde_json::json;
 
 use crate::{
     config, set_platform, settle,
@@ -54,8 +53,7 @@ pub fn against_a_bare_init(lab: &Arc<Lab>, image: &Image) {
             "{}",
             guest.shell("systemd-analyze critical-chain --no-pager quorumd.service")
         );
-        guest.monitor("system_powerdown", json!({}));
-        guest.await_power_off();
+        guest.shut_down();
     }
 }
 
@@ -68,6 +66,5 @@ pub fn arm64_serves(lab: &Arc<Lab>, image: &Image) {
     assert_eq!(status(&guest)["slots"]["slot"], "a");
     guest.shows("voter, healthy");
 
-    guest.monitor("system_powerdown", json!({}));
-    guest.await_power_off();
+    guest.shut_down();
 }

@@ -3,7 +3,6 @@
 use std::{path::Path, process::Command, slice, sync::Arc};
 
 use lab::{Guest, Hardware, Image, Lab, Signer, founding, run};
-use serde_json::json;
 
 use crate::{
     config, settle,
@@ -12,11 +11,6 @@ use crate::{
 };
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/released");
-
-fn shut_down(guest: &mut Guest) {
-    guest.monitor("system_powerdown", json!({}));
-    guest.await_power_off();
-}
 
 pub fn released_disk_gains_slots(lab: &Arc<Lab>, image: &Image) {
     let mut guest = configured(image, 16, Hardware::VIRTIO, &config(lab, &founding(&[16])));
@@ -37,7 +31,7 @@ pub fn released_disk_gains_slots(lab: &Arc<Lab>, image: &Image) {
         assert_eq!(guest.etcd.member_ids(), members);
         assert_eq!(guest.until("a read", || guest.etcd.get("kept")).len(), 1);
     };
-    shut_down(&mut guest);
+    guest.shut_down();
     on_host(&format!("cp --sparse=always {disk} {disk}.released"));
 
     println!("the last release's way to upgrade, which leaves layout 1");

@@ -3,7 +3,6 @@
 use std::{process::Command, slice, sync::Arc};
 
 use lab::{Guest, Hardware, Image, Lab, founding, run};
-use serde_json::json;
 
 use crate::{config, settle};
 
@@ -32,8 +31,7 @@ pub fn state_is_mended_or_not_mounted(lab: &Arc<Lab>, image: &Image) {
 
 /// Shuts the guest down, runs debugfs's commands on its state partition, and starts it again.
 fn damage(guest: &mut Guest, commands: &str) {
-    guest.monitor("system_powerdown", json!({}));
-    guest.await_power_off();
+    guest.shut_down();
     let commands = guest.lab.file("damage", commands);
     let partition = format!("{}?offset={STATE_AT}", guest.disk.display());
     let mut debugfs = Command::new("debugfs");

@@ -22,7 +22,6 @@ use lab::{
     Aws, Fault, Guest, HUB, Hardware, Hetzner, Image, Lab, Mock, SUBNET, Writer, ensure, founding,
     gzip, run,
 };
-use serde_json::json;
 
 const CASES: [&str; 13] = [
     "forms",
@@ -215,8 +214,7 @@ fn survives(mut guests: [Guest; 3]) {
 
     println!("the power button, a new root and a larger disk");
     let members = guests[0].etcd.member_ids();
-    guests[0].monitor("system_powerdown", json!({}));
-    guests[0].await_power_off();
+    guests[0].shut_down();
     let zero = format!(
         "dd if=/dev/zero of={} bs=1M seek=2 count=510 conv=notrunc",
         guests[0].disk.display()
