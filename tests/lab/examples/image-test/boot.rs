@@ -49,6 +49,7 @@ pub fn against_a_bare_init(lab: &Arc<Lab>, image: &Image) {
             api / floor
         );
         settle(slice::from_ref(&guest));
+        guest.shell("systemctl is-system-running --wait");
         println!(
             "{}",
             guest.shell("systemd-analyze critical-chain --no-pager quorumd.service")

@@ -33,10 +33,13 @@ impl Variant {
             Variant::Good => "echo new >root/marker".to_owned(),
             Variant::NoKernel => "head -c 1M /dev/zero >vmlinuz".to_owned(),
             Variant::InitHangs => replace("lib/systemd/systemd", "exec sleep 9999"),
-            // It lives long enough to open the slots, and is started again and again.
+            // It is killed once it is up, and from then on exits at its start.
             Variant::AgentCrashes => replace(
                 "bin/quorumd",
-                r#"[ "$1" != run ] || (sleep 4; kill -9 $$) &\nexec $0.real "$@""#,
+                r#"[ "$1" = run ] || exec $0.real "$@"
+                   mkdir /run/quorumd/started || exit
+                   (until $0.real status; do sleep 1; done; kill -9 $$) &
+                   exec $0.real "$@""#,
             ),
             Variant::EtcdNeverServes => replace(
                 "bin/etcd",
