@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{context::Context, doubt, image, memory::Hold, trial};
+use super::{context::Context, doubt, memory::Hold, trial};
 use crate::model::{Blocker, Change, ClusterId, Code, Member, MemberId, Rebuff, Token};
 
 /// The holds to remember after this observation.
@@ -35,13 +35,8 @@ fn is_in_time(context: &Context, hold: &Hold) -> bool {
     context.time_since(hold.since) < context.trial_limit()
 }
 
-/// Whether this member's own trial still holds off agents that go by `wants_turn` alone.
+/// Whether this member's trial of a setup still holds off agents that go by `wants_turn` alone.
 pub(super) fn is_holding(context: &Context) -> bool {
-    // Its watchdog bounds the trial of an image, unless the quorum needs this member. No planned
-    // restart can happen then, and the others need the turn to replace their dead voter.
-    if context.image_on_trial().is_some() {
-        return !image::is_needed_for_quorum(context);
-    }
     let trials = &context.memory.trials;
     if context.own_trial().is_some() {
         let since = match context.running() {

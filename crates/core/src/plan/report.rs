@@ -2,7 +2,7 @@
 
 use super::{
     context::Context,
-    defrag, fence, health, hold, moved, neighbour, restart, setup,
+    defrag, fence, health, hold, image, moved, neighbour, restart, setup,
     step::{Call, Step},
 };
 use crate::model::{Code, Data, Moment, Report, Token, Trust};
@@ -78,9 +78,19 @@ pub(super) fn complete(context: &Context, report: &mut Report, step: Option<&Ste
     }
 
     // Agents that know nothing of trials are held off by `wants_turn`.
-    let is_holding = begun_trial.is_some() || hold::is_holding(context);
+    let is_holding = begun_trial.is_some() || is_holding(context);
     report.only_holds = is_holding && !report.wants_turn;
     report.wants_turn |= is_holding;
+}
+
+/// Whether this member's own trial still holds off agents that go by `wants_turn` alone.
+fn is_holding(context: &Context) -> bool {
+    // Its watchdog bounds the trial of an image, unless the quorum needs this member. No planned
+    // restart can happen then, and the others need the turn to replace their dead voter.
+    if context.image_on_trial().is_some() {
+        return !image::is_needed_for_quorum(context);
+    }
+    hold::is_holding(context)
 }
 
 /// A cure after a crash has no stop before it, so there the start is the first that others hear.
