@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, OpenOptions, Permissions},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown},
     path::{Path, PathBuf},
 };
 
@@ -116,6 +116,27 @@ fn create_missing(
 /// Deletes a directory and all that it holds, if it exists.
 pub fn remove_tree(path: &Path) -> Result<(), DiskError> {
     optional(fs::remove_dir_all(path)).at("delete", path)?;
+    Ok(())
+}
+
+/// Gives a file, if it exists, to a user and the group with the same ID. No link is followed.
+pub fn give(path: &Path, owner: u32) -> Result<(), DiskError> {
+    let metadata = optional(fs::symlink_metadata(path)).at("inspect", path)?;
+    if metadata.is_some_and(|metadata| metadata.uid() != owner) {
+        lchown(path, Some(owner), Some(owner)).at("change the owner of", path)?;
+    }
+    Ok(())
+}
+
+/// The same for a directory and all that it holds.
+pub fn give_tree(top: &Path, owner: u32) -> Result<(), DiskError> {
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
+            pending.extend(entries(&path)?);
+        }
+        give(&path, owner)?;
+    }
     Ok(())
 }
 

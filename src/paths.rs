@@ -51,6 +51,11 @@ impl Paths {
         self.etcd_data().join("recovery")
     }
 
+    /// Where a snapshot is restored only to see that it can be.
+    pub fn rehearsal(&self) -> PathBuf {
+        self.etcd_data().join("rehearsal")
+    }
+
     /// A snapshot that an operator has sent, until a recovery takes it.
     pub fn upload(&self) -> PathBuf {
         self.state().join("upload/snapshot.db")

@@ -96,6 +96,7 @@ fn erase_data(paths: &Paths) -> Result<(), DiskError> {
         paths.set_aside_in_data(),
         paths.snapshots(),
         paths.binaries(),
+        paths.rehearsal(),
         upload_folder,
     ] {
         disk::remove_tree(&folder)?;

@@ -10,7 +10,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use tonic::Status;
 
 use super::{
-    limits::{count_snapshot_upload, unless_stalled},
+    access::ADMIN,
+    limits::{count_rehearsal, count_snapshot_upload, unless_stalled},
     messages::Messages,
     method::Call,
     node::Node,
@@ -19,7 +20,7 @@ use super::{
 use crate::{
     backup::{
         BackupError, Bucket, ByteStream, Folder, RestoreSource, Snapshot, check_room,
-        copy_database, file,
+        copy_database, file, peek, rehearse,
     },
     config::S3,
     disk::{self, At},
@@ -28,7 +29,7 @@ use crate::{
     rpc::proto::{
         machine::{Data, EtcdRecover, EtcdRecoverResponse},
         quorumd::{
-            ListSnapshotsRequest, Outcome, RecoverRequest, SnapshotList, SnapshotPiece,
+            Contents, ListSnapshotsRequest, Outcome, RecoverRequest, SnapshotList, SnapshotPiece,
             SnapshotRequest, recover_request, snapshot_list::Stored, snapshot_request::Source,
         },
     },
@@ -43,7 +44,7 @@ pub async fn send(call: Call, request: SnapshotRequest) -> Result<Messages<Snaps
     let paths = &node.machine.paths;
     let Snapshot { size, pieces } = match request.source {
         Some(Source::Database(true)) => copy_database(&DataDir::new(paths).database())?,
-        Some(Source::Stored(url)) if url.starts_with("s3://") => open_object(node, &url).await?,
+        Some(Source::Stored(url)) if url.starts_with("s3://") => open_object(&call, &url).await?,
         Some(Source::Stored(name)) => Folder::new(paths).open(&name)?,
         None | Some(Source::Database(false)) => take(node).await.map_err(|error| {
             Status::unavailable(format!(
@@ -63,9 +64,13 @@ pub async fn take(node: &Node) -> Result<Snapshot, BackupError> {
     Snapshot::take(&node.etcd.connect().await?).await
 }
 
-/// Opens only what the listing shows, since the store's credentials may reach further than this
-/// caller should.
-async fn open_object(node: &Node, url: &str) -> Result<Snapshot, Status> {
+/// The store's credentials may reach further than a caller should. So only an administrator, who can
+/// read them anyway, gets more than the listing shows.
+async fn open_object(call: &Call, url: &str) -> Result<Snapshot, Status> {
+    let node = &call.node;
+    if call.caller.has_role(ADMIN) {
+        return Ok(Bucket::fetch(configured_s3(node).as_ref(), url, &node.machine.cloud).await?);
+    }
     let Some(s3) = configured_s3(node) else {
         return Err(Status::not_found("snapshots.s3 is not configured"));
     };
@@ -108,6 +113,16 @@ async fn list_objects(node: &Node, s3: &S3) -> Result<Vec<Stored>, BackupError> 
         size,
     });
     Ok(stored.collect())
+}
+
+pub async fn verify(call: Call, upload: Messages<SnapshotPiece>) -> Result<Contents, Status> {
+    let machine = &call.node.machine;
+    let Some(etcd) = &machine.etcd else {
+        return Err(Status::failed_precondition("this node has no disk yet"));
+    };
+    let _permit = count_rehearsal()?;
+    let snapshot = Snapshot::received(unless_stalled(upload)).await?;
+    Ok(rehearse(snapshot, etcd, &machine.paths).await?)
 }
 
 /// Keeps a snapshot for the recovery that is asked for next. The recovery checks it.
@@ -181,7 +196,8 @@ async fn restore_source(
         Some(recover_request::Source::Url(url)) => {
             // A dry run shows that the object can be read, before the operator confirms.
             if request.dry_run {
-                Bucket::fetch(configured_s3(node).as_ref(), &url, &node.machine.cloud).await?;
+                let s3 = configured_s3(node);
+                peek(Bucket::fetch(s3.as_ref(), &url, &node.machine.cloud).await?).await?;
             }
             Ok(RestoreSource::Object { url, skips_hash })
         }

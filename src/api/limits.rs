@@ -26,6 +26,7 @@ static CALLS: Semaphore = Semaphore::const_new(256);
 static CONFIGS_FROM_OPERATORS: Semaphore = Semaphore::const_new(2);
 static CONFIGS_FROM_NODES: Semaphore = Semaphore::const_new(2);
 static SNAPSHOT_UPLOADS: Semaphore = Semaphore::const_new(1);
+static REHEARSALS: Semaphore = Semaphore::const_new(1);
 /// Each of these holds a thread for as long as the disk hangs, even after its caller has gone.
 static DISK_WORK: Semaphore = Semaphore::const_new(32);
 
@@ -69,6 +70,12 @@ pub fn count_snapshot_upload() -> Result<Permit, Status> {
     SNAPSHOT_UPLOADS
         .try_acquire()
         .map_err(|_| Status::resource_exhausted("another snapshot is being uploaded"))
+}
+
+pub fn count_rehearsal() -> Result<Permit, Status> {
+    REHEARSALS
+        .try_acquire()
+        .map_err(|_| Status::resource_exhausted("another snapshot is being verified"))
 }
 
 pub fn unless_stalled<T: Send + 'static>(upload: Messages<T>) -> Messages<T> {

@@ -1,7 +1,7 @@
 //! All that a handler can touch. It reads what the loop publishes, and changes the member only by
 //! sending the loop a command.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use tokio::sync::{Mutex, watch};
 use tonic::Status;
@@ -36,6 +36,8 @@ pub struct Node {
 pub struct Machine {
     pub paths: Paths,
     pub cloud: Arc<Cloud>,
+    /// The installed etcd binary. `None` while the node is being installed.
+    pub etcd: Option<PathBuf>,
     /// The agent was started with `--owns-machine`.
     pub is_owned: bool,
     pub boot_disk: MaybeBootDisk,

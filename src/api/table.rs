@@ -51,6 +51,7 @@ fn methods() -> Vec<Method> {
         download(Agent::SUPPORT, OPERATORS, own::support).on_disk(),
         download(Agent::SNAPSHOT, BACKUPS, backup::send).on_disk(),
         unary(Agent::LIST_SNAPSHOTS, BACKUPS, backup::list).on_disk(),
+        upload(Agent::VERIFY_SNAPSHOT, ADMINS, backup::verify).on_disk(),
         unary(Agent::RECOVER, ADMINS, backup::recover).on_disk(),
         unary(Agent::CHECK_BUNDLE, ADMINS, upgrade::check).on_disk(),
         upload(Agent::WRITE_SLOT, ADMINS, upgrade::write).on_disk(),

@@ -247,7 +247,7 @@ fn every_method_takes_its_roles_and_no_others() {
                 assert!(channel.is_none(), "a stranger gets as far as a call");
             }
 
-            assert_eq!(declared_methods().len(), 54);
+            assert_eq!(declared_methods().len(), 55);
             for role in roles {
                 let channel = connect_as(lab, role).await;
                 for method in declared_methods() {

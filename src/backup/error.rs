@@ -1,8 +1,8 @@
 //! Why a snapshot could not be taken, kept or restored.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
-use super::packing::UnpackError;
+use super::{identities::DecryptError, packing::UnpackError};
 use crate::{
     cloud::CloudError,
     disk::DiskError,
@@ -18,6 +18,12 @@ pub enum BackupError {
         "the snapshot is cut short, or has no hash at its end; a copy of etcd's own file needs the hash check skipped"
     )]
     NoHash,
+    #[error("the snapshot is damaged or cut short: its bytes are not those that were written")]
+    WrongChecksum,
+    #[error("the snapshot cannot be compressed or encrypted: {0}")]
+    Encode(io::Error),
+    #[error("that object is no snapshot; it only marks the store as having some")]
+    Marker,
     #[error("this is not a whole etcd database")]
     NotADatabase,
     #[error("the database changed during the copy, so etcd is working: take a snapshot instead")]
@@ -37,6 +43,8 @@ pub enum BackupError {
     /// Holds the number of bytes that are lacking.
     #[error("restoring needs {} more on etcd's disk", readable_size(*.0))]
     NoRoomToRestore(u64),
+    #[error("no etcd can restore it: {}", .0.message)]
+    NoEtcd(Blocker),
     #[error("{} changed during the recovery", ORIGIN_KEY)]
     OriginChanged,
     #[error("the restored data has no WAL that can be read")]
@@ -57,11 +65,21 @@ pub enum BackupError {
     #[error("{}", .0.message())]
     Call(#[from] tonic::Status),
     #[error(transparent)]
+    Decrypt(#[from] DecryptError),
+    #[error(transparent)]
     Unpack(#[from] UnpackError),
     #[error(transparent)]
     Offline(#[from] OfflineError),
     #[error(transparent)]
     Disk(#[from] DiskError),
+}
+
+impl BackupError {
+    /// Whether the bytes were read, and are certainly not a whole snapshot.
+    pub fn is_damage(&self) -> bool {
+        use BackupError::{NoHash, WrongChecksum, WrongHash};
+        matches!(self, WrongHash | NoHash | WrongChecksum)
+    }
 }
 
 /// What went wrong with an S3-compatible store.

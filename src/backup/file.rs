@@ -24,46 +24,70 @@ pub fn pieces(file: fs::File, path: &Path, limit: u64) -> ByteStream {
     disk::pieces(file, path, limit).err_into().boxed()
 }
 
-/// A file that is being written. It is deleted on drop, unless it has been renamed.
-struct Draft(PathBuf);
+/// A file that has yet to get its name. It is deleted on drop, unless it has been kept.
+pub struct Draft {
+    path: PathBuf,
+    length: u64,
+}
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        fs::remove_file(&self.0).ok();
+        fs::remove_file(&self.path).ok();
     }
 }
 
-/// Writes a file that only its owner may read, and returns its length. The file gets its name only
-/// once it is whole and synced. Fails rather than leave less than `reserve` bytes free.
-pub async fn save(mut pieces: ByteStream, path: &Path, reserve: u64) -> Result<u64, BackupError> {
-    let extension = format!("{}.{DRAFT_SUFFIX}", crate::random::token());
-    let draft = Draft(path.with_added_extension(extension));
-    let file = fs::File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&draft.0)
-        .at("create", path)?;
-    let mut file = BufWriter::with_capacity(PIECE, tokio::fs::File::from_std(file));
+impl Draft {
+    /// Writes and syncs a file beside `path` that only its owner may read. Fails rather than leave
+    /// less than `reserve` bytes free.
+    pub async fn write(
+        mut pieces: ByteStream,
+        path: &Path,
+        reserve: u64,
+    ) -> Result<Draft, BackupError> {
+        let extension = format!("{}.{DRAFT_SUFFIX}", crate::random::token());
+        let mut draft = Draft {
+            path: path.with_added_extension(extension),
+            length: 0,
+        };
+        let file = fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft.path)
+            .at("create", path)?;
+        let mut file = BufWriter::with_capacity(PIECE, tokio::fs::File::from_std(file));
 
-    let mut length = 0;
-    let mut next_sync = 0;
-    while let Some(piece) = pieces.try_next().await? {
-        length += piece.len() as u64;
-        if length > next_sync {
-            sync(&mut file).await.at("write", path)?;
-            if reserve > 0 && disk::free_bytes(&draft.0) < reserve + SYNC_EVERY {
-                return Err(BackupError::NoRoom(reserve));
+        let mut next_sync = 0;
+        while let Some(piece) = pieces.try_next().await? {
+            draft.length += piece.len() as u64;
+            if draft.length > next_sync {
+                sync(&mut file).await.at("write", path)?;
+                if reserve > 0 && disk::free_bytes(&draft.path) < reserve + SYNC_EVERY {
+                    return Err(BackupError::NoRoom(reserve));
+                }
+                next_sync += SYNC_EVERY;
             }
-            next_sync += SYNC_EVERY;
+            file.write_all(&piece).await.at("write", path)?;
         }
-        file.write_all(&piece).await.at("write", path)?;
+        sync(&mut file).await.at("write", path)?;
+        Ok(draft)
     }
 
-    sync(&mut file).await.at("write", path)?;
-    fs::rename(&draft.0, path).at("write", path)?;
-    disk::sync_parent(path)?;
-    Ok(length)
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Returns the file's length.
+    pub fn keep_as(self, path: &Path) -> Result<u64, BackupError> {
+        fs::rename(&self.path, path).at("write", path)?;
+        disk::sync_parent(path)?;
+        Ok(self.length)
+    }
+}
+
+/// Writes a [`Draft`], and returns its length. The file gets its name only once it is whole.
+pub async fn save(pieces: ByteStream, path: &Path, reserve: u64) -> Result<u64, BackupError> {
+    Draft::write(pieces, path, reserve).await?.keep_as(path)
 }
 
 async fn sync(file: &mut BufWriter<tokio::fs::File>) -> io::Result<()> {

@@ -1,8 +1,11 @@
-//! A snapshot is a database followed by its SHA-256.
+//! A snapshot is a database followed by its SHA-256. An encoded one hides that hash, and is checked
+//! by the checksum of its bytes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN as TRAILER};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
 
 use super::{BackupError, ByteStream};
 
@@ -70,6 +73,55 @@ pub fn sealed(pieces: ByteStream) -> ByteStream {
     stream::try_unfold(Some((pieces, Context::new(&SHA256))), next).boxed()
 }
 
+/// The SHA-256 of all that has passed through a stream so far.
+#[derive(Clone)]
+pub struct Checksum(Arc<Mutex<Context>>);
+
+impl Checksum {
+    fn of(pieces: ByteStream) -> (ByteStream, Checksum) {
+        let checksum = Checksum(Arc::new(Mutex::new(Context::new(&SHA256))));
+        let running = checksum.clone();
+        let pieces = pieces.inspect_ok(move |piece| running.context().update(piece));
+        (pieces.boxed(), checksum)
+    }
+
+    fn context(&self) -> MutexGuard<'_, Context> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn value(&self) -> Vec<u8> {
+        self.context().clone().finish().as_ref().to_vec()
+    }
+}
+
+/// What shows that a stored snapshot is whole.
+#[derive(Clone)]
+pub enum Proof {
+    /// The hash at the end of a plain one.
+    OwnHash,
+    Checksum(Checksum),
+}
+
+/// The proof holds once the pieces have been read to their end.
+pub fn with_checksum(pieces: ByteStream) -> (ByteStream, Proof) {
+    let (pieces, checksum) = Checksum::of(pieces);
+    (pieces, Proof::Checksum(checksum))
+}
+
+impl Proof {
+    /// The same pieces, ending in an error unless they are whole.
+    pub fn check(&self, pieces: ByteStream) -> ByteStream {
+        let Proof::Checksum(expected) = self.clone() else {
+            return verified(pieces);
+        };
+        let (pieces, found) = Checksum::of(pieces);
+        let verdict = stream::once(async move {
+            (found.value() != expected.value()).then_some(Err(BackupError::WrongChecksum))
+        });
+        pieces.chain(verdict.filter_map(ready)).boxed()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
@@ -103,6 +155,16 @@ mod tests {
             prop_assert!(drain(verified(pieces(&snapshot[..at], size))).is_err());
             snapshot[at] ^= 1;
             prop_assert!(matches!(drain(verified(pieces(&snapshot, size))), Err(BackupError::WrongHash)));
+        }
+
+        #[test]
+        fn a_checksum_notices_them_too(mut bytes in prop::collection::vec(any::<u8>(), 1024), size in 1..700usize, at in 0..1024usize) {
+            let (written, proof) = with_checksum(pieces(&bytes, 100));
+            drain(written).unwrap();
+            prop_assert_eq!(&drain(proof.check(pieces(&bytes, size))).unwrap(), &bytes);
+            prop_assert!(drain(proof.check(pieces(&bytes[..at], size))).is_err());
+            bytes[at] ^= 1;
+            prop_assert!(drain(proof.check(pieces(&bytes, size))).is_err());
         }
     }
 }

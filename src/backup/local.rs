@@ -7,13 +7,14 @@ use std::{
 
 use super::{
     BackupError, Snapshot,
+    encoding::encrypted,
     file::{self, DRAFT_SUFFIX},
-    name::{Lineage, Name},
-    verified,
+    name::{Lineage, Name, is_snapshot},
 };
 use crate::{
     disk::{self, At, DiskError},
     paths::Paths,
+    pki::Recipient,
 };
 
 /// What etcd needs for its WAL and for growth, besides a second copy of its database for a
@@ -37,7 +38,7 @@ impl Folder {
         }
     }
 
-    /// The name and size of each `.db` file, sorted.
+    /// The name and size of each snapshot, sorted.
     pub fn list(&self) -> Result<Vec<(String, u64)>, DiskError> {
         let entries = disk::entries(&self.path)?;
         Ok(entries.iter().filter_map(|path| describe(path)).collect())
@@ -52,13 +53,28 @@ impl Folder {
         Snapshot::open(&self.path.join(name))
     }
 
+    /// The file appears only if the pieces end without an error.
     pub async fn add(&self, name: Name, snapshot: Snapshot) -> Result<(), BackupError> {
         disk::make_dir(self.path.parent().unwrap_or(&self.path), 0o700)?;
         disk::make_dir(&self.path, 0o700)?;
 
         let path = self.path.join(name.to_string());
-        file::save(verified(snapshot.pieces), &path, reserve(snapshot.size)).await?;
+        file::save(snapshot.pieces, &path, reserve(snapshot.size)).await?;
         Ok(())
+    }
+
+    /// Replaces a snapshot with an encrypted copy, and leaves `reserve` bytes free meanwhile.
+    pub async fn encrypt(
+        &self,
+        plain: Name,
+        recipients: &[Recipient],
+        reserve: u64,
+    ) -> Result<(), BackupError> {
+        let mut name = plain;
+        name.encoding.is_encrypted = true;
+        let pieces = encrypted(self.open(&plain.to_string())?.pieces, recipients)?;
+        file::save(pieces, &self.path.join(name.to_string()), reserve).await?;
+        Ok(self.delete(plain)?)
     }
 
     pub fn delete(&self, name: Name) -> Result<(), DiskError> {
@@ -92,11 +108,11 @@ impl Folder {
     }
 }
 
-/// The name and size of a regular `.db` file.
+/// The name and size of a regular file with a snapshot's name.
 fn describe(path: &Path) -> Option<(String, u64)> {
     let metadata = fs::symlink_metadata(path).ok()?;
     let name = path.file_name()?.to_str()?;
-    if !metadata.is_file() || !name.ends_with(".db") {
+    if !metadata.is_file() || !is_snapshot(name) {
         return None;
     }
     Some((name.to_owned(), metadata.len()))

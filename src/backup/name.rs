@@ -1,15 +1,45 @@
 //! The names of scheduled snapshots, and which of them are kept. Pure.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
-use time::{UtcDateTime, format_description::StaticFormatDescription, macros::format_description};
+use time::{
+    OffsetDateTime, UtcDateTime,
+    format_description::{StaticFormatDescription, well_known::Rfc3339},
+    macros::format_description,
+};
 
+use super::encoding::Encoding;
 use crate::model::{ClusterId, Revision};
 
 const TIME: StaticFormatDescription =
     format_description!("[year][month][day]T[hour][minute][second]Z");
 
-/// `quorumd-TIME-CLUSTER-rREVISION.db`. A file with any other name is not quorumd's to delete.
+/// Agents that know only plain snapshots take this object for one, so it keeps them from founding
+/// a cluster beside encoded snapshots. It is no [`Name`], so they never prune it.
+pub const MARKER: &str = "quorumd-marker.db";
+
+/// Whether a file is named as a snapshot is, by quorumd, by hand or by talos-backup.
+pub fn is_snapshot(file: &str) -> bool {
+    let (stem, _) = Encoding::split(file);
+    file != MARKER && (stem.ends_with(".db") || stem.ends_with(".snap"))
+}
+
+/// When a snapshot was taken, if it has a name of quorumd's or talos-backup's `CLUSTER-TIME.snap`.
+pub fn time_in(file: &str) -> Option<SystemTime> {
+    if let Some(name) = Name::parse(file) {
+        return Some(SystemTime::UNIX_EPOCH + Duration::from_secs(name.taken));
+    }
+    let stem = Encoding::split(file).0.strip_suffix(".snap")?;
+    let mut endings = stem.match_indices('-').map(|(dash, _)| &stem[dash + 1..]);
+    let time = endings.find_map(|ending| OffsetDateTime::parse(ending, &Rfc3339).ok())?;
+    Some(time.into())
+}
+
+/// `quorumd-TIME-CLUSTER-rREVISION.db`, and then the encoding's suffixes. A file with any other
+/// name is not quorumd's to delete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name {
     /// In seconds since 1970.
@@ -17,13 +47,15 @@ pub struct Name {
     pub cluster: ClusterId,
     /// The snapshot holds at least this revision.
     pub revision: Revision,
+    pub encoding: Encoding,
 }
 
 impl Name {
     pub const PREFIX: &str = "quorumd-";
 
     pub fn parse(text: &str) -> Option<Name> {
-        let parts: Vec<&str> = text
+        let (stem, encoding) = Encoding::split(text);
+        let parts: Vec<&str> = stem
             .strip_prefix(Name::PREFIX)?
             .strip_suffix(".db")?
             .split('-')
@@ -37,6 +69,7 @@ impl Name {
             taken: taken.try_into().ok()?,
             cluster: cluster.parse().ok()?,
             revision: Revision(revision.strip_prefix('r')?.parse().ok()?),
+            encoding,
         };
         // Another spelling of the same values, such as `r07`, was not written by quorumd.
         (name.to_string() == text).then_some(name)
@@ -50,10 +83,11 @@ impl fmt::Display for Name {
             .and_then(|time| time.format(TIME).ok());
         write!(
             f,
-            "quorumd-{}-{}-r{}.db",
+            "quorumd-{}-{}-r{}.db{}",
             time.unwrap_or_default(),
             self.cluster,
-            self.revision.0
+            self.revision.0,
+            self.encoding
         )
     }
 }
@@ -107,6 +141,12 @@ impl Lineage {
         self.own().rev().skip(keep).collect()
     }
 
+    /// Newest first, with those of superseded clusters.
+    pub fn unencrypted(&self) -> Vec<Name> {
+        let names = self.names.iter().rev().map(|(name, _)| *name);
+        names.filter(|name| !name.encoding.is_encrypted).collect()
+    }
+
     /// The oldest snapshots that add up to this many bytes. `None` if that would take the newest.
     pub fn to_free(&self, mut bytes: u64) -> Option<Vec<Name>> {
         let mut older = self.names.iter().take(self.names.len().saturating_sub(1));
@@ -129,6 +169,7 @@ mod tests {
             taken,
             cluster: ClusterId(cluster),
             revision: Revision(revision),
+            encoding: Encoding::default(),
         }
     }
 
@@ -139,12 +180,37 @@ mod tests {
         for (ours, theirs) in [
             ("r7", "r07"),
             (".db", ".db.part"),
+            (".db", ".db.age.zst"),
             ("-r7", "-r7-copy"),
             ("00ab", "ab"),
             ("0909", "1309"),
         ] {
             assert_eq!(Name::parse(&text.replace(ours, theirs)), None, "{theirs}");
         }
+    }
+
+    #[test]
+    fn every_encoding_is_a_snapshot_and_is_pruned_with_the_others() {
+        let files = [(1, ".zst.age"), (2, ""), (3, ".zst"), (4, ".age")]
+            .map(|(revision, suffix)| (format!("{}{suffix}", name(9, 1, revision)), 10));
+        assert!(files.iter().all(|(file, _)| is_snapshot(file)));
+        let doomed = Lineage::of(&files, ClusterId(1), &[]).beyond(1);
+        let doomed = Vec::from_iter(doomed.iter().rev().map(Name::to_string));
+        assert_eq!(doomed, files.map(|(file, _)| file)[..3]);
+
+        assert!(!is_snapshot(MARKER) && !is_snapshot("notes.age"));
+    }
+
+    #[test]
+    fn a_name_of_talos_backup_gives_its_time() {
+        let expected = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
+        for file in [
+            "my-prod-2001-09-09T01:46:40Z.snap.zst.age",
+            "prod-2001-09-08T20:46:40-05:00.snap",
+        ] {
+            assert_eq!(time_in(file), Some(expected), "{file}");
+        }
+        assert_eq!(time_in("backup.db"), None);
     }
 
     #[test]

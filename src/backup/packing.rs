@@ -1,10 +1,7 @@
 //! Finds the database in a file that another tool has compressed or archived. The file's content
 //! says how it is packed, and its name does not count.
 
-use std::{
-    fs::File,
-    io::{self, BufReader, Cursor, Read, Seek},
-};
+use std::io::{self, BufReader, Cursor, Read, Seek};
 
 use flate2::bufread::MultiGzDecoder;
 use zip::{ZipArchive, result::ZipError};
@@ -31,12 +28,16 @@ pub enum Packing {
     Gzip,
     Zstd,
     Tar,
+    /// The database itself, from a source that is no file.
+    Bare,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnpackError {
     #[error("it is packed with {0}; unpack it first, since only gzip, zstd, zip and tar are read")]
     Unsupported(&'static str),
+    #[error("it is encrypted with age; give its identity with --identity FILE")]
+    Encrypted,
     #[error("it cannot be unpacked: {0}")]
     Damaged(#[from] io::Error),
     #[error("it unpacks to something that is not an etcd database")]
@@ -82,6 +83,7 @@ impl Packing {
             // The second is an empty archive.
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Some(Packing::Zip)),
             _ if is_tar(start) => Ok(Some(Packing::Tar)),
+            _ if is_encrypted(start) => Err(UnpackError::Encrypted),
             [0xfd, b'7', b'z', b'X', b'Z', ..] => unsupported("xz"),
             [b'B', b'Z', b'h', ..] => unsupported("bzip2"),
             [0x04, 0x22, 0x4d, 0x18, ..] => unsupported("lz4"),
@@ -93,7 +95,7 @@ impl Packing {
     /// Hands the one file that may be the database to `consume`, as a stream.
     pub fn open(
         self,
-        file: &File,
+        file: &mut (impl Read + Seek),
         consume: impl FnOnce(&mut dyn Read) -> Result<(), UnpackError>,
     ) -> Result<(), UnpackError> {
         if self == Packing::Zip {
@@ -120,15 +122,20 @@ impl Packing {
     }
 
     /// Reads the file from its start.
-    fn decoder(self, mut file: &File) -> io::Result<Box<dyn Read + '_>> {
+    fn decoder<'a>(self, file: &'a mut (impl Read + Seek)) -> io::Result<Box<dyn Read + 'a>> {
         file.rewind()?;
         let file = BufReader::new(file);
         Ok(match self {
             Packing::Gzip => Box::new(MultiGzDecoder::new(file)),
             Packing::Zstd => Box::new(zstd::Decoder::with_buffer(file)?),
-            Packing::Tar | Packing::Zip => Box::new(file),
+            Packing::Tar | Packing::Zip | Packing::Bare => Box::new(file),
         })
     }
+}
+
+/// Whether a file that starts so is in one of age's two forms.
+pub fn is_encrypted(start: &[u8]) -> bool {
+    start.starts_with(b"age-encryption.org/") || start.starts_with(b"-----BEGIN AGE ENCRYPTED FILE")
 }
 
 fn is_tar(start: &[u8]) -> bool {

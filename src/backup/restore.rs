@@ -12,14 +12,16 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{
     BackupError, Bucket, ByteStream, Snapshot, file,
     packing::{Packing, SIGNATURE_LENGTH},
-    packing_of, succession, unpacked, verified,
+    start_of, succession,
+    unpack::unpacked,
+    verified,
 };
 use crate::{
     cloud::Cloud,
     config::S3,
     disk::{self, At},
     etcd::{
-        Backend, DataDir, ROOM_TO_START, admin,
+        Backend, Binary, DataDir, ROOM_TO_START, admin,
         offline::{Membership, OfflineEtcd},
     },
     model::{ClusterId, Data, Revision, Staging},
@@ -54,7 +56,7 @@ pub struct Restoration {
 }
 
 /// What a snapshot's database says of itself.
-struct Summary {
+pub(super) struct Summary {
     last_revision: Option<Revision>,
     is_downgrading: bool,
 }
@@ -67,8 +69,7 @@ impl Restoration {
         tell: impl Fn(&str),
     ) -> Result<Staging, BackupError> {
         let folder = &self.offline_etcd.folder;
-        disk::make_dir(folder.parent().unwrap_or(folder), 0o700)?;
-        disk::make_dir(folder, 0o700)?;
+        self.offline_etcd.make_folder()?;
         let snapshot = folder.join("snapshot.db");
         let restored = folder.join("restored");
 
@@ -82,7 +83,7 @@ impl Restoration {
                 self.replay(&snapshot).await?;
             }
         }
-        let summary = self.check(&snapshot)?;
+        let summary = check(&snapshot, &self.offline_etcd.binary)?;
 
         tell("restoring the data");
         let bump = revision_bump(
@@ -91,7 +92,7 @@ impl Restoration {
             SystemTime::now(),
         );
         self.offline_etcd
-            .restore(&snapshot, &restored, bump)
+            .restore(&snapshot, &restored, Some(bump))
             .await?;
         fs::remove_file(&snapshot).at("delete", &snapshot)?;
 
@@ -126,9 +127,9 @@ impl Restoration {
     }
 
     /// The snapshot in a file, which may be packed.
-    async fn read(&self, file: File) -> Result<Snapshot, BackupError> {
+    async fn read(&self, mut file: File) -> Result<Snapshot, BackupError> {
         let folder = &self.offline_etcd.folder;
-        let Some(packing) = packing_of(&file, folder)? else {
+        let Some(packing) = Packing::of(&start_of(&mut file).at("read", folder)?)? else {
             return Snapshot::in_file(file, folder);
         };
         // The packed file gives its room back before the restored data needs any.
@@ -141,24 +142,16 @@ impl Restoration {
     /// The snapshot in a store's object. A packed one is downloaded first, since an archive cannot
     /// be read as it arrives.
     async fn fetch(&self, url: &str) -> Result<Snapshot, BackupError> {
-        let Snapshot { size, mut pieces } =
-            Bucket::fetch(self.s3.as_ref(), url, &self.cloud).await?;
+        let object = Bucket::fetch(self.s3.as_ref(), url, &self.cloud).await?;
         let path = self.offline_etcd.folder.join("download");
-        check_room(&path, size, 0)?;
+        check_room(&path, object.size, 0)?;
 
-        let mut start = Vec::new();
-        while start.len() < SIGNATURE_LENGTH
-            && let Some(piece) = pieces.try_next().await?
-        {
-            start.extend_from_slice(&piece);
-        }
-        let is_packed = Packing::of(&start)?.is_some();
-        let pieces = stream::iter([Ok(start.into())]).chain(pieces).boxed();
-        if !is_packed {
-            return Ok(Snapshot { size, pieces });
+        let (packing, object) = peek(object).await?;
+        if packing.is_none() {
+            return Ok(object);
         }
 
-        file::save(pieces, &path, ROOM_TO_START).await?;
+        file::save(object.pieces, &path, ROOM_TO_START).await?;
         let file = File::open(&path).at("open", &path)?;
         fs::remove_file(&path).at("delete", &path)?;
         self.read(file).await
@@ -179,25 +172,6 @@ impl Restoration {
         file::save(verified(pieces), snapshot, ROOM_TO_START).await?;
         etcd.stop().await.at("stop etcd in", &copy)?;
         Ok(disk::remove_tree(&copy)?)
-    }
-
-    /// Checks that the installed etcd can run the snapshot, and that the disk has room for it.
-    fn check(&self, snapshot: &Path) -> Result<Summary, BackupError> {
-        let file = File::open(snapshot).at("open", snapshot)?;
-        let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
-        if let Some(cluster_release) = backend.cluster_release() {
-            let installed = self.offline_etcd.binary.version.release;
-            installed
-                .check_against(cluster_release)
-                .map_err(BackupError::WrongRelease)?;
-        }
-
-        // The snapshot has its room already.
-        check_room(snapshot, backend.length, backend.length)?;
-        Ok(Summary {
-            last_revision: backend.last_revision(),
-            is_downgrading: backend.is_downgrading(),
-        })
     }
 
     /// Runs etcd on the restored data, and records in it the clusters that it supersedes.
@@ -228,6 +202,41 @@ impl Restoration {
         fs::rename(restored, &staged).at("move", restored)?;
         disk::sync_parent(&staged)
     }
+}
+
+/// How an object is packed, by its first bytes, and the whole object again. It fails for one that a
+/// node cannot unpack.
+pub async fn peek(mut object: Snapshot) -> Result<(Option<Packing>, Snapshot), BackupError> {
+    let mut start = Vec::new();
+    while start.len() < SIGNATURE_LENGTH
+        && let Some(piece) = object.pieces.try_next().await?
+    {
+        start.extend_from_slice(&piece);
+    }
+    let packing = Packing::of(&start)?;
+    object.pieces = stream::iter([Ok(start.into())])
+        .chain(object.pieces)
+        .boxed();
+    Ok((packing, object))
+}
+
+/// Checks that this etcd can run the snapshot, and that the disk has room for it.
+pub(super) fn check(snapshot: &Path, etcd: &Binary) -> Result<Summary, BackupError> {
+    let file = File::open(snapshot).at("open", snapshot)?;
+    let backend = Backend::of(&file).ok_or(BackupError::NotADatabase)?;
+    if let Some(cluster_release) = backend.cluster_release() {
+        let installed = etcd.version.release;
+        installed
+            .check_against(cluster_release)
+            .map_err(BackupError::WrongRelease)?;
+    }
+
+    // The snapshot has its room already.
+    check_room(snapshot, backend.length, backend.length)?;
+    Ok(Summary {
+        last_revision: backend.last_revision(),
+        is_downgrading: backend.is_downgrading(),
+    })
 }
 
 /// A restore holds the snapshot and the restored data at once. `returned` is room that is in use

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
     ObjectStoreExt,
     aws::AmazonS3,
@@ -13,9 +13,9 @@ use object_store::{
 };
 
 use super::{
-    BackupError, ByteStream, Snapshot, StoreError, file,
+    BackupError, ByteStream, Proof, Snapshot, StoreError, file,
+    name::{MARKER, is_snapshot},
     s3_client::{self, TRANSFER_TIMEOUT},
-    verified,
 };
 use crate::{cloud::Cloud, config::S3};
 
@@ -74,7 +74,7 @@ impl Bucket {
         format!("{}{file}", self.place)
     }
 
-    /// The name and size of each `.db` object whose name begins with `start`, sorted.
+    /// The name and size of each snapshot whose name begins with `start`, sorted.
     pub async fn list(&self, start: &str) -> Result<Vec<(String, u64)>, BackupError> {
         let prefix = format!("{}/{start}", self.folder);
         let prefix = prefix.trim_start_matches('/');
@@ -91,7 +91,7 @@ impl Bucket {
             let page = self.within(LISTING_TIMEOUT, "list", request).await?;
             for object in &page.result.objects {
                 if let Some(file) = object.location.filename()
-                    && file.ends_with(".db")
+                    && is_snapshot(file)
                 {
                     files.push((file.to_owned(), object.size));
                 }
@@ -108,6 +108,9 @@ impl Bucket {
     }
 
     pub async fn get(&self, file: &str) -> Result<Snapshot, BackupError> {
+        if file == MARKER {
+            return Err(BackupError::Marker);
+        }
         let path = self.path(file)?;
         let request = self.store.get(&path);
         let object = self.within(TRANSFER_TIMEOUT, "read from", request).await?;
@@ -124,14 +127,22 @@ impl Bucket {
         })
     }
 
-    /// Uploads a snapshot. The object appears only if the hash is right.
+    /// Writes the [`MARKER`].
+    pub async fn mark(&self) -> Result<(), BackupError> {
+        let text = "This folder has compressed or encrypted snapshots. \
+                    This object keeps older agents of quorumd from founding a new cluster.\n";
+        self.add(MARKER, stream::iter([Ok(text.into())]).boxed())
+            .await
+    }
+
+    /// The object appears only if the pieces end without an error.
     pub async fn add(&self, file: &str, pieces: ByteStream) -> Result<(), BackupError> {
         let path = self.path(file)?;
         let create = self.store.create_multipart(&path);
         let id = self.within(TRANSFER_TIMEOUT, "write to", create).await?;
         self.check_token(&id)?;
 
-        let result = self.send_parts(&path, &id, verified(pieces)).await;
+        let result = self.send_parts(&path, &id, pieces).await;
         if result.is_err() {
             let abort = self.store.abort_multipart(&path, &id);
             self.within(LISTING_TIMEOUT, "write to", abort).await.ok();
@@ -174,10 +185,10 @@ impl Bucket {
 
     /// Reads an object back. One that is certainly damaged is deleted, and one that cannot be read
     /// is kept.
-    pub async fn verify(&self, file: &str) -> Result<(), BackupError> {
+    pub async fn verify(&self, file: &str, proof: &Proof) -> Result<(), BackupError> {
         let pieces = self.get(file).await?.pieces;
-        match file::drain(verified(pieces)).await {
-            Err(damage @ (BackupError::WrongHash | BackupError::NoHash)) => {
+        match file::drain(proof.check(pieces)).await {
+            Err(damage) if damage.is_damage() => {
                 self.delete(file).await?;
                 Err(self.failed("keep a snapshot in", StoreError::Damaged(Box::new(damage))))
             }

@@ -1,4 +1,4 @@
-//! Where a snapshot comes from on a node: its etcd, or without one its database file.
+//! Where a snapshot comes from: etcd, its database file, or the other end of a call.
 
 use std::{
     fs::File,
@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use futures_util::{StreamExt, TryStreamExt, future, stream};
+use futures_util::{StreamExt, TryStreamExt, future, stream, stream::BoxStream};
 
 use super::{BackupError, ByteStream, file, hash, s3_client::TRANSFER_TIMEOUT};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     errand,
     etcd::{Backend, admin},
     model::ClusterId,
-    rpc::{Channel, while_read},
+    rpc::{Channel, proto::quorumd::SnapshotPiece, while_read},
 };
 
 /// Each snapshot that etcd is sending holds a reference.
@@ -50,6 +50,20 @@ impl Snapshot {
             // A store may take this long over one part, and a caller has a shorter limit of its own.
             pieces: while_read(pieces, TRANSFER_TIMEOUT),
         })
+    }
+
+    /// Returns once the first piece has come, since that carries the size.
+    pub async fn received(
+        mut messages: BoxStream<'static, Result<SnapshotPiece, tonic::Status>>,
+    ) -> Result<Snapshot, BackupError> {
+        let first = messages.try_next().await?.unwrap_or_default();
+        let size = first.size;
+        let pieces = stream::iter([Ok(first)])
+            .chain(messages)
+            .map_ok(|piece| piece.bytes.into())
+            .err_into()
+            .boxed();
+        Ok(Snapshot { size, pieces })
     }
 
     pub fn open(path: &Path) -> Result<Snapshot, BackupError> {

@@ -3,8 +3,7 @@
 
 use std::{
     fs::File,
-    io::{Cursor, Read},
-    os::unix::fs::FileExt,
+    io::{self, Cursor, Read, Seek},
     path::Path,
 };
 
@@ -16,11 +15,14 @@ use tokio::{
 };
 
 use super::{
-    BackupError, Snapshot,
+    BackupError, Identities, Snapshot,
     file::PIECE,
     packing::{MAX_UNPACKED, Packing, SIGNATURE_LENGTH, UnpackError},
 };
-use crate::{disk::At, etcd::Head};
+use crate::{
+    disk::At,
+    etcd::{Backend, Head},
+};
 
 /// What may follow the database: a snapshot's hash, or the room into which etcd's own file was to
 /// grow.
@@ -28,19 +30,47 @@ const MAX_SURPLUS: u64 = 256 << 20;
 
 type Pieces = mpsc::Sender<Result<Bytes, BackupError>>;
 
-/// `None` if the file is not packed. The path is only for errors.
-pub fn packing_of(file: &File, path: &Path) -> Result<Option<Packing>, BackupError> {
-    let mut start = [0; SIGNATURE_LENGTH];
-    let length = file.read_at(&mut start, 0).at("read", path)?;
-    Ok(Packing::of(&start[..length])?)
+/// The snapshot in a file, which may be packed. With identities, it is encrypted too. The path is
+/// only for errors.
+pub async fn read_file(
+    mut file: File,
+    path: &Path,
+    identities: Option<&Identities>,
+) -> Result<Snapshot, BackupError> {
+    let start = start_of(&mut file).at("read", path)?;
+    if let Some(identities) = identities {
+        let mut plain = identities.decrypt(file)?;
+        let start = start_of(&mut plain).map_err(UnpackError::from)?;
+        let packing = Packing::of(&start)?.unwrap_or(Packing::Bare);
+        return unpacked(plain, packing).await;
+    }
+    if let Some(packing) = Packing::of(&start)? {
+        return unpacked(file, packing).await;
+    }
+    if Backend::of(&file).is_none() {
+        return Err(BackupError::NotADatabase);
+    }
+    Snapshot::in_file(file, path)
 }
 
-/// The snapshot in a file. Its size is known, and within the limit, before its first piece is read.
-pub async fn unpacked(file: File, packing: Packing) -> Result<Snapshot, BackupError> {
+/// A file's first bytes, as far as they tell how it is packed. It is left at its start.
+pub fn start_of(file: &mut (impl Read + Seek)) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.rewind()?;
+    file.take(SIGNATURE_LENGTH as u64).read_to_end(&mut start)?;
+    file.rewind()?;
+    Ok(start)
+}
+
+/// The snapshot's size is known, and within the limit, before its first piece is read.
+pub(super) async fn unpacked(
+    mut file: impl Read + Seek + Send + 'static,
+    packing: Packing,
+) -> Result<Snapshot, BackupError> {
     let (size_sender, size) = oneshot::channel();
     let (sender, mut receiver) = mpsc::channel(1);
     spawn_blocking(move || {
-        let result = packing.open(&file, |database| send(database, size_sender, &sender));
+        let result = packing.open(&mut file, |database| send(database, size_sender, &sender));
         // Whoever has read to the end may count on the file's room being free.
         drop(file);
         if let Err(error) = result {

@@ -52,8 +52,8 @@ fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
 async fn read(packed: &[u8]) -> Result<Vec<u8>, BackupError> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(packed).and_then(|()| file.rewind()).unwrap();
-    let packing = packing_of(&file, Path::new("test"))?.expect("a packed file");
-    let pieces: Vec<Bytes> = unpacked(file, packing).await?.pieces.try_collect().await?;
+    let snapshot = read_file(file, Path::new("test"), None).await?;
+    let pieces: Vec<Bytes> = snapshot.pieces.try_collect().await?;
     Ok(pieces.concat())
 }
 

@@ -65,7 +65,7 @@ pub enum Command {
     Resume,
     /// Reboot the machine once every other voter is healthy and no other change is under way
     Reboot,
-    /// Save a verified snapshot, or list and download stored ones
+    /// Save a verified snapshot, or list, download and verify stored ones
     Snapshot(snapshot::Options),
     /// Make a new cluster from this node's data or from a snapshot, after quorum is lost for good or
     /// to roll the cluster back

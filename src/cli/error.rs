@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf, time::Duration};
 
 use crate::{
-    backup::BackupError,
+    backup::{BackupError, IdentityError},
     bundle::BundleError,
     config::Problem,
     daemon::StartError,
@@ -77,11 +77,19 @@ pub enum CliError {
     NotAPlainFile(PathBuf),
     #[error("interrupted; nothing was saved")]
     Interrupted,
+    #[error("{0}. With --etcd PATH, a file is verified on this machine, and needs no node")]
+    NoRestorer(Box<CliError>),
+    #[error("--verify takes a file or --stored NAME, and not both")]
+    TwoToVerify,
+    #[error("this node has no stored snapshot to verify")]
+    NothingStored,
     /// The agent's reason for each store that it could not list.
     #[error("{}", .0.join("; "))]
     UnlistedStores(Vec<String>),
 
-    // `recover`.
+    // `recover` and `snapshot --verify`.
+    #[error("{}: {cause}", path.display())]
+    Identity { path: PathBuf, cause: IdentityError },
     #[error("{}: {cause}", path.display())]
     CheckSnapshot {
         path: PathBuf,

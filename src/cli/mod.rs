@@ -2,6 +2,7 @@
 
 mod apply;
 mod arguments;
+mod backup_file;
 mod config_file;
 mod console;
 mod error;
@@ -22,6 +23,7 @@ mod status;
 mod support;
 mod upgrade;
 mod values;
+mod verify;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -93,10 +95,7 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
         Command::Pause { length } => seat::pause(&targets()?.connect_to_one().await?, length).await,
         Command::Resume => seat::resume(&targets()?.destinations).await,
         Command::Rejoin => seat::rejoin(&targets()?.connect_to_one().await?).await,
-        Command::Snapshot(options) => {
-            let agent = targets()?.connect_to_one().await?;
-            snapshot::run(&agent, options).await
-        }
+        Command::Snapshot(options) => snapshot::run(targets, &options).await,
         Command::Recover(options) => recover::run(&targets()?, &options).await,
         Command::Support(options) => support::run(&targets()?.destinations, &options).await,
         Command::Validate { file } => config_file::validate(&file),

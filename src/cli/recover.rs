@@ -1,14 +1,14 @@
 //! `quorumd recover`: shows what a recovery would do, asks for consent, and then has it done.
 
 use std::{
-    fs::File,
     io::{self, IsTerminal, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use futures_util::{StreamExt, TryStreamExt, future::ready};
 
 use super::{
+    backup_file::{BackupFile, read_identities},
     error::CliError,
     output::{say, show},
     progress::{JobLog, metered},
@@ -16,9 +16,7 @@ use super::{
     render,
 };
 use crate::{
-    backup::{BackupError, Snapshot, packing_of, unpacked, verified},
-    disk::At,
-    etcd::Backend,
+    backup::{BackupError, Snapshot, verified},
     fleet::{CallError, Connection, rollback::Rollback},
     rpc::proto::{
         machine::Data,
@@ -35,6 +33,9 @@ pub struct Options {
     /// fetches [default: the node's own data]
     #[arg(long, value_name = "FILE|URL")]
     from: Option<String>,
+    /// The snapshot is encrypted to this age identity. It is decrypted here, and not on the node
+    #[arg(long, value_name = "FILE", requires = "from")]
+    identity: Option<PathBuf>,
     /// Accept a snapshot without checking its hash, such as a copy of etcd's member/snap/db
     #[arg(long, requires = "from")]
     skip_hash_check: bool,
@@ -51,13 +52,18 @@ pub struct Options {
 }
 
 impl Options {
-    /// The snapshot to upload, if `--from` names a file on this machine.
-    fn local_file(&self) -> Option<&Path> {
-        let from = self.from.as_deref()?;
-        if from.starts_with("s3://") {
-            return None;
+    /// `None` unless the snapshot has to come from this machine.
+    async fn file_to_upload(&self, agent: &Connection) -> Result<Option<BackupFile>, CliError> {
+        let identities = read_identities(self.identity.as_deref())?;
+        match self.from.as_deref() {
+            Some(path) if !path.starts_with("s3://") => {
+                BackupFile::local(Path::new(path), identities).map(Some)
+            }
+            Some(url) if identities.is_some() => {
+                BackupFile::download(agent, url, identities).await.map(Some)
+            }
+            _ => Ok(None),
         }
-        Some(Path::new(from))
     }
 }
 
@@ -102,12 +108,13 @@ async fn prepare(
         replace_running: options.replace_running,
         ..RecoverRequest::default()
     };
+    let to_upload = options.file_to_upload(agent).await?;
     let mut to_check = None;
-    if let Some(path) = options.local_file() {
-        let snapshot = open(path).await.map_err(about(path))?;
+    if let Some(file) = &to_upload {
+        let snapshot = file.read().await?;
         request.source = Some(Source::Uploaded(Vec::new()));
         request.size = snapshot.size;
-        to_check = Some((path, snapshot));
+        to_check = Some((file, snapshot));
     }
 
     let dry_run = RecoverRequest {
@@ -119,8 +126,10 @@ async fn prepare(
         Err(refusal) if refusal.is_for_lack_of_room() => return Err(refusal.into()),
         verdict => verdict,
     };
-    if let Some((path, snapshot)) = to_check {
-        let ending = check(snapshot, options).await.map_err(about(path))?;
+    if let Some((file, snapshot)) = to_check {
+        let ending = check(snapshot, options)
+            .await
+            .map_err(|cause| file.blame(cause))?;
         request.source = Some(Source::Uploaded(ending));
     }
 
@@ -134,29 +143,10 @@ async fn prepare(
         return Err(CliError::NotConfirmed);
     }
 
-    if let Some(path) = options.local_file() {
-        upload(agent, path).await?;
+    if let Some(file) = &to_upload {
+        upload(agent, file).await?;
     }
     Ok(request)
-}
-
-fn about(path: &Path) -> impl Fn(BackupError) -> CliError {
-    move |cause| CliError::CheckSnapshot {
-        path: path.to_owned(),
-        cause: Box::new(cause),
-    }
-}
-
-/// The snapshot in a file. It is unpacked here, so that an agent of any release can take it.
-async fn open(path: &Path) -> Result<Snapshot, BackupError> {
-    let file = File::open(path).at("open", path)?;
-    if let Some(packing) = packing_of(&file, path)? {
-        return unpacked(file, packing).await;
-    }
-    if Backend::of(&file).is_none() {
-        return Err(BackupError::NotADatabase);
-    }
-    Snapshot::in_file(file, path)
 }
 
 /// Reads the whole snapshot, and returns its last bytes.
@@ -191,10 +181,10 @@ async fn preview(
     Ok(())
 }
 
-async fn upload(agent: &Connection, path: &Path) -> Result<(), CliError> {
+async fn upload(agent: &Connection, file: &BackupFile) -> Result<(), CliError> {
     // A read error just ends the upload. The node then finds that the file's last bytes are not
     // those that were announced.
-    let messages = metered("uploading", open(path).await?)
+    let messages = metered("uploading", file.read().await?)
         .take_while(|piece| ready(piece.is_ok()))
         .filter_map(|piece| ready(piece.ok()))
         .map(|bytes| Data {

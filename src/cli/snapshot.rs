@@ -1,17 +1,26 @@
 //! `quorumd snapshot`: saves a snapshot from a node, or lists the stored ones.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::signal::{
+    ctrl_c,
+    unix::{SignalKind, signal},
+};
 
 use super::{
     error::CliError,
     output::{complain, say, show},
     progress::metered,
+    remote::Targets,
     render,
+    verify::{self, Subject},
 };
 use crate::{
-    backup::{BackupError, Snapshot, file, verified},
+    backup::{BackupError, Encoding, Snapshot, file, read_file, verified},
+    disk::At,
     fleet::Connection,
     model::readable_size,
     rpc::proto::quorumd::{SnapshotList, SnapshotRequest, snapshot_request::Source},
@@ -19,73 +28,116 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to save it. An existing file is replaced only by a verified snapshot
-    #[arg(required_unless_present = "list")]
+    /// Where to save it. An existing file is replaced only by a whole snapshot. With --verify, the
+    /// file to verify
+    #[arg(required_unless_present_any = ["list", "verify"])]
     file: Option<PathBuf>,
     /// List the snapshots on the node and in its S3 store
-    #[arg(long, conflicts_with_all = ["file", "stored", "database"])]
+    #[arg(long, conflicts_with_all = ["file", "stored", "database", "verify"])]
     list: bool,
     /// Download one that --list shows
     #[arg(long, value_name = "NAME", conflicts_with = "database")]
     stored: Option<String>,
     /// Copy the node's database file, which needs no quorum. It may lack the last moments of
     /// writes
-    #[arg(long)]
+    #[arg(long, conflicts_with = "verify")]
     database: bool,
+    /// Restore FILE, the --stored one or else the newest stored one apart from the cluster, and
+    /// print its revision, key count and age
+    #[arg(long)]
+    verify: bool,
+    /// The snapshot is encrypted to this age identity. It is decrypted here, and not on the node
+    #[arg(long, value_name = "FILE", requires = "verify")]
+    identity: Option<PathBuf>,
+    /// Restore it on this machine, with this etcd and the etcdutl beside it [default: on the node]
+    #[arg(long, value_name = "PATH", requires = "verify")]
+    etcd: Option<PathBuf>,
 }
 
-pub async fn run(agent: &Connection, options: Options) -> Result<(), CliError> {
-    let Some(path) = options.file else {
-        return list(agent).await;
-    };
-    let source = if let Some(name) = options.stored {
-        Some(Source::Stored(name))
-    } else if options.database {
-        Some(Source::Database(true))
-    } else {
-        None
-    };
-
+/// `targets` is called only if a node is needed.
+pub async fn run(
+    targets: impl FnOnce() -> Result<Targets, CliError>,
+    options: &Options,
+) -> Result<(), CliError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(CliError::Runtime)?;
+    // Returning drops the work, which deletes its unfinished files.
     tokio::select! {
-        result = save(agent, source, &path) => result,
-        // Returning drops the download, which deletes its unfinished file.
-        Ok(()) = tokio::signal::ctrl_c() => Err(CliError::Interrupted),
+        result = act(targets, options) => result,
+        Ok(()) = ctrl_c() => Err(CliError::Interrupted),
+        _ = terminate.recv() => Err(CliError::Interrupted),
     }
 }
 
-async fn save(agent: &Connection, source: Option<Source>, path: &Path) -> Result<(), CliError> {
+async fn act(
+    targets: impl FnOnce() -> Result<Targets, CliError>,
+    options: &Options,
+) -> Result<(), CliError> {
+    if options.verify {
+        let request = verify::Request {
+            subject: options.subject()?,
+            identity: options.identity.as_deref(),
+            etcd: options.etcd.as_deref(),
+        };
+        return verify::run(targets, request).await;
+    }
+    let agent = targets()?.connect_to_one().await?;
+    match &options.file {
+        Some(path) => save(&agent, options, path).await,
+        None => list(&agent).await,
+    }
+}
+
+impl Options {
+    fn subject(&self) -> Result<Subject<'_>, CliError> {
+        match (&self.file, &self.stored) {
+            (Some(_), Some(_)) => Err(CliError::TwoToVerify),
+            (Some(file), None) => Ok(match file.to_str() {
+                Some(url) if url.starts_with("s3://") => Subject::Stored(url),
+                _ => Subject::File(file),
+            }),
+            (None, Some(name)) => Ok(Subject::Stored(name)),
+            (None, None) => Ok(Subject::Newest),
+        }
+    }
+
+    fn source(&self) -> Option<Source> {
+        match &self.stored {
+            Some(name) => Some(Source::Stored(name.clone())),
+            None => self.database.then_some(Source::Database(true)),
+        }
+    }
+}
+
+async fn save(agent: &Connection, options: &Options, path: &Path) -> Result<(), CliError> {
     if let Ok(existing) = path.symlink_metadata()
         && !existing.is_file()
     {
         return Err(CliError::NotAPlainFile(path.to_owned()));
     }
+    let source = options.source();
+    let snapshot = Snapshot::received(agent.snapshot(SnapshotRequest { source }).await?).await?;
+    let pieces = metered("saving", snapshot);
 
-    let snapshot = download(agent, source).await?;
-    let pieces = verified(metered("saving", snapshot));
-    let length = file::save(pieces, path, 0).await?;
-    say(&format!(
-        "saved {}: {}, and its hash is right",
-        path.display(),
-        readable_size(length)
-    ))
+    let (_, encoding) = Encoding::split(options.stored.as_deref().unwrap_or_default());
+    let mut verdict = "and its hash is right";
+    let length = if encoding.is_plain() {
+        file::save(verified(pieces), path, 0).await?
+    } else if encoding.is_encrypted {
+        verdict = "still encrypted; --verify with --identity checks it";
+        file::save(pieces, path, 0).await?
+    } else {
+        let draft = file::Draft::write(pieces, path, 0).await?;
+        check_packed(draft.path()).await?;
+        draft.keep_as(path)?
+    };
+    let length = readable_size(length);
+    say(&format!("saved {}: {length}, {verdict}", path.display()))
 }
 
-/// Returns once the first piece has come, since that carries the size.
-async fn download(agent: &Connection, source: Option<Source>) -> Result<Snapshot, CliError> {
-    let mut replies = agent.snapshot(SnapshotRequest { source }).await?;
-    let first = replies
-        .try_next()
-        .await
-        .map_err(BackupError::from)?
-        .unwrap_or_default();
-
-    let size = first.size;
-    let pieces = stream::iter([Ok(first)])
-        .chain(replies)
-        .map_ok(|piece| piece.bytes.into())
-        .err_into()
-        .boxed();
-    Ok(Snapshot { size, pieces })
+async fn check_packed(path: &Path) -> Result<(), BackupError> {
+    let packed = File::open(path).at("open", path)?;
+    let snapshot = read_file(packed, path, None).await?;
+    file::drain(verified(snapshot.pieces)).await
 }
 
 async fn list(agent: &Connection) -> Result<(), CliError> {

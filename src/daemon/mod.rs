@@ -69,6 +69,7 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
     let mut daemon = Daemon::start(Startup {
         paths: paths.clone(),
         config_file: options.config,
+        etcd: Some(options.etcd.clone()),
         log: options.log,
         warnings,
         platform: platform.clone(),
@@ -141,6 +142,7 @@ pub async fn install(options: InstallOptions) -> Result<(), StartError> {
     let mut daemon = Daemon::start(Startup {
         paths: options.paths,
         config_file: None,
+        etcd: None,
         log: options.log,
         warnings,
         platform,

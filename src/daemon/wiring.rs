@@ -34,6 +34,7 @@ use crate::{
 pub struct Startup {
     pub paths: Paths,
     pub config_file: Option<PathBuf>,
+    pub etcd: Option<PathBuf>,
     pub log: Ring<String>,
     pub warnings: Warnings,
     pub platform: Arc<Platform>,
@@ -77,7 +78,8 @@ impl Daemon {
         let lock = lock(&paths)?;
         let store = Store::open(&paths)?;
         source.move_displaced_aside();
-        // An upload holds the whole cluster's secrets, and no recovery will ask for it now.
+        // These hold the whole cluster's secrets, and nothing will ask for them now.
+        disk::remove_tree(&paths.rehearsal()).ok();
         disk::remove_tree(&paths.upload().with_file_name("")).ok();
         let node = store.stored().node;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
@@ -115,12 +117,15 @@ impl Daemon {
             _lock: lock,
         };
         daemon.announce_fall_back(&startup.boot_disk);
-        daemon.start_api(
-            commands,
-            startup.log,
-            startup.owns_machine,
-            startup.boot_disk,
-        )?;
+        let machine = api::Machine {
+            paths: daemon.paths.clone(),
+            cloud: daemon.platform.cloud.clone(),
+            etcd: startup.etcd,
+            is_owned: startup.owns_machine,
+            boot_disk: startup.boot_disk,
+            started: SystemTime::now(),
+        };
+        daemon.start_api(machine, commands, startup.log)?;
         daemon.start_host_tasks(startup.manages_network);
         Ok(daemon)
     }
@@ -139,20 +144,13 @@ impl Daemon {
 
     fn start_api(
         &mut self,
+        machine: api::Machine,
         commands: Commands,
         log: Ring<String>,
-        owns_machine: bool,
-        boot_disk: MaybeBootDisk,
     ) -> Result<(), StartError> {
         let outputs = &self.outputs;
         let node = api::Node {
-            machine: api::Machine {
-                paths: self.paths.clone(),
-                cloud: self.platform.cloud.clone(),
-                is_owned: owns_machine,
-                boot_disk,
-                started: SystemTime::now(),
-            },
+            machine,
             view: api::View {
                 config: outputs.config.subscribe(),
                 passed_config: outputs.passed_config.subscribe(),

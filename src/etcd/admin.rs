@@ -93,6 +93,19 @@ pub async fn snapshot(
     Ok(replies.map_ok(|reply| Bytes::from(reply.blob)))
 }
 
+/// The current revision, and how many keys there are at it.
+pub async fn count_keys(channel: &Channel) -> Result<(Revision, i64), Status> {
+    let every_key = pb::RangeRequest {
+        key: vec![0],
+        range_end: vec![0],
+        count_only: true,
+    };
+    let mut client = channel.client(KvClient::with_origin);
+    let reply = in_time(client.range(every_key)).await?;
+    let revision = Revision(reply.header.unwrap_or_default().revision);
+    Ok((revision, reply.count))
+}
+
 /// The agents' keys, by a linearizable read.
 pub struct Keys(pub Vec<pb::KeyValue>);
 
@@ -101,6 +114,7 @@ impl Keys {
         needing_leader(pb::RangeRequest {
             key: KEY_PREFIX.into(),
             range_end: KEYS_END.into(),
+            count_only: false,
         })
     }
 

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, lchown},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -276,19 +275,8 @@ impl DataDir {
 
         // The trailing dot follows a symbolic link to the directory. Links below it are not
         // followed.
-        let mut pending = vec![self.path.join("."), self.member()];
-        while let Some(path) = pending.pop() {
-            let Some(metadata) = optional(fs::symlink_metadata(&path)).at("inspect", &path)? else {
-                continue;
-            };
-            if metadata.is_dir() && path.starts_with(self.member()) {
-                pending.extend(entries(&path)?);
-            }
-            if metadata.uid() != owner {
-                lchown(&path, Some(owner), Some(owner)).at("change the owner of", &path)?;
-            }
-        }
-        Ok(())
+        disk::give(&self.path.join("."), owner)?;
+        disk::give_tree(&self.member(), owner)
     }
 
     /// One rename takes the data out of etcd's sight, so a power cut leaves all of it in place or

@@ -1,8 +1,8 @@
-//! etcd's own programs, run on a copy of some data. They listen on no network, and end when the
-//! agent does.
+//! etcd's own programs, run on a copy of some data. They run as etcd's user, listen on no
+//! network, and end when the agent does.
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
     process::{Output, Stdio},
     time::Duration,
@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{admin, binary::Binary, flags::joined, is_denial, log::Log};
 use crate::{
-    disk::{At, DiskError},
+    disk::{self, At, DiskError},
     model::{ExtraArgs, Release, Url, Version},
     paths,
     rpc::Channel,
@@ -61,7 +61,7 @@ pub enum OfflineError {
 /// The programs, and the member that they make.
 pub struct OfflineEtcd {
     pub binary: Binary,
-    /// Their working directory, which only the agent's user may enter.
+    /// Their working directory, which only etcd's user and the agent may enter.
     pub folder: PathBuf,
     pub name: String,
     pub peer_urls: Vec<Url>,
@@ -109,8 +109,23 @@ pub fn restorer(binary: &Binary) -> Result<PathBuf, OfflineError> {
 }
 
 impl OfflineEtcd {
-    fn command(&self, program: &Path, data: &Path) -> Command {
+    pub fn make_folder(&self) -> Result<(), DiskError> {
+        let data_dir = self.folder.parent().unwrap_or(&self.folder);
+        disk::make_dir(data_dir, 0o700)?;
+        if let Some(user) = self.binary.user {
+            // The trailing dot follows a symbolic link to the directory.
+            disk::give(&data_dir.join("."), user)?;
+        }
+        disk::make_dir(&self.folder, 0o700)
+    }
+
+    /// First gives the program's user what the agent has put in the folder.
+    fn command(&self, program: &Path, data: &Path) -> Result<Command, DiskError> {
         let mut command = Command::new(program);
+        if let Some(user) = self.binary.user {
+            disk::give_tree(&self.folder, user)?;
+            command.uid(user).gid(user);
+        }
         command
             .env_clear()
             .current_dir(&self.folder)
@@ -128,28 +143,30 @@ impl OfflineEtcd {
         ]);
         // SAFETY: the closure makes one system call, and neither takes a lock nor allocates.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        command
+        Ok(command)
     }
 
     /// Makes the data directory of a new cluster, whose IDs no other has. The snapshot's hash is
-    /// not checked here.
+    /// not checked here. A `bump` raises the revision, and compacts all before it.
     pub async fn restore(
         &self,
         snapshot: &Path,
         data: &Path,
-        bump: i64,
+        bump: Option<i64>,
     ) -> Result<(), OfflineError> {
         let program = restorer(&self.binary)?;
-        let mut command = self.command(&program, data);
+        let mut command = self.command(&program, data)?;
         command
             .args(["snapshot", "restore"])
             .arg(snapshot)
-            .args(["--skip-hash-check", "--mark-compacted"])
-            .arg(format!("--bump-revision={bump}"))
+            .arg("--skip-hash-check")
             .arg(format!(
                 "--initial-cluster-token={}",
                 crate::random::token()
             ));
+        if let Some(bump) = bump {
+            command.args(["--mark-compacted", &format!("--bump-revision={bump}")]);
+        }
 
         let Ok(finished) = timeout(TIME_LIMIT, command.output()).await else {
             return Err(OfflineError::TooSlow { program: "etcdutl" });
@@ -175,7 +192,7 @@ impl OfflineEtcd {
         let offset = log.size();
         let is_forced = membership == Membership::ForceNew;
 
-        let mut command = self.command(&self.binary.path, data);
+        let mut command = self.command(&self.binary.path, data)?;
         command.stdout(Stdio::null()).stderr(log.open()?);
         command.args([
             format!("--listen-client-urls=unix://{CLIENT_SOCKET}"),
@@ -189,6 +206,7 @@ impl OfflineEtcd {
             "--logger=zap",
         ]);
         let mut child = command.spawn().at("run", &self.binary.path)?;
+        yield_memory_to_member(&child);
 
         let ended = tokio::select! {
             channel = self.connect() => return Ok(TempEtcd { child, channel: channel? }),
@@ -238,6 +256,13 @@ impl TempEtcd {
             Ok(ended) => ended.map(drop),
             Err(_) => self.child.kill().await,
         }
+    }
+}
+
+/// If memory runs out, the kernel ends this process before a member's etcd.
+fn yield_memory_to_member(child: &Child) {
+    if let Some(pid) = child.id() {
+        fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").ok();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{error::Error, future::ready, time::Duration};
 
+use bytes::Bytes;
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
@@ -10,6 +11,7 @@ use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming, metadata::errors::InvalidMetadataValue};
 
 use crate::{
+    backup::{BackupError, Snapshot},
     bundle::{BundleError, Head, Pieces},
     config::{self, Config, Problem},
     disk::PIECE,
@@ -24,8 +26,8 @@ use crate::{
             },
             quorumd::{
                 BootSlotRequest, BootstrapRequest, BundleHead, BundlePiece, ClosedPort,
-                ConfigsRequest, FenceRequest, LeaveRequest, ListSnapshotsRequest, Outcome,
-                PauseRequest, RebootRequest, RecoverRequest, RejoinRequest, ResumeRequest,
+                ConfigsRequest, Contents, FenceRequest, LeaveRequest, ListSnapshotsRequest,
+                Outcome, PauseRequest, RebootRequest, RecoverRequest, RejoinRequest, ResumeRequest,
                 SnapshotList, SnapshotPiece, SnapshotRequest, StatusRequest, SupportFile,
                 SupportRequest, agent_client::AgentClient,
             },
@@ -48,6 +50,8 @@ pub enum CallError {
     UnreadableConfig(Problem),
     #[error(transparent)]
     Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Snapshot(#[from] BackupError),
 }
 
 /// One agent's status.
@@ -230,20 +234,21 @@ impl Connection {
 
     /// If the bundle cannot be read, the node finds it cut short. The error then names the cause.
     pub async fn write_slot(&self, pieces: Pieces) -> Result<Outcome, CallError> {
-        let (failures, mut failure) = mpsc::unbounded_channel();
-        let until_failure = pieces.scan(failures, |failures, piece| {
-            ready(piece.map_err(|error| failures.send(error)).ok())
-        });
-        let messages = until_failure.flat_map(|piece| {
-            let chunks = piece.chunks(PIECE).map(<[u8]>::to_vec);
-            stream::iter(Vec::from_iter(chunks.map(|bytes| BundlePiece { bytes })))
-        });
-        let request = self.addressed(messages.boxed())?;
-        let result = reply(self.agent().write_slot(request).await);
-        match failure.try_recv() {
-            Ok(error) => Err(error.into()),
-            Err(_) => result,
-        }
+        let (messages, failure) = until_failure(pieces, |bytes| BundlePiece { bytes });
+        let result = reply(self.agent().write_slot(self.addressed(messages)?).await);
+        failure.or(result)
+    }
+
+    /// If the snapshot cannot be read, the node finds it cut short. The error then names the cause.
+    pub async fn verify_snapshot(&self, snapshot: Snapshot) -> Result<Contents, CallError> {
+        let Snapshot { size, pieces } = snapshot;
+        let (messages, failure) = until_failure(pieces, move |bytes| SnapshotPiece { bytes, size });
+        let result = reply(
+            self.agent()
+                .verify_snapshot(self.addressed(messages)?)
+                .await,
+        );
+        failure.or(result)
     }
 
     pub async fn boot_slot(&self, Token(image): Token) -> Result<Outcome, CallError> {
@@ -265,6 +270,32 @@ impl Connection {
         }
         Ok(request)
     }
+}
+
+/// What has ended an upload early, if anything has.
+struct UploadFailure<E>(mpsc::UnboundedReceiver<E>);
+
+impl<E: Into<CallError>> UploadFailure<E> {
+    fn or<T>(mut self, result: Result<T, CallError>) -> Result<T, CallError> {
+        match self.0.try_recv() {
+            Ok(error) => Err(error.into()),
+            Err(_) => result,
+        }
+    }
+}
+
+/// The messages of an upload. gRPC gives a caller no way to end one with an error.
+fn until_failure<M: Send + 'static, E: Send + 'static>(
+    pieces: BoxStream<'static, Result<Bytes, E>>,
+    message: impl Fn(Vec<u8>) -> M + Send + 'static,
+) -> (BoxStream<'static, M>, UploadFailure<E>) {
+    let (failures, failure) = mpsc::unbounded_channel();
+    let good_pieces = pieces.scan(failures, |failures, piece| {
+        ready(piece.map_err(|error| failures.send(error)).ok())
+    });
+    let chunks = good_pieces
+        .flat_map(|piece| stream::iter(Vec::from_iter(piece.chunks(PIECE).map(<[u8]>::to_vec))));
+    (chunks.map(message).boxed(), UploadFailure(failure))
 }
 
 fn reply<T>(result: Result<Response<T>, Status>) -> Result<T, CallError> {

@@ -5,6 +5,7 @@ mod chain;
 mod constraints;
 mod encoding;
 mod maintenance;
+mod recipient;
 mod signer;
 mod signing;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod verifier;
 pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
 pub use encoding::{certificates, fingerprint, organizations, private_key, signer_id, to_pem};
 pub use maintenance::open_server;
+pub use recipient::Recipient;
 pub use signing::{PublicKey, SigningKey};
 pub use tls::{Credentials, Identity};
 pub use verifier::InMaintenance;

@@ -1,4 +1,4 @@
-//! The `snapshots` section: the schedule, and the S3 store.
+//! The `snapshots` section: the schedule, the encoding, and the S3 store.
 
 use std::{env, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{
         deserializer::error_at_key, problem::MISSING, secret::Secret, syntax, values,
         visibility::Hidden,
     },
-    pki,
+    pki::{self, Recipient},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -29,7 +29,44 @@ pub struct Snapshots {
     #[cfg_attr(test, schemars(extend("default" = 24)))]
     pub keep: usize,
 
+    #[serde(rename = "compression", deserialize_with = "compression")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    #[cfg_attr(test, schemars(extend("enum" = ["none", "zstd"], "default" = "none")))]
+    pub is_compressed: bool,
+
+    /// Public keys from `age-keygen`. The identity of any one of them decrypts a snapshot.
+    #[serde(deserialize_with = "recipients")]
+    #[cfg_attr(test, schemars(with = "Option<Vec<String>>", length(max = MAX_RECIPIENTS)))]
+    pub recipients: Vec<Recipient>,
+
     pub s3: Option<S3>,
+}
+
+const MAX_RECIPIENTS: usize = 64;
+
+fn compression<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    let is_compressed = values::parse(input, "zstd or none", |text| match text {
+        "zstd" => Some(true),
+        "none" => Some(false),
+        _ => None,
+    })?;
+    Ok(is_compressed.unwrap_or(false))
+}
+
+fn recipients<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Recipient>, D::Error> {
+    let expected = "a public key as `age-keygen -y` prints it, which starts with age1; \
+                    the identity must stay off the nodes";
+    let recipients = values::parse_each(input, expected, Recipient::parse)?;
+    if recipients.len() > MAX_RECIPIENTS {
+        let cause = format!("may have at most {MAX_RECIPIENTS} keys");
+        return Err(D::Error::custom(cause));
+    }
+    let is_strong = Recipient::is_post_quantum;
+    if recipients.iter().any(is_strong) && !recipients.iter().all(is_strong) {
+        let cause = "age does not mix post-quantum keys with classic ones";
+        return Err(D::Error::custom(cause));
+    }
+    Ok(recipients)
 }
 
 /// Whole seconds, or `None` for `never`.

@@ -1,13 +1,51 @@
 //! One snapshot for each interval on this voter's own disk.
 
-use super::round::Round;
+use tokio::sync::watch;
+
+use super::round::{Outgoing, Round};
 use crate::{
-    backup::{BackupError, reserve},
+    backup::{BackupError, Name, Proof, reserve},
+    config::Snapshots,
     etcd::DataDir,
     status::SnapshotStore,
 };
 
-pub async fn keep_snapshot(round: &Round<'_>) -> Result<(), BackupError> {
+/// The snapshot that this agent saved last. A node cannot decrypt it, so only the proof shows that
+/// its file is still whole.
+#[derive(Clone)]
+pub struct Saved {
+    pub name: Name,
+    pub proof: Proof,
+    pub settings: Snapshots,
+}
+
+pub type LastSaved = watch::Sender<Option<Saved>>;
+
+pub async fn keep_snapshot(round: &Round<'_>, saved: &LastSaved) -> Result<(), BackupError> {
+    // Neither of the two is held up by the other's failure.
+    let taken = take_if_due(round, saved).await;
+    let encrypted = encrypt_earlier(round).await;
+    taken.and(encrypted)
+}
+
+/// Snapshots from before there were recipients are kept, though not in the clear.
+async fn encrypt_earlier(round: &Round<'_>) -> Result<(), BackupError> {
+    let recipients = &round.settings.recipients;
+    if recipients.is_empty() {
+        return Ok(());
+    }
+    let folder = round.folder();
+    let for_etcd = reserve(DataDir::new(&round.scheduler.paths).database_bytes());
+    for name in round.lineage(&folder.list()?).unencrypted() {
+        folder.encrypt(name, recipients, for_etcd).await?;
+        tracing::info!(%name, "encrypted an earlier snapshot");
+    }
+    let newest = round.lineage(&folder.list()?).newest();
+    round.note_newest(SnapshotStore::Local, newest);
+    Ok(())
+}
+
+async fn take_if_due(round: &Round<'_>, saved: &LastSaved) -> Result<(), BackupError> {
     let folder = round.folder();
     let lineage = round.lineage(&folder.list()?);
     round.note_newest(SnapshotStore::Local, lineage.newest());
@@ -16,8 +54,7 @@ pub async fn keep_snapshot(round: &Round<'_>) -> Result<(), BackupError> {
     }
     folder.delete_drafts()?;
 
-    let database = DataDir::new(&round.scheduler.paths).database();
-    let size = database.metadata().map_or(0, |file| file.len());
+    let size = DataDir::new(&round.scheduler.paths).database_bytes();
     let for_etcd = reserve(size);
     let has_taken = round.status_of(SnapshotStore::Local).last_interval == Some(round.interval);
     if has_taken || lineage.taken_in(round.interval, round.every).is_some() {
@@ -26,18 +63,32 @@ pub async fn keep_snapshot(round: &Round<'_>) -> Result<(), BackupError> {
         return Ok(());
     }
     match folder.make_room(&lineage, size.saturating_add(for_etcd))? {
-        Some(deleted) => add_snapshot(round, deleted).await,
+        Some(deleted) => add_snapshot(round, saved, deleted).await,
         None => Err(BackupError::NoRoom(for_etcd)),
     }
 }
 
 /// `deleted_early` counts the snapshots that had to make room for this one.
-async fn add_snapshot(round: &Round<'_>, deleted_early: usize) -> Result<(), BackupError> {
+async fn add_snapshot(
+    round: &Round<'_>,
+    saved: &LastSaved,
+    deleted_early: usize,
+) -> Result<(), BackupError> {
     let folder = round.folder();
     let etcd = round.scheduler.etcd.connect().await?;
-    let (name, snapshot) = round.take(&etcd).await?;
+    let Outgoing {
+        name,
+        snapshot,
+        proof,
+    } = round.take(&etcd).await?;
     folder.add(name, snapshot).await?;
     tracing::info!(%name, "took a snapshot");
+    let settings = round.settings.clone();
+    saved.send_replace(Some(Saved {
+        name,
+        proof,
+        settings,
+    }));
 
     let keep = round.settings.keep;
     let lineage = round.lineage(&folder.list()?);

@@ -12,6 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use local::LastSaved;
 use round::Round;
 use tokio::{
     sync::{Notify, watch},
@@ -46,15 +47,16 @@ impl Scheduler {
     /// Never returns.
     pub async fn run(self) {
         let local_done = Notify::new();
+        let saved = LastSaved::default();
         tokio::join!(
-            self.keep(SnapshotStore::Local, &local_done),
-            self.keep(SnapshotStore::S3, &local_done)
+            self.keep(SnapshotStore::Local, &local_done, &saved),
+            self.keep(SnapshotStore::S3, &local_done, &saved)
         );
     }
 
     /// The duty for one store. An upload is tried as soon as `local_done` says that there may be a
     /// new file.
-    async fn keep(&self, store: SnapshotStore, local_done: &Notify) {
+    async fn keep(&self, store: SnapshotStore, local_done: &Notify, saved: &LastSaved) {
         let started = Instant::now();
         let mut config = self.config.clone();
         let mut uploads = Uploads::default();
@@ -87,7 +89,7 @@ impl Scheduler {
                 && started.elapsed() >= LONGEST_PAUSE.min(every)
                 && let Some(round) = Round::begin(self, settings, every, since_1970().as_secs())
             {
-                self.do_round(store, &round, &mut uploads).await;
+                self.do_round(store, &round, &mut uploads, saved).await;
             }
             if store == SnapshotStore::Local {
                 local_done.notify_one();
@@ -100,10 +102,16 @@ impl Scheduler {
         }
     }
 
-    async fn do_round(&self, store: SnapshotStore, round: &Round<'_>, uploads: &mut Uploads) {
+    async fn do_round(
+        &self,
+        store: SnapshotStore,
+        round: &Round<'_>,
+        uploads: &mut Uploads,
+        saved: &LastSaved,
+    ) {
         let result = match store {
-            SnapshotStore::Local => local::keep_snapshot(round).await,
-            SnapshotStore::S3 => uploads.keep_uploaded(round).await,
+            SnapshotStore::Local => local::keep_snapshot(round, saved).await,
+            SnapshotStore::S3 => uploads.keep_uploaded(round, saved).await,
         };
         if let Err(error) = result {
             self.counters.snapshot_failed(store);

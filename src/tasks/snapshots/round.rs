@@ -4,13 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use super::Scheduler;
 use crate::{
-    backup::{BackupError, Folder, Lineage, Name, Snapshot, interval},
+    backup::{BackupError, Encoding, Folder, Lineage, Name, Proof, Snapshot, encoded, interval},
     config::Snapshots,
     etcd::admin,
     model::{ClusterId, MemberId, Revision},
     rpc::Channel,
     status::{SnapshotStore, Status, StoreStatus},
 };
+
+/// A snapshot on its way to a store, in the form that it is stored in.
+pub struct Outgoing {
+    pub name: Name,
+    pub snapshot: Snapshot,
+    pub proof: Proof,
+}
 
 pub struct Round<'a> {
     pub scheduler: &'a Scheduler,
@@ -93,13 +100,20 @@ impl<'a> Round<'a> {
         });
     }
 
-    pub async fn take(&self, etcd: &Channel) -> Result<(Name, Snapshot), BackupError> {
+    pub async fn take(&self, etcd: &Channel) -> Result<Outgoing, BackupError> {
         let header = admin::status(etcd).await?.header.unwrap_or_default();
         let name = Name {
             taken: self.now,
             cluster: ClusterId(header.cluster_id),
             revision: Revision(header.revision),
+            encoding: Encoding::of(self.settings),
         };
-        Ok((name, Snapshot::take(etcd).await?))
+        let Snapshot { size, pieces } = Snapshot::take(etcd).await?;
+        let (pieces, proof) = encoded(pieces, self.settings)?;
+        Ok(Outgoing {
+            name,
+            snapshot: Snapshot { size, pieces },
+            proof,
+        })
     }
 }

@@ -2,15 +2,18 @@
 //!
 //! The claim is a key in etcd: the interval, the member, and `verified` once the object has been
 //! read back. An object counts only then, so one that a member left unverified is read back by the
-//! next.
+//! next. Only its sender can check an encoded one, so the next member sends its own in its place.
 
 use std::{fmt, time::Duration};
 
 use tokio::time::Instant;
 
-use super::round::Round;
+use super::{
+    local::LastSaved,
+    round::{Outgoing, Round},
+};
 use crate::{
-    backup::{BackupError, Bucket, Name},
+    backup::{BackupError, Bucket, Encoding, Name, Proof},
     etcd::{
         UPLOAD_KEY,
         admin::{self, Keys},
@@ -79,7 +82,11 @@ pub struct Uploads {
 }
 
 impl Uploads {
-    pub async fn keep_uploaded(&mut self, round: &Round<'_>) -> Result<(), BackupError> {
+    pub async fn keep_uploaded(
+        &mut self,
+        round: &Round<'_>,
+        saved: &LastSaved,
+    ) -> Result<(), BackupError> {
         let Some(s3) = &round.settings.s3 else {
             return Ok(());
         };
@@ -92,7 +99,8 @@ impl Uploads {
 
         // The key comes first, so that the listing has whatever it vouches for.
         let keys = Keys::read(&etcd).await?;
-        let stored = round.current_among(&bucket.list(Name::PREFIX).await?);
+        let mut objects = bucket.list(Name::PREFIX).await?;
+        let stored = round.current_among(&objects);
         let (claim, revision) = keys.get(UPLOAD_KEY);
         let claim = UploadClaim::parse(claim).filter(|claim| claim.is_current(round));
 
@@ -109,11 +117,12 @@ impl Uploads {
                 return Ok(());
             }
             let name = self
-                .upload_under_claim(round, &bucket, &etcd, stored)
+                .upload_under_claim(round, &bucket, &etcd, stored, saved)
                 .await?;
-            delete_surplus(round, &bucket, name).await?;
+            objects = delete_surplus(round, &bucket, name).await?;
         }
-        round.note(SnapshotStore::S3, |status| status.problem = None);
+        let problem = left_in_the_clear(round, &objects);
+        round.note(SnapshotStore::S3, |status| status.problem = problem);
         Ok(())
     }
 
@@ -146,8 +155,9 @@ impl Uploads {
         bucket: &Bucket,
         etcd: &Channel,
         stored: Option<Name>,
+        saved: &LastSaved,
     ) -> Result<Name, BackupError> {
-        let result = upload_and_verify(round, bucket, etcd, stored).await;
+        let result = upload_and_verify(round, bucket, etcd, stored, saved).await;
         // After a failure the claim is deleted, so that another member tries.
         let verified = result.is_ok().then(|| UploadClaim {
             is_verified: true,
@@ -175,43 +185,88 @@ fn awaits_local_snapshot(round: &Round) -> bool {
     on_disk(round).is_none() && round.status_of(SnapshotStore::Local).problem.is_none()
 }
 
-/// An object that is `stored` already is only read back.
+/// A plain object that is `stored` already is only read back.
 async fn upload_and_verify(
     round: &Round<'_>,
     bucket: &Bucket,
     etcd: &Channel,
     stored: Option<Name>,
+    saved: &LastSaved,
 ) -> Result<Name, BackupError> {
-    let name = match stored {
-        Some(name) => name,
-        None => upload(round, bucket, etcd).await?,
-    };
-    bucket.verify(&name.to_string()).await?;
-    Ok(name)
-}
+    if let Some(name) = stored
+        && name.encoding.is_plain()
+    {
+        bucket.verify(&name.to_string(), &Proof::OwnHash).await?;
+        return Ok(name);
+    }
 
-async fn upload(round: &Round<'_>, bucket: &Bucket, etcd: &Channel) -> Result<Name, BackupError> {
     // A slow store would keep etcd from reusing its pages, so the copy on disk is the better
     // source.
-    let (name, snapshot) = match on_disk(round) {
-        Some(name) => (name, round.folder().open(&name.to_string())?),
+    let Outgoing {
+        name,
+        snapshot,
+        proof,
+    } = match from_disk(round, saved)? {
+        Some(outgoing) => outgoing,
         None => round.take(etcd).await?,
     };
+    if !name.encoding.is_plain() {
+        bucket.mark().await?;
+    }
     bucket.add(&name.to_string(), snapshot.pieces).await?;
+    bucket.verify(&name.to_string(), &proof).await?;
+    if let Some(unverified) = stored.filter(|stored| *stored != name) {
+        bucket.delete(&unverified.to_string()).await?;
+    }
     Ok(name)
 }
 
+/// This interval's file, if it can be checked and is encoded as the config says now.
+fn from_disk(round: &Round, saved: &LastSaved) -> Result<Option<Outgoing>, BackupError> {
+    let Some(name) = on_disk(round) else {
+        return Ok(None);
+    };
+    let proof = match &*saved.borrow() {
+        Some(saved) if saved.name == name && saved.settings == *round.settings => {
+            saved.proof.clone()
+        }
+        _ if name.encoding.is_plain() && Encoding::of(round.settings).is_plain() => Proof::OwnHash,
+        _ => return Ok(None),
+    };
+    let mut snapshot = round.folder().open(&name.to_string())?;
+    snapshot.pieces = proof.check(snapshot.pieces);
+    Ok(Some(Outgoing {
+        name,
+        snapshot,
+        proof,
+    }))
+}
+
+/// Returns the objects that are left.
 async fn delete_surplus(
     round: &Round<'_>,
     bucket: &Bucket,
     newest: Name,
-) -> Result<(), BackupError> {
-    let lineage = round.lineage(&bucket.list(Name::PREFIX).await?);
-    let surplus = lineage.beyond(round.settings.keep);
+) -> Result<Vec<(String, u64)>, BackupError> {
+    let mut objects = bucket.list(Name::PREFIX).await?;
+    let surplus = round.lineage(&objects).beyond(round.settings.keep);
     for old in surplus.iter().filter(|old| **old != newest) {
-        bucket.delete(&old.to_string()).await?;
+        let doomed = old.to_string();
+        bucket.delete(&doomed).await?;
+        objects.retain(|(file, _)| *file != doomed);
     }
-    Ok(())
+    Ok(objects)
+}
+
+fn left_in_the_clear(round: &Round, objects: &[(String, u64)]) -> Option<String> {
+    let count = round.lineage(objects).unencrypted().len();
+    if count == 0 || round.settings.recipients.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "the store still has {count} from before there were recipients, in the clear; \
+         delete those, or wait until they are pruned"
+    ))
 }
 
 /// Writes a claim, or with `None` deletes the key, if the key is still at `revision`. Returns
