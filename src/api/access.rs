@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use tonic::metadata::MetadataMap;
 
+use super::revocation::Revocation;
 use crate::pki::NODE_ROLE;
 
 pub const ADMIN: &str = "os:admin";
@@ -21,6 +22,9 @@ pub struct Caller {
     pub roles: Option<Vec<String>>,
     /// The address of this node that the caller connected to. `None` on the local socket.
     pub reached: Option<IpAddr>,
+    /// The address that it connected from. `None` for a caller on this machine.
+    pub source: Option<IpAddr>,
+    pub revocation: Revocation,
 }
 
 impl Caller {
@@ -29,6 +33,8 @@ impl Caller {
         Caller {
             roles: Some(vec![ADMIN.to_owned()]),
             reached: None,
+            source: None,
+            revocation: Revocation::default(),
         }
     }
 

@@ -3,9 +3,11 @@
 use std::{
     convert::Infallible,
     fs::{self, Permissions},
+    future::pending,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::PermissionsExt,
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -23,7 +25,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::body::Body;
 
-use super::{access::Caller, node::Node, router};
+use super::{access::Caller, node::Node, revocation::Revocation, router};
 use crate::{
     agent::channels::Latest,
     disk::{At, DiskError, optional},
@@ -44,6 +46,9 @@ const MAX_STREAMS: u32 = 32;
 const MAX_UNREAD: u64 = 64 << 10;
 /// A client that stops answering pings loses its connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// For the answers to the calls that a revoked connection had made, such as the one that dropped its
+/// own CA. It gets no new call, and no more of a stream.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 /// Serves until the result is dropped.
 pub fn serve(
@@ -77,7 +82,7 @@ async fn accept_local(listener: UnixListener, node: Arc<Node>) {
             continue;
         };
         if is_from_owner(&stream) && count_open(&mut connections) < MAX_CONNECTIONS {
-            connections.spawn(converse(stream, node.clone(), Caller::local()));
+            connections.spawn(converse(stream, node.clone(), Caller::local(), pending()));
         }
     }
 }
@@ -104,7 +109,7 @@ async fn accept_remote(node: Arc<Node>, mut server_tls: Latest<ServerConfig>, wa
                 if let Some((stream, caller)) = greeted
                     && count_open(&mut connections) < connection_limit(&caller)
                 {
-                    connections.spawn(converse(stream, node.clone(), caller));
+                    connections.spawn(converse_while_trusted(stream, node.clone(), caller));
                 }
             }
         }
@@ -144,6 +149,8 @@ async fn shake_hands(
 ) -> Option<(TlsStream<TcpStream>, Caller)> {
     stream.set_nodelay(true).ok()?;
     let reached = stream.local_addr().ok()?.ip().to_canonical();
+    let source = stream.peer_addr().ok()?.ip().to_canonical();
+    let is_on_this_machine = source.is_loopback() || source == reached;
     let acceptor = TlsAcceptor::from(server_tls.borrow().clone()?);
     let handshake = accept_tls(acceptor, stream);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()??;
@@ -153,6 +160,8 @@ async fn shake_hands(
     let caller = Caller {
         roles: leaf.map(pki::organizations),
         reached: Some(reached),
+        source: (!is_on_this_machine).then_some(source),
+        revocation: Revocation::default(),
     };
     Some((stream, caller))
 }
@@ -173,10 +182,19 @@ async fn accept_tls(acceptor: TlsAcceptor, stream: TcpStream) -> Option<TlsStrea
     }
 }
 
+async fn converse_while_trusted(stream: TlsStream<TcpStream>, node: Arc<Node>, caller: Caller) {
+    let (_, session) = stream.get_ref();
+    let chain = session.peer_certificates().unwrap_or_default().to_vec();
+    let revocation = caller.revocation.clone();
+    let revoked = revocation.watch(&chain, node.view.config.clone());
+    converse(stream, node, caller, revoked).await;
+}
+
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     node: Arc<Node>,
     caller: Caller,
+    revoked: impl Future<Output = ()>,
 ) {
     let service = service_fn(move |request: http::Request<Incoming>| {
         let response = router::route(node.clone(), caller.clone(), request.map(Body::new));
@@ -187,9 +205,13 @@ async fn converse(
         .timer(TokioTimer::new())
         .max_concurrent_streams(MAX_STREAMS)
         .keep_alive_interval(KEEP_ALIVE);
-    // However a connection ends, that is the client's business.
-    server
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok();
+    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        biased;
+        () = revoked => {}
+        // However a connection ends, that is the client's business.
+        _ = &mut connection => return,
+    }
+    connection.as_mut().graceful_shutdown();
+    timeout(LAST_ANSWERS, connection).await.ok();
 }

@@ -14,6 +14,7 @@ mod node;
 mod outcome;
 mod own;
 mod ports;
+mod revocation;
 mod router;
 mod table;
 mod talos;

@@ -16,6 +16,7 @@ use super::{
     messages::{Encoded, Input, holding},
     method::{Call, Method, Shape, Traffic},
     node::Node,
+    revocation::Revocation,
     table,
 };
 use crate::{
@@ -96,7 +97,9 @@ impl Admitted {
 
     async fn answer_stream(self, request: Request<Body>) -> Response<Body> {
         let service = tower::service_fn(move |request: tonic::Request<Streaming<Bytes>>| {
-            let request = request.map(|messages| Input::stream(messages.boxed()));
+            let revocation = self.call.caller.revocation.clone();
+            let request =
+                request.map(|messages| Input::stream(unless_revoked(messages.boxed(), revocation)));
             self.clone().answer(request)
         });
         let mut grpc = Grpc::new(Raw).max_decoding_message_size(MAX_PIECE);
@@ -107,14 +110,24 @@ impl Admitted {
         self,
         request: tonic::Request<Input>,
     ) -> Result<tonic::Response<Encoded>, Status> {
+        // This comes after the request has been read, which a caller can put off.
+        let revocation = self.call.caller.revocation.clone();
+        revocation.check()?;
+
         let (metadata, _, input) = request.into_parts();
         let reply = forward::dispatch(self.method, self.call, &metadata, input).await?;
         let mut reply = holding(reply, self.permit);
         if self.method.shape == Shape::Download {
             reply = while_read(reply, limits::UNREAD_TIMEOUT);
+            reply = unless_revoked(reply, revocation);
         }
         Ok(tonic::Response::new(reply))
     }
+}
+
+fn unless_revoked(messages: Encoded, revocation: Revocation) -> Encoded {
+    let checked = move |message| revocation.check().and(message);
+    messages.map(checked).boxed()
 }
 
 async fn read_body(body: Body, limit: usize) -> Result<Bytes, Status> {

@@ -30,6 +30,9 @@ use crate::{
     },
 };
 
+#[path = "revocation_tests.rs"]
+mod revocation;
+
 /// The agent's other address. A call for it that arrives at the first one is forwarded.
 const ELSEWHERE: &str = "198.51.100.254";
 const VERSION: &str = "/machine.MachineService/Version";
@@ -262,7 +265,7 @@ fn every_method_takes_its_roles_and_no_others() {
 fn open_methods(in_maintenance: bool) -> Vec<String> {
     let anonymous = Caller {
         roles: None,
-        reached: None,
+        ..Caller::local()
     };
     let mut open = Vec::new();
     for path in declared_methods() {

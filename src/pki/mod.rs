@@ -18,7 +18,7 @@ pub use encoding::{certificates, fingerprint, organizations, private_key, signer
 pub use maintenance::open_server;
 pub use recipient::Recipient;
 pub use signing::{PublicKey, SigningKey};
-pub use tls::{Credentials, Identity};
+pub use tls::{Credentials, Identity, trusted_until};
 pub use verifier::InMaintenance;
 
 /// The file, in the folder of certificates, that holds the etcd CAs of the current config.

@@ -1,14 +1,17 @@
 //! rustls settings. Every client here uses rustls's own verifier: there is no way to skip
 //! verification.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use rcgen::KeyPair;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     client::{Resumption, WebPkiServerVerifier},
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer},
+    pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, UnixTime},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
@@ -70,10 +73,7 @@ impl Identity {
         &self,
         trusted: &[CertificateDer<'static>],
     ) -> Result<Arc<ServerConfig>, PkiError> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider())
-            .build()
-            .or(Err(PkiError::Certificate))?;
-        self.server_with(verifier)
+        self.server_with(client_verifier(trusted)?)
     }
 
     pub(super) fn server_with(
@@ -89,6 +89,35 @@ impl Identity {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
+}
+
+fn client_verifier(
+    trusted: &[CertificateDer<'static>],
+) -> Result<Arc<dyn ClientCertVerifier>, PkiError> {
+    WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider())
+        .build()
+        .or(Err(PkiError::Certificate))
+}
+
+/// `None` if a handshake would refuse this client's chain now. Otherwise the moment at which the
+/// next of its certificates will have expired.
+pub fn trusted_until(
+    chain: &[CertificateDer],
+    trusted: &[CertificateDer<'static>],
+    now: SystemTime,
+) -> Option<SystemTime> {
+    let (leaf, intermediates) = chain.split_first()?;
+    let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).ok()?);
+    let verifier = client_verifier(trusted).ok()?;
+    verifier
+        .verify_client_cert(leaf, intermediates, time)
+        .ok()?;
+
+    // A certificate is valid throughout its last second. One that has expired already is not needed.
+    let parsed = chain.iter().filter_map(|der| parse(der).ok());
+    let last_seconds = parsed.map(|it| SystemTime::from(it.validity().not_after.to_datetime()));
+    let ends = last_seconds.map(|second| second + Duration::from_secs(1));
+    ends.filter(|end| *end > now).min()
 }
 
 fn provider() -> Arc<CryptoProvider> {

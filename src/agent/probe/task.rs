@@ -64,7 +64,7 @@ impl Prober {
         let mut own_report = self.links.own_report.clone();
         let mut has_news = true;
         loop {
-            let credentials = self.credentials().await;
+            let credentials = self.credentials_for(&mut channel).await;
             let asked = self.links.clock.now();
             has_news |= own_report.has_changed().unwrap_or(false);
             let request = DescribeRequest {
@@ -132,7 +132,7 @@ impl Prober {
     pub async fn follow_client_port(mut self) {
         let mut reader = None;
         loop {
-            let credentials = self.credentials().await;
+            let credentials = self.credentials_for(&mut reader).await;
             let asked = self.links.clock.now();
             let result = self.view(&mut reader, &credentials).await;
 
@@ -276,6 +276,15 @@ impl Prober {
             }
             published.changed().await.ok();
         }
+    }
+
+    /// The same, and ends a connection that was made with earlier ones. Those will expire, and may
+    /// have trusted a CA that has been dropped.
+    async fn credentials_for<T>(&mut self, connection: &mut Option<T>) -> Arc<Credentials> {
+        if self.links.credentials.borrow_and_update().has_changed() {
+            *connection = None;
+        }
+        self.credentials().await
     }
 
     /// Keeps an answer in its port's place. The loop is woken unless it is a repeat that nothing
