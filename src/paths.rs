@@ -92,9 +92,14 @@ impl Paths {
         self.state().join("platform.json")
     }
 
-    /// What `quorumd install` leaves for the agent that starts after it.
+    /// A config for the agent that starts next, from one that had no disk to keep it on.
     pub fn handed_config(&self) -> PathBuf {
         self.run().join("handed-config.yaml")
+    }
+
+    /// The script that `quorumd-firewall.service` loads.
+    pub fn firewall(&self) -> PathBuf {
+        self.run().join("firewall.nft")
     }
 
     /// Why the last agent could not start, for the console.

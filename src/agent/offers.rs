@@ -7,7 +7,7 @@ use super::{
     config_source::ConfigError,
 };
 use crate::{
-    config::{Config, SubnetError},
+    config::{Config, SubnetError, firewall::ShutOut},
     disk::DiskError,
     errand::Errand,
     model::{Blocker, Code, Moment},
@@ -23,6 +23,8 @@ pub enum ReloadError {
     DiskHangs,
     #[error(transparent)]
     Subnets(#[from] SubnetError),
+    #[error(transparent)]
+    Firewall(#[from] ShutOut),
     #[error("{reason}; it is taken once that is safe")]
     NotYetSafe { reason: String },
 }

@@ -1,6 +1,7 @@
 //! Takes a new config: first the checks that need only this node, then the planner's review.
 
 use std::{
+    net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -12,7 +13,10 @@ use super::{
     settings::{self, Settings},
 };
 use crate::{
-    config::{Config, SubnetError},
+    config::{
+        Config, SubnetError,
+        firewall::{self, ShutOut},
+    },
     errand::{self, Errand},
     model::{Moment, Observation, Proposal},
     net::Address,
@@ -45,6 +49,7 @@ impl Agent {
             .ok_or(ReloadError::DiskHangs)??
             .ok_or(ReloadError::Gone)?;
         self.check_subnets(&config)?;
+        self.check_firewall(&config, None)?;
         Ok(config)
     }
 
@@ -73,6 +78,7 @@ impl Agent {
             return Err(ApplyError::DiskHangs);
         }
         self.check_subnets(&new.config)?;
+        self.check_firewall(&new.config, new.caller)?;
 
         let Some(binary) = self.etcd.installed() else {
             return Ok(());
@@ -100,6 +106,18 @@ impl Agent {
             }));
         }
         self.settings.config.check_subnets(next, &held)
+    }
+
+    fn check_firewall(&self, next: &Config, caller: Option<IpAddr>) -> Result<(), ShutOut> {
+        let own = self.store.stored().role.membership().map(|own| own.member);
+        let members = self
+            .outlook
+            .members
+            .iter()
+            .map(|(member, _)| member.clone());
+        let fellows = Vec::from_iter(members.filter(|member| Some(member.id) != own));
+        let present = &self.settings.config.firewall;
+        firewall::check_change(present, &next.firewall, &fellows, caller)
     }
 
     /// Returns whether the config has changed, which outdates the observation.

@@ -56,6 +56,7 @@ impl From<ApplyError> for Status {
         match error {
             // InvalidArgument is the one error that the Terraform provider does not retry.
             ApplyError::Subnets(_)
+            | ApplyError::Firewall(_)
             | ApplyError::Refused { .. }
             | ApplyError::VotersUnheard
             | ApplyError::Flags { .. }

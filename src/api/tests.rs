@@ -65,6 +65,7 @@ fn with_agent(
                 power_switch,
                 platform: Default::default(),
                 manages_network: false,
+                manages_firewall: false,
             };
             daemon::run(options).await.unwrap();
             fs::write(&boot_id, boot.to_string()).unwrap();

@@ -27,6 +27,9 @@ pub struct RunOptions {
     /// Write the config's network and time settings as files for networkd, resolved and timesyncd
     #[arg(long)]
     networkd: bool,
+    /// Have quorumd-firewall.service load the config's firewall rules
+    #[arg(long)]
+    firewall: bool,
     #[command(flatten)]
     platform: platform::Flags,
 }
@@ -46,6 +49,7 @@ pub async fn run(paths: Paths, options: RunOptions) -> Result<(), CliError> {
         power_switch,
         platform: options.platform,
         manages_network: options.networkd,
+        manages_firewall: options.firewall,
     };
     record_failure(&failure_file, daemon::run(options)).await
 }

@@ -8,6 +8,7 @@ mod edit;
 mod edit_tests;
 mod extra_args;
 mod field;
+pub mod firewall;
 mod generate;
 mod install;
 mod keys;
@@ -50,7 +51,7 @@ pub use text::ConfigText;
 
 use crate::{
     model::{Blocker, Cas, ExtraArgs, Policy, Signers, Token, Upkeep},
-    net::{Address, AddressRules, Host, Network},
+    net::{Address, AddressRules, Firewall, Host, Network},
     pki::{Authority, fingerprint, signer_id},
 };
 
@@ -73,6 +74,7 @@ pub struct Config {
     pub addresses: AddressRules,
     pub extra_args: ExtraArgs,
     pub network: Network,
+    pub firewall: Firewall,
     pub outbound: Outbound,
     pub install: Install,
     pub quorum: QuorumConfig,
@@ -155,6 +157,10 @@ impl Config {
             config.warn_of_no_discovery();
         }
         config.warn_of_forbidden_names();
+        let peers = &config.quorum.discovery.static_hosts;
+        config
+            .warnings
+            .extend(firewall::warnings(&config.firewall, peers));
 
         let content: Vec<_> = nodes.iter().map(meaning).collect();
         config.hash = crate::hash::of_json(&content);

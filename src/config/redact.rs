@@ -52,6 +52,9 @@ const HARMLESS_IN_TALOS: &[&str] = &[
     "parent",
     "links",
     "nameservers.address",
+    "ingress",
+    "ingress.*",
+    "portSelector.*",
 ];
 
 /// The documents as JSON, which is YAML too. Comments are gone.

@@ -10,7 +10,7 @@ use super::{
     documents::Documents,
     extra_args,
     field::Field,
-    install, network, outbound,
+    firewall, install, network, outbound,
     problem::Problem,
     syntax::{DNS_NAME, HOST, IP_ADDRESS, dns_name, ip_address},
 };
@@ -131,6 +131,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         etcd_ca: etcd_authority(&etcd.ca)?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
         kubernetes_ca: kubernetes_authority(documents, kubernetes_ca)?,
+        firewall: firewall::read(documents, &addresses.kubernetes),
         addresses,
         extra_args: extra_args::read(&etcd.extra_args)?,
         network: network::read(documents, &machine.network, &machine.time)?,

@@ -43,6 +43,7 @@ pub struct Options {
     pub platform: platform::Flags,
     /// It writes systemd's network files.
     pub manages_network: bool,
+    pub manages_firewall: bool,
 }
 
 pub struct InstallOptions {
@@ -84,6 +85,9 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
     };
     let stopped = match daemon.obtain_config(purpose, &mut signals).await? {
         Outcome::Configured(config) => {
+            daemon
+                .start_firewall(&config, options.manages_firewall)
+                .await;
             let mut cluster_tasks = daemon.cluster_tasks();
             let parts = Parts {
                 machine: Machine {

@@ -27,7 +27,9 @@ use crate::{
     ring::Ring,
     slots::MaybeBootDisk,
     status::Status,
-    tasks::{autoscaling::TerminationHook, metrics, networkd, snapshots::Scheduler, watchdog},
+    tasks::{
+        autoscaling::TerminationHook, firewall, metrics, networkd, snapshots::Scheduler, watchdog,
+    },
     warnings::Warnings,
 };
 
@@ -200,6 +202,21 @@ impl Daemon {
                 self.warnings.clone(),
             ));
         }
+    }
+
+    /// Returns once the firewall is in place, or has failed to load.
+    pub async fn start_firewall(&mut self, config: &Config, is_managed: bool) {
+        let stored = self.store.stored();
+        let own = stored.role.membership().map(|own| own.member);
+        let mut fellows = stored.members.clone();
+        fellows.retain(|member| Some(member.id) != own);
+
+        let path = is_managed.then(|| self.paths.firewall());
+        let keeper =
+            firewall::Keeper::start(path, &config.firewall, fellows, self.warnings.clone()).await;
+        let outputs = &self.outputs;
+        let following = keeper.follow(outputs.config.subscribe(), outputs.status.subscribe());
+        self.host_tasks.spawn(following);
     }
 
     /// Starts the tasks that run only beside the loop. They end when the result is dropped.

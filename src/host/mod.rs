@@ -1,6 +1,7 @@
 //! The machine around the agent. systemd does the work: quorumd only tells it what is wanted.
 
 pub mod install;
+pub mod nftables;
 mod units;
 
 use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
@@ -26,7 +27,7 @@ pub enum HostError {
     Failed { program: String, reason: String },
 }
 
-/// Runs one of systemd's programs, and returns what it printed.
+/// Runs one of the system's programs, and returns what it printed.
 pub async fn run(program: &str, arguments: &[&OsStr]) -> Result<Vec<u8>, HostError> {
     let mut command = tokio::process::Command::new(program);
     command

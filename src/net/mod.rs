@@ -2,6 +2,7 @@
 //! config asks for.
 
 mod condition;
+mod firewall;
 mod host;
 mod merge;
 mod naming;
@@ -12,6 +13,7 @@ mod settings;
 mod watch;
 
 pub use condition::{Condition, Property};
+pub use firewall::{Firewall, Protocol, Rule};
 pub use host::{Host, HostNames};
 pub use merge::{Device, Merged, MergedLink, merge};
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //! of the agent.
 
 pub mod autoscaling;
+pub mod firewall;
 pub mod metrics;
 pub mod networkd;
 pub mod snapshots;

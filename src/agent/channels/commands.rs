@@ -1,13 +1,13 @@
 //! An operator's commands, on their way from the API to the loop.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     agent::power::PowerAction,
     backup::RestoreSource,
-    config::{Config, SubnetError},
+    config::{Config, SubnetError, firewall::ShutOut},
     disk::DiskError,
     host::install::InstallError,
     model::{Operation, Recovery},
@@ -45,6 +45,8 @@ pub struct NewConfig {
     pub try_for: Option<Duration>,
     /// It came without a client certificate.
     pub is_insecure: bool,
+    /// Where it came from, unless that is this machine.
+    pub caller: Option<IpAddr>,
 }
 
 /// Takes what the config does, or in a dry run what it would do.
@@ -54,6 +56,8 @@ pub type ApplyReply = oneshot::Sender<Result<String, ApplyError>>;
 pub enum ApplyError {
     #[error("this would cut the node off from its cluster: {0}")]
     Subnets(#[from] SubnetError),
+    #[error("this config is refused: {0}")]
+    Firewall(#[from] ShutOut),
     #[error("this would cut the node off from its cluster: {reason}")]
     Refused { reason: String },
     #[error(

@@ -40,6 +40,7 @@ pub async fn apply(
         is_dry_run: request.dry_run,
         try_for,
         is_insecure: call.caller.is_anonymous(),
+        caller: call.caller.source,
     };
     let mode = match try_for {
         Some(_) => ApplyMode::Try,
