@@ -34,6 +34,7 @@ mod status;
 mod support;
 mod tasks;
 mod text;
+mod volume;
 mod warnings;
 
 pub use cli::main;

@@ -102,6 +102,26 @@ impl Paths {
         self.run().join("firewall.nft")
     }
 
+    /// What `quorumd unlock` has to tell the agent.
+    pub fn partition_record(&self) -> PathBuf {
+        self.run().join("state-partition.json")
+    }
+
+    /// How the agent wants `quorumd unlock` to make the state partition anew.
+    pub fn partition_request(&self) -> PathBuf {
+        self.run().join("encrypt.json")
+    }
+
+    /// A link to the device that holds the state's file system.
+    pub fn state_device(&self) -> PathBuf {
+        self.run().join("state-device")
+    }
+
+    /// Says that the free blocks of this disk may hold an earlier life's secrets.
+    pub fn reset_mark(&self) -> PathBuf {
+        self.root.join("var/lib/quorumd-was-reset")
+    }
+
     /// Why the last agent could not start, for the console.
     pub fn last_failure(&self) -> PathBuf {
         self.run().join("failure")
@@ -124,6 +144,11 @@ impl Paths {
     /// The firmware's facts about the machine.
     pub fn dmi(&self) -> PathBuf {
         self.root.join("sys/class/dmi/id")
+    }
+
+    /// Exists if the machine has a TPM 2.0.
+    pub fn tpm(&self) -> PathBuf {
+        self.root.join("sys/class/tpmrm/tpmrm0")
     }
 
     /// Block devices by the label of their file system.

@@ -67,6 +67,7 @@ use crate::{
     plan::{Answer, Outlook, Plan, Planner},
     random,
     slots::MaybeBootDisk,
+    volume::Record,
 };
 
 /// What is fixed about the machine for as long as the agent runs.
@@ -78,6 +79,8 @@ pub struct Machine {
     /// The agent writes systemd's network files.
     pub manages_network: bool,
     pub boot_disk: MaybeBootDisk,
+    /// `None` outside the image.
+    pub partition: Option<Record>,
 }
 
 pub struct Agent {

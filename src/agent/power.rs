@@ -8,6 +8,7 @@ use crate::{
     etcd::DataDir,
     model::{Data, Discard, Role, Stored, Token},
     paths::Paths,
+    volume::Record,
 };
 
 /// A reboot or a shutdown that an operator asked for.
@@ -32,6 +33,8 @@ pub enum Erase {
 pub enum Power {
     Reboot,
     Off,
+    /// Every service starts anew on the running kernel, and `/run` is kept.
+    RestartUserspace,
 }
 
 /// Reboots the machine, or turns it off.
@@ -42,6 +45,7 @@ pub fn ask_systemd(power: Power) -> io::Result<()> {
     let verb = match power {
         Power::Reboot => "reboot",
         Power::Off => "poweroff",
+        Power::RestartUserspace => "soft-reboot",
     };
     let status = Command::new("systemctl")
         .args(["--no-block", verb])
@@ -65,6 +69,9 @@ pub fn erase(paths: &Paths, store: &mut Store, erase: Erase) -> Result<(), DiskE
         remove_durably(&paths.platform_facts())?;
     }
     remove_durably(&paths.passed_config())?;
+    if Record::read(paths).is_some() {
+        disk::replace_durably(&paths.reset_mark(), &[])?;
+    }
     remove_durably(&damaged_path(&paths.state_file()))?;
     remove_durably(&paths.state_file())
 }

@@ -13,6 +13,7 @@ use crate::{
     plan::{Outlook, Plan},
     slots::{MaybeBootDisk, NoSlots},
     status::{Endpoint, MemberHealth, Status, StoreStatus},
+    volume,
 };
 
 /// How long before a CA expires `status` starts to warn of it.
@@ -108,6 +109,8 @@ impl Agent {
         let mut warnings = self.outlook.warnings.clone();
         warnings.extend(self.store.warning());
         warnings.extend(slots_warning(&self.machine.boot_disk));
+        let partition = self.machine.partition.as_ref();
+        warnings.extend(volume::warning(partition, &config.disk_encryption));
         warnings.extend(self.offers.warning());
         warnings.extend(self.defragmenter.warning());
         // These look at the disk.

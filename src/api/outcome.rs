@@ -57,6 +57,7 @@ impl From<ApplyError> for Status {
             // InvalidArgument is the one error that the Terraform provider does not retry.
             ApplyError::Subnets(_)
             | ApplyError::Firewall(_)
+            | ApplyError::Encryption(_)
             | ApplyError::Refused { .. }
             | ApplyError::VotersUnheard
             | ApplyError::Flags { .. }

@@ -33,6 +33,8 @@ pub enum Command {
         #[command(flatten)]
         platform: platform::Flags,
     },
+    /// At the image's boot: unlock the state partition, or encrypt it if the agent has asked for that
+    Unlock,
     /// Show the node's state on a screen or a serial line, for ever
     Console,
     /// Show the node's phase, and what it waits for

@@ -72,6 +72,7 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
     match arguments.command {
         Command::Run(options) => start::run(paths, options).await,
         Command::Install { platform } => start::install(paths, platform).await,
+        Command::Unlock => start::unlock(paths).await,
         Command::Console => console::run(paths).await,
         Command::Status(options) => status::run(&targets()?.destinations, &options).await,
         Command::Health(options) => health::run(targets()?.fleet(), &options).await,

@@ -1,4 +1,5 @@
-//! `quorumd run` and `quorumd install`, which start the daemon in this process.
+//! `quorumd run` and `quorumd install`, which start the daemon in this process, and `quorumd unlock`,
+//! which comes before them.
 
 use std::{
     fs,
@@ -10,7 +11,7 @@ use crate::{
     agent::{self, PowerSwitch},
     daemon::{self, StartError},
     paths::Paths,
-    platform,
+    platform, volume,
 };
 
 #[derive(clap::Args)]
@@ -62,6 +63,11 @@ pub async fn install(paths: Paths, platform: platform::Flags) -> Result<(), CliE
         platform,
     };
     record_failure(&failure_file, daemon::install(options)).await
+}
+
+pub async fn unlock(paths: Paths) -> Result<(), CliError> {
+    logging::start();
+    Ok(volume::unlock(&paths).await?)
 }
 
 /// Runs the daemon. If it fails, the reason is left in a file that `quorumd console` shows.

@@ -97,7 +97,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, cause: impl Into<String>) {
-        self.remarks.borrow_mut().warnings.push(self.problem(cause));
+        self.warn_of(self.problem(cause));
+    }
+
+    /// For a problem that may be with another field.
+    pub fn warn_of(&self, problem: Problem) {
+        self.remarks.borrow_mut().warnings.push(problem);
     }
 
     /// Adds one of the [`Remarks::refusals`].

@@ -6,6 +6,7 @@ mod documents;
 mod edit;
 #[cfg(test)]
 mod edit_tests;
+mod encryption;
 mod extra_args;
 mod field;
 pub mod firewall;
@@ -17,6 +18,8 @@ mod network;
 mod outbound;
 mod partial;
 mod problem;
+#[cfg(test)]
+mod protection_tests;
 mod quorum;
 mod redact;
 mod secret;
@@ -35,6 +38,7 @@ use std::{cell::RefCell, fs::File, io::Read, path::Path};
 pub use difference::difference;
 use documents::Documents;
 pub use edit::{for_talosctl, replace_values};
+pub use encryption::{DiskEncryption, Luks};
 pub use generate::{ADMIN_LIFETIME, Blueprint, generate, new_admin, renew_talosconfig};
 pub use install::Install;
 pub use outbound::Outbound;
@@ -77,6 +81,7 @@ pub struct Config {
     pub firewall: Firewall,
     pub outbound: Outbound,
     pub install: Install,
+    pub disk_encryption: DiskEncryption,
     pub quorum: QuorumConfig,
     pub warnings: Vec<Problem>,
     pub text: ConfigText,

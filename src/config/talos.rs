@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use super::{
     Config, Endpoint, QuorumConfig,
     documents::Documents,
-    extra_args,
+    encryption, extra_args,
     field::Field,
     firewall, install, network, outbound,
     problem::Problem,
@@ -31,6 +31,7 @@ struct Machine<'a> {
     time: Field<'a>,
     install: Field<'a>,
     env: Field<'a>,
+    encryption: Field<'a>,
 }
 
 impl<'a> Machine<'a> {
@@ -44,6 +45,7 @@ impl<'a> Machine<'a> {
             time,
             install,
             env,
+            encryption,
         ] = section.pick([
             "type",
             "ca",
@@ -53,6 +55,7 @@ impl<'a> Machine<'a> {
             "time",
             "install",
             "env",
+            "systemDiskEncryption",
         ])?;
         Ok(Machine {
             role,
@@ -63,6 +66,7 @@ impl<'a> Machine<'a> {
             time,
             install,
             env,
+            encryption,
         })
     }
 }
@@ -137,6 +141,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         network: network::read(documents, &machine.network, &machine.time)?,
         outbound: outbound::read(documents, &machine.env, &machine.network),
         install: install::read(documents, &machine.install)?,
+        disk_encryption: encryption::read(documents, &machine.encryption),
         quorum,
         warnings: Vec::new(),
         text: Default::default(),

@@ -278,7 +278,10 @@ fn skipped_settings_that_matter_are_named() {
             format!("{EXAMPLE}---\nkind: VolumeConfig\nencryption: {{provider: luks2}}"),
             "disk encryption",
         ),
-        (format!("{EXAMPLE}---\nkind: NetworkRuleConfig"), "firewall"),
+        (
+            format!("{EXAMPLE}---\nkind: NetworkLinkIngressConfig"),
+            "firewall",
+        ),
         (format!("{EXAMPLE}---\nkind: FutureConfig"), "does not know"),
         (
             edited(

@@ -9,24 +9,26 @@ use tokio::sync::watch;
 use super::{error::StartError, facts::HostFacts};
 use crate::{
     agent::{
-        ChangeLog, ConfigSource, PowerAction, Signals,
+        ChangeLog, ConfigSource, Power, PowerAction, Signals,
         channels::{ApplyError, Command, Inbox, NewConfig, Outputs},
     },
     backoff::Backoff,
-    config::{Config, PartialConfig, Problem},
+    config::{Config, PartialConfig, Problem, firewall},
     disk::{self, Owner},
     etcd::{Binaries, DataDir},
     host::install,
-    model::{Blocker, Data, NodeId, Operation, Phase},
-    net::{HostNames, Network},
+    model::{Blocker, Data, Operation, Phase, Stored},
+    net::{Firewall, HostNames, Network},
     paths::Paths,
     pki,
     plan::{
-        Answer,
+        Answer, partition,
         unconfigured::{self, Trouble},
     },
     platform::{Platform, PlatformError},
+    random,
     status::Status,
+    volume::{Record, Request},
     warnings::Warnings,
 };
 
@@ -80,7 +82,7 @@ struct OpenPort {
 
 pub struct Maintenance<'a> {
     pub purpose: Purpose<'a>,
-    pub node: NodeId,
+    pub stored: &'a Stored,
     pub paths: &'a Paths,
     pub source: &'a ConfigSource,
     pub platform: &'a Platform,
@@ -129,7 +131,7 @@ impl Maintenance<'_> {
         if let Outcome::Configured(_) = outcome {
             self.warnings.clear(PARTIAL_SUBJECT);
             self.outputs.server_tls.send_replace(None);
-            let status = Status::starting(self.node);
+            let status = Status::starting(self.stored.node);
             self.outputs.status.send_replace(Arc::new(status));
         }
         Ok(outcome)
@@ -210,8 +212,8 @@ impl Maintenance<'_> {
         }
 
         let trouble = match found {
-            Ok(Some(config)) => match self.accept(&config).await {
-                Ok(()) => return Ok(ControlFlow::Break(Outcome::Configured(Box::new(config)))),
+            Ok(Some(config)) => match self.accept(config).await {
+                Ok(outcome) => return Ok(ControlFlow::Break(outcome)),
                 Err(error) => Some(Trouble::Disk(error.to_string())),
             },
             Ok(None) => None,
@@ -225,10 +227,12 @@ impl Maintenance<'_> {
         let (reply, answer) = match command {
             Command::PowerDown(action) => return Some(Outcome::Stopped(Some(action))),
             Command::Apply(new, reply) => {
-                let result = self.apply(&new).await;
-                let is_taken = result.is_ok() && !new.is_dry_run;
-                reply.send(result.map(str::to_owned)).ok();
-                return is_taken.then(|| Outcome::Configured(Box::new(new.config)));
+                let (answer, outcome) = match self.apply(*new).await {
+                    Ok(outcome) => (Ok(account_of(outcome.as_ref()).to_owned()), outcome),
+                    Err(error) => (Err(error), None),
+                };
+                reply.send(answer).ok();
+                return outcome;
             }
             Command::Operate(Operation::Vacate, reply) => {
                 (reply, Answer::Done("this node has no member".to_owned()))
@@ -241,11 +245,12 @@ impl Maintenance<'_> {
         None
     }
 
-    /// Returns what to tell the operator.
-    async fn apply(&self, new: &NewConfig) -> Result<&'static str, ApplyError> {
+    /// A dry run has no outcome.
+    async fn apply(&self, new: NewConfig) -> Result<Option<Outcome>, ApplyError> {
         if new.is_insecure && !self.is_open() {
             return Err(ApplyError::Closed);
         }
+        firewall::check_change(&Firewall::default(), &new.config.firewall, &[], new.caller)?;
         if let Purpose::Run { etcd } = self.purpose {
             let mut binaries = Binaries::new(etcd.to_owned(), self.paths);
             binaries.look_at_installed().await;
@@ -258,27 +263,54 @@ impl Maintenance<'_> {
             if let Purpose::Install = self.purpose {
                 install::check(&new.config.install)?;
             }
-            return Ok("Dry run: the config is valid, and nothing was changed.");
+            self.encryption_for(&new.config)?;
+            return Ok(None);
         }
-        self.accept(&new.config).await?;
-        Ok("Applied without a reboot: maintenance mode has ended.")
+        self.accept(new.config).await.map(Some)
     }
 
-    async fn accept(&self, config: &Config) -> Result<(), ApplyError> {
+    /// What has to become of the state partition, before this config may be stored on it.
+    fn encryption_for(&self, config: &Config) -> Result<Option<Request>, ApplyError> {
+        let record = match self.purpose {
+            // The partition that is about to be made is plain.
+            Purpose::Install => Some(Record::default()),
+            Purpose::Run { .. } => Record::read(self.paths),
+        };
+        let may_ask = partition::may_ask(&self.stored.role, has_anything_to_lose(self.paths));
+        match record {
+            Some(record) if may_ask => Ok(record.request_for(&config.disk_encryption, self.paths)?),
+            _ => Ok(None),
+        }
+    }
+
+    async fn accept(&self, config: Config) -> Result<Outcome, ApplyError> {
         let text = config.text.expose();
         let handed = self.paths.handed_config();
-        match self.purpose {
-            Purpose::Run { .. } => {
+        let hand_on = || disk::replace(&handed, text, 0o600, Owner::default());
+        match (self.purpose, self.encryption_for(&config)?) {
+            (Purpose::Run { .. }, None) => {
                 self.source.store(text)?;
-                fs::remove_file(handed).ok();
+                fs::remove_file(&handed).ok();
             }
-            Purpose::Install => {
+            (Purpose::Run { .. }, Some(request)) => {
+                hand_on()?;
+                request.leave(self.paths)?;
+                return Ok(Outcome::Stopped(Some(PowerAction {
+                    erase: None,
+                    power: Power::RestartUserspace,
+                    actor: random::token(),
+                })));
+            }
+            (Purpose::Install, request) => {
                 let disk = install::check(&config.install)?;
                 install::format(&disk).await?;
-                disk::replace(&handed, text, 0o600, Owner::default())?;
+                hand_on()?;
+                if let Some(request) = request {
+                    request.leave(self.paths)?;
+                }
             }
         }
-        Ok(())
+        Ok(Outcome::Configured(Box::new(config)))
     }
 
     /// Publishes the status, and opens or closes port 50000 as the planner says.
@@ -309,9 +341,9 @@ impl Maintenance<'_> {
     fn publish(&self, state: &mut MaintenanceState, phase: Phase, blocker: Blocker) {
         let hostname = self.facts.latest.borrow().hostname.clone();
         let status = Status {
-            name: HostNames::of_this_host(hostname.as_deref(), self.node).short,
+            name: HostNames::of_this_host(hostname.as_deref(), self.stored.node).short,
             warnings: self.warnings.all(),
-            ..Status::bare(phase, self.node, blocker)
+            ..Status::bare(phase, self.stored.node, blocker)
         };
         state.change_log.follow(&status, &self.outputs.events);
         self.outputs.status.send_replace(Arc::new(status));
@@ -325,6 +357,17 @@ impl MaintenanceState {
         }
         let (tls, fingerprint) = pki::open_server()?;
         Ok(self.open_port.insert(OpenPort { tls, fingerprint }).clone())
+    }
+}
+
+/// What to tell the operator who has applied a config.
+fn account_of(outcome: Option<&Outcome>) -> &'static str {
+    match outcome {
+        None => "Dry run: the config is valid, and nothing was changed.",
+        Some(Outcome::Configured(_)) => "Applied without a reboot: maintenance mode has ended.",
+        Some(Outcome::Stopped(_)) => {
+            "Applied: the node encrypts its disk, and then stores the config and starts."
+        }
     }
 }
 

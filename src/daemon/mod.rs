@@ -26,6 +26,7 @@ use crate::{
     platform::{self, Platform},
     ring::Ring,
     slots::{BootDisk, MaybeBootDisk, NoSlots},
+    volume::Record,
     warnings::Warnings,
 };
 
@@ -96,6 +97,7 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
                     etcd: options.etcd,
                     manages_network: options.manages_network,
                     boot_disk,
+                    partition: Record::read(&paths),
                 },
                 inputs: daemon.inputs(),
                 outputs: daemon.outputs.clone(),

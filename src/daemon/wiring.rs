@@ -1,6 +1,12 @@
 //! Makes the channels, and hands each task the ends that it uses.
 
-use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    sync::Arc,
+    time::SystemTime,
+};
 
 use tokio::{sync::watch, task::JoinSet};
 
@@ -83,6 +89,9 @@ impl Daemon {
         // These hold the whole cluster's secrets, and nothing will ask for them now.
         disk::remove_tree(&paths.rehearsal()).ok();
         disk::remove_tree(&paths.upload().with_file_name("")).ok();
+        // A request to encrypt the partition holds only while nothing is stored on that.
+        let request = paths.partition_request();
+        disk::optional(fs::remove_file(&request)).at("delete", &request)?;
         let node = store.stored().node;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), %node, "quorumd is starting");
 
@@ -272,7 +281,7 @@ impl Daemon {
         }
         let maintenance = Maintenance {
             purpose,
-            node: self.store.stored().node,
+            stored: self.store.stored(),
             paths: &self.paths,
             source: &self.source,
             platform: &self.platform,

@@ -14,6 +14,7 @@ use super::HostError;
 use crate::config::Install;
 
 const LABEL: &str = "quorumd-state";
+pub const STATE_PARTITION: &str = "/dev/disk/by-partlabel/quorumd-state";
 /// File systems, RAID and LVM all put their signature within this many bytes of an end of the disk.
 const SIGNATURE_AREA: u64 = 4 << 20;
 
@@ -54,7 +55,7 @@ enum Content {
 }
 
 pub fn has_state_partition() -> bool {
-    Path::new("/dev/disk/by-partlabel").join(LABEL).exists()
+    Path::new(STATE_PARTITION).exists()
 }
 
 fn content(disk: &mut File) -> io::Result<Content> {

@@ -8,6 +8,7 @@ machine:
   env: {https_proxy: proxy.example.org}
   time: {servers: [ntp.example.org], disabled: true}
   install: {disk: /dev/sda, wipe: true}
+  systemDiskEncryption: {state: {keys: [{nodeID: {}}]}}
   network:
     hostname: cp1
     nameservers: [10.0.0.2]
@@ -105,3 +106,11 @@ peerNotifDelay: 200
 {kind: KubeAPIServerCAConfig, issuingCA: {cert: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}}
 ---
 {kind: KubeNetworkConfig, podSubnets: [10.244.0.0/16], serviceSubnets: [10.96.0.0/12]}
+---
+{kind: VolumeConfig, name: IMAGECACHE}
+---
+{kind: VolumeConfig, name: STATE, encryption: {keys: [{tpm: {}}]}}
+---
+{kind: NetworkDefaultActionConfig, ingress: block}
+---
+{kind: NetworkRuleConfig, name: api, portSelector: {ports: [50000], protocol: tcp}, ingress: [{subnet: 10.0.0.0/8, except: 10.9.0.0/16}]}

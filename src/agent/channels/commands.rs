@@ -12,6 +12,7 @@ use crate::{
     host::install::InstallError,
     model::{Operation, Recovery},
     plan::Answer,
+    volume::Refusal,
 };
 
 /// The loop takes these one at a time.
@@ -81,6 +82,8 @@ pub enum ApplyError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Install(#[from] InstallError),
+    #[error(transparent)]
+    Encryption(#[from] Refusal),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -9,7 +9,7 @@
 //! telling people      outlook, warnings, review, termination, uptake
 //! operators' commands request, upgrade, interruption, recovery
 //! rules for a role    role, member, founding, joining, successor, data, remember, launch, soak,
-//!                     alarms, unconfigured
+//!                     alarms, unconfigured, partition
 //! keeping etcd down   pause, fence, refusal
 //! taking turns        turn
 //! what comes out      decision, step, report
@@ -45,6 +45,7 @@ mod neighbour;
 mod notice;
 mod outlook;
 mod packets;
+pub mod partition;
 mod pause;
 mod record;
 mod recovery;
