@@ -272,6 +272,14 @@ impl Guest {
         self.arguments.extend(["-device".to_owned(), device]);
     }
 
+    /// From the image's kernel and initrd, as by PXE.
+    pub fn boot_over_network(&mut self, cmdline: &str) {
+        let [kernel, initrd] =
+            ["vmlinuz", "initrd"].map(|ending| Image::file(ending).display().to_string());
+        let arguments = ["-kernel", &kernel, "-initrd", &initrd, "-append", cmdline];
+        self.arguments.extend(arguments.map(str::to_owned));
+    }
+
     pub fn start(&mut self) {
         let Hardware {
             is_arm64,

@@ -3,6 +3,7 @@
 //!
 //! The lab shares no code with quorumd. It judges a cluster by etcd's own JSON gateway.
 
+mod age;
 mod bare;
 mod bootloader;
 mod bundle;
@@ -39,6 +40,7 @@ use std::{
     },
 };
 
+pub use age::AgeKey;
 pub use bare::Bare;
 pub use bootloader::Partitions;
 pub use bundle::{Bundle, Signer};

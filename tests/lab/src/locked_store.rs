@@ -15,6 +15,8 @@ use crate::{Mock, mock::Request};
 struct Bucket {
     parts: BTreeMap<String, Vec<u8>>,
     objects: BTreeMap<String, Vec<u8>>,
+    flips_a_bit: bool,
+    deleted: Vec<String>,
 }
 
 pub struct LockedStore(Arc<Mutex<Bucket>>);
@@ -38,6 +40,15 @@ impl LockedStore {
 
     pub fn keys(&self) -> Vec<String> {
         self.0.lock().unwrap().objects.keys().cloned().collect()
+    }
+
+    /// Damages each object that is uploaded from now on, or stops that.
+    pub fn flip_bits(&self, flips_a_bit: bool) {
+        self.0.lock().unwrap().flips_a_bit = flips_a_bit;
+    }
+
+    pub fn deleted(&self) -> Vec<String> {
+        self.0.lock().unwrap().deleted.clone()
     }
 
     pub fn put(&self, key: &str, content: Vec<u8>) {
@@ -73,12 +84,18 @@ impl Bucket {
                 Vec::new()
             }
             "POST" => {
-                let content = self.parts.remove(&key).unwrap();
+                let mut content = self.parts.remove(&key).unwrap();
+                *content.last_mut().unwrap() ^= u8::from(self.flips_a_bit);
                 self.objects.insert(key, content);
                 "<R><ETag>1</ETag></R>".into()
             }
             "GET" if key.is_empty() => self.listing().into(),
             "GET" => self.objects[&key].clone(),
+            "DELETE" => {
+                self.objects.remove(&key);
+                self.deleted.push(key);
+                Vec::new()
+            }
             _ => Vec::new(),
         }
     }

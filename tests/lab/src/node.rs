@@ -164,6 +164,16 @@ impl Node {
         command
     }
 
+    /// Does some work on a thread in this host's network. A socket that it opens stays there.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let netns = File::open(format!("/run/netns/{}", self.netns)).unwrap();
+        let enter_and_work = || {
+            move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            work()
+        };
+        std::thread::scope(|threads| threads.spawn(enter_and_work).join().unwrap())
+    }
+
     /// Runs the host's main process, with its output in the host's log.
     pub fn spawn(&mut self, command: &mut Command) {
         let log = File::options()

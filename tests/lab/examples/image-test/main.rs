@@ -4,6 +4,7 @@
 mod boot;
 mod convert;
 mod damage;
+mod encrypted;
 mod network;
 mod sealed;
 mod upgrades;
@@ -23,7 +24,7 @@ use lab::{
     gzip, run,
 };
 
-const CASES: [&str; 13] = [
+const CASES: [&str; 15] = [
     "forms",
     "survives",
     "network",
@@ -35,6 +36,8 @@ const CASES: [&str; 13] = [
     "upgrade",
     "watchdog",
     "convert",
+    "encrypted",
+    "encrypting",
     "arm64",
     "boot",
 ];
@@ -79,6 +82,8 @@ fn main() -> ExitCode {
             ("clouds", clouds),
             ("watchdog", upgrades::watchdog_ends_a_trial),
             ("convert", convert::released_disk_gains_slots),
+            ("encrypted", encrypted::each_key_guards_a_disk),
+            ("encrypting", encrypted::plain_and_blank_disks_are_encrypted),
             ("arm64", boot::arm64_serves),
             ("boot", boot::against_a_bare_init),
         ] {
@@ -274,11 +279,7 @@ fn pxe(lab: &Arc<Lab>, image: &Image) {
     });
     server.fail("", Fault::Status(404, ""));
     let cmdline = "console=ttyS0 quiet ip=dhcp talos.platform=metal talos.config=http://198.51.100.254:8080/config?mac=${mac}";
-    let [kernel, initrd] =
-        ["vmlinuz", "initrd"].map(|ending| Image::file(ending).display().to_string());
-    guest
-        .arguments
-        .extend(["-kernel", &kernel, "-initrd", &initrd, "-append", cmdline].map(str::to_owned));
+    guest.boot_over_network(cmdline);
     guest.give_private_nic(2);
     // An early shell, since no ordinary unit starts before there is a state partition.
     guest.give_early_shell();
