@@ -23,12 +23,13 @@ const ALWAYS: [&str; 4] = [
     "meta nfproto ipv4 udp sport 67 udp dport 68 accept",
     "ip6 daddr fe80::/10 udp dport 546 accept",
 ];
+/// ICMP is protocol 1, and ICMPv6 is 58. Their names would need an `/etc/protocols`.
 const WHEN_BLOCKING: [&str; 5] = [
     "ct state established,related accept",
     "ct state invalid drop",
     "icmp type { timestamp-request, timestamp-reply, address-mask-request, address-mask-reply } drop",
-    "meta l4proto icmp limit rate 5/second accept",
-    "meta l4proto ipv6-icmp limit rate 5/second accept",
+    "meta l4proto 1 limit rate 5/second accept",
+    "meta l4proto 58 limit rate 5/second accept",
 ];
 
 /// A script that replaces quorumd's table. The `members` reach each other's ports whatever the
@@ -82,8 +83,8 @@ fn selector(rule: &Rule) -> String {
     match rule.protocol {
         Protocol::Tcp => format!("tcp dport {ports}"),
         Protocol::Udp => format!("udp dport {ports}"),
-        Protocol::Icmp => "meta l4proto icmp".to_owned(),
-        Protocol::Icmpv6 => "meta l4proto ipv6-icmp".to_owned(),
+        Protocol::Icmp => "meta l4proto 1".to_owned(),
+        Protocol::Icmpv6 => "meta l4proto 58".to_owned(),
     }
 }
 

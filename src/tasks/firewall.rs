@@ -32,8 +32,10 @@ const NOT_MANAGED: &str =
 enum LoadError {
     #[error(transparent)]
     Disk(#[from] DiskError),
-    #[error("{0}; the journal of {UNIT} says why")]
-    Unit(#[from] HostError),
+    #[error(transparent)]
+    Systemctl(HostError),
+    #[error("{UNIT} is missing or has failed; the journal says why")]
+    Unit,
 }
 
 pub struct Keeper {
@@ -148,6 +150,9 @@ impl Keeper {
 
 async fn load(path: PathBuf, script: &str) -> Result<(), LoadError> {
     disk::replace(&path, script.as_bytes(), 0o644, Owner::default())?;
-    host::run("systemctl", &["restart", UNIT].map(OsStr::new)).await?;
-    Ok(())
+    match host::run("systemctl", &["restart", UNIT].map(OsStr::new)).await {
+        Ok(_) => Ok(()),
+        Err(HostError::Failed { .. }) => Err(LoadError::Unit),
+        Err(error) => Err(LoadError::Systemctl(error)),
+    }
 }
