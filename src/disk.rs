@@ -9,7 +9,7 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, stream};
-use rustix::fs::{StatVfs, statvfs};
+use rustix::fs::{OFlags, StatVfs, statvfs};
 use tokio::io::AsyncReadExt;
 
 /// How much of a large file is held in memory at a time.
@@ -169,6 +169,14 @@ pub fn pieces(
         }
         Ok(Some((piece.freeze(), (file, path))))
     })
+}
+
+/// The kernel refuses this for a block device that is mounted, or is below one that is.
+pub fn open_unused(device: &Path) -> io::Result<File> {
+    let exclusive = OFlags::EXCL.bits().cast_signed();
+    let mut options = File::options();
+    options.read(true).write(true).custom_flags(exclusive);
+    options.open(device)
 }
 
 /// The file system that a path is on, or would be on once it is created.

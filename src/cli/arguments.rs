@@ -35,6 +35,9 @@ pub enum Command {
     },
     /// At the image's boot: unlock the state partition, or encrypt it if the agent has asked for that
     Unlock,
+    /// In the image: read and write the boot disk for the agent, which connects to the socket on
+    /// standard input
+    ServeSlots,
     /// Show the node's state on a screen or a serial line, for ever
     Console,
     /// Show the node's phase, and what it waits for

@@ -100,7 +100,9 @@ pub enum CliError {
     #[error("nothing was changed; --yes goes ahead")]
     NotConfirmed,
 
-    // `sign` and `convert`.
+    // `sign`, `convert` and `serve-slots`.
+    #[error("standard input is not a socket that listens: {0}")]
+    ServeSlots(io::Error),
     #[error("{}: {cause}", path.display())]
     SigningKey { path: PathBuf, cause: PkiError },
     #[error(transparent)]

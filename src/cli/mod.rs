@@ -73,6 +73,7 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
         Command::Run(options) => start::run(paths, options).await,
         Command::Install { platform } => start::install(paths, platform).await,
         Command::Unlock => start::unlock(paths).await,
+        Command::ServeSlots => start::serve_slots(&paths),
         Command::Console => console::run(paths).await,
         Command::Status(options) => status::run(&targets()?.destinations, &options).await,
         Command::Health(options) => health::run(targets()?.fleet(), &options).await,

@@ -1,8 +1,9 @@
-//! `quorumd run` and `quorumd install`, which start the daemon in this process, and `quorumd unlock`,
-//! which comes before them.
+//! `quorumd run` and `quorumd install`, which start the daemon in this process, and the two
+//! commands that work on block devices for it.
 
 use std::{
-    fs,
+    fs, io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +12,7 @@ use crate::{
     agent::{self, PowerSwitch},
     daemon::{self, StartError},
     paths::Paths,
-    platform, volume,
+    platform, slots, volume,
 };
 
 #[derive(clap::Args)]
@@ -68,6 +69,12 @@ pub async fn install(paths: Paths, platform: platform::Flags) -> Result<(), CliE
 pub async fn unlock(paths: Paths) -> Result<(), CliError> {
     logging::start();
     Ok(volume::unlock(&paths).await?)
+}
+
+pub fn serve_slots(paths: &Paths) -> Result<(), CliError> {
+    let socket = io::stdin().as_fd().try_clone_to_owned();
+    let served = socket.and_then(|socket| slots::serve(&socket.into(), paths));
+    served.map_err(CliError::ServeSlots)
 }
 
 /// Runs the daemon. If it fails, the reason is left in a file that `quorumd console` shows.

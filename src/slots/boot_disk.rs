@@ -1,10 +1,9 @@
 //! The disk that this machine booted from. Only the agent changes it, so what it holds is read once.
 
 use std::{
-    fs::{self, File},
+    fs,
+    io::Seek,
     mem,
-    os::unix::fs::FileExt,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,7 +12,8 @@ use tokio::sync::{Mutex, watch};
 
 use super::{
     NoSlots, SlotError,
-    environment::{self, Environment, Name, Stage},
+    devices::{Devices, running_slot},
+    environment::{Environment, Name, Stage},
     slot,
 };
 use crate::{
@@ -29,11 +29,6 @@ use crate::{
     text::shortened,
 };
 
-/// In the boot partition: GRUB's environment block, after the header of the tar that holds it.
-const ENVIRONMENT_AT: u64 = 512;
-/// And why the agent on trial gave up, as text that is padded with zeros.
-const NOTE_AT: u64 = 8192;
-const NOTE_SIZE: usize = 4096;
 /// The most that the kernel's watchdog counts.
 const LONGEST_TRIAL: Duration = Duration::from_secs(65_535);
 
@@ -41,8 +36,10 @@ pub type MaybeBootDisk = Result<Arc<BootDisk>, NoSlots>;
 
 pub struct BootDisk {
     paths: Paths,
+    devices: Devices,
     running: Name,
     image: Description,
+    idle_size: u64,
     state: watch::Sender<State>,
     /// Held from a bundle's first byte until its slot is whole.
     writer: Mutex<()>,
@@ -66,8 +63,7 @@ impl BootDisk {
             return Err(NoSlots::OtherSystem);
         }
         let cmdline = Cmdline::parse(&fs::read_to_string(paths.cmdline()).unwrap_or_default());
-        let running = cmdline.get(&["quorumd.slot"]).and_then(Name::parse);
-        let running = running.ok_or(NoSlots::Network)?;
+        let running = running_slot(&cmdline).ok_or(NoSlots::Network)?;
         if !paths.boot_devices().join("boot").exists() {
             return Err(NoSlots::Layout1);
         }
@@ -81,36 +77,33 @@ impl BootDisk {
     }
 
     fn read(paths: &Paths, running: Name) -> Result<BootDisk, SlotError> {
-        let path = paths.boot_devices().join("boot");
-        let mut bytes = vec![0; NOTE_AT as usize + NOTE_SIZE];
-        let file = File::open(&path).at("open", &path)?;
-        file.read_exact_at(&mut bytes, 0).at("read", &path)?;
-
-        let note = String::from_utf8_lossy(&bytes[NOTE_AT as usize..]);
-        let describe = |name: Name| slot::describe(&paths.boot_devices().join(name.to_string()));
+        let devices = Devices(paths.clone());
+        let sight = devices.look()?;
         let state = State {
-            environment: Environment::parse(&bytes[ENVIRONMENT_AT as usize..][..environment::SIZE]),
-            idle: describe(running.other())?,
-            note: note.trim_end_matches('\0').to_owned(),
+            environment: Environment::parse(&sight.environment),
+            idle: slot::parse(&sight.idle),
+            note: sight.note,
             reset_at: None,
             is_next_awaited: false,
         };
         Ok(BootDisk {
             paths: paths.clone(),
+            devices,
             running,
-            image: describe(running)?.ok_or(SlotError::Undescribed)?,
+            image: slot::parse(&sight.running).ok_or(SlotError::Undescribed)?,
+            idle_size: sight.idle_size,
             state: watch::Sender::new(state),
             writer: Mutex::new(()),
         })
     }
 
-    fn note_boot(&self, is_trial_boot: bool) -> Result<(), DiskError> {
+    fn note_boot(&self, is_trial_boot: bool) -> Result<(), SlotError> {
         let mut environment = self.environment();
         let is_good = environment.good == Some(self.running);
         match (is_trial_boot, is_good) {
             (false, true) => Ok(()),
             // The last agent may have died between its two steps.
-            (true, true) => self.stop_watchdog(),
+            (true, true) => Ok(self.stop_watchdog()?),
             // GRUB found no good slot that it could load, so this one is all that there is.
             (false, false) => self.store(Environment {
                 stage: environment.good.map(|_| Stage::Unloadable),
@@ -134,39 +127,27 @@ impl BootDisk {
         seconds.map_or(Duration::MAX, Duration::from_secs)
     }
 
-    fn device(&self, name: impl ToString) -> PathBuf {
-        self.paths.boot_devices().join(name.to_string())
-    }
-
     fn environment(&self) -> Environment {
         self.state.borrow().environment.clone()
     }
 
-    fn write_boot_partition(&self, bytes: &[u8], offset: u64) -> Result<(), DiskError> {
-        let path = self.device("boot");
-        let file = File::options().write(true).open(&path).at("open", &path)?;
-        slot::write_synced(&file, bytes, offset).at("write", &path)
-    }
-
-    fn store(&self, environment: Environment) -> Result<(), DiskError> {
-        self.write_boot_partition(&environment.to_block(), ENVIRONMENT_AT)?;
+    fn store(&self, environment: Environment) -> Result<(), SlotError> {
+        self.devices.store_environment(environment.to_block())?;
         self.state
             .send_modify(|state| state.environment = environment);
         Ok(())
     }
 
-    fn store_note(&self, note: &str) -> Result<(), DiskError> {
+    fn store_note(&self, note: &str) -> Result<(), SlotError> {
         let note = shortened(note, 500);
-        let mut bytes = note.clone().into_bytes();
-        bytes.resize(NOTE_SIZE, 0);
-        self.write_boot_partition(&bytes, NOTE_AT)?;
+        self.devices.store_note(note.clone())?;
         self.state.send_modify(|state| state.note = note);
         Ok(())
     }
 
     /// The letter V stops a watchdog when its file is closed, and any other starts its time again.
     fn tell_watchdog(&self, letter: &str) -> Result<(), DiskError> {
-        let path = self.device("watchdog");
+        let path = self.paths.boot_devices().join("watchdog");
         fs::write(&path, letter).at("write", &path)
     }
 
@@ -254,8 +235,7 @@ impl State {
 impl BootDisk {
     /// The manifest, if this machine may take the bundle.
     pub fn accept(&self, head: &Head, keys: &[PublicKey]) -> Result<Manifest, SlotError> {
-        let room = slot::size(&self.device(self.running.other()))?;
-        let manifest = head.accept(keys, room)?;
+        let manifest = head.accept(keys, self.idle_size)?;
         let needed = manifest.size + ROOM_TO_START;
         if disk::free_bytes(&self.paths.state()) < needed {
             return Err(SlotError::NoRoom(needed));
@@ -282,7 +262,8 @@ impl BootDisk {
 
         self.store(Environment::with_only(self.running))?;
         self.state.send_modify(|state| state.idle = None);
-        slot::write(&self.device(self.running.other()), &content, &manifest)?;
+        content.rewind().at("read in", &folder)?;
+        self.devices.write_idle(content, &manifest)?;
         self.state.send_modify(|state| state.idle = described);
         Ok(())
     }
@@ -347,12 +328,12 @@ impl BootDisk {
             return Err(SlotError::NotWritten(image));
         }
         self.store_note("")?;
-        Ok(self.store(Environment {
+        self.store(Environment {
             trial: Some(self.running.other()),
             limit: limit.min(LONGEST_TRIAL),
             stage: Some(Stage::Armed),
             is_awaited: state.is_next_awaited,
             ..state.environment
-        })?)
+        })
     }
 }

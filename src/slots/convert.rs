@@ -15,7 +15,7 @@ use gptman::{GPT, GPTPartitionEntry};
 use super::slot;
 use crate::{
     bundle::Description,
-    disk::{At, DiskError},
+    disk::{self, At, DiskError},
     random,
 };
 
@@ -53,7 +53,7 @@ pub struct Converted {
 }
 
 pub fn convert(disk_path: &Path, image_path: &Path) -> Result<Converted, ConvertError> {
-    let disk = slot::open_unused(disk_path).at("open", disk_path)?;
+    let disk = disk::open_unused(disk_path).at("open", disk_path)?;
     let old = read_old_table(&disk, disk_path)?;
     let (new, image) = check_image(image_path)?;
     let mut table = merged(old, &new);

@@ -27,6 +27,9 @@ pub enum SlotError {
     Bundle(#[from] BundleError),
     #[error(transparent)]
     Disk(#[from] DiskError),
+    /// In the words of the service that has the devices.
+    #[error("{0}")]
+    Device(String),
     #[error("another bundle is being written")]
     Busy,
     #[error("a trial boot is under way, and needs both slots as they are")]

@@ -7,6 +7,7 @@ mod boot_disk;
 mod convert;
 #[cfg(test)]
 mod convert_tests;
+mod devices;
 mod environment;
 mod error;
 mod slot;
@@ -15,4 +16,5 @@ mod tests;
 
 pub use boot_disk::{BootDisk, MaybeBootDisk};
 pub use convert::{ConvertError, convert};
+pub use devices::serve;
 pub use error::{NoSlots, SlotError};

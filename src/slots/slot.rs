@@ -3,22 +3,22 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, fadvise};
 
 use super::SlotError;
 use crate::{
-    bundle::{Description, Manifest},
-    disk::{At, DiskError, PIECE},
+    bundle::Description,
+    disk::{self, At, DiskError, PIECE},
     hash,
 };
 
 /// Without it, neither GRUB nor the agent finds anything in the slot.
-const FIRST_BLOCK: usize = 4096;
+pub const FIRST_BLOCK: usize = 4096;
 const DESCRIPTION_FILE: &[u8] = b"image.json";
 /// etcd shares the disk, and one large flush would hold up its own.
 const SYNC_EVERY: u64 = 4 << 20;
@@ -39,33 +39,21 @@ pub fn parse(first_block: &[u8]) -> Option<Description> {
     serde_json::from_reader(entry).ok()
 }
 
-pub fn describe(path: &Path) -> Result<Option<Description>, DiskError> {
-    let file = File::open(path).at("open", path)?;
-    describe_at(&file, 0).at("read", path)
-}
-
 pub fn size(path: &Path) -> Result<u64, DiskError> {
     let mut file = File::open(path).at("open", path)?;
     file.seek(SeekFrom::End(0)).at("read", path)
 }
 
-/// The kernel refuses this for a block device that is mounted, or is below one that is.
-pub fn open_unused(path: &Path) -> io::Result<File> {
-    let exclusive = OFlags::EXCL.bits().cast_signed();
-    let mut options = File::options();
-    options.read(true).write(true).custom_flags(exclusive);
-    options.open(path)
-}
-
 /// Whenever the power fails, the slot holds its old image, the new one or none.
-pub fn write(path: &Path, content: &File, manifest: &Manifest) -> Result<(), SlotError> {
-    let slot = open_unused(path).at("open", path)?;
+pub fn write(path: &Path, content: impl Read, size: u64, sha256: &str) -> Result<(), SlotError> {
+    let slot = disk::open_unused(path).at("open", path)?;
     let mut first = [0; FIRST_BLOCK];
     write_synced(&slot, &first, 0).at("write", path)?;
 
-    content.read_exact_at(&mut first, 0).at("write", path)?;
+    let mut content = content.take(size);
+    content.read_exact(&mut first).at("write", path)?;
     copy_rest(content, &slot).at("write", path)?;
-    if hash_on_disk(&slot, &first, manifest.size).at("read", path)? != manifest.sha256 {
+    if hash_on_disk(&slot, &first, size).at("read", path)? != sha256 {
         return Err(SlotError::ReadBack);
     }
     Ok(write_synced(&slot, &first, 0).at("write", path)?)
@@ -76,12 +64,12 @@ pub fn write_synced(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     file.sync_data()
 }
 
-fn copy_rest(content: &File, slot: &File) -> io::Result<()> {
+fn copy_rest(mut content: impl Read, slot: &File) -> io::Result<()> {
     let mut piece = vec![0; PIECE];
     let mut offset = FIRST_BLOCK as u64;
     let mut synced = offset;
     loop {
-        let length = content.read_at(&mut piece, offset)?;
+        let length = content.read(&mut piece)?;
         if length == 0 {
             return slot.sync_data();
         }

@@ -1,12 +1,12 @@
 //! The boot disk on plain files, in the states that a power cut or damage can leave.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, os::unix::net::UnixListener, sync::Arc, thread, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use lab::Partitions;
 use tempfile::TempDir;
 
-use super::{BootDisk, SlotError, slot};
+use super::{BootDisk, SlotError, serve, slot};
 use crate::{
     bundle::{self, Bundle, Source},
     model::{Boot, Moment, Stored, Token},
@@ -37,6 +37,10 @@ impl Machine {
         fs::create_dir_all(paths.state()).unwrap();
         fs::create_dir(root.path().join("proc")).unwrap();
         fs::write(paths.uptime(), "30.25 1.00\n").unwrap();
+        fs::create_dir_all(paths.run()).unwrap();
+        let listener = UnixListener::bind(paths.run().join("slots.sock")).unwrap();
+        let served = paths.clone();
+        thread::spawn(move || serve(&listener, &served));
         Machine {
             partitions: Partitions::new(&paths.boot_devices(), &image(1).slot(), ""),
             key: SigningKey::parse(SigningKey::generate().unwrap().as_bytes()).unwrap(),
@@ -150,11 +154,12 @@ async fn a_slot_that_reads_back_wrong_holds_no_image() {
         .await
         .unwrap()
         .head
-        .unverified();
+        .unverified()
+        .unwrap();
 
     let other_content = fs::File::open(machine.partitions.0.join("a")).unwrap();
     let path = machine.partitions.0.join("b");
-    let written = slot::write(&path, &other_content, &manifest.unwrap());
+    let written = slot::write(&path, &other_content, manifest.size, &manifest.sha256);
     assert!(matches!(written, Err(SlotError::ReadBack)));
     assert!(machine.boot().status().idle.is_none());
 }

@@ -3,14 +3,14 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
 use gptman::GPT;
-use rustix::fs::{FallocateFlags, OFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::plan::partition::Content;
+use crate::{disk, plan::partition::Content};
 
 /// A disk writes this much in one piece, or as good as.
 const BLOCK: usize = 4096;
@@ -34,15 +34,6 @@ pub fn content(partition: &File) -> io::Result<Content> {
         return Ok(Content::Encrypted);
     }
     Ok(Content::Plain)
-}
-
-/// The kernel refuses this for a partition that is mounted or mapped.
-pub fn open_exclusively(partition: &Path) -> io::Result<File> {
-    let exclusive = OFlags::EXCL.bits().cast_signed();
-    File::options()
-        .write(true)
-        .custom_flags(exclusive)
-        .open(partition)
 }
 
 /// From here until [`finish`], a power cut leaves the partition [`Content::Unfinished`].
@@ -87,7 +78,7 @@ pub fn finish(partition: &File, header: &[u8]) -> io::Result<()> {
 /// Takes the partition out of its disk's table, and then destroys its keys.
 pub fn delete(partition: &Path) -> io::Result<()> {
     // While this is open, the kernel keeps the partition whatever the table says.
-    let contents = open_exclusively(partition)?;
+    let contents = disk::open_unused(partition)?;
     let device = partition.canonicalize()?;
     let described = Path::new("/sys/class/block").join(device.file_name().unwrap_or_default());
     let number = fs::read_to_string(described.join("partition"))?;

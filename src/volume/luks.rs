@@ -110,7 +110,7 @@ impl<'a> Volume<'a> {
             close().await?;
         }
 
-        device::open_exclusively(partition)
+        disk::open_unused(partition)
             .and_then(|file| device::begin(&file, request.overwrites))
             .at("clear", partition)?;
         if let Some(key) = keys_of(luks).next() {

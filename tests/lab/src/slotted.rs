@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::{fd::OwnedFd, unix::net::UnixListener},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering},
@@ -52,6 +53,14 @@ impl Slotted {
         node.put("proc/uptime", "0.5 0.5\n");
         node.put("dev/quorumd/watchdog", "");
         node.etcd_binary = etcd;
+
+        // As systemd does it. A power cut ends this process too.
+        fs::create_dir_all(node.root.join("run/quorumd")).unwrap();
+        let socket = UnixListener::bind(node.root.join("run/quorumd/slots.sock")).unwrap();
+        let mut service = node.command(&node.lab.quorumd);
+        service.args(["serve-slots", "--root"]).arg(&node.root);
+        let mut service = service.stdin(OwnedFd::from(socket)).spawn().unwrap();
+        std::thread::spawn(move || service.wait());
 
         let mut agent = node.agent();
         agent

@@ -8,6 +8,7 @@ use lab::{Guest, ensure};
 pub fn is_sealed(guest: &Guest) {
     is_read_only_and_has_no_login(guest);
     listens_only_on_its_own_ports(guest);
+    keeps_block_devices_from_the_agent(guest);
     reports_its_health(guest);
     keeps_etcd_running_when_the_agent_ends(guest);
     has_valid_units(guest);
@@ -38,6 +39,17 @@ fn listens_only_on_its_own_ports(guest: &Guest) {
         BTreeSet::from_iter(ports),
         [68, 2379, 2380, 50000].into(),
         "{sockets}"
+    );
+}
+
+fn keeps_block_devices_from_the_agent(guest: &Guest) {
+    let as_the_agent = "echo $$ >/sys/fs/cgroup/system.slice/quorumd.service/cgroup.procs; \
+                        for it in disk a b boot; do head -c 1 /dev/quorumd/$it; done";
+    let refusals = guest.shell(&format!("sh -c '{as_the_agent}'"));
+    assert_eq!(
+        refusals.matches("Operation not permitted").count(),
+        4,
+        "{refusals}"
     );
 }
 
@@ -94,7 +106,7 @@ fn keeps_etcd_running_when_the_agent_ends(guest: &Guest) {
 
 fn has_valid_units(guest: &Guest) {
     assert_eq!(
-        guest.shell("systemd-analyze verify --man=no quorumd.service quorumd-wait.service quorumd-etcd.target"),
+        guest.shell("systemd-analyze verify --man=no quorumd.service quorumd-wait.service quorumd-etcd.target quorumd-firewall.service quorumd-unlock.service quorumd-slots.service"),
         ""
     );
 }
