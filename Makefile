@@ -1,5 +1,7 @@
 FAULTS ?= 200
-SECONDS ?= 300
+# How long `make fuzz` spends on each of the parsers.
+SECONDS ?= 60
+PARSERS ?= settings wal database bundle report
 # Most of a lab test is waiting for etcd's timers, so more run at once than there are cores.
 TEST_THREADS ?= 4
 # What the static binary, the packages and the image are built for: amd64 or arm64.
@@ -20,7 +22,7 @@ static:
 	packaging/static $(TARGET)
 
 tools:
-	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft grub-emu
+	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft age zstd grub-emu
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)
@@ -79,10 +81,13 @@ dist-test: dist
 # What it finds goes into tests/fuzz/cases, where the tests replay it.
 fuzz:
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument cargo build --locked --package fuzz
-	mkdir -p target/fuzz-corpus
-	target/debug/fuzz -max_total_time=$(SECONDS) -timeout=10 -artifact_prefix=tests/fuzz/cases/ target/fuzz-corpus tests/fuzz/cases
+	set -e; for parser in $(PARSERS); do \
+	  mkdir -p target/fuzz-corpus/$$parser; \
+	  PARSER=$$parser target/debug/fuzz -max_total_time=$(SECONDS) -timeout=10 -dict=tests/fuzz/dictionary \
+	    -artifact_prefix=tests/fuzz/cases/ target/fuzz-corpus/$$parser tests/fuzz/cases; \
+	done
 
 bench: static
-	tests/fetch-tools etcd-3.5 weed
+	tests/fetch-tools etcd-3.5 weed age zstd
 	cargo build --locked --example bench
 	target/debug/examples/bench $(STATIC) $(CASES)

@@ -1,18 +1,24 @@
-//! One entry to every parser of outside input, for `make fuzz`. `tests/fuzz/cases` holds its seeds
+//! The entries to the parsers of outside input, for `make fuzz`. `tests/fuzz/cases` holds its seeds
 //! and whatever it has found.
 
-use std::{io::Cursor, sync::LazyLock, time::SystemTime};
+use std::{
+    io::{self, Cursor},
+    sync::LazyLock,
+    time::SystemTime,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::{
+    bundle::{Bundle, Head},
     cloud::http::error_code,
     config::{Config, metadata},
     etcd::{Backend, wal},
-    host::render,
+    host::{nftables, render},
     model::fnv,
     net::{Nic, merge},
-    pki::{self, Algorithm, PemPair},
+    pki::{self, Algorithm, PemPair, SigningKey},
     platform::{Cmdline, UserData},
 };
 
@@ -20,14 +26,22 @@ use crate::{
 static CA: LazyLock<PemPair> =
     LazyLock::new(|| pki::new_ca("fuzz", Algorithm::Ed25519, SystemTime::now()).expect("a CA"));
 
-/// Panics if a parser does, or if what one gives could escape from where it is written.
-pub fn parse(input: &[u8]) {
+/// Panics if it does, or if what it gives could escape from where it is written.
+type Parser = fn(&[u8]);
+
+/// Peers' reports have theirs beside the planner's proofs.
+pub const PARSERS: [(&str, Parser); 4] = [
+    ("settings", parse_settings),
+    ("wal", parse_wal),
+    ("database", parse_database),
+    ("bundle", parse_bundle),
+];
+
+fn parse_settings(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     parse_config_and_network(input, &text);
     parse_platform_input(input, &text);
     parse_pem(input);
-    parse_wal(input);
-    parse_database(input);
 }
 
 fn parse_config_and_network(input: &[u8], text: &str) {
@@ -42,6 +56,11 @@ fn parse_config_and_network(input: &[u8], text: &str) {
     for problem in problems {
         let message = problem.to_string();
         assert!(!message.contains(char::is_control), "{message:?}");
+    }
+
+    if let Ok(config) = &config {
+        let script = nftables::script(&config.firewall, &[]);
+        assert_eq!(script.matches('{').count(), script.matches('}').count());
     }
 
     let configured = config.map(|config| config.network).unwrap_or_default();
@@ -115,6 +134,29 @@ fn with_meta_checksum(input: &[u8]) -> Vec<u8> {
     database
 }
 
+/// A fuzzer can make up neither a signature nor a tar's checksums, so the input is also signed as a
+/// bare manifest.
+fn parse_bundle(input: &[u8]) {
+    static KEY: LazyLock<SigningKey> =
+        LazyLock::new(|| SigningKey::parse(CA.key.as_bytes()).expect("a key"));
+    let signed = Head {
+        manifest: input.to_vec(),
+        signature: KEY.sign(input),
+    };
+    if let Err(error) = signed.accept(&[KEY.public()], 224 << 20) {
+        let message = error.to_string();
+        assert!(!message.contains(char::is_control), "{message:?}");
+    }
+
+    let pieces = stream::iter([Ok(input.to_vec().into())]).boxed();
+    let unpacking = async {
+        let bundle = Bundle::read(pieces).await?;
+        let manifest = bundle.head.unverified()?;
+        bundle.unpack(&manifest, &mut io::sink()).await
+    };
+    let _ = unpacking.now_or_never().expect("nothing is waited for");
+}
+
 #[cfg(test)]
 mod tests {
     use std::{fs, path::Path};
@@ -136,7 +178,8 @@ mod tests {
         let cases = disk::entries(Path::new(CASES)).unwrap();
         assert!(cases.len() >= 9);
         for path in cases {
-            parse(&fs::read(path).unwrap());
+            let case = fs::read(path).unwrap();
+            PARSERS.iter().for_each(|(_, parse)| parse(&case));
         }
     }
 

@@ -8,7 +8,7 @@ use super::BundleError;
 use crate::{
     model::{Image, Token, Version},
     pki::PublicKey,
-    text::shortened,
+    text::{printable, shortened},
 };
 
 pub const FORMAT: u32 = 1;
@@ -86,7 +86,7 @@ impl Head {
         let image = &manifest.image;
         if image.architecture != ARCHITECTURE {
             return Err(BundleError::OtherArchitecture {
-                theirs: shortened(&image.architecture, 16),
+                theirs: printable(&shortened(&image.architecture, 16)),
                 ours: ARCHITECTURE,
             });
         }

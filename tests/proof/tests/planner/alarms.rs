@@ -7,7 +7,7 @@ use proof::{
     setups::{self, Nature},
 };
 
-use crate::scene::{FOLLOWER, LEADER, LONG, Scene};
+use proof::scene::{FOLLOWER, LEADER, LONG, Scene};
 
 fn with_higher_quota(mut scene: Scene) -> Scene {
     scene.roster().no_space = true;

@@ -7,7 +7,7 @@ use proof::{
     world::{rebuff, refusal, seconds},
 };
 
-use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
+use proof::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
 
 fn denied() -> Scene {
     let mut scene = Scene::voter();

@@ -6,7 +6,7 @@ use proof::{
     world::{Ailment, seconds},
 };
 
-use crate::scene::{LONG, Scene};
+use proof::scene::{LONG, Scene};
 
 const MEBIBYTE: u64 = 1 << 20;
 

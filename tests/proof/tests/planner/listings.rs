@@ -5,7 +5,7 @@ use proof::{
     world::{Host, World, rebuff, refusal},
 };
 
-use crate::scene::{Scene, assert_says};
+use proof::scene::{Scene, assert_says};
 
 const SILENT: &str = "10.0.0.99";
 const SILENT_IPV6: &str = "fd00::99";

@@ -5,7 +5,7 @@ use proof::{
     plan::{Step, Termination},
 };
 
-use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
+use proof::scene::{FOLLOWER, LEADER, Scene, assert_says};
 
 const PAUSES: [Operation; 3] = [Operation::Restart, Operation::Defragment, Operation::Reboot];
 

@@ -3,7 +3,7 @@
 
 use proof::{model::*, plan::Review, setups};
 
-use crate::scene::{FOLLOWER, LEADER, Scene, assert_says};
+use proof::scene::{FOLLOWER, LEADER, Scene, assert_says};
 
 const OLD: Token = Token(0xa);
 const NEW: Token = Token(0xb);

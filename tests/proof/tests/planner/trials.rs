@@ -7,7 +7,7 @@ use proof::{
     world::{self, Slot, World, seconds},
 };
 
-use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
+use proof::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
 
 fn marks_of(setup: &Setup) -> Marks {
     let mut marks = Marks::default();

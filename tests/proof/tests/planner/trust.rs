@@ -2,7 +2,7 @@
 
 use proof::{model::*, setups};
 
-use crate::scene::{FOLLOWER, Scene};
+use proof::scene::{FOLLOWER, Scene};
 
 const OLD: Token = Token(0xa);
 const NEW: Token = Token(0xb);

@@ -7,7 +7,7 @@ use proof::{
     setups,
 };
 
-use crate::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
+use proof::scene::{FOLLOWER, LEADER, LONG, Scene, assert_says};
 
 fn etcd(version: &str) -> Setup {
     Setup {

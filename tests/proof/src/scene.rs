@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use proof::{
+use crate::{
     model::*,
     plan::{Answer, Plan, Planner, Review, Step, Termination},
     setups::Nature,
@@ -123,7 +123,7 @@ impl Scene {
 
     /// The same for the host that fails to answer on its agent's port, and how.
     pub fn given_agent_failure(&mut self, host: usize, cause: Cause) {
-        self.given(move |seen| seen.peers[host].agent = proof::world::rebuff(seen.now, cause));
+        self.given(move |seen| seen.peers[host].agent = crate::world::rebuff(seen.now, cause));
     }
 
     pub fn forget_circumstances(&mut self) {
@@ -202,6 +202,13 @@ impl Scene {
         let seen = self.observe();
         self.asks_again = false;
         self.planner.next(&self.world.hosts[self.own].stored, &seen)
+    }
+
+    /// Plans, and carries out the step if that only changes the node's stored state.
+    pub fn follow_own_state(&mut self) {
+        if let Some(Step::Store(stored)) = self.plan().step {
+            self.host().stored = stored;
+        }
     }
 
     /// Lets the agent work for a number of seconds.
