@@ -77,7 +77,12 @@ pub async fn run(mut fleet: Fleet, options: &Options) -> Result<(), CliError> {
     say(&format!("The bundle holds {}.", described(&image)))?;
     if !queue.is_empty() {
         let names = listed(queue.iter().map(|node| node.name()));
-        say(&format!("It goes to {names}, in that order."))?;
+        let order = if queue.len() > 1 {
+            ", in that order"
+        } else {
+            ""
+        };
+        say(&format!("It goes to {names}{order}."))?;
     }
     if options.dry_run {
         return say("No node refuses it. Nothing was changed.");
