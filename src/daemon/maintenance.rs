@@ -1,7 +1,7 @@
 //! A node that has no config. It asks its platform for one. If that certainly has none, and the
 //! node has nothing to lose, it takes one from anyone.
 
-use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{fs, ops::ControlFlow, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -9,26 +9,24 @@ use tokio::sync::watch;
 use super::{error::StartError, facts::HostFacts};
 use crate::{
     agent::{
-        ChangeLog, ConfigSource, Power, PowerAction, Signals,
-        channels::{ApplyError, Command, Inbox, NewConfig, Outputs},
+        ChangeLog, ConfigSource, PowerAction, Signals,
+        channels::{Command, Inbox, Outputs},
     },
     backoff::Backoff,
-    config::{Config, PartialConfig, Problem, firewall},
-    disk::{self, Owner},
-    etcd::{Binaries, DataDir},
+    config::{Config, PartialConfig, Problem},
+    disk,
+    etcd::DataDir,
     host::install,
     model::{Blocker, Data, Operation, Phase, Stored},
-    net::{Firewall, HostNames, Network},
+    net::{HostNames, Network},
     paths::Paths,
     pki,
     plan::{
-        Answer, partition,
+        Answer,
         unconfigured::{self, Trouble},
     },
     platform::{Platform, PlatformError},
-    random,
     status::Status,
-    volume::{Record, Request},
     warnings::Warnings,
 };
 
@@ -137,7 +135,7 @@ impl Maintenance<'_> {
         Ok(outcome)
     }
 
-    fn is_open(&self) -> bool {
+    pub(super) fn is_open(&self) -> bool {
         self.outputs.status.borrow().phase == Phase::Maintenance
     }
 
@@ -245,74 +243,6 @@ impl Maintenance<'_> {
         None
     }
 
-    /// A dry run has no outcome.
-    async fn apply(&self, new: NewConfig) -> Result<Option<Outcome>, ApplyError> {
-        if new.is_insecure && !self.is_open() {
-            return Err(ApplyError::Closed);
-        }
-        firewall::check_change(&Firewall::default(), &new.config.firewall, &[], new.caller)?;
-        if let Purpose::Run { etcd } = self.purpose {
-            let mut binaries = Binaries::new(etcd.to_owned(), self.paths);
-            binaries.look_at_installed().await;
-            if let Poll::Ready(Some(refusal)) = binaries.refusal_of(&new.config.extra_args).await {
-                return Err(ApplyError::Flags { refusal });
-            }
-        }
-
-        if new.is_dry_run {
-            if let Purpose::Install = self.purpose {
-                install::check(&new.config.install)?;
-            }
-            self.encryption_for(&new.config)?;
-            return Ok(None);
-        }
-        self.accept(new.config).await.map(Some)
-    }
-
-    /// What has to become of the state partition, before this config may be stored on it.
-    fn encryption_for(&self, config: &Config) -> Result<Option<Request>, ApplyError> {
-        let record = match self.purpose {
-            // The partition that is about to be made is plain.
-            Purpose::Install => Some(Record::default()),
-            Purpose::Run { .. } => Record::read(self.paths),
-        };
-        let may_ask = partition::may_ask(&self.stored.role, has_anything_to_lose(self.paths));
-        match record {
-            Some(record) if may_ask => Ok(record.request_for(&config.disk_encryption, self.paths)?),
-            _ => Ok(None),
-        }
-    }
-
-    async fn accept(&self, config: Config) -> Result<Outcome, ApplyError> {
-        let text = config.text.expose();
-        let handed = self.paths.handed_config();
-        let hand_on = || disk::replace(&handed, text, 0o600, Owner::default());
-        match (self.purpose, self.encryption_for(&config)?) {
-            (Purpose::Run { .. }, None) => {
-                self.source.store(text)?;
-                fs::remove_file(&handed).ok();
-            }
-            (Purpose::Run { .. }, Some(request)) => {
-                hand_on()?;
-                request.leave(self.paths)?;
-                return Ok(Outcome::Stopped(Some(PowerAction {
-                    erase: None,
-                    power: Power::RestartUserspace,
-                    actor: random::token(),
-                })));
-            }
-            (Purpose::Install, request) => {
-                let disk = install::check(&config.install)?;
-                install::format(&disk).await?;
-                hand_on()?;
-                if let Some(request) = request {
-                    request.leave(self.paths)?;
-                }
-            }
-        }
-        Ok(Outcome::Configured(Box::new(config)))
-    }
-
     /// Publishes the status, and opens or closes port 50000 as the planner says.
     fn show(
         &self,
@@ -372,7 +302,7 @@ fn account_of(outcome: Option<&Outcome>) -> &'static str {
 }
 
 /// Whatever cannot be inspected may be something.
-fn has_anything_to_lose(paths: &Paths) -> bool {
+pub(super) fn has_anything_to_lose(paths: &Paths) -> bool {
     let folders = [
         paths.set_aside(),
         paths.set_aside_in_data(),

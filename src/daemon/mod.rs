@@ -4,6 +4,7 @@
 
 mod error;
 mod facts;
+mod first_config;
 mod maintenance;
 mod wiring;
 
