@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN as TRAILER};
 use bytes::Bytes;
+use flate2::Crc;
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
 
 use super::{BackupError, ByteStream};
@@ -73,24 +74,26 @@ pub fn sealed(pieces: ByteStream) -> ByteStream {
     stream::try_unfold(Some((pieces, Context::new(&SHA256))), next).boxed()
 }
 
-/// The SHA-256 of all that has passed through a stream so far.
+/// The CRC-32 and the length of all that has passed through a stream so far. It has only damage to
+/// find, since the encoding has checks of its own for whoever restores.
 #[derive(Clone)]
-pub struct Checksum(Arc<Mutex<Context>>);
+pub struct Checksum(Arc<Mutex<Crc>>);
 
 impl Checksum {
     fn of(pieces: ByteStream) -> (ByteStream, Checksum) {
-        let checksum = Checksum(Arc::new(Mutex::new(Context::new(&SHA256))));
+        let checksum = Checksum(Arc::default());
         let running = checksum.clone();
-        let pieces = pieces.inspect_ok(move |piece| running.context().update(piece));
+        let pieces = pieces.inspect_ok(move |piece| running.crc().update(piece));
         (pieces.boxed(), checksum)
     }
 
-    fn context(&self) -> MutexGuard<'_, Context> {
+    fn crc(&self) -> MutexGuard<'_, Crc> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn value(&self) -> Vec<u8> {
-        self.context().clone().finish().as_ref().to_vec()
+    fn value(&self) -> (u32, u32) {
+        let crc = self.crc();
+        (crc.sum(), crc.amount())
     }
 }
 

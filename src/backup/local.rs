@@ -5,8 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc;
+
 use super::{
-    BackupError, Snapshot,
+    BackupError, ByteStream, Snapshot,
     encoding::encrypted,
     file::{self, DRAFT_SUFFIX},
     name::{Lineage, Name, is_snapshot},
@@ -20,6 +23,8 @@ use crate::{
 /// What etcd needs for its WAL and for growth, besides a second copy of its database for a
 /// defragmentation.
 const HEADROOM: u64 = 512 << 20;
+/// A piece from age has 64 KiB.
+const PIECES_AHEAD: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Folder {
@@ -59,7 +64,12 @@ impl Folder {
         disk::make_dir(&self.path, 0o700)?;
 
         let path = self.path.join(name.to_string());
-        file::save(snapshot.pieces, &path, reserve(snapshot.size)).await?;
+        let save = |pieces| file::save(pieces, &path, reserve(snapshot.size));
+        if name.encoding.is_plain() {
+            save(snapshot.pieces).await?;
+        } else {
+            reading_ahead(snapshot.pieces, save).await?;
+        }
         Ok(())
     }
 
@@ -106,6 +116,22 @@ impl Folder {
         }
         Ok(Some(doomed.len()))
     }
+}
+
+/// Keeps an encoder at work while the consumer waits for the disk. Both stay on this thread, since
+/// each thread that allocates such buffers keeps their memory.
+async fn reading_ahead<F: Future>(
+    mut pieces: ByteStream,
+    consume: impl FnOnce(ByteStream) -> F,
+) -> F::Output {
+    let (sender, mut receiver) = mpsc::channel(PIECES_AHEAD);
+    let read = async move {
+        while let Some(piece) = pieces.next().await
+            && sender.send(piece).await.is_ok()
+        {}
+    };
+    let ahead = stream::poll_fn(move |context| receiver.poll_recv(context));
+    tokio::join!(consume(ahead.boxed()), read).0
 }
 
 /// The name and size of a regular file with a snapshot's name.

@@ -2,27 +2,27 @@
 //! It prints figures and judges none, so use a quiet machine.
 
 mod jobs;
+mod snapshots;
 
 use std::{
     env,
     net::{SocketAddr, TcpStream},
     path::PathBuf,
-    process::{Command, ExitCode, Stdio},
+    process::{Command, ExitCode},
     sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use lab::{
-    Bare, HUB, Lab, Node, Pulse, S3, SUBNET, ensure, eventually, founding, https, listing, run,
-    settle, soak,
+    Bare, HUB, Lab, Node, Pulse, ensure, eventually, founding, https, listing, run, settle, soak,
 };
 use rustix::process::Signal;
 use serde_json::json;
 
 type Case = fn(&Arc<Lab>, &mut [Node]);
 
-const CASES: [(&str, Case); 10] = [
+const CASES: [(&str, Case); 11] = [
     ("founding", founders),
     ("joining", joining),
     ("address", address),
@@ -32,7 +32,8 @@ const CASES: [(&str, Case); 10] = [
     ("apply", jobs::apply),
     ("idle", idle),
     ("crowd", crowd),
-    ("database", database),
+    ("database", snapshots::database),
+    ("encodings", snapshots::encodings),
 ];
 
 fn main() -> ExitCode {
@@ -378,110 +379,4 @@ fn crowd(lab: &Arc<Lab>, nodes: &mut [Node]) {
         );
         wipe(nodes);
     }
-}
-
-/// A snapshot to disk, up to S3 and back, and a recovery from it.
-fn database(lab: &Arc<Lab>, nodes: &mut [Node]) {
-    let store = S3::start(lab);
-    let node = &mut nodes[0];
-    for mebibytes in [100, 1000] {
-        let config = |every: &str| {
-            let snapshots = format!(
-                "snapshots: {{every: {every}, s3: {}}}",
-                store.settings(&format!("{mebibytes}/"), "")
-            );
-            lab.file(
-                "config.yaml",
-                lab.config_text(
-                    &format!("advertisedSubnets: [{SUBNET}]"),
-                    &(founding(&[1]) + &snapshots),
-                ),
-            )
-        };
-        let path = config("never");
-        node.start(&path);
-        (0..mebibytes).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
-        let size = eventually("its size", || node.etcd.size()) >> 20;
-        let copy = lab.dir.join("copy.db").display().to_string();
-        let saving = seconds(|| _ = node.cli(&format!("snapshot {copy}")).succeeds());
-
-        std::fs::rename(config("1m"), &path).unwrap();
-        node.signal(Signal::HUP);
-        let newest = || {
-            node.status().ok().and_then(|status| {
-                status["snapshots"]["s3"]["newest"]
-                    .as_str()
-                    .map(str::to_owned)
-            })
-        };
-        let name = lab::within(Duration::from_secs(600), || {
-            newest().ok_or_else(String::new)
-        })
-        .unwrap();
-        let backing_up = node.peak_memory();
-
-        node.wipe();
-        node.start(&config("never"));
-        node.waits_for("snapshot-exists", "");
-        let recovering = seconds(|| {
-            _ = node
-                .cli(&format!(
-                    "recover --yes --from s3://backups/{mebibytes}/{name}"
-                ))
-                .succeeds()
-        });
-        let peak = backing_up.max(node.peak_memory());
-        println!(
-            "a {size} MiB database: saved in {saving:.1} s, recovered from S3 in {recovering:.1} s, peak {peak:.1} MiB"
-        );
-        node.wipe();
-    }
-    packed(lab, node, &store);
-}
-
-/// Restores one snapshot of 1 GiB, plain and packed by the usual tools. From S3 the agent unpacks
-/// it, and from a file the command does.
-fn packed(lab: &Lab, node: &mut Node, store: &S3) {
-    node.start(&lab.config(&founding(&[1])));
-    (0..1000).for_each(|number| eventually("ballast", || node.etcd.add_ballast(number)));
-    let plain = lab.dir.join("backup");
-    node.cli(&format!("snapshot {}", plain.display()))
-        .succeeds();
-    let pack = "gzip -k backup && zstd -q backup && python3 -m zipfile -c backup.zip backup";
-    run(Command::new("sh").current_dir(&lab.dir).args(["-c", pack])).succeeds();
-
-    let s3 = store.settings("unused/", "");
-    let config = lab.config(&format!("snapshots: {{every: never, s3: {s3}}}"));
-    for name in ["backup", "backup.gz", "backup.zst", "backup.zip"] {
-        let file = lab.dir.join(name);
-        store.put_file(name, &file);
-        let mut recover = |from: &str| {
-            node.wipe();
-            node.start(&config);
-            node.waits_for("needs-bootstrap", "");
-            let mut command = Command::new(&lab.quorumd);
-            command.args(["recover", "--yes", "--from", from, "--root"]);
-            let command_peak = peak_memory_of(command.arg(&node.root));
-            (node.peak_memory(), command_peak)
-        };
-        let (agent, _) = recover(&format!("s3://backups/{name}"));
-        let (_, command) = recover(&file.display().to_string());
-        println!("{name}: the agent peaks at {agent:.1} MiB, the command at {command:.1} MiB");
-    }
-}
-
-/// Runs a command, which has to succeed.
-fn peak_memory_of(command: &mut Command) -> f64 {
-    let mut child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let mut peak = 0.0;
-    while let Some(so_far) = lab::peak_memory(child.id()) {
-        peak = so_far;
-        sleep(Duration::from_millis(20));
-    }
-    assert!(child.wait().unwrap().success());
-    peak
 }

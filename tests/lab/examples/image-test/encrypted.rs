@@ -114,6 +114,7 @@ pub fn each_key_guards_a_disk(lab: &Arc<Lab>, image: &Image) {
             let config = config(lab, &(founding(&[number]) + &signer.trusted(120))) + &firewall;
             let mut guest =
                 configured(image, number, hardware, &with_encryption(&config, settings));
+            guest.give_shell();
             let bundle = &bundle;
             threads.spawn(move || {
                 start_in(&mut guest, 1);
@@ -133,6 +134,7 @@ pub fn each_key_guards_a_disk(lab: &Arc<Lab>, image: &Image) {
                 let before = checksum(&guest);
                 start_in(&mut guest, 2);
                 guest.shows(refusal);
+                println!("{}", guest.shows("the state partition is locked"));
                 let uuid = guest.shows("quorumd.erase=")[..36].to_owned();
                 guest.shows(&format!("{} (eth1)", guest.address()));
                 assert!(!listens(&guest.address()));
@@ -145,9 +147,8 @@ pub fn each_key_guards_a_disk(lab: &Arc<Lab>, image: &Image) {
                 assert_has_secret(&guest, id);
                 upgrade(&guest, bundle).succeeds();
                 assert_has_secret(&guest, id);
-                let now = status(&guest);
-                assert_eq!(now["slots"]["slot"], "b");
-                assert!(now["storage"]["disk"].as_u64().unwrap() > 4 << 30, "{now}");
+                assert_eq!(status(&guest)["slots"]["slot"], "b");
+                assert!(guest.shell("df -BG --output=size /var").ends_with("5G"));
                 guest.power_cut();
                 assert_hides_secrets(&guest);
 
