@@ -19,7 +19,7 @@ use super::{
     verify::{self, Subject},
 };
 use crate::{
-    backup::{BackupError, Encoding, Snapshot, file, read_file, verified},
+    backup::{BackupError, Encoding, Name, Snapshot, file, read_file, verified},
     disk::At,
     fleet::Connection,
     model::readable_size,
@@ -93,6 +93,9 @@ impl Options {
             (Some(_), Some(_)) => Err(CliError::TwoToVerify),
             (Some(file), None) => Ok(match file.to_str() {
                 Some(url) if url.starts_with("s3://") => Subject::Stored(url),
+                Some(name) if Name::parse(name).is_some() && !file.exists() => {
+                    Subject::Stored(name)
+                }
                 _ => Subject::File(file),
             }),
             (None, Some(name)) => Ok(Subject::Stored(name)),

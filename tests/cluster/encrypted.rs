@@ -231,6 +231,9 @@ fn verifying_says_what_a_backup_holds_and_leaves_the_cluster_as_it_is() {
             "name",
         );
 
+        let by_name = operator.run(&format!("snapshot --verify {name} {identity}"));
+        assert_verified(by_name.succeeds(), "name");
+
         let copy = lab.dir.join("copy").display().to_string();
         node.cli(&format!("snapshot --stored {name} {copy}"))
             .succeeds();
