@@ -14,7 +14,7 @@ use crate::{
     backup::{BackupError, Identities, Snapshot, is_encrypted, read_file, start_of, time_in},
     disk::At,
     fleet::Connection,
-    rpc::proto::quorumd::{SnapshotRequest, snapshot_request::Source},
+    rpc::proto::quorumd::snapshot_request::Source,
 };
 
 pub struct BackupFile {
@@ -52,8 +52,7 @@ impl BackupFile {
         identities: Option<Identities>,
     ) -> Result<BackupFile, CliError> {
         let source = Some(Source::Stored(name.to_owned()));
-        let snapshot =
-            Snapshot::received(agent.snapshot(SnapshotRequest { source }).await?).await?;
+        let snapshot = agent.snapshot(source).await?;
 
         let folder = std::env::temp_dir();
         let mut file = tempfile::tempfile_in(&folder).at("create a file in", &folder)?;

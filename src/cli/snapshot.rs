@@ -19,11 +19,11 @@ use super::{
     verify::{self, Subject},
 };
 use crate::{
-    backup::{BackupError, Encoding, Name, Snapshot, file, read_file, verified},
+    backup::{BackupError, Encoding, Name, file, read_file, verified},
     disk::At,
     fleet::Connection,
     model::readable_size,
-    rpc::proto::quorumd::{SnapshotList, SnapshotRequest, snapshot_request::Source},
+    rpc::proto::quorumd::{SnapshotList, snapshot_request::Source},
 };
 
 #[derive(clap::Args)]
@@ -117,8 +117,7 @@ async fn save(agent: &Connection, options: &Options, path: &Path) -> Result<(), 
     {
         return Err(CliError::NotAPlainFile(path.to_owned()));
     }
-    let source = options.source();
-    let snapshot = Snapshot::received(agent.snapshot(SnapshotRequest { source }).await?).await?;
+    let snapshot = agent.snapshot(options.source()).await?;
     let pieces = metered("saving", snapshot);
 
     let (_, encoding) = Encoding::split(options.stored.as_deref().unwrap_or_default());

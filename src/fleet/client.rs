@@ -29,7 +29,7 @@ use crate::{
                 ConfigsRequest, Contents, FenceRequest, LeaveRequest, ListSnapshotsRequest,
                 Outcome, PauseRequest, RebootRequest, RecoverRequest, RejoinRequest, ResumeRequest,
                 SnapshotList, SnapshotPiece, SnapshotRequest, StatusRequest, SupportFile,
-                SupportRequest, agent_client::AgentClient,
+                SupportRequest, agent_client::AgentClient, snapshot_request::Source,
             },
         },
     },
@@ -200,12 +200,10 @@ impl Connection {
         reply(self.agent().list_snapshots(request).await)
     }
 
-    pub async fn snapshot(
-        &self,
-        request: SnapshotRequest,
-    ) -> Result<ReplyStream<SnapshotPiece>, CallError> {
-        let request = self.addressed(request)?;
-        reply_stream(self.agent().snapshot(request).await)
+    pub async fn snapshot(&self, source: Option<Source>) -> Result<Snapshot, CallError> {
+        let request = self.addressed(SnapshotRequest { source })?;
+        let pieces = reply_stream(self.agent().snapshot(request).await)?;
+        Ok(Snapshot::received(pieces).await?)
     }
 
     pub async fn support(&self) -> Result<ReplyStream<SupportFile>, CallError> {
