@@ -38,7 +38,7 @@ impl Revocation {
             let cas = config
                 .borrow_and_update()
                 .as_ref()
-                .map(|it| it.machine_cas());
+                .map(|config| config.machine_cas());
             let Some(cas) = cas else {
                 changed(&mut config).await;
                 continue;

@@ -115,8 +115,8 @@ pub fn trusted_until(
 
     // A certificate is valid throughout its last second. One that has expired already is not needed.
     let parsed = chain.iter().filter_map(|der| parse(der).ok());
-    let last_seconds = parsed.map(|it| SystemTime::from(it.validity().not_after.to_datetime()));
-    let ends = last_seconds.map(|second| second + Duration::from_secs(1));
+    let last_seconds = parsed.map(|certificate| certificate.validity().not_after.to_datetime());
+    let ends = last_seconds.map(|second| SystemTime::from(second) + Duration::from_secs(1));
     ends.filter(|end| *end > now).min()
 }
 

@@ -101,7 +101,8 @@ fn rules_intersect_by_default_and_add_up_when_the_default_blocks() {
                         ("v6", connects(host, v6, 7001)),
                         ("udp", delivers(host, v4, &udp)),
                     ];
-                    Vec::from_iter(open.iter().filter(|it| it.1).map(|it| it.0)).join(" ")
+                    let passed = open.iter().filter(|(_, has_passed)| *has_passed);
+                    Vec::from_iter(passed.map(|(name, _)| *name)).join(" ")
                 });
                 ensure(found == expected, found)
             });
