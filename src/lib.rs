@@ -26,6 +26,7 @@ mod net;
 mod paths;
 mod pki;
 mod platform;
+mod process;
 mod random;
 mod ring;
 mod rpc;

@@ -1,15 +1,7 @@
 //! The installed etcd binary, and copies of those that a member may have to go back to.
 
-use std::{
-    fs::{self, File},
-    io::{self, Seek},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    task::Poll,
-    time::Duration,
-};
+use std::{io, path::PathBuf, task::Poll, time::Duration};
 
-use rustix::fs::StatVfsMountFlags;
 use tokio::time::Instant;
 
 use super::{
@@ -22,6 +14,7 @@ use crate::{
     errand::Errand,
     model::{Blocker, Code, ExtraArgs, Setup, Token},
     paths::Paths,
+    process::executable::copy,
 };
 
 const COPY_RETRY: Duration = Duration::from_secs(60);
@@ -104,7 +97,8 @@ impl Binaries {
 
         let binary = binary.clone();
         let path = self.path_of(hash);
-        let copied = tokio::task::spawn_blocking(move || copy(binary.file(), &path)).await;
+        let copied =
+            tokio::task::spawn_blocking(move || copy(binary.file(), &path, ROOM_TO_START)).await;
         let result = copied
             .map_err(io::Error::other)
             .at("write", &self.folder)
@@ -193,34 +187,4 @@ impl Binaries {
         }
         check.refusal.clone()
     }
-}
-
-fn copy(original: &File, path: &Path) -> Result<(), DiskError> {
-    // Where nothing may be run, as on the image, a copy would be of no use.
-    let is_noexec =
-        disk::file_system(path).is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
-    if is_noexec || path.exists() {
-        return Ok(());
-    }
-
-    let size = original.metadata().at("copy to", path)?.len();
-    if disk::free_bytes(path) < size + ROOM_TO_START {
-        return Err(io::Error::from(io::ErrorKind::StorageFull)).at("copy to", path);
-    }
-
-    let folder = path.parent().unwrap_or(path);
-    disk::make_dir(folder, 0o755)?;
-    write_executable(original, path).at("write", path)?;
-    disk::sync_parent(path)
-}
-
-/// The copy gets its name only once it is whole and synced.
-fn write_executable(mut original: &File, path: &Path) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    let mut copy = File::create(&draft)?;
-    original.rewind()?;
-    io::copy(&mut original, &mut copy)?;
-    copy.set_permissions(fs::Permissions::from_mode(0o755))?;
-    copy.sync_all()?;
-    fs::rename(&draft, path)
 }

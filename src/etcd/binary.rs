@@ -3,25 +3,19 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::{
-        fs::{FileExt, MetadataExt},
-        process::CommandExt,
-    },
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::{Command, Output},
     sync::{Arc, OnceLock},
     time::Duration,
 };
-
-use aws_lc_rs::digest::{Context, SHA256};
-use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::{flags::shared_arguments, log::fatal_line};
 use crate::{
     config::without_flag_secrets,
     errand::Errand,
     model::{Blocker, Code, ExtraArgs, Release, Setup, Token, Version},
-    paths,
+    process::executable::{Access, command, hash_file},
     text::shortened,
 };
 
@@ -89,14 +83,6 @@ impl From<io::Error> for VersionError {
     fn from(error: io::Error) -> VersionError {
         VersionError::Run(Arc::new(error))
     }
-}
-
-/// How etcd's user gets to a binary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    ByPath,
-    /// Through a descriptor of its folder, since only the agent may enter the folders above that.
-    ByDescriptor,
 }
 
 #[derive(Clone, Debug)]
@@ -230,43 +216,6 @@ fn noted_version(path: &Path, binary: &File) -> Option<Version> {
         return None;
     }
     Version::parse(version)
-}
-
-fn hash_file(file: &File) -> io::Result<Token> {
-    let mut context = Context::new(&SHA256);
-    let mut buffer = vec![0; 64 << 10];
-    let mut offset = 0;
-    loop {
-        let length = file.read_at(&mut buffer, offset)?;
-        if length == 0 {
-            return Ok(crate::hash::short(context.finish()));
-        }
-        context.update(&buffer[..length]);
-        offset += length as u64;
-    }
-}
-
-/// A command with no environment and no input.
-fn command(path: &Path, user: Option<u32>, access: Access) -> io::Result<Command> {
-    let mut command = match (access, path.parent()) {
-        (Access::ByDescriptor, Some(folder)) => command_by_descriptor(folder, path)?,
-        _ => Command::new(path),
-    };
-    command.env_clear().current_dir("/").stdin(Stdio::null());
-    if let Some(user) = user {
-        command.uid(user).gid(user);
-    }
-    Ok(command)
-}
-
-fn command_by_descriptor(folder: &Path, path: &Path) -> io::Result<Command> {
-    let (descriptor, program) = paths::shortened(folder, "etcd")?;
-    let mut command = Command::new(program);
-    command.arg0(path);
-    // A script's interpreter opens the path again, so the descriptor has to outlast the exec.
-    // SAFETY: the closure makes one system call, and neither takes a lock nor allocates.
-    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
-    Ok(command)
 }
 
 async fn run_with_version_flag(command: Command) -> Result<Output, VersionError> {

@@ -1,16 +1,15 @@
 //! Finds the etcd binary at a path, and inspects it again whenever the file is replaced.
 
-use std::{
-    env, fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
 
-use super::binary::{Access, Binary, BinaryError, PATIENCE};
-use crate::{disk::Stamp, errand::Errand};
+use super::binary::{Binary, BinaryError, PATIENCE};
+use crate::{
+    disk::Stamp,
+    errand::Errand,
+    process::executable::{Access, can_enter, locate},
+};
 
 /// The user and group that Talos runs etcd as, so a data directory can move between the two.
 const ETCD_USER: u32 = 60;
@@ -106,33 +105,10 @@ impl BinaryCache {
     /// etcd's own user, if the agent may switch to it and it can get to etcd's files.
     fn preferred_user(&self) -> Option<u32> {
         let is_usable = rustix::process::geteuid().is_root()
-            && self.directories.iter().all(|path| etcd_can_enter(path));
+            && self
+                .directories
+                .iter()
+                .all(|path| can_enter(ETCD_USER, path));
         is_usable.then_some(ETCD_USER)
     }
-}
-
-/// Whether etcd's user may search each directory on the way that exists already.
-fn etcd_can_enter(directory: &Path) -> bool {
-    const OWNER_MAY_SEARCH: u32 = 0o100;
-    const OTHERS_MAY_SEARCH: u32 = 0o001;
-
-    let mut existing = directory
-        .ancestors()
-        .filter_map(|ancestor| fs::metadata(ancestor).ok());
-    existing.all(|metadata| {
-        let needed = if metadata.uid() == ETCD_USER {
-            OWNER_MAY_SEARCH
-        } else {
-            OTHERS_MAY_SEARCH
-        };
-        metadata.mode() & needed != 0
-    })
-}
-
-fn locate(wanted: &Path) -> Option<Stamp> {
-    let is_bare_name = wanted.components().count() == 1;
-    if is_bare_name && let Some(search_path) = env::var_os("PATH") {
-        return env::split_paths(&search_path).find_map(|folder| Stamp::of(&folder.join(wanted)));
-    }
-    Stamp::of(wanted)
 }

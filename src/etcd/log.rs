@@ -1,11 +1,4 @@
-//! etcd's log. It is a file, not a pipe, so that etcd outlives the agent.
-
-use std::{
-    fs::{self, File, OpenOptions},
-    io::{Read, Seek, SeekFrom},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-};
+//! What etcd's log says of how it fares.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,86 +6,38 @@ use serde_json::Value;
 use super::culprit::culprit;
 use crate::{
     config::without_flag_secrets,
-    disk::{self, At, DiskError},
     model::{Culprit, ExtraArgs},
+    process::Log,
     text::shortened,
 };
 
 /// Part of what etcd says when it stops because its member was removed.
 pub const REMOVED: &str = "permanently removed";
-const ROTATE_AT: u64 = 8 << 20;
-/// How much of the log's end is read: enough for a Go stack dump after a panic.
-const SEARCHED: u64 = 256 << 10;
 /// In characters.
 const LONGEST_REASON: usize = 600;
-
-#[derive(Clone)]
-pub struct Log(pub PathBuf);
 
 pub struct LastWords {
     pub reason: String,
     pub culprit: Culprit,
 }
 
-impl Log {
-    pub fn open(&self) -> Result<File, DiskError> {
-        disk::make_passing_dir(self.0.parent().unwrap_or(Path::new("")), 0o700)?;
-        OpenOptions::new()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(&self.0)
-            .at("open", &self.0)
-    }
+/// Why etcd says that it stopped, from what it wrote after `offset`, without the secrets
+/// among the `flags` that it ran with.
+pub fn last_words(log: &Log, offset: u64, flags: &ExtraArgs) -> Option<LastWords> {
+    let log = log.after(offset)?;
+    let line = fatal_line(&log)?;
+    // Redaction comes first, since it would not recognize a secret that has been cut in two.
+    let redacted = without_flag_secrets(&line, flags);
+    Some(LastWords {
+        reason: shortened(&redacted, LONGEST_REASON),
+        culprit: blame(&log),
+    })
+}
 
-    pub fn size(&self) -> u64 {
-        fs::metadata(&self.0).map_or(0, |file| file.len())
-    }
-
-    /// Rotates the log if it is due, and returns whether it was. It copies and truncates, since
-    /// etcd keeps the file open, and truncates even if the disk is too full for the copy.
-    pub fn rotate(&self) -> bool {
-        if self.size() < ROTATE_AT {
-            return false;
-        }
-        fs::copy(&self.0, self.0.with_added_extension("1")).ok();
-        OpenOptions::new()
-            .write(true)
-            .truncate(true)
-            .open(&self.0)
-            .ok();
-        true
-    }
-
-    /// Why etcd says that it stopped, from what it wrote after `offset`, without the secrets
-    /// among the `flags` that it ran with.
-    pub fn last_words(&self, offset: u64, flags: &ExtraArgs) -> Option<LastWords> {
-        let log = self.after(offset)?;
-        let line = fatal_line(&log)?;
-        // Redaction comes first, since it would not recognize a secret that has been cut in two.
-        let redacted = without_flag_secrets(&line, flags);
-        Some(LastWords {
-            reason: shortened(&redacted, LONGEST_REASON),
-            culprit: blame(&log),
-        })
-    }
-
-    /// Nothing but the log says so while etcd's client port does not answer.
-    pub fn shows_applied_snapshot(&self, offset: u64) -> bool {
-        let log = self.after(offset);
-        log.is_some_and(|log| log.contains(r#""msg":"applied snapshot""#))
-    }
-
-    /// The end of what etcd wrote after `offset`.
-    pub fn after(&self, offset: u64) -> Option<String> {
-        let mut file = File::open(&self.0).ok()?;
-        let start = offset.max(self.size().saturating_sub(SEARCHED));
-        file.seek(SeekFrom::Start(start)).ok()?;
-
-        let mut bytes = Vec::new();
-        file.take(SEARCHED).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
-    }
+/// Nothing but the log says so while etcd's client port does not answer.
+pub fn shows_applied_snapshot(log: &Log, offset: u64) -> bool {
+    let log = log.after(offset);
+    log.is_some_and(|log| log.contains(r#""msg":"applied snapshot""#))
 }
 
 /// A line of etcd's structured log.
@@ -202,7 +147,7 @@ pub fn logged_flags(log: &str) -> ExtraArgs {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::fs;
 
     use super::*;
 
@@ -284,28 +229,8 @@ goroutine 1 [running]:"#;
         fs::write(&log.0, format!("{before}{secret}{after}\n")).unwrap();
 
         assert_eq!(
-            log.last_words(0, &flags).unwrap().reason,
+            last_words(&log, 0, &flags).unwrap().reason,
             format!("{before}(removed){}...", &after[..11])
-        );
-    }
-
-    #[test]
-    fn rotation_keeps_one_old_log_and_the_open_file() {
-        let directory = tempfile::tempdir().unwrap();
-        let log = Log(directory.path().join("log/etcd.log"));
-        let mut file = log.open().unwrap();
-        assert!(!log.rotate());
-
-        file.set_len(ROTATE_AT).unwrap();
-        assert!(log.rotate());
-        file.write_all(b"panic: later\n").unwrap();
-        assert_eq!(
-            log.last_words(0, &ExtraArgs::new()).unwrap().reason,
-            "panic: later"
-        );
-        assert_eq!(
-            Log(directory.path().join("log/etcd.log.1")).size(),
-            ROTATE_AT
         );
     }
 }

@@ -11,7 +11,6 @@ mod data_dir;
 mod flags;
 mod log;
 pub mod offline;
-mod pidfd;
 mod process;
 #[cfg(test)]
 mod real_files_tests;
@@ -28,8 +27,7 @@ pub use binary::{Binary, BinaryError};
 pub use calls::perform;
 pub use data_dir::{DataDir, ROOM_TO_START};
 pub use flags::{FlagError, Invocation};
-pub use log::{Log, logged_flags};
-pub use pidfd::Pidfd;
+pub use log::{logged_flags, shows_applied_snapshot};
 pub use process::Supervisor;
 pub use record::{Particulars, Record};
 pub use spawn::{SpawnError, Spawned};

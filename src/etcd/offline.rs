@@ -15,11 +15,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{admin, binary::Binary, flags::joined, is_denial, log::Log};
+use super::{admin, binary::Binary, flags::joined, is_denial, log::last_words};
 use crate::{
     disk::{self, At, DiskError},
     model::{ExtraArgs, Release, Url, Version},
     paths,
+    process::Log,
     rpc::Channel,
     text::shortened,
 };
@@ -215,7 +216,7 @@ impl OfflineEtcd {
         };
         let status = ended.at("wait for", &self.binary.path)?;
         // This etcd was given none of the config's flags, so its log holds no secrets.
-        let last_words = log.last_words(offset, &ExtraArgs::new());
+        let last_words = last_words(&log, offset, &ExtraArgs::new());
         Err(OfflineError::Failed {
             program: "etcd",
             reason: last_words.map_or_else(|| status.to_string(), |words| words.reason),

@@ -6,8 +6,7 @@ use rustix::process::Signal;
 use tokio::time::timeout;
 
 use super::{
-    log::{LastWords, REMOVED},
-    pidfd::Pidfd,
+    log::{LastWords, REMOVED, last_words},
     record::{Particulars, Record},
     spawn::{Spawned, Spawner},
 };
@@ -16,6 +15,7 @@ use crate::{
     errand,
     model::{Culprit, Launch, Moment, Permit, Process, Stop},
     paths::Paths,
+    process::Pidfd,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -168,7 +168,7 @@ impl Supervisor {
         let log = self.spawner.log.clone();
         let offset = record.log_offset;
         let flags = record.particulars.launch.setup.flags.clone();
-        let logged = errand::bounded(LOG_TIMEOUT, move || log.last_words(offset, &flags)).await;
+        let logged = errand::bounded(LOG_TIMEOUT, move || last_words(&log, offset, &flags)).await;
         logged.flatten().unwrap_or_else(|| LastWords {
             reason: status.map_or_else(
                 || "it gave no reason".to_owned(),

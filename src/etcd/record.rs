@@ -1,13 +1,12 @@
 //! What an agent writes down about the etcd that it starts, so that the next agent can adopt it.
 
-use std::{fs, io, path::Path, time::SystemTime};
+use std::{io, path::Path, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     disk::{self, At, DiskError, Owner},
     model::{Launch, Token},
-    paths::BOOT_ID,
 };
 
 /// Written before etcd starts, for the agent that adopts it.
@@ -41,10 +40,6 @@ pub struct Particulars {
     /// When the CA that was the issuer at the start ends.
     #[serde(default)]
     pub ca_expires: Option<SystemTime>,
-}
-
-pub fn boot_id() -> String {
-    fs::read_to_string(BOOT_ID).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -4,31 +4,27 @@ use std::{
     fs::{self, File},
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command},
     sync::Arc,
 };
 
-use rustix::process::Pid;
-
 use super::{
     binary::Binary,
-    log::Log,
-    pidfd::{Identity, Pidfd, write_own_identity},
-    record::{Particulars, Record, boot_id},
+    record::{Particulars, Record},
 };
 use crate::{
     disk::{At, DiskError},
     model::{CLIENT_PORT, Launch},
     paths::Paths,
+    process::{Log, Pidfd, adopt, boot_id, detach, watch_or_kill},
 };
 
 /// The files through which one agent hands its etcd on to the next.
 #[derive(Clone)]
 pub struct Spawner {
     pub(super) record_path: PathBuf,
-    /// Where the child writes its own [`Identity`].
+    /// Where the child writes its own identity.
     stat_path: PathBuf,
     pub log: Log,
 }
@@ -67,13 +63,9 @@ impl Spawner {
     pub(super) fn adopt(&self) -> Option<Spawned> {
         let json = fs::read(&self.record_path).ok()?;
         let record: Record = serde_json::from_slice(&json).ok()?;
-        let identity = Identity::read(&self.stat_path)?;
-        let pidfd = identity.open()?;
-        if record.boot != boot_id() || pidfd.has_ended() {
-            return None;
-        }
+        let pidfd = adopt(&self.stat_path, &record.boot)?;
 
-        tracing::info!(pid = identity.pid.as_raw_pid(), "adopted the running etcd");
+        tracing::info!(pid = pidfd.pid.as_raw_pid(), "adopted the running etcd");
         Some(Spawned {
             record,
             pidfd: Arc::new(pidfd),
@@ -135,19 +127,6 @@ fn use_relay(command: &mut Command, port: u16, listen: &[IpAddr]) {
     command.env("NO_PROXY", own_sockets.join(","));
 }
 
-/// Has the child take a session of its own, which keeps a terminal's signals from it, and write its
-/// own identity before etcd runs. That way no crash of the agent can leave an etcd that the next
-/// agent does not know of.
-fn detach(command: &mut Command, stat: File) {
-    let in_child = move || -> io::Result<()> {
-        rustix::process::setsid()?;
-        write_own_identity(&stat)
-    };
-    // SAFETY: the closure only makes system calls, on a buffer on its stack. It takes no lock and
-    // does not allocate.
-    unsafe { command.pre_exec(in_child) };
-}
-
 /// A binary that the kernel will not run is the setup's fault. A host that is short of memory or of
 /// processes is not.
 fn is_fault_of_setup(error: &io::Error) -> bool {
@@ -155,13 +134,4 @@ fn is_fault_of_setup(error: &io::Error) -> bool {
         error.kind(),
         io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock
     )
-}
-
-/// A child that cannot be watched must not run on unsupervised.
-fn watch_or_kill(child: &mut Child) -> io::Result<Pidfd> {
-    let pidfd = Pidfd::open(Pid::from_child(child));
-    if pidfd.is_err() && child.kill().is_ok() {
-        child.wait().ok();
-    }
-    pidfd
 }

@@ -8,8 +8,8 @@ use tokio::{
 };
 
 use crate::{
-    etcd::Pidfd,
     model::{Blocker, Code},
+    process::Pidfd,
     status::Status,
 };
 

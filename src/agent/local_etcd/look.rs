@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     agent::{channels::Wake, clock::Clock, settings::Settings},
-    etcd::{Binary, DataDir, Log, Monitor, Record},
+    etcd::{Binary, DataDir, Monitor, Record, shows_applied_snapshot},
     model::{Blocker, Contents, Data, Moment, Release, Rollout, Vitals},
     paths::Paths,
+    process::Log,
 };
 
 /// What a look goes by.
@@ -103,8 +104,9 @@ impl Looker {
         let pid = subject.as_ref().map(|subject| subject.pid);
         let watched = if brief.is_serving { None } else { pid };
         let has_applied_snapshot = brief.is_learner
-            && subject
-                .is_some_and(|subject| self.log.shows_applied_snapshot(subject.record.log_offset));
+            && subject.is_some_and(|subject| {
+                shows_applied_snapshot(&self.log, subject.record.log_offset)
+            });
         Sight {
             setups,
             data: self.data.clone(),
