@@ -4,6 +4,7 @@ pub mod changes;
 pub mod etcd;
 pub mod fences;
 pub mod founding;
+pub mod kubernetes;
 pub mod memo;
 pub mod neighbour;
 pub mod reports;

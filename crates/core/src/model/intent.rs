@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{MemberId, NodeId, Url, listed};
 
 /// An etcd revision. An intent is named by the one at which it was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct Revision(pub i64);
 

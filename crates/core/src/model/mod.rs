@@ -9,6 +9,7 @@ mod blocker;
 mod data;
 mod id;
 mod intent;
+pub mod kubernetes;
 mod member;
 mod moment;
 mod observation;

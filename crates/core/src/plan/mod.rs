@@ -5,6 +5,7 @@
 //! A row imports nothing from the rows above it, and no files import each other in a circle.
 //!
 //! ```text
+//! its own planner     kubernetes
 //! updating memory     notice, record
 //! telling people      outlook, warnings, review, termination, uptake
 //! operators' commands request, upgrade, interruption, recovery
@@ -37,6 +38,7 @@ mod image;
 mod interruption;
 mod joining;
 mod joins;
+pub mod kubernetes;
 mod launch;
 mod member;
 mod memory;

@@ -4,6 +4,7 @@
 mod alarms;
 mod doubt;
 mod healing;
+mod kubernetes;
 mod listings;
 mod partition;
 mod pauses;
