@@ -58,6 +58,21 @@ impl<'a> Documents<'a> {
             None => Ok(self.all(kind).next()),
         }
     }
+
+    /// The document of this kind, which takes the place of these keys of the main document.
+    pub fn in_place_of(
+        &self,
+        kind: &str,
+        legacy: &[&Field],
+    ) -> Result<Option<&Field<'a>>, Problem> {
+        let document = self.single(kind)?;
+        if document.is_some() {
+            legacy
+                .iter()
+                .for_each(|field| field.warn_if_outranked(kind));
+        }
+        Ok(document)
+    }
 }
 
 enum Kind<'a> {

@@ -1,4 +1,4 @@
-//! `cluster.etcd.extraArgs`, and the flags that it may not set.
+//! A program's `extraArgs`, and the flags that etcd's may not set.
 
 use super::{field::Field, problem::Problem};
 use crate::model::ExtraArgs;
@@ -25,15 +25,26 @@ const MANAGED: [&str; 17] = [
 ];
 
 pub fn read(field: &Field) -> Result<ExtraArgs, Problem> {
+    read_with(field, "an etcd flag", denial)
+}
+
+/// Reads the flags of any program. `denial` says why a config may not set one.
+pub fn read_with(
+    field: &Field,
+    what: &str,
+    denial: impl Fn(&str, &[String]) -> Option<&'static str>,
+) -> Result<ExtraArgs, Problem> {
     let mut args = ExtraArgs::new();
     for (flag, value) in field.entries()? {
         if !is_flag_name(flag) {
-            return Err(value.problem(
-                "is not the name of an etcd flag; write it in lower case, without dashes before it",
-            ));
+            return Err(value.problem(format!(
+                "is not the name of {what}; write it in lower case, without dashes before it"
+            )));
         }
         let values = flag_values(&value)?;
-        if let Some(reason) = denial(flag, &values) {
+        let has_nul = values.iter().any(|value| value.contains('\0'));
+        let reason = denial(flag, &values).or(has_nul.then_some("its value has a NUL"));
+        if let Some(reason) = reason {
             return Err(value.problem(format!("{flag} cannot be set: {reason}")));
         }
         args.insert(flag.to_owned(), values);
@@ -66,9 +77,6 @@ fn flag_values(field: &Field) -> Result<Vec<String>, Problem> {
 pub(super) fn denial(flag: &str, values: &[String]) -> Option<&'static str> {
     if MANAGED.contains(&flag) {
         return Some("quorumd sets it");
-    }
-    if values.iter().any(|value| value.contains('\0')) {
-        return Some("its value has a NUL");
     }
     if flag.starts_with("initial-cluster") || flag.starts_with("discovery") {
         return Some("quorumd founds and joins by itself");

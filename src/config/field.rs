@@ -7,9 +7,10 @@ use rustls::pki_types::CertificateDer;
 use super::{
     problem::{EMPTY, MAX_WARNINGS, MISSING, Problem, Remarks, is_not, shown},
     syntax,
-    yaml::{Entry, Node, Value},
+    typed::typed,
+    yaml::{self, Entry, Node, Value},
 };
-use crate::pki;
+use crate::{net::Host, pki};
 
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -84,7 +85,7 @@ impl<'a> Field<'a> {
     }
 
     /// The line on which the value starts.
-    pub fn value_line(&self) -> usize {
+    fn value_line(&self) -> usize {
         self.node.map_or(self.line, |node| node.line)
     }
 
@@ -165,6 +166,13 @@ impl<'a> Field<'a> {
             }
         }
         Ok(())
+    }
+
+    /// For a key of the main document, in a config that has a document of this kind.
+    pub fn warn_if_outranked(&self, kind: &str) {
+        if self.is_set() {
+            self.warn(format!("skipped: the {kind} document takes its place"));
+        }
     }
 
     pub fn warn_as_skipped(&self) {
@@ -268,6 +276,13 @@ impl<'a> Field<'a> {
         })
     }
 
+    pub fn needed_by_kubernetes(&self) -> Result<(), Problem> {
+        if !self.is_set() {
+            return Err(self.problem("is missing, and Kubernetes needs it"));
+        }
+        Ok(())
+    }
+
     pub fn required_text(&self) -> Result<&'a str, Problem> {
         self.text()?.ok_or_else(|| self.problem(MISSING))
     }
@@ -276,8 +291,38 @@ impl<'a> Field<'a> {
         self.parse(syntax::FLAG, syntax::flag)
     }
 
+    /// A mapping that is passed on to Kubernetes. `None` if it is absent or empty.
+    pub fn object(&self) -> Result<Option<serde_json::Value>, Problem> {
+        if self.mapping()?.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.node.map(typed))
+    }
+
+    /// The YAML documents in this field's text, with their lines in the file.
+    pub fn embedded_documents(&self) -> Result<Vec<Node>, Problem> {
+        let text = self.text()?.ok_or_else(|| self.problem(EMPTY))?;
+        yaml::parse(text, self.value_line().saturating_sub(1))
+    }
+
+    /// A list of further hosts for a certificate. Talos takes any text there.
+    pub fn sans(&self) -> Result<Vec<Host>, Problem> {
+        let items = self.items()?;
+        let hosts = items
+            .iter()
+            .filter_map(|item| item.parse_or_skip(syntax::HOST, Host::parse_san));
+        Ok(hosts.collect())
+    }
+
     pub fn pem(&self) -> Result<Vec<u8>, Problem> {
         syntax::pem(self.required_text()?).map_err(|error| self.problem(error.to_string()))
+    }
+
+    /// A mapping with a CA's certificate and its `key`.
+    pub fn authority(&self, certificate_key: &str) -> Result<pki::Authority, Problem> {
+        let [certificate, key] = self.pick([certificate_key, "key"])?;
+        pki::Authority::from_pem(&certificate.pem()?, &key.pem()?)
+            .map_err(|error| self.problem(error.to_string()))
     }
 
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Problem> {

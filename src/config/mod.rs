@@ -13,6 +13,7 @@ pub mod firewall;
 mod generate;
 mod install;
 mod keys;
+pub mod kubernetes;
 pub mod metadata;
 mod network;
 mod outbound;
@@ -29,11 +30,12 @@ mod talosconfig;
 #[cfg(test)]
 mod tests;
 mod text;
+mod typed;
 mod values;
 mod visibility;
 mod yaml;
 
-use std::{cell::RefCell, fs::File, io::Read, path::Path};
+use std::{cell::RefCell, fs::File, io::Read, path::Path, sync::Arc};
 
 pub use difference::difference;
 use documents::Documents;
@@ -82,6 +84,8 @@ pub struct Config {
     pub outbound: Outbound,
     pub install: Install,
     pub disk_encryption: DiskEncryption,
+    /// `None` unless it is enabled.
+    pub kubernetes: Option<Arc<kubernetes::Settings>>,
     pub quorum: QuorumConfig,
     pub warnings: Vec<Problem>,
     pub text: ConfigText,
@@ -147,8 +151,12 @@ impl Config {
                 "no document has the machine and cluster sections of a Talos machine config",
             ));
         }
-        keys::check(&documents);
-        let read = quorum::read(&documents).and_then(|quorum| talos::read(&documents, quorum));
+        let quorum = quorum::read(&documents);
+        let with_kubernetes = quorum
+            .as_ref()
+            .is_ok_and(|quorum| quorum.kubernetes.enabled);
+        keys::check(&documents, with_kubernetes);
+        let read = quorum.and_then(|quorum| talos::read(&documents, quorum));
 
         // A refusal may be why the rest could not be read.
         if strictness == Strictness::Refuse
@@ -249,6 +257,15 @@ impl Config {
             machine: machine_cas.iter().map(fingerprint).collect(),
             signers: Signers(all.map(|ca| (fingerprint(ca), signer_id(ca))).collect()),
         }
+    }
+
+    /// The CAs that the node issues from, with their names.
+    pub fn authorities(&self) -> Vec<(&'static str, &Authority)> {
+        let mut authorities = vec![("etcd", &self.etcd_ca), ("machine", &self.machine_ca)];
+        if let (Some(ca), Some(_)) = (&self.kubernetes_ca, &self.kubernetes) {
+            authorities.push(("kubernetes", ca));
+        }
+        authorities
     }
 
     /// Every CA that the API trusts, the issuing one first.

@@ -35,7 +35,7 @@ impl PartialConfig {
             return Ok(None);
         }
 
-        keys::check(&documents);
+        keys::check(&documents, false);
         for (kind, document) in documents.kinds() {
             if !network::KINDS.contains(kind) {
                 document.warn(format!("{} counts only in a whole config", shown(kind)));

@@ -11,6 +11,7 @@ use crate::net::Host;
 pub const FLAG: &str = "true or false";
 pub const DNS_NAME: &str = "a DNS name";
 pub const HOST: &str = "an IP address or a DNS name";
+pub const SUBNET: &str = "a subnet such as 10.0.1.0/24";
 pub const IP_ADDRESS: &str = "an IP address";
 
 /// Talos's YAML reader takes the older spellings too.

@@ -1,6 +1,6 @@
 //! The parts of a Talos machine config that concern etcd, in the forms of Talos 1.1 to 1.14.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
@@ -10,16 +10,14 @@ use super::{
     documents::Documents,
     encryption, extra_args,
     field::Field,
-    firewall, install, network, outbound,
+    firewall, install, kubernetes, network, outbound,
     problem::Problem,
-    syntax::{DNS_NAME, HOST, IP_ADDRESS, dns_name, ip_address},
+    syntax::{DNS_NAME, IP_ADDRESS, SUBNET, dns_name, ip_address},
 };
 use crate::{
     net::{AddressRules, Host, SubnetRule},
     pki::Authority,
 };
-
-const SUBNET: &str = "a subnet such as 10.0.1.0/24";
 
 /// The keys that quorumd reads under `machine`.
 struct Machine<'a> {
@@ -123,15 +121,22 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
     let kube_cluster = documents.single("KubeClusterConfig")?;
     let [endpoint] = kube_cluster.unwrap_or(&control_plane).pick(["endpoint"])?;
     if kube_cluster.is_some() {
-        warn_if_outranked(&control_plane, "KubeClusterConfig");
+        control_plane
+            .get("endpoint")?
+            .warn_if_outranked("KubeClusterConfig");
     }
+    let kubernetes = if quorum.kubernetes.enabled {
+        Some(Arc::new(kubernetes::read(documents, &endpoint)?))
+    } else {
+        None
+    };
 
     Ok(Config {
         hostname: hostname(documents, &legacy_hostname)?,
         cluster_name: cluster_name(kube_cluster, &legacy_name)?,
-        machine_ca: authority(&machine.ca, "crt")?,
+        machine_ca: machine.ca.authority("crt")?,
         accepted_cas,
-        api_sans: api_sans(&machine.cert_sans)?,
+        api_sans: machine.cert_sans.sans()?,
         etcd_ca: etcd_authority(&etcd.ca)?,
         control_plane: endpoint.parse("a URL such as https://10.0.1.10:6443", parse_endpoint)?,
         kubernetes_ca: kubernetes_authority(documents, kubernetes_ca)?,
@@ -142,6 +147,7 @@ pub fn read(documents: &Documents, quorum: QuorumConfig) -> Result<Config, Probl
         outbound: outbound::read(documents, &machine.env, &machine.network),
         install: install::read(documents, &machine.install)?,
         disk_encryption: encryption::read(documents, &machine.encryption),
+        kubernetes,
         quorum,
         warnings: Vec::new(),
         text: Default::default(),
@@ -170,22 +176,8 @@ fn accepted_cas(list: &Field) -> Result<Vec<CertificateDer<'static>>, Problem> {
     Ok(certificates)
 }
 
-fn api_sans(list: &Field) -> Result<Vec<Host>, Problem> {
-    let mut sans = Vec::new();
-    for item in list.items()? {
-        sans.extend(item.parse_or_skip(HOST, Host::parse_san));
-    }
-    Ok(sans)
-}
-
-fn authority(field: &Field, certificate_key: &str) -> Result<Authority, Problem> {
-    let [certificate, key] = field.pick([certificate_key, "key"])?;
-    Authority::from_pem(&certificate.pem()?, &key.pem()?)
-        .map_err(|error| field.problem(error.to_string()))
-}
-
 fn etcd_authority(field: &Field) -> Result<Authority, Problem> {
-    let ca = authority(field, "crt")?;
+    let ca = field.authority("crt")?;
     if let Some(unfit) = ca.unfit {
         field.warn(format!("etcd cannot work with this CA: {unfit}"));
     }
@@ -199,7 +191,7 @@ fn kubernetes_authority<'a>(
 ) -> Result<Option<Authority>, Problem> {
     let (field, certificate_key) = match documents.single("KubeAPIServerCAConfig")? {
         Some(document) => {
-            warn_if_outranked(&legacy, "KubeAPIServerCAConfig");
+            legacy.warn_if_outranked("KubeAPIServerCAConfig");
             (document.get("issuingCA")?, "cert")
         }
         None => (legacy, "crt"),
@@ -207,7 +199,7 @@ fn kubernetes_authority<'a>(
     if field.get("key")?.text()?.is_none() {
         return Ok(None);
     }
-    authority(&field, certificate_key).map(Some)
+    field.authority(certificate_key).map(Some)
 }
 
 fn subnets(etcd: &Etcd) -> Result<AddressRules, Problem> {
@@ -326,10 +318,4 @@ fn parse_endpoint(text: &str) -> Option<Endpoint> {
         host: Host::parse(url.host()?)?,
         port: url.port_u16().unwrap_or(443),
     })
-}
-
-fn warn_if_outranked(legacy: &Field, kind: &str) {
-    if legacy.is_set() {
-        legacy.warn(format!("skipped: the {kind} document takes its place"));
-    }
 }

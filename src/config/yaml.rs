@@ -24,6 +24,8 @@ pub struct Node {
     /// Its bytes in the text.
     pub span: Range<usize>,
     pub value: Value,
+    /// A scalar with neither quotes nor a tag, which may therefore be a number or a flag.
+    pub is_bare: bool,
 }
 
 #[derive(Clone)]
@@ -92,8 +94,9 @@ pub fn parse(text: &str, lines_before: usize) -> Result<Vec<Node>, Problem> {
                 value,
                 style,
                 anchor_id,
+                tag,
                 ..
-            } => tree.scalar(line, &value, &style, anchor_id)?,
+            } => tree.scalar(line, &value, &style, tag.is_some(), anchor_id)?,
             Event::Alias { anchor_id, .. } => tree.alias(line, anchor_id)?,
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 tree.open(line, anchor_id)?;
@@ -158,21 +161,27 @@ impl TreeBuilder {
         line: usize,
         text: &str,
         style: &ScalarStyle,
+        has_tag: bool,
         anchor: usize,
     ) -> Result<(), Problem> {
         let size = 1 + text.len() / BYTES_PER_NODE;
         self.nodes += size;
         self.check_size(line)?;
 
-        let is_null = matches!(style, ScalarStyle::Plain { .. })
-            && matches!(text, "" | "~" | "null" | "Null" | "NULL");
+        let is_plain = matches!(style, ScalarStyle::Plain { .. });
+        let is_null = is_plain && matches!(text, "" | "~" | "null" | "Null" | "NULL");
         let value = if is_null {
             Value::Null
         } else {
             Value::Scalar(text.into())
         };
-        let span = self.span.clone();
-        self.add(Node { line, span, value }, anchor, size);
+        let node = Node {
+            line,
+            span: self.span.clone(),
+            value,
+            is_bare: is_plain && !has_tag,
+        };
+        self.add(node, anchor, size);
         Ok(())
     }
 
@@ -223,6 +232,7 @@ impl TreeBuilder {
             line: open.line,
             span: open.start..self.span.end,
             value: collect(open.children)?,
+            is_bare: false,
         };
         self.check_size(open.line)?;
 

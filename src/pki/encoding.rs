@@ -1,6 +1,7 @@
 //! Reads and writes certificates and keys, in PEM and DER form.
 
 use aws_lc_rs::digest::{SHA256, digest};
+use rcgen::KeyPair;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
@@ -36,6 +37,26 @@ pub fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PkiError> {
     PrivateKeyDer::try_from(block.into_contents()).or(Err(PkiError::Key))
 }
 
+/// The first private key in a PEM file, under the label that Go knows its format by.
+pub fn private_key_pem(file: &[u8]) -> Result<String, PkiError> {
+    let key = private_key(file)?;
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    Ok(encode(label, key.secret_der()))
+}
+
+/// The public half of a key that Kubernetes can sign tokens with.
+pub fn token_verifier_pem(file: &[u8]) -> Result<String, PkiError> {
+    let key = KeyPair::try_from(&private_key(file)?).or(Err(PkiError::Key))?;
+    if key.algorithm() == &rcgen::PKCS_ED25519 {
+        return Err(PkiError::NotForTokens);
+    }
+    Ok(key.public_key_pem())
+}
+
 /// Pasting often adds blank lines. etcd passes over them, and the PEM reader would take what comes
 /// before one for a header.
 fn blocks(file: &[u8]) -> Result<Vec<pem::Pem>, pem::PemError> {
@@ -45,11 +66,13 @@ fn blocks(file: &[u8]) -> Result<Vec<pem::Pem>, pem::PemError> {
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {
+    let blocks = certificates.iter().map(|der| encode("CERTIFICATE", der));
+    blocks.collect()
+}
+
+pub(super) fn encode(label: &str, der: &[u8]) -> String {
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    certificates
-        .iter()
-        .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config))
-        .collect()
+    pem::encode_config(&pem::Pem::new(label, der), config)
 }
 
 /// The start of the SHA-256 fingerprint that `openssl x509 -fingerprint -sha256` prints.

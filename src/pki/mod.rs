@@ -13,8 +13,11 @@ mod tests;
 mod tls;
 mod verifier;
 
-pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
-pub use encoding::{certificates, fingerprint, organizations, private_key, signer_id, to_pem};
+pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca, new_key};
+pub use encoding::{
+    certificates, fingerprint, organizations, private_key, private_key_pem, signer_id, to_pem,
+    token_verifier_pem,
+};
 pub use maintenance::open_server;
 pub use recipient::Recipient;
 pub use signing::{PublicKey, SigningKey};
@@ -39,6 +42,8 @@ pub enum PkiError {
     EncryptedKey,
     #[error("the key is not an Ed25519 key, such as `quorumd gen signing-key` makes")]
     NotEd25519,
+    #[error("Kubernetes signs tokens only with an RSA or an ECDSA key")]
+    NotForTokens,
     #[error("the key does not belong to the certificate")]
     Mismatch,
     #[error("the certificate is not a CA's")]

@@ -21,9 +21,7 @@ impl SigningKey {
     pub fn generate() -> Result<String, PkiError> {
         let pair = Ed25519KeyPair::generate().or(Err(PkiError::Key))?;
         let der = pair.to_pkcs8v1().or(Err(PkiError::Key))?;
-        let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        let block = pem::Pem::new("PRIVATE KEY", der.as_ref());
-        Ok(pem::encode_config(&block, config))
+        Ok(encoding::encode("PRIVATE KEY", der.as_ref()))
     }
 
     pub fn parse(file: &[u8]) -> Result<SigningKey, PkiError> {

@@ -20,8 +20,8 @@ const UNMISTAKABLE: [&str; 2] = ["advertisedSubnets", "listenSubnets"];
 /// These are astray at the top of any other section. Deeper down, a pod's manifest may have them.
 const OF_THE_NETWORK: [&str; 2] = ["interfaces", "nameservers"];
 
-pub fn check(documents: &Documents) {
-    let table = Key::table();
+pub fn check(documents: &Documents, with_kubernetes: bool) {
+    let table = Key::table(with_kubernetes);
     let checker = Checker { table: &table };
     checker.check_section(&documents.main, &table, None);
     for (kind, document) in documents.kinds() {

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 
 const PAGE: &str = include_str!("../../../docs/talos-keys.md");
 
+/// The rows below this heading hold only while Kubernetes is enabled.
+const KUBERNETES: &str = "\n## With Kubernetes\n";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
     Honoured,
@@ -25,17 +28,35 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn table() -> Key {
+    pub fn table(with_kubernetes: bool) -> Key {
+        let (plain, kubernetes) = PAGE.split_once(KUBERNETES).unwrap_or((PAGE, ""));
         let mut root = Key::default();
+        root.add_rows(plain);
+        if with_kubernetes {
+            let mut more = Key::default();
+            more.add_rows(kubernetes);
+            root.overlay(more);
+        }
+        root
+    }
+
+    fn add_rows(&mut self, text: &'static str) {
         let mut places = Vec::new();
-        for line in PAGE.lines() {
+        for line in text.lines() {
             if let Some(heading) = line.strip_prefix("### ") {
                 places = quoted(heading).collect();
             } else if line.starts_with("| `") {
-                root.add_row(&places, line);
+                self.add_row(&places, line);
             }
         }
-        root
+    }
+
+    /// Each key that `more` names gets its treatment from there, even one that only holds others.
+    fn overlay(&mut self, more: Key) {
+        (self.treatment, self.note) = (more.treatment, more.note);
+        for (name, key) in more.children {
+            self.children.entry(name).or_default().overlay(key);
+        }
     }
 
     fn add_row(&mut self, places: &[&'static str], row: &'static str) {

@@ -141,6 +141,7 @@ fn read_bond(network: &mut Network, fields: &[&str]) -> Option<()> {
     let mut are_all_known = true;
     for (option, value) in field(2).split(',').filter_map(|pair| pair.split_once('=')) {
         let value = Node {
+            is_bare: false,
             line: 1,
             span: 0..0,
             value: Value::Scalar(value.into()),

@@ -6,11 +6,7 @@ use std::cell::RefCell;
 
 use super::{Addressing, QuorumConfig, S3};
 use crate::config::{
-    deserializer::deserialize,
-    documents::Documents,
-    field::Field,
-    problem::{EMPTY, Problem},
-    yaml::{self, Node},
+    deserializer::deserialize, documents::Documents, field::Field, problem::Problem, yaml::Node,
 };
 
 /// Whether a document reads as our settings.
@@ -47,10 +43,7 @@ fn embedded(extension: &Field) -> Result<QuorumConfig, Problem> {
         other.warn("skipped: only the first file is read");
     }
     let content = file.get("content")?;
-    let text = content.text()?.ok_or_else(|| content.problem(EMPTY))?;
-
-    let lines_before = content.value_line().saturating_sub(1);
-    match &yaml::parse(text, lines_before)?[..] {
+    match &content.embedded_documents()?[..] {
         [node] => settings(&content.embedded(node)),
         _ => Err(content.problem("must hold one YAML document")),
     }

@@ -87,6 +87,9 @@ pub struct QuorumConfig {
     #[cfg_attr(test, schemars(with = "Option<Upgrades>"))]
     pub upgrades: Upgrades,
 
+    #[cfg_attr(test, schemars(with = "Option<Kubernetes>"))]
+    pub kubernetes: Kubernetes,
+
     #[cfg_attr(test, schemars(with = "Option<Metrics>"))]
     pub metrics: Metrics,
 }
@@ -180,7 +183,7 @@ fn on_by_default<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> 
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
-    /// How long a new etcd binary, flag or CA serves on one member before it goes to the next. At least 1s.
+    /// How long a new binary, flag or CA serves on one member before it goes to the next. At least 1s.
     #[serde(deserialize_with = "soak")]
     #[cfg_attr(test, schemars(with = "Option<String>", extend("default" = "10s")))]
     pub soak: Duration,
@@ -190,6 +193,20 @@ fn soak<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     const LEAST: Duration = Duration::from_secs(1);
     const DEFAULT: Duration = Duration::from_secs(10);
     Ok(values::duration(input, LEAST)?.unwrap_or(DEFAULT))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Kubernetes {
+    /// Run kube-apiserver, kube-controller-manager and kube-scheduler on every member.
+    #[serde(deserialize_with = "off_by_default")]
+    #[cfg_attr(test, schemars(with = "Option<bool>", extend("default" = false)))]
+    pub enabled: bool,
+}
+
+fn off_by_default<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    Ok(values::parse(input, syntax::FLAG, syntax::flag)?.unwrap_or(false))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -41,7 +41,7 @@ pub use process::{Culprit, Launch, Placement, Process, Progress, Stop, Vitals};
 pub use report::{Report, Signers, Trust};
 pub use request::{Operation, Recovery, Request};
 pub use roster::{Roster, majority};
-pub use setup::{ExtraArgs, Setup, fnv};
+pub use setup::{ExtraArgs, Setup, fnv, go_integer};
 pub use slots::{Boot, Image, Slots};
 pub use stored::{
     Attempt, Ballot, Charter, Discard, Fence, Founder, Membership, Role, Stage, Stored,

@@ -94,21 +94,25 @@ impl Setup {
             .min(LONGEST_ELECTION_TIMEOUT)
     }
 
-    /// A flag's last value, read as Go reads an integer.
+    /// A flag's last value.
     fn number(&self, flag: &str) -> Option<i64> {
-        let value = self.flags.get(flag)?.last()?;
-        let text = value.to_ascii_lowercase().replace('_', "");
-        let text = text.strip_prefix('+').unwrap_or(&text);
-
-        for (prefix, radix) in [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)] {
-            if let Some(digits) = text.strip_prefix(prefix)
-                && !digits.is_empty()
-            {
-                return i64::from_str_radix(digits, radix).ok();
-            }
-        }
-        text.parse().ok()
+        go_integer(self.flags.get(flag)?.last()?)
     }
+}
+
+/// Reads an integer as Go does, in any of its bases.
+pub fn go_integer(text: &str) -> Option<i64> {
+    let text = text.to_ascii_lowercase().replace('_', "");
+    let text = text.strip_prefix('+').unwrap_or(&text);
+
+    for (prefix, radix) in [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)] {
+        if let Some(digits) = text.strip_prefix(prefix)
+            && !digits.is_empty()
+        {
+            return i64::from_str_radix(digits, radix).ok();
+        }
+    }
+    text.parse().ok()
 }
 
 /// The 64-bit FNV-1a hash.
