@@ -21,6 +21,7 @@ mod fleet;
 pub mod fuzz;
 mod hash;
 mod host;
+mod kubernetes;
 mod listen;
 mod net;
 mod paths;

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::model::kubernetes::Program;
+
 /// Holds a random ID that the kernel draws anew at each boot.
 pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -86,6 +88,25 @@ impl Paths {
     /// Copies of the etcd binaries that this node may have to go back to.
     pub fn binaries(&self) -> PathBuf {
         self.state().join("binaries")
+    }
+
+    /// The setup of Kubernetes's programs that last served, and copies of their binaries.
+    pub fn kubernetes_state(&self) -> PathBuf {
+        self.state().join("kubernetes")
+    }
+
+    /// The certificates and config files of Kubernetes's programs.
+    pub fn kubernetes_run(&self) -> PathBuf {
+        self.run().join("kubernetes")
+    }
+
+    pub fn kubernetes_log(&self, program: Program) -> PathBuf {
+        self.etcd_log().with_file_name(format!("{program}.log"))
+    }
+
+    /// The API server writes this itself, so it has a folder of its own.
+    pub fn audit_log(&self) -> PathBuf {
+        self.root.join("var/log/quorumd-audit/kube-apiserver.log")
     }
 
     pub fn platform_facts(&self) -> PathBuf {

@@ -63,6 +63,9 @@ pub struct Status {
     /// Why it is not.
     #[serde(default)]
     pub no_slots: Option<String>,
+    /// `None` while Kubernetes is off.
+    #[serde(default)]
+    pub kubernetes: Option<KubernetesStatus>,
     /// How long ago the agent saw all this, in whole seconds, as of the moment that it was asked.
     #[serde(default)]
     pub view_age_seconds: u64,
@@ -135,6 +138,40 @@ impl fmt::Display for FellBack {
             None => f.write_str("the node fell back from its other slot")?,
         }
         write!(f, ": {}", self.reason)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubernetesStatus {
+    /// `None` while every program that is to run is ready, and no change to them is pending.
+    pub blocker: Option<Blocker>,
+    /// Empty on a node that has no member.
+    pub programs: Vec<ProgramStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProgramStatus {
+    pub name: String,
+    /// Of the binary that runs. It is asked for once the program is ready.
+    pub version: Option<String>,
+    pub running: bool,
+    pub ready: bool,
+    /// What it says of why it is not ready, or of why it stopped.
+    pub problem: Option<String>,
+    /// How often it has ended unasked, under this agent.
+    pub failures: u64,
+    /// When it last started, stopped or became ready.
+    pub changed_at: WallTime,
+}
+
+impl ProgramStatus {
+    pub fn state(&self) -> &'static str {
+        match (self.ready, self.running) {
+            (true, _) => "ready",
+            (false, true) => "not ready",
+            (false, false) => "stopped",
+        }
     }
 }
 
@@ -213,6 +250,7 @@ impl Status {
             snapshots: BTreeMap::new(),
             slots: None,
             no_slots: None,
+            kubernetes: None,
             view_age_seconds: 0,
             storage: Storage::default(),
         }

@@ -24,6 +24,7 @@ use crate::{
         Authority, CA_FILE, Credentials, Identity, Leaf, NODE_ROLE, PkiError, kept_or_new_key,
         to_pem,
     },
+    process::executable::is_mapped,
 };
 
 /// A wall clock that strays this far from the monotonic one has been stepped.
@@ -157,23 +158,6 @@ fn look_up_group(name: &str) -> Option<u32> {
 fn is_own_group(group: u32) -> bool {
     let supplementary = getgroups().unwrap_or_default();
     getegid().as_raw() == group || supplementary.iter().any(|own| own.as_raw() == group)
-}
-
-/// In a user namespace, even root has only the groups that are mapped there.
-fn is_mapped(group: u32) -> bool {
-    let Ok(map) = fs::read_to_string("/proc/self/gid_map") else {
-        return true;
-    };
-    let numbers: Vec<u64> = map
-        .split_whitespace()
-        .filter_map(|number| number.parse().ok())
-        .collect();
-
-    // A range is its first ID inside the namespace, its first ID outside, and its length.
-    let (ranges, _) = numbers.as_chunks::<3>();
-    ranges
-        .iter()
-        .any(|&[first, _, count]| (first..first + count).contains(&u64::from(group)))
 }
 
 /// What the current certificates were issued for, and when by each of the two clocks.

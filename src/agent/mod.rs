@@ -14,6 +14,7 @@ mod disk_work;
 mod execute;
 mod failed_step;
 mod job;
+mod kubernetes;
 mod local_etcd;
 mod network;
 mod observe;

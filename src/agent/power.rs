@@ -89,7 +89,7 @@ fn retire(store: &mut Store) -> Result<(), DiskError> {
     }
 }
 
-/// Deletes etcd's data, every copy of it, and the kept binaries.
+/// Deletes etcd's data, every copy of it, the kept binaries, and what Kubernetes has left.
 fn erase_data(paths: &Paths) -> Result<(), DiskError> {
     let data_dir = DataDir::new(paths);
     if data_dir.inspect() != Data::Empty {
@@ -104,6 +104,8 @@ fn erase_data(paths: &Paths) -> Result<(), DiskError> {
         paths.snapshots(),
         paths.binaries(),
         paths.rehearsal(),
+        paths.kubernetes_state(),
+        paths.audit_log().with_file_name(""),
         upload_folder,
     ] {
         disk::remove_tree(&folder)?;

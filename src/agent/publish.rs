@@ -32,6 +32,7 @@ impl Agent {
             self.outputs.termination.send_replace(termination);
         }
         self.write_endpoints();
+        self.publish_situation();
 
         let status = self.status(seen, plan);
         self.change_log.follow(&status, &self.outputs.events);
@@ -57,6 +58,7 @@ impl Agent {
         let running_version = launch.and_then(|launch| launch.setup.version);
         let boot_disk = self.machine.boot_disk.as_ref();
         let cluster_blocker = outlook.cluster_blocker.clone();
+        let kubernetes = self.kubernetes();
         Status {
             phase: plan.phase,
             name: self.settings.names.short.clone(),
@@ -67,14 +69,16 @@ impl Agent {
             peers: self.peer_rows(seen),
             members: member_rows(outlook),
             leader: outlook.leader,
-            cluster_blocker: cluster_blocker.or_else(|| self.offers.blocker()),
+            cluster_blocker: cluster_blocker
+                .or_else(|| self.offers.blocker())
+                .or(kubernetes.standing.change),
             warnings: self.warnings(seen, plan.phase),
             node_id: stored.node,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             etcd_version: installed.map(|binary| binary.version.to_string()),
             running_etcd_version: running_version.map(|version| version.to_string()),
             config_hash: Some(self.settings.config.hash),
-            config_uptake: Some(outlook.uptake.clone()),
+            config_uptake: Some(self.uptake()),
             config_is_tentative: self.offers.tentative.is_some(),
             size: seen.policy.size,
             fenced_for: stored.role.fence().map(|fence| fence.restorer),
@@ -85,6 +89,7 @@ impl Agent {
             snapshots: self.inputs.snapshots.borrow().clone(),
             slots: boot_disk.ok().map(|disk| disk.status()),
             no_slots: boot_disk.err().map(ToString::to_string),
+            kubernetes: kubernetes.status,
             view_age_seconds: 0,
             storage: outlook.storage,
         }
@@ -204,7 +209,7 @@ fn alarms(outlook: &Outlook) -> Vec<String> {
 
 fn config_warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (name, ca) in [("etcd", &config.etcd_ca), ("machine", &config.machine_ca)] {
+    for (name, ca) in config.authorities() {
         if SystemTime::now() + CA_NOTICE > ca.not_after {
             let end = date(ca.not_after);
             warnings.push(format!(

@@ -139,6 +139,7 @@ impl Agent {
         tracing::warn!("the config on trial was not applied again, so the earlier one is back");
         self.take_config(tentative.earlier).await;
         self.offers.asks_again = false;
+        self.settings.is_repeat = false;
         true
     }
 
@@ -152,11 +153,11 @@ impl Agent {
         Tentative { earlier, ends }
     }
 
-    /// Once etcd has served on the config in force, that is the one to go back to.
+    /// Once the node has served on the config in force, that is the one to go back to.
     pub(super) async fn notice_passed_config(&mut self, plan: &Plan) {
         let is_well = plan.blocker.is_none() || plan.report.role.membership().is_none();
         let has_passed =
-            is_well && self.outlook.uptake == Uptake::Passed && self.offers.tentative.is_none();
+            is_well && self.uptake() == Uptake::Passed && self.offers.tentative.is_none();
         let text = &self.settings.config.text;
         if !has_passed || self.outputs.passed_config.borrow().as_ref() == Some(text) {
             return;
@@ -308,6 +309,7 @@ impl Agent {
         self.outputs.config.send_replace(Some(config.clone()));
         let node = self.store.stored().node;
         self.settings = Settings::new(config, &self.inputs.facts.borrow(), node);
+        self.settings.is_repeat = self.offers.asks_again;
         self.network.start_over();
     }
 }

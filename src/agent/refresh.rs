@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     backup::Folder,
+    config::Config,
     counters::Action,
     discovery::{Lead, Standing},
     model::{Blocker, Code, Discovery, Member, Moment, Origin, Placement, Role, Stored, Url},
@@ -127,12 +128,7 @@ impl Agent {
         registered: &[Url],
         now: Moment,
     ) -> Result<(), Blocker> {
-        let rules = &self.settings.config.addresses;
-        let held_hosts = held
-            .iter()
-            .filter(|address| !is_link_local(address.ip) && address.flaw != Some(Flaw::Duplicate))
-            .flat_map(|address| [address.ip, rules.outside(address.ip)])
-            .map(Host::Address);
+        let held_hosts = certified_addresses(held, &self.settings.config).map(Host::Address);
         let dialled = registered.iter().chain(&self.outlook.former_urls);
         let registered_hosts = dialled.filter_map(|url| Host::parse(url.host()?));
         let subject = Subject::new(
@@ -196,6 +192,16 @@ impl Agent {
         self.network.ask_for_news(&callers, now);
         discovery
     }
+}
+
+/// The addresses that certificates cover, with those at which NAT shows them.
+pub(super) fn certified_addresses(
+    held: &[Address],
+    config: &Config,
+) -> impl Iterator<Item = IpAddr> {
+    held.iter()
+        .filter(|address| !is_link_local(address.ip) && address.flaw != Some(Flaw::Duplicate))
+        .flat_map(|address| [address.ip, config.addresses.outside(address.ip)])
 }
 
 /// The known members, another cluster's voters, the agents that have called, and a charter's

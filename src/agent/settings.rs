@@ -16,6 +16,8 @@ pub struct Settings {
     pub config: Arc<Config>,
     pub cas: Cas,
     pub names: HostNames,
+    /// The config was given to a node that had it already.
+    pub is_repeat: bool,
 }
 
 impl Settings {
@@ -24,6 +26,7 @@ impl Settings {
             cas: config.cas(),
             names: host_names(&config, facts, node),
             config,
+            is_repeat: false,
         }
     }
 

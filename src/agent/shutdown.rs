@@ -22,6 +22,7 @@ const STEP_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Agent {
     pub(super) async fn shut_down(&mut self) {
+        self.outputs.is_stopping.send_replace(true);
         if let Some(pending) = &mut self.pending {
             pending.recovering = None;
         }

@@ -61,6 +61,7 @@ fn with_agent(
                 paths: Paths::new(&lab.dir.join("root")),
                 config: config.map(Path::to_owned),
                 etcd: lab.tool("etcd-3.5/etcd"),
+                kubernetes: None,
                 log: Default::default(),
                 power_switch,
                 platform: Default::default(),

@@ -23,6 +23,9 @@ pub struct RunOptions {
     /// The etcd binary
     #[arg(long, value_name = "PATH", default_value = "etcd")]
     etcd: PathBuf,
+    /// The folder with kube-apiserver, kube-controller-manager and kube-scheduler [default: PATH]
+    #[arg(long, value_name = "DIR")]
+    kubernetes: Option<PathBuf>,
     /// Let operators reboot, shut down and reset this machine through the API
     #[arg(long)]
     owns_machine: bool,
@@ -47,6 +50,7 @@ pub async fn run(paths: Paths, options: RunOptions) -> Result<(), CliError> {
         paths,
         config: options.config,
         etcd: options.etcd,
+        kubernetes: options.kubernetes,
         log: logging::start(),
         power_switch,
         platform: options.platform,

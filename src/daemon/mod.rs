@@ -12,7 +12,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use error::StartError;
 use maintenance::{Outcome, Purpose};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use wiring::{Daemon, Startup};
 
 use crate::{
@@ -33,11 +33,15 @@ use crate::{
 
 /// Long enough for a last answer or event to reach an operator.
 const LAST_WORD: Duration = Duration::from_millis(250);
+/// A program that outlasts its kill is left to the init system.
+const KUBERNETES_STOP: Duration = Duration::from_secs(20);
 
 pub struct Options {
     pub paths: Paths,
     pub config: Option<PathBuf>,
     pub etcd: PathBuf,
+    /// The folder that has Kubernetes's programs. `None` for `PATH`.
+    pub kubernetes: Option<PathBuf>,
     /// Where the log's lines are kept for the API.
     pub log: Ring<String>,
     /// Only an agent that owns its machine has one.
@@ -81,6 +85,8 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
         boot_disk: boot_disk.clone(),
     })?;
 
+    let mut kubernetes = daemon.start_kubernetes(options.kubernetes);
+
     // The loop takes parts of `daemon`. The rest keeps the lock and the API until this returns.
     let purpose = Purpose::Run {
         etcd: &options.etcd,
@@ -114,6 +120,7 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
         }
         Outcome::Stopped(power_action) => {
             // An etcd that an earlier agent left running has to stop too.
+            daemon.outputs.is_stopping.send_replace(true);
             Supervisor::new(&paths).stop(VOTER_GRACE, None).await;
             let store = daemon.store;
             Stopped {
@@ -122,6 +129,8 @@ async fn serve(options: Options, boot_disk: MaybeBootDisk) -> Result<(), StartEr
             }
         }
     };
+
+    timeout(KUBERNETES_STOP, kubernetes.ended()).await.ok();
 
     match (stopped.power_action, options.power_switch) {
         (Some(action), Some(switch)) => {

@@ -26,7 +26,8 @@ use crate::{
     config::Config,
     counters::Counters,
     disk::{self, At},
-    errand,
+    errand::{self, Errand},
+    kubernetes::{self, ControlPlane, Summary},
     net::Network,
     paths::Paths,
     platform::Platform,
@@ -71,6 +72,7 @@ pub struct Daemon {
     callers: Callers,
     warnings: Warnings,
     snapshots: watch::Sender<SnapshotStatuses>,
+    kubernetes: watch::Sender<Summary>,
     is_terminating: watch::Sender<bool>,
 
     host_tasks: JoinSet<()>,
@@ -122,6 +124,7 @@ impl Daemon {
             warnings: startup.warnings,
             interim_network: watch::Sender::default(),
             snapshots: watch::Sender::default(),
+            kubernetes: watch::Sender::default(),
             is_terminating: watch::Sender::default(),
             host_tasks: JoinSet::new(),
             api: JoinSet::new(),
@@ -253,6 +256,30 @@ impl Daemon {
         tasks
     }
 
+    /// The errand ends once the agent is stopping, and the programs have stopped.
+    pub fn start_kubernetes(&self, programs: Option<PathBuf>) -> Errand<()> {
+        let links = kubernetes::Links {
+            paths: self.paths.clone(),
+            programs,
+            situation: self.outputs.situation.subscribe(),
+            summary: self.kubernetes.clone(),
+            wake: self.wake.clone(),
+            warnings: self.warnings.clone(),
+        };
+        let mut is_stopping = self.outputs.is_stopping.subscribe();
+        let stop = async move {
+            // An agent that fails says nothing, and leaves the programs to the next.
+            if is_stopping
+                .wait_for(|is_stopping| *is_stopping)
+                .await
+                .is_err()
+            {
+                std::future::pending().await
+            }
+        };
+        Errand::start(async { ControlPlane::new(links).run(stop).await })
+    }
+
     /// The loop's ends of the channels.
     pub fn inputs(&self) -> Inputs {
         Inputs {
@@ -260,6 +287,7 @@ impl Daemon {
             callers: self.callers.clone(),
             facts: self.facts.latest.subscribe(),
             snapshots: self.snapshots.subscribe(),
+            kubernetes: self.kubernetes.subscribe(),
             is_terminating: self.is_terminating.subscribe(),
             warnings: self.warnings.clone(),
         }

@@ -53,6 +53,9 @@ pub const ORIGIN_KEY: &str = "/quorumd/cluster";
 /// Says which member uploads a snapshot, and for which interval.
 pub const UPLOAD_KEY: &str = "/quorumd/upload";
 
+/// Where the nodes take turns at restarting Kubernetes's programs.
+pub const KUBERNETES_KEY: &str = "/quorumd/kubernetes";
+
 /// Whether etcd's own authentication refused a call.
 fn is_denial(status: &tonic::Status) -> bool {
     // These two are told by their text, since other errors have the same codes.

@@ -1,6 +1,9 @@
 //! Hosts as a config or a certificate names them, and this node's own name.
 
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
 
 use super::is_unicast;
 use crate::{model::NodeId, text::is_host_name};
@@ -41,6 +44,13 @@ impl Host {
         };
         let parent = Host::parse(parent)?.into_name()?;
         Some(Host::Name(format!("*.{parent}")))
+    }
+
+    pub fn https_url(&self, port: u16) -> String {
+        match self {
+            Host::Address(address) => format!("https://{}", SocketAddr::new(*address, port)),
+            Host::Name(name) => format!("https://{name}:{port}"),
+        }
     }
 
     pub fn into_name(self) -> Option<String> {

@@ -88,6 +88,23 @@ pub fn can_enter(user: u32, directory: &Path) -> bool {
     })
 }
 
+/// In a user namespace, even root has only the groups that are mapped there.
+pub fn is_mapped(group: u32) -> bool {
+    let Ok(map) = fs::read_to_string("/proc/self/gid_map") else {
+        return true;
+    };
+    let numbers: Vec<u64> = map
+        .split_whitespace()
+        .filter_map(|number| number.parse().ok())
+        .collect();
+
+    // A range is its first ID inside the namespace, its first ID outside, and its length.
+    let (ranges, _) = numbers.as_chunks::<3>();
+    ranges
+        .iter()
+        .any(|&[first, _, count]| (first..first + count).contains(&u64::from(group)))
+}
+
 /// Finds a path, or a bare name in `PATH`.
 pub fn locate(wanted: &Path) -> Option<Stamp> {
     let is_bare_name = wanted.components().count() == 1;

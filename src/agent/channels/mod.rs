@@ -22,6 +22,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     config::{Config, ConfigText},
+    kubernetes::{Situation, Summary},
     model::Report,
     pki::Credentials,
     plan::Termination,
@@ -55,6 +56,10 @@ pub struct Outputs {
     pub report: watch::Sender<Option<Report>>,
     /// Whether the cloud may take this machine away yet.
     pub termination: watch::Sender<Option<Termination>>,
+    /// What Kubernetes's programs go by.
+    pub situation: watch::Sender<Option<Arc<Situation>>>,
+    /// The agent is about to stop etcd, and end.
+    pub is_stopping: watch::Sender<bool>,
     pub events: Ring<Event>,
     pub heartbeat: Heartbeat,
 }
@@ -69,6 +74,8 @@ impl Outputs {
             status: watch::Sender::new(Arc::new(status)),
             report: watch::Sender::default(),
             termination: watch::Sender::default(),
+            situation: watch::Sender::default(),
+            is_stopping: watch::Sender::default(),
             events: Ring::default(),
             heartbeat: Heartbeat::default(),
         }
@@ -91,6 +98,7 @@ pub struct Inputs {
     pub callers: Callers,
     pub facts: watch::Receiver<Facts>,
     pub snapshots: watch::Receiver<SnapshotStatuses>,
+    pub kubernetes: watch::Receiver<Summary>,
     /// The cloud is about to take this machine away.
     pub is_terminating: watch::Receiver<bool>,
     pub warnings: Warnings,

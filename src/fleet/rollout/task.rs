@@ -73,6 +73,7 @@ impl Task {
             interrupts: changes_network
                 || passed.hostname != config.hostname
                 || passed.extra_args != config.extra_args
+                || passed.kubernetes != config.kubernetes
                 || passed.etcd_ca.trusted != config.etcd_ca.trusted,
             config,
         }
