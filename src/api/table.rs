@@ -7,7 +7,9 @@ use super::{
     backup,
     method::{Method, Traffic, download, unary, upload},
     own,
-    talos::{clock, config, etcd, events, health, kernel, logs, machine, member, resources},
+    talos::{
+        clock, config, etcd, events, health, kernel, kubeconfig, logs, machine, member, resources,
+    },
     upgrade,
 };
 use crate::{
@@ -93,6 +95,7 @@ fn methods() -> Vec<Method> {
         unary(Talos::SERVICE_LIST, READERS, events::services),
         download(Talos::EVENTS, READERS, events::follow),
         download(Talos::LOGS, READERS, logs::read),
+        download(Talos::KUBECONFIG, ADMINS, kubeconfig::send),
         download(Talos::READ, ADMINS, machine::read),
         download(Talos::DMESG, READERS, kernel::log),
         unary(Talos::MEMORY, READERS, kernel::memory),

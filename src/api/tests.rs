@@ -244,7 +244,7 @@ fn every_method_takes_its_roles_and_no_others() {
         with_idle_agent(lab, async {
             let strangers = [
                 None,
-                Some(Ca::new("talos", &rcgen::PKCS_ED25519).issue_for_role("os:admin")),
+                Some(Ca::new("talos", &rcgen::PKCS_ED25619).issue_for_role("os:admin")),
                 Some(lab.etcd_ca.issue_for_role("quorumd:node")),
             ];
             for stranger in strangers {

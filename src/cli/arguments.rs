@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand};
 
 use super::{
-    apply, generate, health, recover, remote::Remote, rotate, snapshot, start, status, support,
-    upgrade,
+    apply, generate, health, kubeconfig, recover, remote::Remote, rotate, snapshot, start, status,
+    support, upgrade,
 };
 use crate::platform;
 
@@ -70,6 +70,8 @@ pub enum Command {
     Resume,
     /// Reboot the machine once every other voter is healthy and no other change is under way
     Reboot,
+    /// Save a kubeconfig for an administrator of Kubernetes
+    Kubeconfig(kubeconfig::Options),
     /// Save a verified snapshot, or list, download and verify stored ones
     Snapshot(snapshot::Options),
     /// Make a new cluster from this node's data or from a snapshot, after quorum is lost for good or

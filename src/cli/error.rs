@@ -72,6 +72,12 @@ pub enum CliError {
     #[error(transparent)]
     WatchAddresses(io::Error),
 
+    // `kubeconfig`.
+    #[error("the agent's answer holds no kubeconfig: {0}")]
+    UnpackKubeconfig(io::Error),
+    #[error("{} exists; --force overwrites it", .0.display())]
+    KubeconfigExists(PathBuf),
+
     // `snapshot`.
     #[error("{} exists and is not a plain file", .0.display())]
     NotAPlainFile(PathBuf),

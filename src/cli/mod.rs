@@ -8,6 +8,7 @@ mod console;
 mod error;
 mod generate;
 mod health;
+mod kubeconfig;
 mod logging;
 mod manual;
 mod output;
@@ -97,6 +98,9 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
         Command::Pause { length } => seat::pause(&targets()?.connect_to_one().await?, length).await,
         Command::Resume => seat::resume(&targets()?.destinations).await,
         Command::Rejoin => seat::rejoin(&targets()?.connect_to_one().await?).await,
+        Command::Kubeconfig(options) => {
+            kubeconfig::run(&targets()?.connect_to_one().await?, &options).await
+        }
         Command::Snapshot(options) => snapshot::run(targets, &options).await,
         Command::Recover(options) => recover::run(&targets()?, &options).await,
         Command::Support(options) => support::run(&targets()?.destinations, &options).await,

@@ -21,7 +21,7 @@ use crate::{
         Channel, failure_of,
         proto::{
             machine::{
-                ApplyConfigurationRequest, ApplyMode, Data, Time,
+                ApplyConfigurationRequest, ApplyMode, Data, Empty, Time,
                 machine_service_client::MachineServiceClient,
             },
             quorumd::{
@@ -35,6 +35,8 @@ use crate::{
     },
     status,
 };
+
+const MAX_KUBECONFIG_PIECES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -173,6 +175,17 @@ impl Connection {
         let mut machine = self.channel.client(MachineServiceClient::with_origin);
         reply(machine.apply_configuration(request).await)?;
         Ok(())
+    }
+
+    /// A gzipped tar that has the file.
+    pub async fn kubeconfig(&self) -> Result<Vec<u8>, CallError> {
+        let request = self.addressed(Empty {})?;
+        let mut machine = self.channel.client(MachineServiceClient::with_origin);
+        let pieces = reply_stream(machine.kubeconfig(request).await)?;
+        let bytes = pieces
+            .take(MAX_KUBECONFIG_PIECES)
+            .map_ok(|piece| piece.bytes);
+        bytes.try_concat().await.map_err(CallError::Failed)
     }
 
     pub async fn bootstrap(&self) -> Result<Outcome, CallError> {

@@ -7,6 +7,7 @@ pub mod etcd;
 pub mod events;
 pub mod health;
 pub mod kernel;
+pub mod kubeconfig;
 pub mod logs;
 pub mod machine;
 pub mod member;
