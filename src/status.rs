@@ -166,12 +166,21 @@ pub struct ProgramStatus {
 }
 
 impl ProgramStatus {
-    pub fn state(&self) -> &'static str {
-        match (self.ready, self.running) {
+    /// Its version, its state and what it says, for people.
+    pub fn account(&self) -> String {
+        let mut account = match (self.ready, self.running) {
             (true, _) => "ready",
             (false, true) => "not ready",
             (false, false) => "stopped",
         }
+        .to_owned();
+        if let Some(version) = &self.version {
+            account = format!("{version}, {account}");
+        }
+        if let Some(problem) = &self.problem {
+            account = format!("{account}: {problem}");
+        }
+        account
     }
 }
 

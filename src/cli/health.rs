@@ -81,11 +81,18 @@ fn as_text(survey: &Survey, verdict: &Verdict) -> String {
 fn node_row(node: &Node) -> [String; 6] {
     let status = node.status();
     let dash = || "-".to_owned();
-    let state = match &status.blocker {
+    let mut state = match &status.blocker {
         Some(blocker) => blocker.code.to_string(),
         None if status.leader == status.member_id => "healthy, leader".to_owned(),
         None => "healthy".to_owned(),
     };
+    match &status.kubernetes {
+        Some(kubernetes) if let Some(blocker) = &kubernetes.blocker => {
+            state += &format!("; Kubernetes {}", blocker.code);
+        }
+        Some(kubernetes) if !kubernetes.programs.is_empty() => state += "; Kubernetes ready",
+        _ => {}
+    }
     let version = status
         .running_etcd_version
         .as_ref()

@@ -7,7 +7,7 @@ use super::error::CliError;
 use crate::{
     model::{Blocker, Phase, listed},
     plan::LogPosition,
-    status::{ImageStatus, MemberHealth, Status},
+    status::{ImageStatus, KubernetesStatus, MemberHealth, Status},
     text::printable,
 };
 
@@ -62,6 +62,9 @@ fn facts(status: &Status) -> Vec<Fact> {
     if let Some(etcd) = etcd_state(status) {
         facts.push(fact("etcd", etcd));
     }
+    if let Some(kubernetes) = &status.kubernetes {
+        facts.extend(kubernetes_facts(kubernetes));
+    }
     if let Some(slots) = &status.slots {
         let ImageStatus { id, version, .. } = &slots.running;
         facts.push(fact(
@@ -76,6 +79,21 @@ fn facts(status: &Status) -> Vec<Fact> {
     }
     for warning in &status.warnings {
         facts.push(fact("warning", warning));
+    }
+    facts
+}
+
+fn kubernetes_facts(kubernetes: &KubernetesStatus) -> Vec<Fact> {
+    let mut facts = Vec::new();
+    for program in &kubernetes.programs {
+        facts.push(fact(
+            "kube",
+            format!("{} {}", program.name, program.account()),
+        ));
+    }
+    if let Some(blocker) = &kubernetes.blocker {
+        facts.push(fact("kube", code_and_message(blocker)));
+        facts.push(fact("hint", &blocker.hint));
     }
     facts
 }

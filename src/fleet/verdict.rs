@@ -31,6 +31,8 @@ impl Verdict {
         if problems.is_empty() {
             problems.extend(wrong_size(survey));
         }
+        // These come last, since a problem of etcd's may be their cause.
+        problems.extend(members(survey).filter_map(kubernetes_problem));
 
         let mut notes: Vec<String> = others.iter().map(|silent| silent.explained()).collect();
         notes.extend(different_images(survey));
@@ -110,6 +112,14 @@ fn member_problem(node: &Node) -> Option<String> {
         Uptake::OnTrial => Some(format!("{name} has its config on trial")),
         Uptake::Failed { reason } => Some(format!("{name} cannot take up its config: {reason}")),
     }
+}
+
+/// A change that is pending shows among the cluster's problems.
+fn kubernetes_problem(node: &Node) -> Option<String> {
+    let status = node.status();
+    let blocker = status.kubernetes.as_ref()?.blocker.as_ref()?;
+    let is_told = status.blocker.is_none() && status.cluster_blocker.as_ref() == Some(blocker);
+    (!is_told).then(|| format!("{}: {}: {}", node.name(), blocker.code, blocker.message))
 }
 
 /// What the healthy members say of the cluster, once each.

@@ -42,6 +42,10 @@ pub async fn collect(paths: &Paths, agent: Option<AgentState>) -> Vec<SupportFil
         Ok(config) => config.extra_args.clone(),
         Err(_) => ExtraArgs::new(),
     };
+    let kubernetes_logs = config
+        .as_ref()
+        .map(|config| kubernetes_logs(paths, config))
+        .unwrap_or_default();
     let redacted_config = config.map(|config| config.redacted.clone());
     let state = tail(&paths.state_file()).and_then(|state| without_flag_values(&state));
     let etcd_log = tail(&paths.etcd_log()).map(|log| without_secrets(&log, &flags));
@@ -53,6 +57,8 @@ pub async fn collect(paths: &Paths, agent: Option<AgentState>) -> Vec<SupportFil
         support_file("system.txt", Ok(machine::system())),
         support_file("disk.txt", Ok(machine::disk_use(paths))),
     ];
+
+    files.extend(kubernetes_logs);
 
     let listings = network::list().await;
     files.push(support_file("links.txt", listings.links));
@@ -68,6 +74,20 @@ pub async fn collect(paths: &Paths, agent: Option<AgentState>) -> Vec<SupportFil
         }
     }
     files
+}
+
+fn kubernetes_logs(paths: &Paths, config: &Config) -> Vec<SupportFile> {
+    let programs = config
+        .kubernetes
+        .iter()
+        .flat_map(|settings| &settings.programs);
+    let logs = programs.map(|(program, settings)| {
+        let log = tail(&paths.kubernetes_log(*program));
+        let log =
+            log.map(|log| without_flag_secrets(&String::from_utf8_lossy(&log), &settings.flags));
+        support_file(&format!("{program}.log"), log)
+    });
+    logs.collect()
 }
 
 /// The agent's config if it has one, else the stored one.

@@ -21,6 +21,7 @@ use crate::{
         sequence_event,
         service_state_event::Action,
     },
+    status::ProgramStatus,
     text::printable,
 };
 
@@ -30,7 +31,11 @@ const HISTORY: usize = 32;
 const LAST_TASK: &str = "stopAllServices";
 
 pub async fn services(call: Call, _: Empty) -> Result<ServiceListResponse, Status> {
-    let services = vec![etcd_service(&call.node), agent_service(&call.node)];
+    let mut services = vec![etcd_service(&call.node)];
+    if let Some(kubernetes) = &call.node.view.status().kubernetes {
+        services.extend(kubernetes.programs.iter().map(kubernetes_service));
+    }
+    services.push(agent_service(&call.node));
     Ok(ServiceListResponse {
         messages: vec![ServiceList { services }],
     })
@@ -69,25 +74,43 @@ fn etcd_service(node: &Node) -> ServiceInfo {
     }
 }
 
+fn kubernetes_service(program: &ProgramStatus) -> ServiceInfo {
+    let latest = ServiceEvent {
+        message: printable(&program.account()),
+        state: service_state(program.running),
+        at: timestamp(SystemTime::UNIX_EPOCH + Duration::from_secs(program.changed_at.0)),
+    };
+    service_with(&program.name, program.ready, latest)
+}
+
+/// A service of which only the latest event is known.
+fn service_with(id: &str, healthy: bool, latest: ServiceEvent) -> ServiceInfo {
+    let health = ServiceHealth {
+        healthy,
+        last_message: if healthy {
+            String::new()
+        } else {
+            latest.message.clone()
+        },
+        last_change: latest.at,
+    };
+    ServiceInfo {
+        id: id.to_owned(),
+        state: latest.state.clone(),
+        events: Some(ServiceEvents {
+            events: vec![latest],
+        }),
+        health: Some(health),
+    }
+}
+
 fn agent_service(node: &Node) -> ServiceInfo {
     let start = ServiceEvent {
         message: format!("quorumd {}", node.view.status().version),
         state: service_state(true),
         at: timestamp(node.machine.started),
     };
-    let health = ServiceHealth {
-        healthy: true,
-        last_message: String::new(),
-        last_change: start.at,
-    };
-    ServiceInfo {
-        id: "quorumd".to_owned(),
-        state: start.state.clone(),
-        events: Some(ServiceEvents {
-            events: vec![start],
-        }),
-        health: Some(health),
-    }
+    service_with("quorumd", true, start)
 }
 
 fn service_state(is_running: bool) -> String {

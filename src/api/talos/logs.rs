@@ -1,4 +1,4 @@
-//! `talosctl logs`, for etcd and for the agent.
+//! `talosctl logs`, for etcd, Kubernetes's programs and the agent.
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::PathBuf, time::Duration};
 
@@ -9,6 +9,7 @@ use tonic::Status;
 use crate::{
     api::{limits, messages::Messages, method::Call},
     disk::optional,
+    model::{kubernetes::Program, listed},
     ring::Ring,
     rpc::proto::machine::{Data, LogsRequest},
 };
@@ -33,9 +34,20 @@ pub async fn read(call: Call, request: LogsRequest) -> Result<Messages<Data>, St
     let pieces = match request.id.as_str() {
         "etcd" => from_file(call.node.machine.paths.etcd_log(), extent),
         "quorumd" | "ext-quorumd" => from_memory(&call.node.view.log, extent),
-        _ => return Err(Status::not_found("this node has the logs etcd and quorumd")),
+        name => {
+            let program = Program::named(name).ok_or_else(|| no_such_log(&call))?;
+            from_file(call.node.machine.paths.kubernetes_log(program), extent)
+        }
     };
     Ok(pieces.map_ok(|bytes| Data { bytes }).boxed())
+}
+
+fn no_such_log(call: &Call) -> Status {
+    let mut names = "etcd".to_owned();
+    if call.node.view.status().kubernetes.is_some() {
+        names = format!("{names}, {}", listed(Program::ALL));
+    }
+    Status::not_found(format!("this node has the logs {names} and quorumd"))
 }
 
 fn from_memory(log: &Ring<String>, extent: Extent) -> Messages<Vec<u8>> {

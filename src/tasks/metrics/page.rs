@@ -4,7 +4,7 @@ use std::{sync::atomic::AtomicU64, time::SystemTime};
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -22,6 +22,7 @@ pub(super) fn render(sources: &Sources) -> String {
     add_storage(&mut registry, &status);
     add_certificates(&mut registry, credentials.as_deref(), config.as_deref());
     add_snapshots(&mut registry, &status, config.as_deref());
+    add_kubernetes(&mut registry, &status);
     sources.counters.register(&mut registry);
 
     let mut page = String::new();
@@ -126,8 +127,9 @@ fn add_certificates(
         }
     }
     if let Some(config) = config {
-        ends.set("etcd-ca", unix_seconds(config.etcd_ca.not_after));
-        ends.set("machine-ca", unix_seconds(config.machine_ca.not_after));
+        for (name, ca) in config.authorities() {
+            ends.set(format!("{name}-ca"), unix_seconds(ca.not_after));
+        }
     }
 }
 
@@ -151,6 +153,28 @@ fn add_snapshots(registry: &mut Registry, status: &Status, config: Option<&Confi
         };
         ages.set(store, age);
         intervals.set(store, every.as_secs_f64());
+    }
+}
+
+fn add_kubernetes(registry: &mut Registry, status: &Status) {
+    let help = "1 while a program of Kubernetes's is ready";
+    let ready = Gauges::register(registry, "kubernetes_ready", "program", help);
+    let help = "What Kubernetes waits for on this node; absent while all is well";
+    let blockers = Gauges::register(registry, "kubernetes_blocker", "code", help);
+    let failures = Family::<Labels, Counter>::default();
+    let help = "How often a program of Kubernetes's has ended unasked";
+    registry.register("kubernetes_failures", help, failures.clone());
+
+    let Some(kubernetes) = &status.kubernetes else {
+        return;
+    };
+    for program in &kubernetes.programs {
+        ready.set(&program.name, f64::from(program.ready));
+        let labels = vec![("program", program.name.clone())];
+        failures.get_or_create(&labels).inc_by(program.failures);
+    }
+    if let Some(blocker) = &kubernetes.blocker {
+        blockers.set(blocker.code, 1.0);
     }
 }
 
