@@ -2,11 +2,15 @@
 
 use crate::model::Token;
 
-pub fn token() -> Token {
-    let mut bytes = [0; 8];
+pub fn bytes<const LENGTH: usize>() -> [u8; LENGTH] {
+    let mut bytes = [0; LENGTH];
     // AWS-LC aborts rather than return without randomness.
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
-    Token(u64::from_le_bytes(bytes))
+    bytes
+}
+
+pub fn token() -> Token {
+    Token(u64::from_le_bytes(bytes()))
 }
 
 /// Property tests draw the same cases on every run.

@@ -131,6 +131,8 @@ pub enum CliError {
         "on Hetzner give --subnet, or etcd may take the public address before the private one is there"
     )]
     HetznerNeedsSubnet,
+    #[error("--kubernetes needs --endpoint, since there are no --peers")]
+    KubernetesNeedsEndpoint,
     #[error("set {variable} to a read-only API token")]
     MissingToken { variable: &'static str },
     #[error("no valid config results: {0}")]

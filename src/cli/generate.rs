@@ -62,6 +62,12 @@ pub struct Options {
     /// The network that etcd uses; without it, each node's first address
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     subnet: Vec<IpNet>,
+    /// Have the nodes run Kubernetes's control plane, and write all of its secrets too
+    #[arg(long)]
+    kubernetes: bool,
+    /// Where kubectl and the workers reach Kubernetes [default: port 6443 of the first of --peers]
+    #[arg(long, value_name = "URL", requires = "kubernetes")]
+    endpoint: Option<String>,
     /// The form of quorumd's own settings
     #[arg(long, value_enum, default_value = "quorumd")]
     format: Format,
@@ -105,6 +111,23 @@ impl Options {
             return Some(3);
         }
         self.size
+    }
+
+    fn kubernetes_endpoint(&self) -> Result<Option<String>, CliError> {
+        if !self.kubernetes || self.endpoint.is_some() {
+            return Ok(self.endpoint.clone());
+        }
+        let first = self
+            .peers
+            .first()
+            .ok_or(CliError::KubernetesNeedsEndpoint)?;
+        if self.peers.len() > 1 {
+            complain(&format!(
+                "warning: kubectl and the workers will depend on {first} alone; \
+                 --endpoint can name a load balancer, or a DNS name for all the nodes"
+            ));
+        }
+        Ok(Some(first.https_url(6443)))
     }
 
     /// The discovery sources beside `--peers`, each with its settings.
@@ -159,6 +182,7 @@ pub fn cluster_config(options: &Options) -> Result<(), CliError> {
         subnets: &options.subnet,
         size: options.voters(),
         lookups: options.lookups()?,
+        kubernetes: options.kubernetes_endpoint()?,
     };
     let mut generated = config::generate(&blueprint, SystemTime::now())?;
     if options.format == Format::Talos {

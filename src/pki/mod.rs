@@ -13,7 +13,7 @@ mod tests;
 mod tls;
 mod verifier;
 
-pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca};
+pub use authority::{Algorithm, Authority, Leaf, PemPair, kept_or_new_key, new_ca, new_key};
 pub use encoding::{
     certificates, fingerprint, organizations, private_key, private_key_pem, signer_id, to_pem,
     token_verifier_pem,
