@@ -71,6 +71,7 @@ impl Agent {
             staged: sight.staged.clone(),
             staging: self.staging(),
             slots: boot_disk.map(|disk| disk.observe(refreshed.now)),
+            kubernetes_awaited: self.kubernetes().standing.awaited,
         }
     }
 }

@@ -46,7 +46,15 @@ pub(super) fn standing(status: &Status, image: Token) -> Standing {
         Some(blocker) if slots.on_trial => {
             Standing::OnItsWay(format!("on trial: {}", blocker.message))
         }
-        None if slots.on_trial => Standing::OnItsWay("on trial".to_owned()),
+        None if slots.on_trial => {
+            let kubernetes = status.kubernetes.as_ref();
+            Standing::OnItsWay(
+                match kubernetes.and_then(|kubernetes| kubernetes.blocker.as_ref()) {
+                    Some(blocker) => format!("on trial: {}", blocker.message),
+                    None => "on trial".to_owned(),
+                },
+            )
+        }
         _ if slots.running.id != image => Standing::Behind,
         Some(blocker) if blocker.code == Code::EtcdFailed => {
             Standing::Broken(blocker.message.clone())

@@ -115,6 +115,9 @@ pub struct Local {
     pub staging: Staging,
     /// `None` on a machine that is not upgraded in place.
     pub slots: Option<Slots>,
+    /// What Kubernetes's programs have yet to do, before this boot is known to run them. Only the
+    /// verdict on an image goes by it.
+    pub kubernetes_awaited: Option<String>,
 }
 
 /// The fingerprints of a config's CAs. Each list has the issuing one first.

@@ -166,7 +166,8 @@ pub(super) fn has_passed(context: &Context) -> bool {
     if context.stored.role.membership().is_none() {
         return Span::length(context.memory.trials.ready) >= context.seen.policy.soak;
     }
-    context.is_running() && trial::has_passed(context)
+    let runs_kubernetes = context.seen.local.kubernetes_awaited.is_none();
+    context.is_running() && trial::has_passed(context) && runs_kubernetes
 }
 
 /// What fails a trial before its time is up.

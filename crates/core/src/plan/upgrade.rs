@@ -128,10 +128,13 @@ fn lateness(context: &Context, decision: &Decision) -> Option<String> {
     if !image::is_overdue(context) {
         return None;
     }
-    Some(match &decision.blocker {
-        Some(blocker) => format!("etcd did not serve in time: {}", blocker.message),
-        None => "etcd did not get through the soak in time".to_owned(),
-    })
+    Some(
+        match (&decision.blocker, &context.seen.local.kubernetes_awaited) {
+            (Some(blocker), _) => format!("etcd did not serve in time: {}", blocker.message),
+            (None, Some(awaited)) => format!("Kubernetes did not serve in time: {awaited}"),
+            (None, None) => "etcd did not get through the soak in time".to_owned(),
+        },
+    )
 }
 
 fn go_back(context: &Context, decision: Decision) -> Decision {

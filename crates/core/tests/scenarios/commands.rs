@@ -292,6 +292,7 @@ fn parse_image(id: &str, words: &[&str], wanted: &Setup) -> Result<Slot, Scenari
         ["with", "etcd", version] => (Some(script::version(version)?), None),
         ["that", "does", "not", "boot"] => (wanted.version, Some(Flaw::DoesNotBoot)),
         ["whose", "etcd", "hangs"] => (wanted.version, Some(Flaw::EtcdHangs)),
+        ["whose", "Kubernetes", "dies"] => (wanted.version, Some(Flaw::KubernetesDies)),
         ["whose", "etcd", "dies"] => (wanted.version, Some(Flaw::EtcdDies)),
         _ => return Err(ScenarioError::UnknownCommand),
     };

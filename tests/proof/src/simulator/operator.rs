@@ -71,12 +71,13 @@ const THEMES: [&[Deed]; 8] = {
 };
 
 /// One schedule in eight has these besides its themes.
-const UPGRADES: [Deed; 5] = [
+const UPGRADES: [Deed; 6] = [
     Deed::Upgrade(None),
     Deed::Upgrade(None),
     Deed::Upgrade(Some(Flaw::DoesNotBoot)),
     Deed::Upgrade(Some(Flaw::EtcdHangs)),
     Deed::Upgrade(Some(Flaw::EtcdDies)),
+    Deed::Upgrade(Some(Flaw::KubernetesDies)),
 ];
 
 #[derive(Debug, Default)]

@@ -342,6 +342,8 @@ impl Host {
             staged: self.staged.clone(),
             staging: Staging::Idle,
             slots: None,
+            kubernetes_awaited: (self.flaw() == Some(Flaw::KubernetesDies))
+                .then(|| "kube-apiserver stopped".to_owned()),
         }
     }
 }

@@ -11,6 +11,7 @@ pub enum Flaw {
     DoesNotBoot,
     EtcdHangs,
     EtcdDies,
+    KubernetesDies,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
