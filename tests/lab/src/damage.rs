@@ -15,7 +15,7 @@ use rustix::{
     process::{Pid, Signal, kill_process},
 };
 
-use crate::{Node, ensure, eventually, ip, mount, node::etcd_in, run};
+use crate::{Node, ensure, eventually, ip, mount, processes::etcd_in, run};
 
 const DISK_SIZE: &str = "size=8g";
 

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::Pid;
 
-use crate::{Gateway, Node, Session, ensure, eventually, node::etcd_in};
+use crate::{Gateway, Node, Session, ensure, eventually, processes::etcd_in};
 
 /// Repeats steps, each in a thread of its own, until it is dropped.
 #[derive(Default)]
