@@ -244,7 +244,7 @@ fn every_method_takes_its_roles_and_no_others() {
         with_idle_agent(lab, async {
             let strangers = [
                 None,
-                Some(Ca::new("talos", &rcgen::PKCS_ED25619).issue_for_role("os:admin")),
+                Some(Ca::new("talos", &rcgen::PKCS_ED25519).issue_for_role("os:admin")),
                 Some(lab.etcd_ca.issue_for_role("quorumd:node")),
             ];
             for stranger in strangers {
@@ -252,7 +252,7 @@ fn every_method_takes_its_roles_and_no_others() {
                 assert!(channel.is_none(), "a stranger gets as far as a call");
             }
 
-            assert_eq!(declared_methods().len(), 55);
+            assert_eq!(declared_methods().len(), 56);
             for role in roles {
                 let channel = connect_as(lab, role).await;
                 for method in declared_methods() {

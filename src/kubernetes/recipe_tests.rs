@@ -1,1 +1,61 @@
+//! What becomes of a config's flags, and which files each program gets.
 
+use super::recipe::Recipe;
+use crate::{
+    config::kubernetes::{is_managed, tests::with},
+    model::kubernetes::Program::{self, ApiServer, ControllerManager, Scheduler},
+};
+
+fn recipe(lines: &str, program: Program) -> Recipe {
+    Recipe::new(&with(lines).unwrap().kubernetes.unwrap(), program).unwrap()
+}
+
+#[test]
+fn a_flag_replaces_ours_unless_it_is_a_list_that_is_merged() {
+    let lines = "    extraArgs: {profiling: true, enable-admission-plugins: AlwaysPullImages, \
+                                 authorization-mode: 'RBAC,Webhook'}\n  \
+                 controllerManager: {extraArgs: {controllers: '-tokencleaner,bootstrapsigner'}}";
+    for (program, flag, value) in [
+        (ApiServer, "profiling", "true"),
+        (
+            ApiServer,
+            "enable-admission-plugins",
+            "NodeRestriction,AlwaysPullImages",
+        ),
+        (ApiServer, "authorization-mode", "Node,RBAC,Webhook"),
+        (
+            ControllerManager,
+            "controllers",
+            "*,-tokencleaner,bootstrapsigner",
+        ),
+    ] {
+        assert_eq!(recipe(lines, program).flags[flag], [value]);
+    }
+}
+
+#[test]
+fn the_other_programs_follow_the_api_server_to_its_address_and_port() {
+    let lines = "    extraArgs: {bind-address: 'fd77::1', secure-port: 7443}";
+    assert!(recipe(lines, Scheduler).files["kubeconfig"].contains("https://[fd77::1]:7443"));
+}
+
+#[test]
+fn no_config_can_point_a_flag_away_from_a_key_or_a_certificate() {
+    for program in Program::ALL {
+        for (flag, values) in recipe("", program).flags {
+            let is_credential = [".key", ".crt", ".pub", "kubeconfig"]
+                .iter()
+                .any(|end| values[0].ends_with(end));
+            assert!(!is_credential || is_managed(&flag), "{flag}");
+        }
+    }
+}
+
+#[test]
+fn only_the_controller_manager_gets_the_ca_key_as_a_file() {
+    for program in Program::ALL {
+        let recipe = recipe("", program);
+        let has_it = recipe.files.values().any(|file| *file == recipe.ca.key);
+        assert_eq!(has_it, program == ControllerManager);
+    }
+}

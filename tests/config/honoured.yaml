@@ -1,5 +1,6 @@
-# Each key that the table calls honoured, with a value that makes a difference. It is split into two
-# configs at the line of dots, since some keys rule out their counterparts in the other form.
+# Each key that the table calls honoured, with a value that makes a difference. It is split into
+# configs at the lines of dots, since some keys rule out their counterparts in the other form. The
+# last two have Kubernetes on.
 machine:
   type: controlplane
   ca: {crt: MACHINE_CA_CERTIFICATE, key: MACHINE_CA_KEY}
@@ -114,3 +115,72 @@ peerNotifDelay: 200
 {kind: NetworkDefaultActionConfig, ingress: block}
 ---
 {kind: NetworkRuleConfig, name: api, portSelector: {ports: [50000], protocol: tcp}, ingress: [{subnet: 10.0.0.0/8, except: 10.9.0.0/16}]}
+# . . .
+machine:
+  type: controlplane
+  ca: {crt: MACHINE_CA_CERTIFICATE, key: MACHINE_CA_KEY}
+  controlPlane: {controllerManager: {disabled: false}, scheduler: {disabled: false}}
+cluster:
+  etcd: {ca: &ca {crt: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}}
+  controlPlane: {endpoint: "https://api.example.org:6443", localAPIServerPort: 7443}
+  network: {dnsDomain: example.local}
+  ca: *ca
+  acceptedCAs: [{crt: MACHINE_CA_CERTIFICATE}]
+  aggregatorCA: *ca
+  serviceAccount: {key: ETCD_CA_KEY}
+  adminKubeconfig: {certLifetime: 1h0m0s}
+  secretboxEncryptionSecret: AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=
+  aescbcEncryptionSecret: AAAAAAAAAAAAAAAAAAAAAA==
+  token: abcdef.0123456789abcdef
+  inlineManifests: [{contents: "{apiVersion: v1, kind: Namespace, metadata: {name: a}}"}]
+  externalCloudProvider: {enabled: true}
+  apiServer:
+    <<: &program {image: "program:v1.34.3", extraArgs: {v: 2}, env: {GOGC: 50}}
+    certSANs: [api.example.com]
+    admissionControl: [{name: PodSecurity, configuration: {kind: PodSecurityConfiguration}}]
+    auditPolicy: {rules: [{level: None}]}
+    authorizationConfig: [{name: ours, type: Webhook, webhook: {timeout: 3s}}]
+  controllerManager: *program
+  scheduler: {<<: *program, config: {parallelism: 4}}
+---
+{kind: QuorumConfig, discovery: {static: [cp1]}, kubernetes: {enabled: true}}
+# . . .
+machine: {type: controlplane, ca: {crt: MACHINE_CA_CERTIFICATE, key: MACHINE_CA_KEY}}
+cluster: {etcd: {ca: {crt: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}}}
+---
+{kind: QuorumConfig, discovery: {static: [cp1]}, kubernetes: {enabled: true}}
+---
+{kind: KubeClusterConfig, endpoint: "https://api.example.org:6443"}
+---
+{kind: KubeAPIServerConfig, apiPort: 7443, certExtraSANs: [api.example.com], <<: PROGRAM}
+---
+{kind: KubeControllerManagerConfig, enabled: true, <<: PROGRAM}
+---
+{kind: KubeSchedulerConfig, enabled: true, config: {parallelism: 4}, <<: PROGRAM}
+---
+{kind: KubeNetworkConfig, dnsDomain: example.local, nodeCIDRMaskSizeIPv4: 26, nodeCIDRMaskSizeIPv6: 80}
+---
+kind: KubeAPIServerCAConfig
+issuingCA: {cert: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}
+acceptedCAs: [MACHINE_CA_CERTIFICATE]
+rootCABundle: MACHINE_CA_CERTIFICATE
+---
+{kind: KubeAggregatorCAConfig, issuingCA: {cert: ETCD_CA_CERTIFICATE, key: ETCD_CA_KEY}, acceptedCAs: [MACHINE_CA_CERTIFICATE]}
+---
+kind: KubeServiceAccountConfig
+issuer: {privateKey: ETCD_CA_KEY, issuerURL: "https://issuer.example.org"}
+accepted: {publicKeys: [MACHINE_CA_CERTIFICATE], issuers: ["https://old.example.org"], audiences: [ours]}
+---
+{kind: KubeAdmissionControlConfig, name: PodSecurity, configuration: {kind: PodSecurityConfiguration}}
+---
+{kind: KubeAuditPolicyConfig, configuration: {rules: [{level: None}]}}
+---
+{kind: KubeAuthorizerConfig, name: ours, type: Webhook, webhook: {timeout: 3s}}
+---
+{kind: KubeAuthenticationConfig, configuration: {anonymous: {enabled: true}}}
+---
+{kind: KubeAuthenticationWebhookConfig, kubeconfig: "kind: Config", version: v1, cacheTTL: 5m0s}
+---
+{kind: KubeEtcdEncryptionConfig, config: {resources: [{resources: [secrets], providers: [{identity: {}}]}]}}
+---
+{kind: KubeInlineManifestConfig, manifest: "{apiVersion: v1, kind: Namespace, metadata: {name: a}}"}

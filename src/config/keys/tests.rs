@@ -17,12 +17,15 @@ const BOND_OPTIONS: &str = "{xmitHashPolicy: layer3+4, lacpRate: fast, miimon: 5
     adActorSysPrio: 7, adUserPortKey: 7, numPeerNotif: 2, packetsPerSlave: 2, allSlavesActive: 1}";
 const ARP_OPTIONS: &str = "{primary: eth1, arpInterval: 100, arpValidate: all, arpAllTargets: all}";
 
+const PROGRAM: &str = "{image: 'program:v1.34.3', extraArgs: {v: 2}, env: {GOGC: 50}}";
+
 /// A config, as its documents.
 type Sample = Vec<Value>;
 
 fn samples() -> Vec<Sample> {
     let text = include_str!("../../../tests/config/honoured.yaml")
         .replace("LINK", LINK)
+        .replace("PROGRAM", PROGRAM)
         .replace("BOND_OPTIONS", BOND_OPTIONS)
         .replace("ARP_OPTIONS", ARP_OPTIONS);
     let documents = |text: &str| {
@@ -37,9 +40,23 @@ fn read(sample: &Sample) -> Result<Config, Problem> {
     parse(&documents.join("\n---\n"))
 }
 
+/// Every row that holds with or without Kubernetes, with the samples that it is tried on.
+fn cases() -> Vec<(Vec<&'static str>, Treatment, Vec<Sample>)> {
+    let (plain, samples) = (rows(false), samples());
+    let (without, with) = samples.split_at(2);
+    let more = rows(true).into_iter().filter(|row| !plain.contains(row));
+    let mut cases = Vec::from_iter(more.map(|(path, treatment)| (path, treatment, with.to_vec())));
+    cases.extend(
+        plain
+            .into_iter()
+            .map(|(path, treatment)| (path, treatment, without.to_vec())),
+    );
+    cases
+}
+
 /// Every row of the table, with its key's path.
-fn rows() -> Vec<(Vec<&'static str>, Treatment)> {
-    let table = Key::table();
+fn rows(with_kubernetes: bool) -> Vec<(Vec<&'static str>, Treatment)> {
+    let table = Key::table(with_kubernetes);
     let mut rows = Vec::new();
     let mut pending = vec![(Vec::new(), &table)];
     while let Some((path, key)) = pending.pop() {
@@ -87,12 +104,6 @@ fn has(value: &Value, path: &[&str]) -> bool {
     !place_in(&mut value.clone(), path).is_null()
 }
 
-/// The sample in the form that the path belongs to.
-fn sample_for(path: &[&str]) -> Sample {
-    let mut samples = samples();
-    samples.swap_remove(usize::from(super::is_kind(path[0])))
-}
-
 #[test]
 fn each_honoured_key_makes_a_difference_and_draws_no_warning() {
     for sample in samples() {
@@ -102,20 +113,25 @@ fn each_honoured_key_makes_a_difference_and_draws_no_warning() {
             "{warnings:?}"
         );
     }
-    for (path, treatment) in rows() {
+    for (path, treatment, samples) in cases() {
         if treatment != Treatment::Honoured || path == ["QuorumConfig"] {
             continue;
         }
-        let mut holders = samples().into_iter();
+        let mut holders = samples.into_iter();
         let sample = holders.find(|sample| !place(&mut sample.clone(), &path).is_null());
         let sample = sample.unwrap_or_else(|| panic!("honoured.yaml lacks {path:?}"));
 
         let mut changed = sample.clone();
         let value = place(&mut changed, &path);
-        // These two are at their defaults, as they have to be beside the other keys.
-        *value = match path[path.len() - 1] {
-            "physical" => json!(false),
-            "auto" => json!("stable"),
+        // These are at their defaults, as they have to be beside the other keys.
+        *value = match path[..] {
+            [.., "physical"]
+            | [
+                "KubeControllerManagerConfig" | "KubeSchedulerConfig",
+                "enabled",
+            ] => json!(false),
+            ["machine", "controlPlane", ..] => json!(true),
+            [.., "auto"] => json!("stable"),
             _ => Value::Null,
         };
         assert_ne!(read(&changed), read(&sample), "{path:?}");
@@ -124,8 +140,9 @@ fn each_honoured_key_makes_a_difference_and_draws_no_warning() {
 
 #[test]
 fn each_other_key_is_warned_of_or_refused_or_changes_nothing() {
-    for (path, treatment) in rows() {
-        let sample = sample_for(&path);
+    for (path, treatment, mut samples) in cases() {
+        // The sample in the form that the path belongs to.
+        let sample = samples.swap_remove(usize::from(super::is_kind(path[0])));
         let before = read(&sample).unwrap();
         let with = |value: &str| {
             let mut sample = sample.clone();

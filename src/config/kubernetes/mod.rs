@@ -6,7 +6,7 @@ mod manifests;
 mod policies;
 mod programs;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
