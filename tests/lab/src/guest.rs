@@ -34,6 +34,8 @@ pub struct Image {
 pub struct Hardware {
     pub is_arm64: bool,
     pub is_uefi: bool,
+    /// Its disk has the variant with Kubernetes's programs, and it has the room for them.
+    pub has_kubernetes: bool,
     /// `virtio-blk`, `virtio-scsi`, `nvme` or `ahci`.
     pub disk: &'static str,
     pub nic: &'static str,
@@ -43,6 +45,7 @@ impl Hardware {
     pub const VIRTIO: Hardware = Hardware {
         is_arm64: false,
         is_uefi: false,
+        has_kubernetes: false,
         disk: "virtio-blk",
         nic: "virtio-net-pci",
     };
@@ -110,10 +113,10 @@ impl Image {
         Image::file_for("amd64", ending)
     }
 
-    fn file_for(architecture: &str, ending: &str) -> PathBuf {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!(
-            "../../target/image/quorumd-{architecture}.{ending}"
-        ));
+    /// `variant` is what comes between `quorumd-` and the ending, such as `arm64`.
+    pub fn file_for(variant: &str, ending: &str) -> PathBuf {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("../../target/image/quorumd-{variant}.{ending}"));
         path.canonicalize()
             .expect("the image is missing: run `make image`")
     }
@@ -173,15 +176,17 @@ impl Guest {
     }
 
     pub fn write_image(&self) {
-        let architecture = if self.hardware.is_arm64 {
+        let variant = if self.hardware.is_arm64 {
             "arm64"
+        } else if self.hardware.has_kubernetes {
+            "kubernetes-amd64"
         } else {
             "amd64"
         };
         run(Command::new("zstd")
             .args(["-d", "-q", "-f", "--sparse", "-o"])
             .arg(&self.disk)
-            .arg(Image::file_for(architecture, "raw.zst")))
+            .arg(Image::file_for(variant, "raw.zst")))
         .succeeds();
         self.resize(4);
     }
@@ -284,9 +289,15 @@ impl Guest {
         let Hardware {
             is_arm64,
             is_uefi,
+            has_kubernetes,
             disk,
             nic,
         } = self.hardware;
+        let size = if has_kubernetes {
+            "-m 2048 -smp 2"
+        } else {
+            "-m 1024"
+        };
         let (program, machine, firmware) = if is_arm64 {
             (
                 "qemu-system-aarch64",
@@ -312,7 +323,7 @@ impl Guest {
             format!("-netdev tap,id=nic{nic},ifname=g{number}{tap},script=no,downscript=no")
         });
         let words = format!(
-            "-machine accel={} -machine {machine} -m 1024 -nodefaults -display none -device pcie-root-port,id=late,chassis=1 \
+            "-machine accel={} -machine {machine} {size} -nodefaults -display none -device pcie-root-port,id=late,chassis=1 \
              -drive file=g{number}.raw,format=raw,if=none,id=disk,cache=unsafe {device},drive=disk,bootindex=1 \
              {} -device {nic},netdev=nic1,mac={},romfile= -serial file:g{number}.log -serial unix:g{number}.shell,server,nowait \
              -qmp unix:g{number}.qmp,server,nowait",

@@ -42,7 +42,7 @@ impl ApiServer {
             ("etcd-certfile", pki.join("client.crt")),
             ("etcd-keyfile", pki.join("client.key")),
         ];
-        let mut command = Command::new(lab.tool("kube-apiserver"));
+        let mut command = Command::new(lab.tool("kubernetes/kube-apiserver"));
         command.args([
             format!("--etcd-servers={etcd_servers}"),
             format!("--advertise-address={advertised}"),

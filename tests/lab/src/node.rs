@@ -21,6 +21,8 @@ pub struct Node {
     pub hostname: String,
     pub root: PathBuf,
     pub etcd_binary: PathBuf,
+    /// The folder that the agent is told has Kubernetes's programs.
+    pub kubernetes: Option<PathBuf>,
     /// The host's etcd, at its private address.
     pub etcd: Gateway,
     pub(crate) netns: String,
@@ -36,6 +38,7 @@ impl Node {
             root: lab.dir.join(&netns),
             etcd_binary: lab.tool("etcd-3.5/etcd"),
             etcd: Gateway::new([10, 77, 0, number].into(), &lab.etcd_ca),
+            kubernetes: None,
             netns,
             process: None,
         };
@@ -208,6 +211,9 @@ impl Node {
             .arg(&self.root)
             .arg("--etcd")
             .arg(&self.etcd_binary);
+        if let Some(folder) = &self.kubernetes {
+            command.arg("--kubernetes").arg(folder);
+        }
         command
     }
 

@@ -15,6 +15,21 @@ impl Node {
         etcd_in(&self.netns)
     }
 
+    /// One of Kubernetes's programs. One that is only being asked about its flags does not count.
+    pub fn pid_of(&self, program: &str) -> Option<Pid> {
+        self.pids().into_iter().find(|pid| {
+            let words = command_line(*pid);
+            words.first().is_some_and(|path| path.ends_with(program))
+                && !words.iter().any(|word| word == "--version")
+        })
+    }
+
+    /// Empty while the program does not run.
+    pub fn arguments_of(&self, program: &str) -> Vec<String> {
+        let words = self.pid_of(program).map(command_line).unwrap_or_default();
+        words.into_iter().skip(1).collect()
+    }
+
     /// Whether the host's etcd runs with this text among its flags.
     pub fn has_flag(&self, text: &str) -> bool {
         self.etcd_proc("cmdline").contains(text)
@@ -71,6 +86,11 @@ impl Node {
     pub fn peak_memory(&self) -> f64 {
         peak_memory(self.process.as_ref().unwrap().id()).unwrap()
     }
+}
+
+fn command_line(pid: Pid) -> Vec<String> {
+    let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    words.split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// The most memory that a process has held, in MiB. `None` once it has ended.
