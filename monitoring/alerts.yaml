@@ -101,3 +101,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Members were replaced more than twice in an hour.
+
+      - alert: QuorumdKubernetesDown
+        expr: quorumd_kubernetes_ready == 0 or quorumd_kubernetes_blocker{code="degraded"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A program of Kubernetes's does not serve on {{ $labels.instance }}. `quorumd status` says why.
