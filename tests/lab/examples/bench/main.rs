@@ -2,6 +2,7 @@
 //! It prints figures and judges none, so use a quiet machine.
 
 mod jobs;
+mod kubernetes;
 mod snapshots;
 
 use std::{
@@ -22,7 +23,7 @@ use serde_json::json;
 
 type Case = fn(&Arc<Lab>, &mut [Node]);
 
-const CASES: [(&str, Case); 11] = [
+const CASES: [(&str, Case); 12] = [
     ("founding", founders),
     ("joining", joining),
     ("address", address),
@@ -31,6 +32,7 @@ const CASES: [(&str, Case); 11] = [
     ("health", jobs::health),
     ("apply", jobs::apply),
     ("idle", idle),
+    ("kubernetes", kubernetes::start),
     ("crowd", crowd),
     ("database", snapshots::database),
     ("encodings", snapshots::encodings),
@@ -105,6 +107,15 @@ fn noted_etcd(lab: &Lab) -> PathBuf {
     path
 }
 
+/// Starts bare members one after another, which is etcd's fastest way.
+fn start_staggered(nodes: &mut [Node], commands: &mut [Command], tls: &rustls::ClientConfig) {
+    nodes[0].spawn(&mut commands[0]);
+    spin(|| https("10.77.0.1:2380", tls.clone(), "GET /members", "").is_ok());
+    for (node, command) in nodes.iter_mut().zip(commands).skip(1) {
+        node.spawn(command);
+    }
+}
+
 fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let tls = lab.etcd_ca.client(Some(&lab.etcd_ca.issue(&[HUB], |_| {})));
     let binaries = [
@@ -119,15 +130,8 @@ fn founders(lab: &Arc<Lab>, nodes: &mut [Node]) {
         let mut floor = Vec::new();
         let mut ours = [Vec::new(), Vec::new()];
         for _ in 0..75 {
-            // The members start one after another, which is bare etcd's fastest way.
             floor.push(seconds(|| {
-                nodes[0].spawn(&mut commands[0]);
-                spin(|| https("10.77.0.1:2380", tls.clone(), "GET /members", "").is_ok());
-                nodes
-                    .iter_mut()
-                    .zip(&mut commands)
-                    .skip(1)
-                    .for_each(|(node, command)| node.spawn(command));
+                start_staggered(nodes, &mut commands, &tls);
                 await_writes(nodes);
             }));
             wipe(nodes);
@@ -333,7 +337,12 @@ fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
     let config = lab.config(&founding(&[1, 2, 3]));
     nodes.iter_mut().for_each(|node| node.start(&config));
     settle(&*nodes);
-    sleep(Duration::from_secs(5));
+    println!("idle: {}", at_rest(nodes, 5));
+}
+
+/// What the busiest agent takes in half a minute, after a wait of so many seconds.
+fn at_rest(nodes: &[Node], wait: u64) -> String {
+    sleep(Duration::from_secs(wait));
     let before = Vec::from_iter(nodes.iter().map(Node::cpu_time));
     sleep(Duration::from_secs(30));
     let cpu = Vec::from_iter(
@@ -342,11 +351,11 @@ fn idle(lab: &Arc<Lab>, nodes: &mut [Node]) {
             .zip(before)
             .map(|(node, before)| (node.cpu_time() - before) / 0.3),
     );
-    println!(
-        "idle: {:.2}% of a core, peak {:.1} MiB",
+    format!(
+        "{:.2}% of a core, peak {:.1} MiB",
         slowest(&cpu),
         slowest(&Vec::from_iter(nodes.iter().map(Node::peak_memory)))
-    );
+    )
 }
 
 /// A joiner with many addresses and many candidates.
