@@ -5,6 +5,7 @@ mod boot;
 mod convert;
 mod damage;
 mod encrypted;
+mod kubernetes;
 mod network;
 mod sealed;
 mod upgrades;
@@ -24,7 +25,7 @@ use lab::{
     gzip, run,
 };
 
-const CASES: [&str; 15] = [
+const CASES: [&str; 17] = [
     "forms",
     "survives",
     "network",
@@ -38,6 +39,8 @@ const CASES: [&str; 15] = [
     "convert",
     "encrypted",
     "encrypting",
+    "kubernetes",
+    "kubernetes-upgrade",
     "arm64",
     "boot",
 ];
@@ -72,6 +75,14 @@ fn main() -> ExitCode {
             if is_wanted("upgrade") {
                 cluster.upgrades(lab);
                 passed("upgrade");
+            }
+        }
+        if is_wanted("kubernetes") || is_wanted("kubernetes-upgrade") {
+            let cluster = kubernetes::Cluster::answer_kubectl(lab, &image);
+            passed("kubernetes");
+            if is_wanted("kubernetes-upgrade") {
+                cluster.upgrades(lab);
+                passed("kubernetes-upgrade");
             }
         }
         for (case, body) in [

@@ -49,6 +49,10 @@ impl Variant {
     }
 
     pub fn signed(self, lab: &Lab, signer: &Signer) -> PathBuf {
+        self.signed_from(&Image::file("bundle"), lab, signer)
+    }
+
+    pub fn signed_from(self, built: &Path, lab: &Lab, signer: &Signer) -> PathBuf {
         let folder = lab.dir.join(format!("{self:?}"));
         fs::create_dir_all(&folder).unwrap();
         let script = format!(
@@ -58,7 +62,7 @@ impl Variant {
              mksquashfs root root.squashfs -quiet -no-progress -comp zstd -Xcompression-level 3 -b 256K
              etcd=$(sed 's/.*\"etcd\": \"\\([^\"]*\\).*/\\1/' image.json)
              {BUNDLE_SCRIPT} . amd64 {self:?} $etcd bundle",
-            built = Image::file("bundle").display(),
+            built = built.display(),
             change = self.change(),
         );
         shell(&folder, &script);
