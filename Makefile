@@ -8,6 +8,10 @@ TEST_THREADS ?= 4
 ARCH ?= amd64
 # The folder with the etcd and etcdutl that go into the image.
 ETCD ?= target/tools/etcd-3.5-$(ARCH)
+# With KUBERNETES=1, the demo runs Kubernetes too, and the image is the variant that has its programs.
+with_kubernetes := $(filter-out 0,$(KUBERNETES))
+# The folder with the three programs that go into that variant.
+KUBERNETES_DIR ?= target/tools/kubernetes-$(ARCH)
 CPU_amd64 := x86_64
 CPU_arm64 := aarch64
 TARGET := $(or $(CPU_$(ARCH)),$(error ARCH is amd64 or arm64))-unknown-linux-gnu
@@ -22,7 +26,7 @@ static:
 	packaging/static $(TARGET)
 
 tools:
-	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kube-apiserver weed promtool moto nft age zstd grub-emu
+	tests/fetch-tools etcd-3.5 etcd-3.4 talosctl kubernetes kubectl weed promtool moto nft age zstd grub-emu
 
 test: tools
 	cargo test --locked -- --test-threads $(TEST_THREADS)
@@ -38,9 +42,9 @@ cloud-test:
 	cargo test --locked --test cluster -- --test-threads $(TEST_THREADS) clouds::
 
 demo:
-	tests/fetch-tools etcd-3.5
+	tests/fetch-tools etcd-3.5 $(if $(with_kubernetes),kubernetes kubectl)
 	cargo build --locked --bin quorumd --example demo
-	target/debug/examples/demo target/debug/quorumd
+	target/debug/examples/demo target/debug/quorumd $(if $(with_kubernetes),kubernetes)
 
 chaos:
 	tests/fetch-tools etcd-3.5
@@ -56,7 +60,8 @@ mutants:
 image: static
 	image/install-tools
 	$(if $(filter file,$(origin ETCD)),tests/fetch-tools etcd-3.5-$(ARCH))
-	image/build $(STATIC) $(ETCD) target/image $(ARCH)
+	$(if $(with_kubernetes),$(if $(filter file,$(origin KUBERNETES_DIR)),tests/fetch-tools kubernetes-$(ARCH)))
+	image/build $(STATIC) $(ETCD) target/image $(ARCH) $(if $(with_kubernetes),$(KUBERNETES_DIR))
 
 # With no CASES, image-test runs them all.
 has_case = $(and $(filter image-test,$@),$(filter $1,$(or $(CASES),$1)))
@@ -65,6 +70,7 @@ image-test qemu: image
 	image/install-tools qemu
 	tests/fetch-tools etcd-3.5 talosctl
 	$(if $(call has_case,arm64),image/install-tools qemu-arm64 && $(MAKE) image ARCH=arm64)
+	$(if $(call has_case,kubernetes%),tests/fetch-tools kubectl && $(MAKE) image KUBERNETES=1)
 	$(if $(call has_case,convert),tests/build-released)
 	cargo build --locked --example $@
 	target/debug/examples/$@ $(STATIC) $(CASES)
@@ -88,6 +94,6 @@ fuzz:
 	done
 
 bench: static
-	tests/fetch-tools etcd-3.5 weed age zstd
+	tests/fetch-tools etcd-3.5 kubernetes weed age zstd
 	cargo build --locked --example bench
 	target/debug/examples/bench $(STATIC) $(CASES)

@@ -1,22 +1,33 @@
-//! The main job, on real etcd: `make demo`.
+//! The main job, on real etcd: `make demo`. With `KUBERNETES=1`, the nodes run Kubernetes too.
 
 use std::{
+    env,
     io::{self, IsTerminal},
     process::ExitCode,
     time::Instant,
 };
 
-use lab::{Node, ensure, eventually, founding, try_settle};
+use lab::{ControlPlane, Node, ensure, eventually, founding, try_settle};
 
 fn main() -> ExitCode {
     lab::program(600, |lab| {
-        let config = lab.config(&(founding(&[1, 2, 3]) + "replaceAfter: 5s"));
+        let quorum = founding(&[1, 2, 3]) + "replaceAfter: 5s";
+        let has_kubernetes = env::args().nth(2).is_some_and(|word| word == "kubernetes");
+        let mut kube = has_kubernetes.then(|| ControlPlane::new(lab));
+        let config = match &kube {
+            Some(kube) => lab.file("config.yaml", kube.config_text("", &quorum)),
+            None => lab.config(&quorum),
+        };
+        let start = |node: &mut Node| match &kube {
+            Some(kube) => kube.start(node, &config),
+            None => node.start(&config),
+        };
         let [first, second] = lab.nodes([1, 2]);
         let late = Node::new(lab, 3);
         let mut nodes = vec![first, second, late];
 
         println!("\n1. Three nodes start with the same config. cp3 has no private address yet.");
-        nodes.iter_mut().for_each(|node| node.start(&config));
+        nodes.iter_mut().for_each(start);
         watch(&nodes, |table| {
             table.contains("no-address") && table.matches("none from 10.77.0.3 (").count() == 2
         });
@@ -32,22 +43,51 @@ fn main() -> ExitCode {
         println!("\n4. cp1 loses power for good. A new node, cp4, starts with the same config.");
         nodes.remove(0).power_cut();
         nodes.extend(lab.nodes([4]));
-        nodes[2].start(&config);
+        start(&mut nodes[2]);
         assert_eq!(watch_until_settled(&nodes), cluster);
         read(&nodes[2]);
 
+        if kube.is_some() {
+            nodes.iter().for_each(|node| _ = node.runs_kubernetes());
+        }
         println!(
             "\n5. `quorumd status` on cp4:\n\n{}",
             nodes[2].cli("status --wait 60s --cluster").succeeds()
         );
+        if let Some(kube) = &mut kube {
+            use_kubectl(kube, &nodes);
+        }
         for node in &mut nodes {
             assert!(node.end_agent(rustix::process::Signal::TERM).success());
-            assert!(node.etcd_pid().is_none());
+            assert_eq!(node.pids(), []);
         }
         println!(
-            "Every agent and its etcd stopped cleanly. The host's own network was never touched."
+            "Every agent and all that it ran stopped cleanly. The host's own network was never touched."
         );
     })
+}
+
+fn use_kubectl(kube: &mut ControlPlane, nodes: &[Node]) {
+    println!("6. `quorumd kubeconfig`, and then kubectl against each of the three nodes.\n");
+    kube.kubeconfig = nodes[0].lab.dir.join("kubeconfig");
+    nodes[0]
+        .cli(&format!("kubeconfig {}", kube.kubeconfig.display()))
+        .succeeds();
+    let create = "create configmap greeting --from-literal=word=hello";
+    let get = "get configmap greeting -o jsonpath={.data.word}";
+    for (node, words, expected) in [
+        (&nodes[0], create, "configmap/greeting created"),
+        (&nodes[1], get, "hello"),
+        (&nodes[2], get, "hello"),
+    ] {
+        let printed = kube.until(node, words);
+        assert_eq!(printed.trim(), expected);
+        println!(
+            "   {}: kubectl {words}\n   {}\n",
+            node.hostname,
+            printed.trim()
+        );
+    }
 }
 
 fn read(node: &Node) {
