@@ -177,6 +177,8 @@ accepted: {publicKeys: [MACHINE_CA_CERTIFICATE], issuers: ["https://old.example.
 ---
 {kind: KubeAuthorizerConfig, name: ours, type: Webhook, webhook: {timeout: 3s}}
 ---
+{kind: KubeAuthorizerConfig, name: rbac, type: RBAC}
+---
 {kind: KubeAuthenticationConfig, configuration: {anonymous: {enabled: true}}}
 ---
 {kind: KubeAuthenticationWebhookConfig, kubeconfig: "kind: Config", version: v1, cacheTTL: 5m0s}

@@ -82,7 +82,11 @@ pub fn read(documents: &Documents, endpoint: &Field) -> Result<Settings, Problem
 
     Ok(Settings {
         sans: sans.sans()?,
-        network: network(documents, &cluster)?,
+        network: network(
+            documents,
+            &cluster,
+            programs.get(&Program::ControllerManager),
+        )?,
         ca: credentials::cluster_ca(documents, &cluster)?,
         root_bundle: credentials::root_bundle(documents)?,
         aggregator_ca: credentials::aggregator_ca(documents, &cluster)?,
@@ -108,7 +112,11 @@ fn read_endpoint(field: &Field) -> Result<String, Problem> {
     })
 }
 
-fn network<'a>(documents: &Documents<'a>, cluster: &Field<'a>) -> Result<Network, Problem> {
+fn network<'a>(
+    documents: &Documents<'a>,
+    cluster: &Field<'a>,
+    controller_manager: Option<&ProgramSettings>,
+) -> Result<Network, Problem> {
     let legacy = cluster.get("network")?;
     let keys = legacy.pick(["podSubnets", "serviceSubnets", "dnsDomain"])?;
     let document = documents.in_place_of("KubeNetworkConfig", &keys.each_ref())?;
@@ -120,12 +128,35 @@ fn network<'a>(documents: &Documents<'a>, cluster: &Field<'a>) -> Result<Network
         Ok::<_, Problem>(length.filter(|length: &u8| *length > 0))
     };
     let dns_domain = section.get("dnsDomain")?.parse(DNS_NAME, dns_name)?;
-    Ok(Network {
+    let network = Network {
         pods: subnets(&section.get("podSubnets")?, [10, 244, 0, 0], 16)?,
         services: subnets(&section.get("serviceSubnets")?, [10, 96, 0, 0], 12)?,
         dns_domain: dns_domain.unwrap_or_else(|| "cluster.local".to_owned()),
         node_masks: [mask("nodeCIDRMaskSizeIPv4")?, mask("nodeCIDRMaskSizeIPv6")?],
-    })
+    };
+    let is_about_shares = |flag: &String| flag.contains("cidr");
+    if controller_manager.is_some_and(|settings| !settings.flags.keys().any(is_about_shares)) {
+        check_shares(&network, &section.get("podSubnets")?)?;
+    }
+    Ok(network)
+}
+
+/// The controller manager finds this out only once it leads, which may be long after its trial.
+fn check_shares(network: &Network, field: &Field) -> Result<(), Problem> {
+    for subnet in &network.pods {
+        let share = match subnet {
+            IpNet::V4(_) => network.node_masks[0].unwrap_or(24),
+            IpNet::V6(_) => network.node_masks[1].unwrap_or(64),
+        };
+        let lengths = share.saturating_sub(16)..=share;
+        if !lengths.contains(&subnet.prefix_len()) {
+            return Err(field.problem(format!(
+                "each node gets a /{share} of {subnet}, so that has to be between a /{} and a /{share}",
+                lengths.start()
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// `network` and `length` are Talos's default.

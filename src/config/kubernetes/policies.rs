@@ -105,7 +105,13 @@ fn authorizers<'a>(
     }
 
     // As in Talos, only the documents can do without these two.
-    if !authorizers.is_empty() && documents.all(KIND).next().is_none() {
+    if let Some(document) = documents.all(KIND).next() {
+        if !authorizers.iter().any(|given| given["type"] == "RBAC") {
+            document.warn(
+                "no authorizer is RBAC, which the controller manager and the scheduler rely on",
+            );
+        }
+    } else if !authorizers.is_empty() {
         for (place, (name, kind)) in [("node", "Node"), ("rbac", "RBAC")].into_iter().enumerate() {
             if !authorizers.iter().any(|given| given["type"] == kind) {
                 authorizers.insert(place, json!({"name": name, "type": kind}));
@@ -124,6 +130,19 @@ fn token_webhook(document: &Field) -> Result<TokenWebhook, Problem> {
     })
 }
 
+/// The API server would refuse two providers in one item with a message that has their keys.
+fn check_providers(resources: &Field) -> Result<(), Problem> {
+    resources.needed_by_kubernetes()?;
+    for resource in resources.items()? {
+        for provider in resource.get("providers")?.items()? {
+            if provider.entries()?.len() != 1 {
+                return Err(provider.problem("must have one provider; start each with a dash"));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn encryption(documents: &Documents, cluster: &Field) -> Result<Option<Json>, Problem> {
     let [secretbox, aescbc] =
         cluster.pick(["secretboxEncryptionSecret", "aescbcEncryptionSecret"])?;
@@ -131,7 +150,7 @@ fn encryption(documents: &Documents, cluster: &Field) -> Result<Option<Json>, Pr
         documents.in_place_of("KubeEtcdEncryptionConfig", &[&secretbox, &aescbc])?
     {
         let config = document.get("config")?;
-        config.get("resources")?.needed_by_kubernetes()?;
+        check_providers(&config.get("resources")?)?;
         return Ok(config.object()?.map(|config| config["resources"].clone()));
     }
 

@@ -59,6 +59,14 @@ fn a_bad_setting_is_named_with_its_cause() {
         ),
         ("  aescbcEncryptionSecret: c2hvcnQ=", "32 random bytes"),
         (&manifest("{kind: Namespace}"), "needs an apiVersion"),
+        (
+            "---\n{kind: KubeNetworkConfig, podSubnets: [10.244.0.0/25]}",
+            "between a /8 and a /24",
+        ),
+        (
+            "---\n{kind: KubeEtcdEncryptionConfig, config: {resources: [{providers: [{secretbox: {}, identity: {}}]}]}}",
+            "must have one provider",
+        ),
         (&manifest("a text"), "not a Kubernetes object"),
         (&manifest("{a: ["), "not valid YAML"),
     ] {
