@@ -367,7 +367,8 @@ pub fn encryption_keys(settings: &Settings) -> EncryptionKeys {
     for entry in settings.policies.encryption.iter().flat_map(items) {
         for resource in items(&entry["resources"]) {
             let providers = items(&entry["providers"]).filter_map(Json::as_object);
-            for (place, (kind, provider)) in providers.flatten().enumerate() {
+            let providers = Vec::from_iter(providers.flatten());
+            for (place, (kind, provider)) in providers.iter().enumerate() {
                 // A key management service has a name and no keys, and `identity` has neither.
                 let own_keys = items(&provider["keys"]).chain(provider.get("name"));
                 let tokens =
@@ -376,6 +377,11 @@ pub fn encryption_keys(settings: &Settings) -> EncryptionKeys {
                     keys.writing.extend(tokens.first());
                 }
                 keys.reading.extend(tokens);
+            }
+            match providers.iter().position(|(kind, _)| *kind == "identity") {
+                Some(0) => _ = keys.written_plain.insert(hash::of_json(resource)),
+                Some(_) => {}
+                None => _ = keys.never_plain.insert(hash::of_json(resource)),
             }
         }
     }

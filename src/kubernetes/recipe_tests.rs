@@ -1,6 +1,6 @@
 //! What becomes of a config's flags, and which files each program gets.
 
-use super::recipe::Recipe;
+use super::recipe::{Recipe, encryption_keys};
 use crate::{
     config::kubernetes::{is_managed, tests::with},
     model::kubernetes::Program::{self, ApiServer, ControllerManager, Scheduler},
@@ -57,5 +57,32 @@ fn only_the_controller_manager_gets_the_ca_key_as_a_file() {
         let recipe = recipe("", program);
         let has_it = recipe.files.values().any(|file| *file == recipe.ca.key);
         assert_eq!(has_it, program == ControllerManager);
+    }
+}
+
+#[test]
+fn an_api_server_reads_what_another_writes_only_with_that_key_or_with_identity() {
+    let keys = |providers: &str| {
+        let providers = providers
+            .replace('A', "{secretbox: {keys: [{name: a, secret: one}]}}")
+            .replace('B', "{secretbox: {keys: [{name: a, secret: two}]}}")
+            .replace('I', "{identity: {}}");
+        let resources = format!("[{{resources: [secrets], providers: [{providers}]}}]");
+        let document =
+            format!("---\n{{kind: KubeEtcdEncryptionConfig, config: {{resources: {resources}}}}}");
+        encryption_keys(&with(&document).unwrap().kubernetes.unwrap())
+    };
+    for (reader, writer, can_read) in [
+        ("A", "A, B", true),
+        ("A", "B, A", false),
+        ("I, B", "B", true),
+        ("A", "I, A", false),
+        ("A, I", "I, A", true),
+    ] {
+        assert_eq!(
+            keys(reader).can_read(&keys(writer)),
+            can_read,
+            "{reader} and {writer}"
+        );
     }
 }

@@ -107,7 +107,7 @@ fn secrets_open_under_talos_names_and_a_new_key_goes_in_by_steps() {
             &format!("  secretboxEncryptionSecret: {new}\n  aescbc"),
         );
         node.cli(&apply(lab, &both))
-            .fails_with("a key that the running API servers cannot read");
+            .fails_with("could not read each other's data");
         let providers = json!([
             {"aescbc": {"keys": [{"name": "key1", "secret": old}]}},
             {"secretbox": {"keys": [{"name": "key2", "secret": new}]}},

@@ -58,9 +58,21 @@ pub struct Setup {
 
 /// The keys for encryption at rest. Each is hashed together with a resource that it is for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct EncryptionKeys {
     pub writing: BTreeSet<Token>,
     pub reading: BTreeSet<Token>,
+    /// The resources that have keys, and are written without one.
+    pub written_plain: BTreeSet<Token>,
+    /// The resources that cannot be read without a key.
+    pub never_plain: BTreeSet<Token>,
+}
+
+impl EncryptionKeys {
+    /// Whether an API server with these keys reads what one with the others writes.
+    pub fn can_read(&self, other: &EncryptionKeys) -> bool {
+        other.writing.is_subset(&self.reading) && other.written_plain.is_disjoint(&self.never_plain)
+    }
 }
 
 impl Setup {

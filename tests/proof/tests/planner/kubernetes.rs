@@ -186,6 +186,18 @@ fn nothing_is_encrypted_with_a_key_that_the_way_back_lacks() {
         world.wait(120);
         assert!(world.all_serve(&step));
     }
+    world.ask_all_for(&with_keys(3, 1, &[1]));
+    world.wait(100);
+    assert_eq!(codes(&world), [Some(Code::HeldBack); 3]);
+
+    // As after the restore of a snapshot that was written with another key.
+    let cure = with_keys(4, 4, &[4]);
+    world.ask_all_for(&cure);
+    for node in &mut world.nodes {
+        node.freeze(ApiServer, world.now);
+    }
+    world.wait(200);
+    assert!(world.all_serve(&cure));
 }
 
 #[test]

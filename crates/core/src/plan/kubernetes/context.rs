@@ -89,12 +89,11 @@ impl<'a> Context<'a> {
             let hint = "Correct the config, or install the program.";
             return Some(Blocker::new(Code::HeldBack, refusal, hint));
         }
-        // What it wrote meanwhile would be lost on going back, and unreadable on the other nodes.
-        let writing = &self.seen.wanted.keys.writing;
-        if !kept.is_off() && !writing.is_subset(&kept.keys.reading) {
-            let message = "the config has kube-apiserver encrypt with a key that the running API \
-                           servers cannot read with";
-            let hint = "First apply a config that has the new key in second place.";
+        if self.would_strand_data(kept) {
+            let message = "with the config's keys for encryption at rest, the new API server and \
+                           the running ones could not read each other's data";
+            let hint = "Go by steps, with a KubeEtcdEncryptionConfig: add the new key in second \
+                        place, then move it first, and only then drop the old one.";
             return Some(Blocker::new(Code::HeldBack, message, hint));
         }
         if self.memory.asks_again {
@@ -103,6 +102,20 @@ impl<'a> Context<'a> {
         let hint =
             "Correct the config or the binary. To try the same again, apply the config again.";
         Some(Blocker::new(Code::TrialFailed, self.mark()?, hint))
+    }
+
+    /// The other nodes run the kept setup, and this one may go back to it. An API server that has
+    /// long failed protects nothing, and other keys may be its cure.
+    fn would_strand_data(&self, kept: &Setup) -> bool {
+        let (now, memory) = (self.seen.now, self.memory);
+        let failing_for = memory.ready[&Program::ApiServer]
+            .age(now)
+            .min(memory.etcd_serves.age(now));
+        let has_long_failed =
+            self.seen.etcd_serves && !self.is_ready(Program::ApiServer) && failing_for >= PATIENCE;
+        let wanted = &self.seen.wanted.keys;
+        let are_compatible = kept.keys.can_read(wanted) && wanted.can_read(&kept.keys);
+        !are_compatible && !kept.is_off() && !has_long_failed
     }
 
     /// Whether a trial would begin, if this node had the turn.
