@@ -324,7 +324,7 @@ impl ControlPlane {
         if standing.trouble.is_none() {
             self.learn_versions().await;
         }
-        let has_served_long = standing.awaited.is_none() && standing.trouble.is_none();
+        let has_served_long = standing.awaited.is_none() && !store.stored().proven.is_empty();
         self.binaries.make_copies(has_served_long);
         let uncopied = self.binaries.copy_error.as_ref();
         let uncopied =

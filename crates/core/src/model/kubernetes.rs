@@ -127,6 +127,8 @@ pub struct Stored {
     pub trying: Option<Setup>,
     /// A failed trial that is not on the board yet.
     pub failed: Option<Mark>,
+    /// The programs that have been ready here for a soak. Only they can tell anything of an image.
+    pub proven: BTreeSet<Program>,
 }
 
 impl Stored {

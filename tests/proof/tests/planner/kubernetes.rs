@@ -282,3 +282,11 @@ fn a_new_image_runs_its_own_binaries_and_is_awaited_for_the_soak() {
     assert_eq!(world.nodes[0].standing.awaited, None);
     assert_eq!(starts(&world, ApiServer), [2, 1, 1]);
 }
+
+#[test]
+fn a_program_that_has_never_served_holds_up_no_image() {
+    let world = World::serving(&with_flaw(setup(0), Scheduler, Flaw::Exits));
+    let standing = &world.nodes[0].standing;
+    assert!(standing.trouble.is_some());
+    assert_eq!(standing.awaited, None);
+}

@@ -100,12 +100,9 @@ fn uptake(context: &Context) -> Uptake {
     }
 }
 
-/// Only programs that have served on this node before can tell anything of an image.
 fn awaited(context: &Context) -> Option<String> {
-    let kept = context.stored.kept.as_ref()?;
-    let mut programs = context.programs();
-    let program = programs.find(|program| !context.has_soaked(*program))?;
+    let mut proven = context.stored.proven.iter().copied();
+    let program = proven.find(|program| !context.has_soaked(*program))?;
     let problem = context.problem_of(program);
-    let problem = problem.unwrap_or_else(|| format!("{program} has yet to get through the soak"));
-    (!kept.is_off()).then_some(problem)
+    Some(problem.unwrap_or_else(|| format!("{program} has yet to get through the soak")))
 }

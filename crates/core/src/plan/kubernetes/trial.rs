@@ -5,7 +5,11 @@ use crate::model::kubernetes::{Mark, Process, Program, Setup, Stored};
 
 /// What to store, if that differs from what is stored.
 pub fn next_state(context: &Context) -> Option<Stored> {
-    let next = decide(context);
+    let mut next = decide(context);
+    let is_proven =
+        |program: &Program| context.stored.proven.contains(program) || context.has_soaked(*program);
+    let kept = next.kept.iter().flat_map(|kept| kept.parts.keys().copied());
+    next.proven = kept.filter(is_proven).collect();
     (next != *context.stored).then_some(next)
 }
 
