@@ -290,3 +290,14 @@ fn a_program_that_has_never_served_holds_up_no_image() {
     assert!(standing.trouble.is_some());
     assert_eq!(standing.awaited, None);
 }
+
+#[test]
+fn a_scheduler_is_not_blamed_for_its_api_server() {
+    let mut next = setup(0);
+    next.parts.get_mut(&Scheduler).unwrap().binary = Token(2);
+    let mut world = trying(&next);
+    world.nodes[0].freeze(ApiServer, world.now);
+    world.nodes[0].crash(Scheduler, world.now);
+    world.wait(600);
+    assert!(world.all_serve(&next));
+}

@@ -114,7 +114,7 @@ fn verdict(context: &Context, trying: &Setup, kept: &Setup) -> Stored {
 /// A program is to blame only for a time in which all that it needs has served.
 fn failure_of(context: &Context, program: Program) -> Option<String> {
     let memory = context.memory;
-    if !memory.etcd_serves.value || context.has_soaked(program) {
+    if context.has_soaked(program) {
         return None;
     }
     let needed = match program {
@@ -130,11 +130,9 @@ fn failure_of(context: &Context, program: Program) -> Option<String> {
         return context.problem_of(program);
     }
 
-    // The others start after the API server, which may take all of its own time.
-    let rounds = if program == Program::ApiServer { 1 } else { 2 };
-    let limit = PATIENCE * rounds + context.seen.soak;
-    let calm_since = memory.trying.since.max(memory.etcd_serves.since);
-    if context.seen.now.since(calm_since) < limit {
+    let limit = PATIENCE + context.seen.soak;
+    let calm_since = memory.trying.since.max(needed.since);
+    if !needed.value || context.seen.now.since(calm_since) < limit {
         return None;
     }
     let problem = context.problem_of(program);
