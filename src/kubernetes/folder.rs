@@ -2,7 +2,7 @@
 //! to it. The program's user may read it and nobody else, and only the agent writes to it.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::Ipv4Addr,
     os::unix::fs::chown,
     path::PathBuf,
     sync::Arc,
@@ -130,6 +130,7 @@ impl Folder {
             Host::Address(recipe.socket.ip()),
         ];
         if is_api_server {
+            sans.extend(recipe.hosts());
             sans.extend(api_hosts(situation));
         }
         sans.sort();
@@ -184,28 +185,19 @@ fn client_leaf<'a>(name: &'a str, groups: &'a [&'a str], situation: &Situation) 
     }
 }
 
-/// Every host at which a client may look for the API server.
+/// The hosts that the API server's certificate follows without a restart.
 fn api_hosts(situation: &Situation) -> Vec<Host> {
+    const SERVICE: [&str; 3] = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"];
     let place = &situation.place;
-    let mut addresses: Vec<IpAddr> = place.addresses.clone();
-    let mut names = vec![place.names.short.clone(), place.names.full.clone()];
-    let mut hosts = Vec::new();
+    let names = SERVICE
+        .into_iter()
+        .chain([&*place.names.short, &place.names.full]);
+    let mut hosts = Vec::from_iter(names.map(|name| Host::Name(name.to_owned())));
+    hosts.extend(place.addresses.iter().copied().map(Host::Address));
     if let Some(settings) = situation.settings() {
-        let network = &settings.network;
-        // A subnet's first address is the `kubernetes` service's.
-        let services = network.services.iter();
-        addresses.extend(
-            services.filter_map(|subnet| subnet.hosts().find(|host| *host != subnet.network())),
-        );
-        names.extend(
-            ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned),
-        );
-        names.push(format!("kubernetes.default.svc.{}", network.dns_domain));
+        let domain = &settings.network.dns_domain;
+        hosts.push(Host::Name(format!("kubernetes.default.svc.{domain}")));
         hosts.extend(settings.sans.iter().cloned());
     }
-    let endpoint = situation.config.control_plane.as_ref();
-    hosts.extend(endpoint.map(|endpoint| endpoint.host.clone()));
-    hosts.extend(addresses.into_iter().map(Host::Address));
-    hosts.extend(names.into_iter().map(Host::Name));
     hosts
 }

@@ -19,6 +19,7 @@ use crate::{
         ExtraArgs, Token,
         kubernetes::{EncryptionKeys, Program},
     },
+    net::Host,
 };
 
 /// A config's values for these are added to quorumd's own. For other flags they replace them.
@@ -40,7 +41,8 @@ pub struct Recipe {
     /// Where this node reaches the program.
     pub socket: SocketAddr,
     pub ca: Ca,
-    /// Only the API server has one.
+    /// The control plane's URL. Only the API server has this, and the next.
+    pub endpoint: Option<String>,
     pub aggregator_ca: Option<Ca>,
 }
 
@@ -54,6 +56,7 @@ impl Recipe {
             files: BTreeMap::new(),
             socket: socket_of(settings, program),
             ca: settings.ca.clone(),
+            endpoint: None,
             aggregator_ca: None,
         };
         recipe.set_all(&[
@@ -82,6 +85,28 @@ impl Recipe {
 
     pub fn id(&self) -> Token {
         hash::of_json(self)
+    }
+
+    /// The hosts that clients go on using for as long as this recipe runs, whatever the config has
+    /// come to say: the endpoint's, and the addresses of the service `kubernetes`.
+    pub fn hosts(&self) -> Vec<Host> {
+        let lists = self
+            .flags
+            .get("service-cluster-ip-range")
+            .into_iter()
+            .flatten();
+        let subnets = lists
+            .flat_map(|list| list.split(','))
+            .filter_map(|text| text.trim().parse().ok());
+        let first_of = |subnet: IpNet| subnet.hosts().find(|host| *host != subnet.network());
+        let mut hosts = Vec::from_iter(subnets.filter_map(first_of).map(Host::Address));
+
+        let url = self
+            .endpoint
+            .as_ref()
+            .and_then(|url| url.parse::<http::Uri>().ok());
+        hosts.extend(url.and_then(|url| Host::parse(url.host()?)));
+        hosts
     }
 
     fn set(&mut self, flag: &str, value: &str) {
@@ -134,6 +159,7 @@ impl Recipe {
             aggregator_ca.trusted(),
         );
         self.aggregator_ca = Some(aggregator_ca.clone());
+        self.endpoint = Some(settings.endpoint.clone());
 
         self.add_authentication(settings);
         self.add_authorization(settings);

@@ -3,7 +3,10 @@
 use super::recipe::{Recipe, encryption_keys};
 use crate::{
     config::kubernetes::{is_managed, tests::with},
-    model::kubernetes::Program::{self, ApiServer, ControllerManager, Scheduler},
+    model::{
+        kubernetes::Program::{self, ApiServer, ControllerManager, Scheduler},
+        listed,
+    },
 };
 
 fn recipe(lines: &str, program: Program) -> Recipe {
@@ -85,4 +88,11 @@ fn an_api_server_reads_what_another_writes_only_with_that_key_or_with_identity()
             "{reader} and {writer}"
         );
     }
+}
+
+#[test]
+fn a_recipe_knows_the_hosts_that_its_certificate_needs() {
+    let lines = "    extraArgs: {service-cluster-ip-range: '10.7.0.0/24,fd07::/112'}";
+    let hosts = recipe(lines, ApiServer).hosts();
+    assert_eq!(listed(hosts), "10.7.0.1, fd07::1, api.example.org");
 }
