@@ -53,7 +53,14 @@ impl Agent {
 
     /// How far the whole node has taken up its config. A failure of either counts before a wait.
     pub(super) fn uptake(&self) -> Uptake {
-        match (&self.outlook.uptake, self.kubernetes().standing.uptake) {
+        let of_kubernetes = match self.kubernetes().standing.uptake {
+            // A config that holds only for a time has to be confirmed by then, for etcd's sake.
+            _ if self.offers.tentative.is_some() => Uptake::Passed,
+            // An earlier config's failure must not undo a change to etcd.
+            Uptake::Failed { .. } if self.settings.inherits_kubernetes => Uptake::Passed,
+            uptake => uptake,
+        };
+        match (&self.outlook.uptake, of_kubernetes) {
             (Uptake::Passed, of_kubernetes) => of_kubernetes,
             (Uptake::Pending | Uptake::OnTrial, failed @ Uptake::Failed { .. }) => failed,
             (of_etcd, _) => of_etcd.clone(),

@@ -10,7 +10,7 @@ use super::{
     Agent,
     channels::{ApplyError, ApplyReply, NewConfig},
     offers::{Applied, ReloadError, Reloaded, Tentative},
-    settings::{self, Settings},
+    settings,
 };
 use crate::{
     config::{
@@ -303,13 +303,14 @@ impl Agent {
             self.source = tidied;
         }
         self.offers.forget_reload();
-        self.offers.asks_again = config.hash == self.settings.config.hash;
 
         self.offers.tentative = None;
         self.outputs.config.send_replace(Some(config.clone()));
         let node = self.store.stored().node;
-        self.settings = Settings::new(config, &self.inputs.facts.borrow(), node);
-        self.settings.is_repeat = self.offers.asks_again;
+        self.settings = self
+            .settings
+            .followed_by(config, &self.inputs.facts.borrow(), node);
+        self.offers.asks_again = self.settings.is_repeat;
         self.network.start_over();
     }
 }

@@ -18,6 +18,8 @@ pub struct Settings {
     pub names: HostNames,
     /// The config was given to a node that had it already.
     pub is_repeat: bool,
+    /// The last change of the config left Kubernetes's settings as they were.
+    pub inherits_kubernetes: bool,
 }
 
 impl Settings {
@@ -27,6 +29,22 @@ impl Settings {
             names: host_names(&config, facts, node),
             config,
             is_repeat: false,
+            inherits_kubernetes: false,
+        }
+    }
+
+    /// The settings for a config that takes the place of this one.
+    pub fn followed_by(&self, config: Arc<Config>, facts: &Facts, node: NodeId) -> Settings {
+        let is_repeat = config.hash == self.config.hash;
+        let inherits_kubernetes = if is_repeat {
+            self.inherits_kubernetes
+        } else {
+            config.kubernetes == self.config.kubernetes
+        };
+        Settings {
+            is_repeat,
+            inherits_kubernetes,
+            ..Settings::new(config, facts, node)
         }
     }
 

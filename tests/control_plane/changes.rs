@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::symlink};
 use lab::{ControlPlane, Node, PROGRAMS, ensure, eventually, founding, listing, settle, soak};
 use rustix::process::Signal;
 
-use crate::{API_SERVER, alone, apply, in_lab};
+use crate::{API_SERVER, alone, apply, in_lab, serving};
 
 fn has_flag(node: &Node, flag: &str) -> bool {
     let arguments = node.arguments_of(API_SERVER);
@@ -71,6 +71,27 @@ fn a_flag_goes_to_one_node_at_a_time_and_a_bad_one_comes_back_out() {
         });
         nodes[0].cli("health --wait 120s").succeeds();
         assert_eq!(etcds(), first_etcds);
+    });
+}
+
+#[test]
+fn a_setting_that_is_held_back_undoes_no_later_change_to_etcd() {
+    in_lab(|lab| {
+        let kube = ControlPlane::new(lab);
+        let node = serving(lab, &kube, &kube.config_text("", &alone()));
+        let held_back = kube.config_text("scheduler: {extraArgs: {no-such-flag: 1}}", &alone());
+        let file = lab.file("next.yaml", &held_back);
+        node.talosctl(&format!("apply-config -f {}", file.display()))
+            .succeeds();
+        node.finds_cluster("held-back");
+
+        let flag = held_back.replace(
+            "  etcd:\n",
+            "  etcd:\n    extraArgs: {snapshot-count: 7777}\n",
+        );
+        node.cli(&apply(lab, &flag)).succeeds();
+        assert!(node.has_flag("7777"));
+        node.finds_cluster("held-back");
     });
 }
 

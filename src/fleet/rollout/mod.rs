@@ -135,6 +135,10 @@ impl Rollout<'_> {
 
             let tried: Vec<&Task> = batch.iter().copied().filter(|task| task.is_tried).collect();
             self.give_each(&tried, |_| Use::Keep).await?;
+            // While a config is only tried, a node does not wait for Kubernetes to take it up.
+            if tried.iter().any(|task| task.config.kubernetes.is_some()) {
+                self.await_passing(batch, tasks).await?;
+            }
             for task in batch {
                 self.progress.note(&format!("{}: {outcome}", task.name));
             }

@@ -80,9 +80,12 @@ fn uptake(context: &Context) -> Uptake {
     let Some(kept) = &context.stored.kept else {
         return Uptake::Passed;
     };
+    // Whatever else is held back, a rotation of etcd's CA must not run ahead of this restart.
+    if context.is_displaced(Program::ApiServer) {
+        return Uptake::Pending;
+    }
     if kept.has_recipes_of(&context.seen.wanted) {
-        let is_pending = context.is_displaced(Program::ApiServer)
-            || (context.is_coming_back() && context.outdated_setup().is_none());
+        let is_pending = context.is_coming_back() && context.outdated_setup().is_none();
         return if is_pending {
             Uptake::Pending
         } else {
