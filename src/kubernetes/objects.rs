@@ -1,8 +1,9 @@
 //! Keeps the config's objects in the cluster. Every node does, since doing it twice changes nothing.
 //!
-//! The token and its bindings are put right every half minute. An object of `inlineManifests` is
-//! applied when it is missing or its manifest has changed, never by force, and is never deleted. So
-//! Helm or Flux can take over what a manifest began.
+//! The token and its bindings are put right every half minute. The objects of `inlineManifests` are
+//! looked at when the agent starts or gets a config. One is applied if it is missing or its manifest
+//! has changed, never by force, and none is deleted. So Helm or Flux can take over what a manifest
+//! began.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -147,9 +148,6 @@ impl Api {
             let applied = self.apply(&object, object.json.clone(), true).await;
             problems.extend(applied.err().map(|error| account(&object, &error)));
         }
-        if !is_whole {
-            return problems;
-        }
 
         let secrets = ["api", "v1", "namespaces", "kube-system", "secrets"];
         let selector = workers::former_tokens(token);
@@ -158,6 +156,10 @@ impl Api {
                 .request(Method::DELETE, &secrets, &[("labelSelector", &selector)]);
         if let Err(error) = send(deletion).await {
             problems.push(format!("earlier bootstrap tokens are not deleted: {error}"));
+        }
+
+        if !is_whole {
+            return problems;
         }
 
         let mut objects = Vec::from_iter(&settings.manifests);
