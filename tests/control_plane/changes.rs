@@ -137,7 +137,7 @@ fn the_api_server_follows_the_voters_and_a_new_etcd_ca() {
         // One API server is enough to show this, so the others' programs are missing.
         let mut nodes = lab.nodes([1, 2, 3]);
         kube.start(&mut nodes[0], &config);
-        nodes[0].waits_for("peers-unreachable", "");
+        nodes[0].waits_for("needs-bootstrap", "");
         nodes[0].cli("bootstrap").succeeds();
         nodes[0].runs_kubernetes();
         nodes[1..].iter_mut().for_each(|node| node.start(&config));

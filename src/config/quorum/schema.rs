@@ -102,7 +102,7 @@ fn the_reader_has_exactly_the_schemas_keys() {
         );
         sections += 1;
     }
-    assert_eq!(sections, 14);
+    assert_eq!(sections, 15);
 }
 
 #[test]
