@@ -131,8 +131,8 @@ impl Summary {
             let message = "Kubernetes's programs are being looked at";
             summary.standing.uptake = Uptake::Pending;
             summary.standing.awaited = Some(message.to_owned());
-            let status = summary.status.get_or_insert_default();
-            status.blocker = Some(Blocker::passing(Code::Starting, message));
+            summary.standing.change = Some(Blocker::passing(Code::Changing, message));
+            summary.status.get_or_insert_default().blocker = summary.standing.change.clone();
         }
         summary
     }
