@@ -99,7 +99,7 @@ async fn dispatch(arguments: Arguments) -> Result<(), CliError> {
         Command::Resume => seat::resume(&targets()?.destinations).await,
         Command::Rejoin => seat::rejoin(&targets()?.connect_to_one().await?).await,
         Command::Kubeconfig(options) => {
-            kubeconfig::run(&targets()?.connect_to_one().await?, &options).await
+            kubeconfig::run(&targets()?.connect_to_any().await?, &options).await
         }
         Command::Snapshot(options) => snapshot::run(targets, &options).await,
         Command::Recover(options) => recover::run(&targets()?, &options).await,

@@ -112,6 +112,18 @@ impl Targets {
         Ok(only.connect().await?)
     }
 
+    /// For a question that any node can answer. The error is the first node's.
+    pub async fn connect_to_any(&self) -> Result<Connection, CliError> {
+        let mut first_error = None;
+        for destination in &self.destinations {
+            match destination.connect().await {
+                Ok(connection) => return Ok(connection),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.map_or(CliError::SeveralNodes, CliError::from))
+    }
+
     pub fn fleet(&self) -> Fleet {
         Fleet::new(self.destinations.clone(), self.are_named)
     }
