@@ -8,6 +8,7 @@ mod binaries;
 mod board;
 mod client;
 mod control_plane;
+mod encryption;
 mod folder;
 mod kubeconfig;
 mod last_words;

@@ -1,6 +1,6 @@
 //! What becomes of a config's flags, and which files each program gets.
 
-use super::recipe::{Recipe, encryption_keys};
+use super::{encryption::encryption_keys, recipe::Recipe};
 use crate::{
     config::kubernetes::{is_managed, tests::with},
     model::{

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     binaries::{Binaries, Binary},
+    encryption::encryption_keys,
     last_words::last_words,
-    recipe::{Recipe, encryption_keys},
+    recipe::Recipe,
     supervisor::{Supervisor, arguments},
 };
 use crate::{
