@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixStream,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, Stdio},
     sync::Arc,
     time::Duration,
@@ -14,21 +14,13 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Checked, Gateway, HUB, Lab, Ran, ensure, ip, run, within};
+use crate::{Checked, Gateway, Image, Lab, Ran, ensure, ip, run, within};
 
 /// An emulated boot takes about a minute, and several at once take longer.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// The unit that gives the tests a shell in a guest. The image has no login, but the hypervisor can
 /// add a unit.
 const SHELL_UNIT: &str = "[Service]\nExecStart=/bin/sh\nStandardInput=tty\nTTYPath=/dev/ttyS1\nRestart=always\nKillSignal=SIGHUP\n";
-
-/// The built image, and the DHCP server for its guests.
-pub struct Image {
-    lab: Arc<Lab>,
-    /// QEMU's accelerators, in order of preference.
-    accelerator: &'static str,
-    dhcp: Child,
-}
 
 #[derive(Clone, Copy)]
 pub struct Hardware {
@@ -73,86 +65,7 @@ pub struct Guest {
     qemu: Option<Child>,
 }
 
-impl Image {
-    pub fn new(lab: &Arc<Lab>, accelerator: &'static str) -> Image {
-        // As on Hetzner, a private address is a /32, and everything else is reached through the
-        // gateway.
-        fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
-        let mut settings = format!(
-            "no-resolv\nno-hosts\nno-ping\nuser=root\nleasefile-ro\nbind-interfaces\ninterface=private\ninterface=public\n\
-             dhcp-range=set:public,198.51.100.0,static,255.255.255.0\ndhcp-range=set:private,10.77.0.0,static,255.255.255.0\n\
-             dhcp-option=option:router\ndhcp-option=tag:public,option:ntp-server,198.51.100.254\n\
-             dhcp-option=tag:private,option:netmask,255.255.255.255\ndhcp-option-force=tag:private,option:mtu,1450\n\
-             dhcp-option=tag:private,option:classless-static-route,{HUB}/32,0.0.0.0,10.77.0.0/24,{HUB}\n"
-        );
-        for number in 1..20 {
-            settings += &format!(
-                "dhcp-host={},198.51.100.{number}\ndhcp-host={},10.77.0.{number}\n",
-                mac(1, number),
-                mac(2, number)
-            );
-        }
-        let mut dnsmasq = Command::new("dnsmasq");
-        dnsmasq.arg("--no-daemon").arg(format!(
-            "--conf-file={}",
-            lab.file("dnsmasq.conf", settings).display()
-        ));
-        let dhcp = dnsmasq
-            .stderr(File::create(lab.dir.join("dnsmasq.txt")).unwrap())
-            .spawn()
-            .unwrap();
-        Image {
-            lab: lab.clone(),
-            accelerator,
-            dhcp,
-        }
-    }
-
-    /// One of the files that `make image` writes, by its ending.
-    pub fn file(ending: &str) -> PathBuf {
-        Image::file_for("amd64", ending)
-    }
-
-    /// `variant` is what comes between `quorumd-` and the ending, such as `arm64`.
-    pub fn file_for(variant: &str, ending: &str) -> PathBuf {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("../../target/image/quorumd-{variant}.{ending}"));
-        path.canonicalize()
-            .expect("the image is missing: run `make image`")
-    }
-
-    /// Makes a guest that is powered off, with a fresh image as its disk.
-    pub fn guest(&self, number: u8, hardware: Hardware) -> Guest {
-        for (tap, bridge) in [("a", "public"), ("b", "private"), ("c", "private")] {
-            ip(&format!("tuntap add g{number}{tap} mode tap"));
-            ip(&format!("link set g{number}{tap} master {bridge} up"));
-        }
-        let lab = self.lab.clone();
-        let etcd = Gateway::new([10, 77, 0, number].into(), &self.lab.etcd_ca);
-        let disk = lab.dir.join(format!("g{number}.raw"));
-        let guest = Guest {
-            lab,
-            number,
-            etcd,
-            disk,
-            arguments: Vec::new(),
-            may_fail: false,
-            hardware,
-            accelerator: self.accelerator,
-            qemu: None,
-        };
-        guest.write_image();
-        guest
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        self.dhcp.kill().and_then(|()| self.dhcp.wait()).unwrap();
-    }
-}
-
-fn mac(nic: u8, number: u8) -> String {
+pub(crate) fn mac(nic: u8, number: u8) -> String {
     format!("02:00:00:00:{nic:02x}:{number:02x}")
 }
 
@@ -167,6 +80,34 @@ fn credential(name: &str, content: impl AsRef<[u8]>) -> [String; 2] {
 }
 
 impl Guest {
+    pub(crate) fn new(
+        lab: &Arc<Lab>,
+        number: u8,
+        hardware: Hardware,
+        accelerator: &'static str,
+    ) -> Guest {
+        for (tap, bridge) in [("a", "public"), ("b", "private"), ("c", "private")] {
+            ip(&format!("tuntap add g{number}{tap} mode tap"));
+            ip(&format!("link set g{number}{tap} master {bridge} up"));
+        }
+        let lab = lab.clone();
+        let etcd = Gateway::new([10, 77, 0, number].into(), &lab.etcd_ca);
+        let disk = lab.dir.join(format!("g{number}.raw"));
+        let guest = Guest {
+            lab,
+            number,
+            etcd,
+            disk,
+            arguments: Vec::new(),
+            may_fail: false,
+            hardware,
+            accelerator,
+            qemu: None,
+        };
+        guest.write_image();
+        guest
+    }
+
     fn path(&self, ending: &str) -> PathBuf {
         self.disk.with_extension(ending)
     }
