@@ -30,7 +30,32 @@ fn what_talosctl_writes_is_valid_for_every_version_it_knows() {
             ran.ok && ran.stderr.lines().all(|line| line.contains("no discovery")),
             "1.{minor}: {ran:?}"
         );
+
+        let config = fs::read_to_string(directory.path().join("controlplane.yaml")).unwrap();
+        let enabled = config + "\n---\n{kind: QuorumConfig, kubernetes: {enabled: true}}";
+        fs::write(directory.path().join("enabled.yaml"), enabled).unwrap();
+        let ran = quorumd(directory.path(), "validate enabled.yaml");
+        let causes = [
+            "no discovery",
+            "needs a kubelet",
+            "no add-ons",
+            "no KubePrism",
+        ];
+        let is_expected = |line: &str| causes.iter().any(|cause| line.contains(cause));
+        assert!(
+            ran.ok && ran.stderr.lines().all(is_expected),
+            "1.{minor}: {ran:?}"
+        );
     }
+    let generate = "gen config lab --peers 10.0.1.11 --kubernetes --format talos --force";
+    quorumd(directory.path(), generate).succeeds();
+    talosctl(
+        "machineconfig patch controlplane.yaml --patch {\"debug\":true} --output patched.yaml",
+    );
+    assert_eq!(
+        quorumd(directory.path(), "validate patched.yaml").stderr,
+        ""
+    );
     quorumd(directory.path(), "validate worker.yaml").fails_with("machine.type");
 }
 
