@@ -15,6 +15,8 @@ tests:
       - {series: 'quorumd_snapshot_interval_seconds{instance="cp1", store="s3"}', values: 3600x30}
       - {series: 'quorumd_membership_actions_total{job="q", instance="a", action="replace", result="ok"}', values: _x5 1x20}
       - {series: 'quorumd_membership_actions_total{job="q", instance="b", action="replace", result="ok"}', values: _x9 2x20}
+      - {series: 'quorumd_kubernetes_ready{instance="cp1", program="kube-apiserver"}', values: 1x30}
+      - {series: 'quorumd_kubernetes_ready{instance="cp2", program="kube-scheduler"}', values: 0x30}
       - {series: 'quorumd_disk_size_bytes{instance="cp1"}', values: 1e10x30}
       - {series: 'quorumd_disk_free_bytes{instance="cp1"}', values: 1e9x30}
       - {series: 'quorumd_disk_size_bytes{instance="cp2"}', values: 1e12x30}
@@ -59,3 +61,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: cp3, code: trial-failed}
             exp_annotations: {summary: "cp3 sees a flag, a binary or a CA that failed its trial or is held back."}
+      - eval_time: 18m
+        alertname: QuorumdKubernetesDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp2, program: kube-scheduler}
+            exp_annotations: {summary: A program of Kubernetes's does not serve on cp2. `quorumd status` says why.}

@@ -78,6 +78,10 @@ fn metrics_follow_the_node_and_cover_the_alert_rules() {
         for name in rules
             .split(|character: char| !character.is_ascii_lowercase() && character != '_')
             .filter(|word| word.starts_with("quorumd_"))
+            // The tests of the control plane look for these.
+            .filter(|word| {
+                !["quorumd_kubernetes_ready", "quorumd_kubernetes_blocker"].contains(word)
+            })
         {
             assert!(
                 [&page, &blocked]

@@ -131,7 +131,10 @@ fn only_an_admin_gets_a_kubeconfig_and_certificates_follow_time_and_addresses() 
 fn etcd_and_its_changes_do_not_wait_for_programs_that_are_missing() {
     in_lab(|lab| {
         let kube = ControlPlane::new(lab);
-        let text = kube.config_text("", &(founding(&[1]) + "rollout: {soak: 1s}"));
+        let text = kube.config_text(
+            "",
+            &(founding(&[1]) + "rollout: {soak: 1s}\nmetrics: {listen: '0.0.0.0:2384'}"),
+        );
         let [mut node] = lab.nodes([1]);
         let folder = lab.dir.join("programs");
         node.kubernetes = Some(folder.clone());
@@ -142,6 +145,11 @@ fn etcd_and_its_changes_do_not_wait_for_programs_that_are_missing() {
                 .to_string()
                 .contains("there is no kube-apiserver in")
         });
+        let (_, metrics) = http("10.77.0.1:2384", "GET /metrics", "").unwrap();
+        assert!(
+            metrics.contains(r#"quorumd_kubernetes_blocker{code="degraded"} 1"#),
+            "{metrics}"
+        );
         let health = node.cli("health");
         assert!(
             !health.ok && health.stdout.contains("no kube-apiserver"),
