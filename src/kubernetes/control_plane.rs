@@ -272,7 +272,7 @@ impl ControlPlane {
                 if let Some(mark) = &stored.failed {
                     tracing::warn!(failure = mark.failure, "Kubernetes goes back");
                 }
-                store.set(stored, &self.wanted.recipes);
+                store.set(*stored, &self.wanted.recipes);
             }
             Step::Stop(program) => self.supervisors[program as usize].ask_to_stop(now),
             Step::Start(program, launch) => {

@@ -96,7 +96,7 @@ impl World {
                     if is_new && let Some(trying) = &stored.trying {
                         self.trials.push((index, trying.clone()));
                     }
-                    node.stored = stored;
+                    node.stored = *stored;
                 }
                 Some(Step::Start(program, launch)) => node.start(program, launch, self.now),
                 Some(Step::Stop(program)) => node.stop(program),

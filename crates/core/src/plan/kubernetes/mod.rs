@@ -31,7 +31,7 @@ use crate::model::{
 #[derive(Clone, Debug)]
 pub enum Step {
     /// It holds even if the disk does not take it: a node that forgets a trial has only gone back.
-    Store(Stored),
+    Store(Box<Stored>),
     Start(Program, Launch),
     Stop(Program),
     /// Replaces the board, if that is still at this revision.
@@ -68,7 +68,7 @@ impl Planner {
 
         let has_business = turn::has_business(&context);
         let step = trial::next_state(&context)
-            .map(Step::Store)
+            .map(|stored| Step::Store(Box::new(stored)))
             .or_else(|| programs::stop(&context).map(Step::Stop))
             .or_else(|| {
                 programs::start(&context).map(|(program, launch)| Step::Start(program, launch))
