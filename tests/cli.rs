@@ -40,6 +40,7 @@ fn what_talosctl_writes_is_valid_for_every_version_it_knows() {
             "needs a kubelet",
             "no add-ons",
             "no KubePrism",
+            "unencrypted",
         ];
         let is_expected = |line: &str| causes.iter().any(|cause| line.contains(cause));
         assert!(
