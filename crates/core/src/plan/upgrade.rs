@@ -138,6 +138,10 @@ fn lateness(context: &Context, decision: &Decision) -> Option<String> {
 }
 
 fn go_back(context: &Context, decision: Decision) -> Decision {
+    // The change that the node wants, such as a dead voter's removal, may be what lets it go.
+    if decision.want.is_some() && image::is_needed_for_quorum(context) {
+        return decision;
+    }
     let message = "this image has failed its trial, so the machine goes back to the old one";
     let going_back = Decision::wait(decision.phase, Blocker::passing(Code::TrialFailed, message));
     if !context.is_running() {
