@@ -166,8 +166,14 @@ pub(super) fn has_passed(context: &Context) -> bool {
     if context.stored.role.membership().is_none() {
         return Span::length(context.memory.trials.ready) >= context.seen.policy.soak;
     }
-    let runs_kubernetes = context.seen.local.kubernetes_awaited.is_none();
-    context.is_running() && trial::has_passed(context) && runs_kubernetes
+    context.is_running() && trial::has_passed(context) && !waits_for_kubernetes(context)
+}
+
+/// A member that the quorum needs cannot go back, and a trial without end would keep out every
+/// config, even one that etcd needs.
+fn waits_for_kubernetes(context: &Context) -> bool {
+    let has_no_way_back = is_overdue(context) && is_needed_for_quorum(context);
+    context.seen.local.kubernetes_awaited.is_some() && !has_no_way_back
 }
 
 /// What fails a trial before its time is up.

@@ -61,7 +61,12 @@ impl Simulation {
 
     fn judge_confirmation(&mut self, host: usize) -> Result<(), Broken> {
         let own = &mut self.world.hosts[host];
-        if own.flaw().is_some() && own.stored.role.membership().is_some() {
+        // Kubernetes has no say once the time is up, if the member cannot go back.
+        let is_excused = own.flaw() == Some(Flaw::KubernetesDies)
+            && own
+                .disk
+                .is_some_and(|disk| disk.time_left(self.now) <= Duration::from_secs(30));
+        if own.flaw().is_some() && own.stored.role.membership().is_some() && !is_excused {
             return Err("every change is a trial: a bad image passed");
         }
         // A node with no member runs no etcd, so its trial cannot show such a flaw. That is a stated

@@ -64,12 +64,15 @@ impl Disk {
         self.is_on_trial() && now >= *self.reset_at.get_or_insert(now + self.limit)
     }
 
+    /// Until the watchdog resets the machine.
+    pub fn time_left(&self, now: Duration) -> Duration {
+        self.reset_at
+            .map_or(self.limit, |at| at.saturating_sub(now))
+    }
+
     /// What an agent sees whose own clock shows `own`.
     pub fn as_seen(&self, now: Duration, own: Moment) -> Slots {
-        let left = self
-            .reset_at
-            .map_or(self.limit, |at| at.saturating_sub(now));
-        let deadline = own + left;
+        let deadline = own + self.time_left(now);
         Slots {
             running: self.running.image,
             idle: Some(self.idle.image),
