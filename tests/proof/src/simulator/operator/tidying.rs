@@ -51,6 +51,7 @@ impl Simulation {
         }
         if waited > 4 * PATIENCE {
             self.take_back_hasty_ca_steps();
+            self.meet_between_ca_steps();
             self.reboot_rejected_nodes()?;
         }
         Ok(())
@@ -119,6 +120,22 @@ impl Simulation {
                 agent.offer = None;
             }
             self.operator.last_ca_step = slowest;
+        }
+    }
+
+    /// Founders that were given steps two apart can only meet at the one between, as the refusal
+    /// tells the operator.
+    fn meet_between_ca_steps(&mut self) {
+        let steps: Vec<usize> = self.ca_steps_of_voters().collect();
+        let (Some(slowest), Some(fastest)) = (steps.iter().min(), steps.iter().max()) else {
+            return;
+        };
+        let is_apart = self.operator.released == 0 && fastest - slowest >= 2;
+        if is_apart && self.operator.replaces_ca() && self.operator.last_ca_step <= Some(*slowest) {
+            for agent in self.agents.iter_mut().flatten() {
+                agent.offer = None;
+            }
+            self.operator.last_ca_step = Some(slowest + 1);
         }
     }
 
