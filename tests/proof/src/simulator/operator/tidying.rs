@@ -50,8 +50,9 @@ impl Simulation {
             self.remove_lost_voter();
         }
         if waited > 4 * PATIENCE {
-            self.take_back_hasty_ca_steps();
-            self.meet_between_ca_steps();
+            if self.operator.replaces_ca() {
+                self.reconsider_ca_step();
+            }
             self.reboot_rejected_nodes()?;
         }
         Ok(())
@@ -108,34 +109,29 @@ impl Simulation {
         voters.map(|host| ca_step(&self.world.hosts[host]))
     }
 
-    /// A released agent takes a CA step out of order. The others may then be unable to follow it,
-    /// so it has to come back to them.
-    fn take_back_hasty_ca_steps(&mut self) {
-        if self.operator.released == 0 || !self.operator.replaces_ca() {
-            return;
-        }
-        let slowest = self.ca_steps_of_voters().min();
-        if slowest < self.operator.last_ca_step {
-            for agent in self.agents.iter_mut().flatten() {
-                agent.offer = None;
-            }
-            self.operator.last_ca_step = slowest;
-        }
-    }
-
-    /// Founders that were given steps two apart can only meet at the one between, as the refusal
-    /// tells the operator.
-    fn meet_between_ca_steps(&mut self) {
+    /// Chooses another CA step for all, where the voters cannot reach the present one.
+    fn reconsider_ca_step(&mut self) {
         let steps: Vec<usize> = self.ca_steps_of_voters().collect();
-        let (Some(slowest), Some(fastest)) = (steps.iter().min(), steps.iter().max()) else {
+        let (Some(&slowest), Some(&fastest)) = (steps.iter().min(), steps.iter().max()) else {
             return;
         };
-        let is_apart = self.operator.released == 0 && fastest - slowest >= 2;
-        if is_apart && self.operator.replaces_ca() && self.operator.last_ca_step <= Some(*slowest) {
+        let is_apart = fastest - slowest >= 2;
+        let step = if is_apart {
+            // The step back is refused while a voter is cut off. They can still meet at the step
+            // between, as the refusal tells the operator.
+            Some(slowest + 1)
+        } else if self.operator.released != 0 {
+            // A released agent takes a step out of order. The others may then be unable to follow
+            // it, so it has to come back to them.
+            self.operator.last_ca_step.min(Some(slowest))
+        } else {
+            return;
+        };
+        if step != self.operator.last_ca_step {
             for agent in self.agents.iter_mut().flatten() {
                 agent.offer = None;
             }
-            self.operator.last_ca_step = Some(slowest + 1);
+            self.operator.last_ca_step = step;
         }
     }
 
