@@ -79,6 +79,9 @@ fn credential(name: &str, content: impl AsRef<[u8]>) -> [String; 2] {
     ]
 }
 
+/// The ending of each tap's name, and its bridge.
+const TAPS: [(&str, &str); 3] = [("a", "public"), ("b", "private"), ("c", "private")];
+
 impl Guest {
     pub(crate) fn new(
         lab: &Arc<Lab>,
@@ -86,7 +89,7 @@ impl Guest {
         hardware: Hardware,
         accelerator: &'static str,
     ) -> Guest {
-        for (tap, bridge) in [("a", "public"), ("b", "private"), ("c", "private")] {
+        for (tap, bridge) in TAPS {
             ip(&format!("tuntap add g{number}{tap} mode tap"));
             ip(&format!("link set g{number}{tap} master {bridge} up"));
         }
@@ -104,6 +107,8 @@ impl Guest {
             accelerator,
             qemu: None,
         };
+        // An earlier case may have had a guest of this number.
+        fs::write(guest.path("log"), "").unwrap();
         guest.write_image();
         guest
     }
@@ -445,6 +450,9 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         self.power_cut();
+        for (tap, _) in TAPS {
+            ip(&format!("link delete g{}{tap}", self.number));
+        }
     }
 }
 
